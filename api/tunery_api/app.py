@@ -1,0 +1,29 @@
+"""Assembles the Flask application."""
+
+from apiflask import APIFlask
+
+from tunery.versions import TUNERY_VERSION
+from tunery_api.context import Dispatcher
+from tunery_api.openapi import complete_spec
+from tunery_api.problems import register_problems
+from tunery_api.routes import blobs, jobs, service, uploads
+from tunery_storage.store import Store
+
+_MAX_JSON_BYTES = 2**20
+
+
+def create_app(store: Store, dispatcher: Dispatcher) -> APIFlask:
+    # No docs page: APIFlask's loads its scripts from a CDN.
+    app = APIFlask("tunery", title="Tunery", version=TUNERY_VERSION, docs_path=None)
+    app.config.update(
+        OPENAPI_VERSION="3.1.0",
+        AUTO_404_RESPONSE=False,
+        AUTO_VALIDATION_ERROR_RESPONSE=False,
+        MAX_CONTENT_LENGTH=_MAX_JSON_BYTES,  # `multipart` reads uploads past this limit.
+    )
+    app.extensions.update({"tunery.store": store, "tunery.dispatcher": dispatcher})
+    app.spec_processor(complete_spec)
+    register_problems(app)
+    for routes in (uploads, jobs, blobs, service):
+        app.register_blueprint(routes.blueprint)
+    return app

@@ -1,0 +1,37 @@
+"""What a route works with."""
+
+from typing import Protocol
+
+from flask import current_app
+
+from tunery.hardware import Hardware
+from tunery_storage.store import Store
+from tunery_storage.tables import DEFAULT_PROJECT
+from tunery_storage.workers import Sighting
+
+
+class Dispatcher(Protocol):
+    """Who runs the jobs: the Celery workers, or the process of a `tunery compile`."""
+
+    def sightings(self) -> list[Sighting]:
+        """The hosts that run jobs, in the order of `Workers.sightings`."""
+
+    def queue_for(self, hardware: Hardware | None) -> str: ...
+
+    def announce(self, job_id: str, queue: str) -> None:
+        """Called once the job is stored."""
+
+    def check(self) -> None:
+        """Raise `UnavailableError` unless jobs can be announced."""
+
+
+def store() -> Store:
+    return current_app.extensions["tunery.store"]
+
+
+def dispatcher() -> Dispatcher:
+    return current_app.extensions["tunery.dispatcher"]
+
+
+def project() -> str:
+    return DEFAULT_PROJECT

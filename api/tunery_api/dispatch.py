@@ -1,0 +1,24 @@
+"""Hands jobs to the Celery workers."""
+
+from tunery.hardware import Hardware
+from tunery_storage.store import Store
+from tunery_storage.workers import Sighting
+from tunery_worker.queue import JobQueue, queue_name
+
+
+class CeleryDispatcher:
+    def __init__(self, store: Store) -> None:
+        self._workers = store.workers
+        self._queue = JobQueue(store.settings)
+
+    def sightings(self) -> list[Sighting]:
+        return self._workers.sightings()
+
+    def queue_for(self, hardware: Hardware | None) -> str:
+        return queue_name(hardware)
+
+    def announce(self, job_id: str, queue: str) -> None:
+        self._queue.announce(job_id, queue)
+
+    def check(self) -> None:
+        self._queue.check()

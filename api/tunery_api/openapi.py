@@ -1,0 +1,27 @@
+"""What APIFlask cannot derive for the OpenAPI document: streamed bodies, and the errors."""
+
+from typing import Any
+
+from tunery.types import Problem
+from tunery_api.problems import MEDIA_TYPE
+
+_FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
+_MULTIPART_BODIES = {
+    "/v1/models": {"properties": {"file": {"type": "array", "items": _FILE}}, "required": ["file"]},
+    "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
+}
+_PROBLEM = {
+    "description": "An RFC 9457 problem document.",
+    "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+}
+
+
+def complete_spec(spec: dict[str, Any]) -> dict[str, Any]:
+    spec["components"]["schemas"]["Problem"] = Problem.model_json_schema()
+    for path, schema in _MULTIPART_BODIES.items():
+        content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}
+        spec["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
+    for operations in spec["paths"].values():
+        for operation in operations.values():
+            operation["responses"]["default"] = _PROBLEM
+    return spec

@@ -1,0 +1,53 @@
+"""Every error leaves as an RFC 9457 problem document with a stable `code`."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from apiflask import APIFlask, HTTPError
+from flask import Response
+from werkzeug.exceptions import HTTPException
+
+from tunery.errors import ConflictError, InputError, NotFoundError, TuneryError, UnavailableError
+from tunery.types import Problem
+
+MEDIA_TYPE = "application/problem+json"
+
+logger = logging.getLogger(__name__)
+
+# The most specific first.
+_STATUSES = {NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
+
+
+def problem(status: int, code: str, detail: str) -> Response:
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
+    return Response(document.model_dump_json(), status, content_type=MEDIA_TYPE)
+
+
+def register_problems(app: APIFlask) -> None:
+    @app.errorhandler(TuneryError)
+    def ours(error: TuneryError) -> Response:
+        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
+        return problem(status, error.code, error.message)
+
+    @app.errorhandler(HTTPError)
+    def invalid_body(error: HTTPError) -> Response:
+        detail: Any = error.detail
+        fields = [
+            f"{field}: {' '.join(complaints)}"
+            for by_field in detail.values()
+            for field, complaints in by_field.items()
+        ]
+        return problem(error.status_code, "invalid_request", "; ".join(fields))
+
+    @app.errorhandler(HTTPException)
+    def protocol(error: HTTPException) -> Response:
+        code = error.name.lower().replace(" ", "_")
+        response = problem(error.code or 500, code, error.description or error.name)
+        response.headers.extend((k, v) for k, v in error.get_headers() if k != "Content-Type")
+        return response
+
+    @app.errorhandler(Exception)
+    def unexpected(error: Exception) -> Response:
+        logger.error("request failed", exc_info=error)
+        return problem(500, "internal_error", "The server failed. Its log has the details.")

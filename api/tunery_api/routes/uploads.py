@@ -1,0 +1,72 @@
+"""Uploading models and samples. Blobs are stored before the row that names them."""
+
+from apiflask import APIBlueprint
+
+from tunery.digests import FileDigest
+from tunery.errors import InputError, quoted
+from tunery.types import Model, Samples
+from tunery_api.context import project, store
+from tunery_api.multipart import received_files
+from tunery_formats.uploads import MAIN_FILE, Upload, inspect_arrays, inspect_model
+from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
+
+blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")
+
+
+@blueprint.post("/models")
+@blueprint.output(Model, status_code=201)
+def upload_model() -> Model:
+    """Upload a model, with its external data if it has any."""
+    with received_files(store().settings.scratch) as parts:
+        if parts.keys() != {"file"}:
+            raise _wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
+        return _known_model(parts["file"]) or _new_model(parts["file"])
+
+
+@blueprint.post("/samples")
+@blueprint.output(Samples, status_code=201)
+def upload_samples() -> Samples:
+    """Upload inputs to verify with, and optionally the outputs that they must give."""
+    with received_files(store().settings.scratch) as parts:
+        uploads = {
+            role: parts[role][0] for role in (SAMPLE_INPUTS, SAMPLE_OUTPUTS) if role in parts
+        }
+        if SAMPLE_INPUTS not in uploads or sum(map(len, parts.values())) != len(uploads):
+            raise _wrong_parts(parts, "one part named 'inputs', and at most one named 'outputs'")
+        inputs, *outputs = inspect_arrays(list(uploads.values()))
+        files = {role: store().blobs.put(upload.path) for role, upload in uploads.items()}
+    samples = Samples(id=content_id(files), inputs=inputs, outputs=outputs[0] if outputs else None)
+    store().samples.add(project(), samples, files)
+    return samples
+
+
+def _known_model(uploads: list[Upload]) -> Model | None:
+    """A single file that was read before need not be read again."""
+    if len(uploads) > 1:
+        return None
+    path = uploads[0].path
+    stored = store().models.find(project(), content_id({MAIN_FILE: FileDigest.of(path)}))
+    if stored is None:
+        return None
+    store().blobs.put(path)  # Uploading again is how a lost or damaged blob is repaired.
+    return stored.document
+
+
+def _new_model(uploads: list[Upload]) -> Model:
+    contents = inspect_model(uploads)
+    files = {name: store().blobs.put(path) for name, path in contents.files.items()}
+    model = Model(
+        id=content_id(files),
+        format=contents.format,
+        inputs=contents.inputs,
+        outputs=contents.outputs,
+    )
+    store().models.add(project(), model, files)
+    return model
+
+
+def _wrong_parts(parts: dict[str, list[Upload]], wanted: str) -> InputError:
+    return InputError(
+        "invalid_request",
+        f"Send multipart/form-data with {wanted}. This request's file parts: {quoted(parts)}.",
+    )

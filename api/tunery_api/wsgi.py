@@ -1,0 +1,13 @@
+"""The entry point for a WSGI server: `gunicorn 'tunery_api.wsgi:application()'`."""
+
+from apiflask import APIFlask
+
+from tunery.settings import Settings
+from tunery_api.app import create_app
+from tunery_api.dispatch import CeleryDispatcher
+from tunery_storage.store import Store
+
+
+def application() -> APIFlask:
+    store = Store(Settings.from_environment())
+    return create_app(store, CeleryDispatcher(store))

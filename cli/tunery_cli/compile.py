@@ -1,0 +1,84 @@
+"""`tunery compile`: the same client steps, against a server or a private service."""
+
+import contextlib
+import signal
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tunery.client import Client
+from tunery.errors import TuneryError
+from tunery.settings import Settings
+from tunery.types import Job, JobRequest
+from tunery_cli.options import writing_to
+from tunery_cli.progress import show_progress
+
+
+def compile_files(
+    files: Sequence[Path],
+    request: JobRequest,
+    sample_inputs: Path | None,
+    sample_outputs: Path | None,
+    output: Path,
+    server: str | None,
+    as_json: bool,
+) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _check_writable(output)
+    with _connect(server) as client:
+        request.model = client.upload_model(*files).id
+        if sample_inputs:
+            request.samples = client.upload_samples(sample_inputs, sample_outputs).id
+        job = _wait(client, client.submit(request), request)
+        if job.state == "succeeded":
+            with writing_to(output):
+                client.download(job.id, output)
+    if as_json:
+        click.echo(job.model_dump_json(indent=2))
+    if job.error:
+        raise job.error.as_exception()
+    if job.state == "cancelled":
+        raise TuneryError("cancelled", "The job was cancelled. What it had measured is kept.")
+    if not as_json:
+        click.echo(_summary(job, output))
+
+
+def _check_writable(output: Path) -> None:
+    """Before minutes of tuning, and without creating the folder for a job that may fail."""
+    nearest = next(path for path in (output, *output.absolute().parents) if path.exists())
+    with writing_to(output):
+        tempfile.TemporaryFile(dir=nearest).close()
+
+
+def _connect(server: str | None) -> contextlib.AbstractContextManager[Client]:
+    if server:
+        return Client(server)
+    from tunery_cli.private import private_service
+
+    return private_service(Settings.from_environment())
+
+
+def _wait(client: Client, job: Job, request: JobRequest) -> Job:
+    if job.finished:
+        return job
+    try:
+        with show_progress(request.tuning) as show:
+            return client.wait(job.id, show)
+    except KeyboardInterrupt:
+        return client.cancel(job.id)
+
+
+def _summary(job: Job, output: Path) -> str:
+    tuning, verification = job.tuning, job.verification
+    return "\n".join(
+        [
+            f"Artifact  {output} (cache {job.cache})",
+            f"Target    {job.target}, {job.threads} thread{'' if job.threads == 1 else 's'}",
+            f"Kernels   {tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
+            f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
+            f"Verified  against {verification.reference}, error {verification.max_error:.1e}",
+            f"Latency   {job.latency_ms:.3g} ms",
+        ]
+    )

@@ -1,0 +1,140 @@
+"""The command line. Each command imports what it needs, so that the others start quickly."""
+
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import ValidationError
+
+from tunery.errors import InputError, TuneryError, invalid_fields
+from tunery.settings import Settings
+from tunery.types import DEFAULT_BUDGET_S, HOST, JobRequest
+from tunery.versions import TUNERY_VERSION
+from tunery_cli import options
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(TUNERY_VERSION)
+def tunery() -> None:
+    """Compile ONNX models into native libraries, tuned for the machine they run on."""
+
+
+@tunery.command()
+@click.option("--host", default="127.0.0.1", help="The address to listen on.")
+@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@click.option("--workers", default=1, type=click.IntRange(0), help="0 is the API alone.")
+def serve(host: str, port: int, workers: int) -> None:
+    """Run the API and its workers."""
+    from tunery_cli.serve import run_service
+
+    _log_like_a_service()
+    run_service(Settings.from_environment(), host, port, workers)
+
+
+@tunery.command()
+def worker() -> None:
+    """Run one worker."""
+    from tunery_storage.store import Store
+    from tunery_worker.consumer import Consumer
+
+    _log_like_a_service()
+    store = Store(Settings.from_environment())
+    store.blobs.check()
+    Consumer(store).run()
+
+
+@tunery.command("compile")
+@click.argument("files", nargs=-1, required=True, type=_FILE, metavar="FILE...")
+@click.option("-o", "--output", required=True, type=_FOLDER, help="Where the artifact goes.")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=options.shapes,
+    metavar="NAME=1,3,224,224",
+    help="The shape of an input that has open dimensions.",
+)
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    callback=options.by_name,
+    metavar="NAME=float32",
+    help="The type that an input must have.",
+)
+@click.option("--target", default=HOST, help="The hardware to build for.")
+@click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
+@click.option(
+    "--budget",
+    default=f"{DEFAULT_BUDGET_S:.0f}s",
+    callback=options.duration,
+    help="Wall time for tuning, as 90s, 5m or 1h.",
+)
+@click.option("--trials", type=click.IntRange(0), help="0 uses stored records and defaults only.")
+@click.option("--tuner", default="xgb", help="The search algorithm.")
+@click.option("--force", is_flag=True, help="Tune settled workloads too.")
+@click.option("--sample-inputs", type=_FILE, help="An .npz of inputs to verify with.")
+@click.option("--sample-outputs", type=_FILE, help="An .npz of the outputs that they must give.")
+@click.option("--server", envvar="TUNERY_SERVER", help="Compile there, not on this machine.")
+@click.option("--json", "as_json", is_flag=True, help="Print the job as JSON.")
+def compile_command(
+    files: tuple[Path, ...],
+    output: Path,
+    budget: float,
+    trials: int | None,
+    tuner: str,
+    sample_inputs: Path | None,
+    sample_outputs: Path | None,
+    server: str | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Tune, build and verify a model. FILE... is the model and its external data."""
+    from tunery_cli.compile import compile_files
+
+    if sample_outputs and not sample_inputs:
+        raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
+    tuning = {"budget_s": budget, "trials": trials, "tuner": tuner}
+    try:
+        request = JobRequest.model_validate({"model": "", "tuning": tuning, **fields})
+    except ValidationError as error:
+        raise InputError("invalid_request", invalid_fields(error)) from error
+    compile_files(files, request, sample_inputs, sample_outputs, output, server, as_json)
+
+
+@tunery.command()
+@click.argument("directory", type=_FOLDER)
+@click.option("--inputs", required=True, type=_FILE, help="An .npz with an array per input.")
+@click.option(
+    "--outputs",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The .npz to write.",
+)
+def run(directory: Path, inputs: Path, outputs: Path) -> None:
+    """Run the artifact in DIRECTORY."""
+    from tunery.arrays import read_npz, write_npz
+    from tunery.runtime import load
+
+    results = load(directory).run(read_npz(inputs))
+    with options.writing_to(outputs):
+        write_npz(outputs, results)
+
+
+def _log_like_a_service() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("tunery_cli", "tunery_worker"):
+        logging.getLogger(package).setLevel(logging.INFO)
+
+
+def main() -> None:
+    try:
+        tunery(prog_name="tunery")
+    except TuneryError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,55 @@
+"""Reads option values as people type them."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from tunery.errors import InputError
+
+_SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def duration(_context: click.Context, _option: click.Parameter, text: str) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _SECONDS_PER:
+        raise click.BadParameter(f"{text!r} is no duration. Write it as 90s, 5m or 1h.")
+    return float(match[1]) * _SECONDS_PER[match[2]]
+
+
+def by_name(
+    _context: click.Context, option: click.Parameter, items: Sequence[str]
+) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for item in items:
+        name, _, value = item.rpartition("=")  # A tensor's name may hold "=" itself.
+        if not name:
+            raise click.BadParameter(f"{item!r} names no input. Write it as {option.metavar}.")
+        if name in values:
+            raise click.BadParameter(f"input {name!r} is given twice.")
+        values[name] = value
+    return values
+
+
+def shapes(
+    context: click.Context, option: click.Parameter, items: Sequence[str]
+) -> dict[str, list[int]]:
+    return {name: _dimensions(text) for name, text in by_name(context, option, items).items()}
+
+
+def _dimensions(text: str) -> list[int]:
+    bare = text.strip("[]() ").removesuffix(",")
+    sizes = [size.strip() for size in re.split("[,x]", bare)] if bare else []
+    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+        raise click.BadParameter(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224.")
+    return [int(size) for size in sizes]
+
+
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError("unwritable_output", f"Cannot write {path}: {error.strerror}.") from error

@@ -1,0 +1,94 @@
+"""`tunery serve`: keeps gunicorn and the workers running, and stops them together."""
+
+import ipaddress
+import logging
+import signal
+import socket
+import subprocess
+import threading
+
+from tunery.errors import InputError
+from tunery.processes import describe_exit, end_with_parent, module_command
+from tunery.settings import Settings
+from tunery_api.dispatch import CeleryDispatcher
+from tunery_storage.store import Store
+
+logger = logging.getLogger(__name__)
+
+_GRACE_S = 10
+_WATCH_S = 1.0
+
+
+class _Part:
+    def __init__(self, name: str, command: list[str], descriptors: tuple[int, ...] = ()) -> None:
+        self._name = name
+        self._command = command
+        self._descriptors = descriptors
+        self.process = self._start()
+
+    def revive(self) -> None:
+        if (status := self.process.poll()) is not None:
+            logger.warning("%s ended (%s); starting it again", self._name, describe_exit(status))
+            self.process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # Its own session: Ctrl-C reaches only this process, which then stops each part once.
+        return subprocess.Popen(
+            self._command,
+            pass_fds=self._descriptors,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=lambda: end_with_parent(signal.SIGTERM),
+        )
+
+
+def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
+    _check_dependencies(settings)
+    stop = threading.Event()
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: stop.set())
+
+    with _listen(host, port) as listener:
+        parts = [_Part("the API", _api_command(listener), (listener.fileno(),))]
+        parts += [_Part("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)]
+        address, port = listener.getsockname()[:2]
+        logger.info("listening on http://%s:%d", f"[{address}]" if ":" in host else address, port)
+        if not ipaddress.ip_address(address).is_loopback:
+            logger.warning("the API has no authentication: whoever reaches it can use it")
+        while not stop.wait(_WATCH_S):
+            for part in parts:
+                part.revive()
+
+    for part in parts:
+        part.process.terminate()
+    for part in parts:
+        try:
+            part.process.wait(_GRACE_S)
+        except subprocess.TimeoutExpired:
+            part.process.kill()
+
+
+def _check_dependencies(settings: Settings) -> None:
+    """Migrate once, and fail with one clear message, not with every part restarting."""
+    store = Store(settings)
+    store.blobs.check()
+    CeleryDispatcher(store).check()
+    store.database.close()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        message = f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
+        raise InputError("cannot_listen", message) from error
+
+
+def _api_command(listener: socket.socket) -> list[str]:
+    return module_command(
+        "gunicorn",
+        f"--bind=fd://{listener.fileno()}",
+        "--config=python:tunery_cli.gunicorn_config",
+        "tunery_api.wsgi:application()",
+    )

@@ -1,0 +1,1 @@
+"""From uploaded files to one ONNX model and its signature. Nothing here uses TVM."""

@@ -1,0 +1,111 @@
+"""Fixes every input's shape and type, from the model, the request and the samples."""
+
+from collections.abc import Iterable, Mapping
+
+from tunery.errors import InputError, quoted
+from tunery.types import FixedTensor, Model, Samples, TensorSpec
+
+
+def pin_inputs(
+    model: Model,
+    shapes: Mapping[str, list[int]],
+    dtypes: Mapping[str, str],
+    samples: Samples | None = None,
+) -> list[FixedTensor]:
+    _check_names(model, [*shapes, *dtypes])
+    given = dict(shapes)
+    if samples is not None:
+        _check_samples(model, samples, shapes)
+        given.update({sample.name: sample.shape for sample in samples.inputs})
+
+    named_dimensions: dict[str, set[int]] = {}
+    for spec in model.inputs:
+        if dtypes.get(spec.name, spec.dtype) != spec.dtype:
+            raise InputError(
+                "invalid_dtype",
+                f"Input {spec.name!r} is {spec.dtype} in the model, not {dtypes[spec.name]!r}. "
+                "Leave the type out, or export the model with that type.",
+            )
+        if spec.name in given:
+            _check_fit(spec, given[spec.name])
+            for declared, size in zip(spec.shape or [], given[spec.name], strict=False):
+                if isinstance(declared, str):
+                    named_dimensions.setdefault(declared, set()).add(size)
+    # One input's "batch" settles another's, unless the given shapes disagree about it.
+    known = {name: sizes.pop() for name, sizes in named_dimensions.items() if len(sizes) == 1}
+
+    pinned = {spec.name: given.get(spec.name, _filled(spec, known)) for spec in model.inputs}
+    if unknown := [spec for spec in model.inputs if pinned[spec.name] is None]:
+        raise _open_dimensions(unknown)
+    return [
+        FixedTensor(name=spec.name, dtype=spec.dtype, shape=pinned[spec.name] or [])
+        for spec in model.inputs
+    ]
+
+
+def _check_names(model: Model, names: Iterable[str]) -> None:
+    inputs = [spec.name for spec in model.inputs]
+    if unknown := [name for name in names if name not in inputs]:
+        raise InputError(
+            "unknown_input",
+            f"The model has no input {quoted(unknown)}. Its inputs are {quoted(inputs)}.",
+        )
+
+
+def _check_fit(spec: TensorSpec, shape: list[int]) -> None:
+    if spec.shape is not None and (
+        len(shape) != len(spec.shape)
+        or any(isinstance(d, int) and d != size for d, size in zip(spec.shape, shape, strict=True))
+    ):
+        raise InputError(
+            "invalid_shape",
+            f"Shape {shape} does not fit input {spec.name!r}, which is {spec.describe()}. "
+            "Only open dimensions can be chosen.",
+        )
+
+
+def _check_samples(model: Model, samples: Samples, shapes: Mapping[str, list[int]]) -> None:
+    for role, specs, arrays in (
+        ("inputs", model.inputs, samples.inputs),
+        ("outputs", model.outputs, samples.outputs),
+    ):
+        if arrays is None:
+            continue
+        dtypes = {spec.name: spec.dtype for spec in specs}
+        if {array.name for array in arrays} != dtypes.keys():
+            raise InputError(
+                "invalid_samples",
+                f"The sample {role} are named {quoted(array.name for array in arrays)}, but the "
+                f"model's are {quoted(dtypes)}. Save one array under each of the model's names.",
+            )
+        for array in arrays:
+            if array.dtype != dtypes[array.name]:
+                raise InputError(
+                    "invalid_samples",
+                    f"Sample {array.name!r} is {array.dtype}, but the model's is "
+                    f"{dtypes[array.name]}. Convert it before saving.",
+                )
+    for array in samples.inputs:
+        if shapes.get(array.name, array.shape) != array.shape:
+            raise InputError(
+                "invalid_samples",
+                f"Sample {array.name!r} has shape {array.shape}, but the job asks for "
+                f"{shapes[array.name]}. Make them agree, or leave the shape out.",
+            )
+
+
+def _filled(spec: TensorSpec, known: Mapping[str, int]) -> list[int] | None:
+    if spec.shape is None:
+        return None
+    sizes = [known.get(dim) if isinstance(dim, str) else dim for dim in spec.shape]
+    return None if None in sizes else [size or 0 for size in sizes]
+
+
+def _open_dimensions(specs: list[TensorSpec]) -> InputError:
+    listed = "; ".join(f"{spec.name!r} is {spec.describe()}" for spec in specs)
+    example = ",".join(str(dim if isinstance(dim, int) else 1) for dim in specs[0].shape or [1])
+    return InputError(
+        "shape_required",
+        f"The model leaves dimensions open: {listed}. Give the sizes, as in "
+        f'--shape {specs[0].name}={example} ("shapes" in a job), or send sample inputs.',
+    )

@@ -1,0 +1,73 @@
+"""Reads uploads in a child process, under caps, so that no file can bring the caller down."""
+
+import subprocess
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from tunery.errors import InputError
+from tunery.processes import describe_exit, helper_environment, module_command
+from tunery.types import FixedTensor, JobError, TensorSpec
+
+# What a stored model's own file is called, so that its identity does not depend on its name.
+MAIN_FILE = "tunery-main.onnx"
+
+_TIMEOUT_S = 300
+
+
+class Upload(BaseModel):
+    name: str
+    path: Path
+
+
+class ModelContents(BaseModel):
+    """`files` maps each path inside the model's folder to the uploaded file that belongs there."""
+
+    format: str
+    files: dict[str, Path]
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+
+class Question(BaseModel):
+    kind: Literal["model", "arrays"]
+    uploads: list[Upload]
+
+
+class Answer(BaseModel):
+    model: ModelContents | None = None
+    arrays: list[list[FixedTensor]] = []
+    error: JobError | None = None
+
+
+def inspect_model(uploads: list[Upload]) -> ModelContents:
+    model = _ask(Question(kind="model", uploads=uploads)).model
+    assert model is not None
+    return model
+
+
+def inspect_arrays(uploads: list[Upload]) -> list[list[FixedTensor]]:
+    """What each .npz file holds."""
+    return _ask(Question(kind="arrays", uploads=uploads)).arrays
+
+
+def _ask(question: Question) -> Answer:
+    try:
+        reader = subprocess.run(
+            module_command("tunery_formats.reader"),
+            input=question.model_dump_json().encode(),
+            stdout=subprocess.PIPE,
+            env=helper_environment(),
+            timeout=_TIMEOUT_S,
+        )
+    except subprocess.TimeoutExpired as error:
+        message = f"Reading the upload took more than {_TIMEOUT_S} s."
+        raise InputError("unreadable_upload", message) from error
+    if reader.returncode != 0:
+        message = f"The upload is damaged: reading it ended in {describe_exit(reader.returncode)}."
+        raise InputError("unreadable_upload", message)
+    answer = Answer.model_validate_json(reader.stdout)
+    if answer.error:
+        raise answer.error.as_exception()
+    return answer

@@ -1,0 +1,50 @@
+"""Named arrays in .npz files, without pickle and with any tensor name."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunery.errors import InputError, last_line
+
+Array = NDArray[Any]
+
+_ALIGNMENT = 64  # TVM's kernels assume it of every argument.
+
+
+def read_npz(path: Path, label: str | None = None) -> dict[str, Array]:
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for member in archive.namelist():
+                with archive.open(member) as file:
+                    array = np.lib.format.read_array(file, allow_pickle=False)
+                native = array.dtype.newbyteorder("=")
+                arrays[member.removesuffix(".npy")] = array.astype(native, copy=False)
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            "invalid_arrays",
+            f"{label or path} is not an .npz file of plain arrays ({last_line(error)}). "
+            "Write it with numpy.savez(path, name=array, ...).",
+        ) from error
+    return arrays
+
+
+def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
+    # numpy.savez takes names as keywords, so it cannot save a tensor named "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array, allow_pickle=False)
+
+
+def aligned_empty(shape: tuple[int, ...] | list[int], dtype: str = "float32") -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,50 @@
+"""The errors that reach users. Each has a stable `code` and a message that names the cause."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+
+class TuneryError(Exception):
+    """Something failed, and the caller's input is not known to be at fault."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class InputError(TuneryError):
+    """The caller's input is at fault: the same request will fail again."""
+
+
+class NotFoundError(InputError):
+    """The request names something that does not exist."""
+
+
+class ConflictError(InputError):
+    """The request does not fit the state of the job that it names."""
+
+
+class UnavailableError(TuneryError):
+    """A service that Tunery depends on cannot be reached."""
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(repr(name) for name in names) or "none"
+
+
+def last_line(error: BaseException | str) -> str:
+    """The cause alone, where a library puts a backtrace before it."""
+    lines = str(error).strip().splitlines()
+    return lines[-1].strip()[:500] if lines else type(error).__name__
+
+
+def invalid_fields(error: ValidationError) -> str:
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc'])) or 'the document'}: {problem['msg']}"
+        for problem in error.errors()
+    )

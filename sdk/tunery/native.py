@@ -1,0 +1,68 @@
+"""TVM's runtime library, used without the `tvm` package and around its traps."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tunery.errors import TuneryError
+
+Result = TypeVar("Result")
+
+_SHARE_GIVEN_CORES = -3  # TVM's affinity mode kSpecifyThreadShareAllCore.
+
+
+@functools.cache
+def ffi() -> Any:
+    """`tvm_ffi`, with the runtime loaded. Importing `tvm` itself takes seconds."""
+    import tvm_ffi
+
+    package = importlib.util.find_spec("tvm")
+    if package is None or package.origin is None:
+        raise TuneryError("runtime_missing", "Running a model needs the apache-tvm package.")
+    library = Path(package.origin).parent / "lib" / "libtvm_runtime.so"
+    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    return tvm_ffi
+
+
+def open_library(code: bytes, sha256: str) -> Any:
+    # The dynamic loader answers a path that it has open with the old code, so the path must
+    # follow the content. A private copy also survives the original being overwritten.
+    with tempfile.TemporaryDirectory(prefix="tunery-") as folder:
+        path = Path(folder, f"{sha256}.so")
+        path.write_bytes(code)
+        return ffi().load_module(str(path))
+
+
+def start_thread_pool(threads: int) -> None:
+    """Give the calling thread a pool of `threads`, free to run on all of its allowed cores."""
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    configure = ffi().get_global_func("runtime.config_threadpool")
+    # The first call fixes the pool's size at the length of its list. The second widens affinity.
+    configure(_SHARE_GIVEN_CORES, threads, cores[:threads])
+    configure(_SHARE_GIVEN_CORES, threads, cores)
+
+
+class PoolOwner:
+    """Runs calls on a thread of its own, which has a TVM pool of the wanted size.
+
+    TVM keeps one pool per calling thread, cannot resize it, and changes that thread's affinity.
+    """
+
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
+        self._start()
+
+    def _start(self) -> None:
+        self._pid = os.getpid()
+        self._executor = ThreadPoolExecutor(1, "tunery", start_thread_pool, (self._threads,))
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        if self._pid != os.getpid():  # Threads do not survive a fork.
+            self._start()
+        return self._executor.submit(function).result()

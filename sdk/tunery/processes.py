@@ -1,0 +1,32 @@
+"""How Tunery starts its helper processes, and says how one ended."""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+
+def module_command(module: str, *arguments: str) -> list[str]:
+    # -P: a user's folder, which may hold an onnx.py, stays off the import path.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def helper_environment() -> dict[str, str]:
+    """For a process that reads users' files: none of our credentials, and no thread pools."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "TUNERY_"))}
+    return kept | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def end_with_parent(ending: signal.Signals = signal.SIGKILL) -> None:
+    """Have Linux signal this process when the thread that started it ends, however it ends."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(ending), 0, 0, 0)
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exit status {status}"
+    ending = signal.Signals(-status)
+    hint = ", perhaps for lack of memory" if ending == signal.SIGKILL else ""
+    return f"{ending.name}: {(signal.strsignal(ending) or '').lower()}{hint}"

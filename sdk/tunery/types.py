@@ -1,0 +1,164 @@
+"""The documents of the HTTP API."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tunery.errors import InputError, TuneryError
+
+HOST = "host"
+DEFAULT_BUDGET_S = 120.0
+
+JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
+
+
+class TensorSpec(BaseModel):
+    """A tensor's name, type and shape. An open dimension is a name or null."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None = Field(description="Null if even the rank is open.")
+
+    def describe(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype} of any shape"
+        return f"{self.dtype}[{', '.join('?' if d is None else str(d) for d in self.shape)}]"
+
+
+class FixedTensor(BaseModel):
+    """A tensor whose every dimension is known."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+class Model(BaseModel):
+    id: str
+    format: str
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+
+class Samples(BaseModel):
+    id: str
+    inputs: list[FixedTensor]
+    outputs: list[FixedTensor] | None = None
+
+
+class _Request(BaseModel):
+    # A misspelt option must not be ignored.
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class TuningOptions(_Request):
+    budget_s: float = Field(
+        default=DEFAULT_BUDGET_S, ge=0, le=7 * 86400, description="Wall time for tuning."
+    )
+    trials: int | None = Field(
+        default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
+    )
+    tuner: Literal["xgb"] = "xgb"
+
+
+class JobRequest(_Request):
+    model: str
+    target: str = HOST
+    shapes: Shapes | list[Shapes] | None = None
+    dtypes: dict[str, str] | None = None
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    samples: str | None = None
+    force: bool = Field(default=False, description="Tune settled workloads too.")
+    tuning: TuningOptions = Field(default_factory=TuningOptions)
+
+
+class TuningSummary(BaseModel):
+    """At a job's end, `kernels` equals `reused + tuned + default`."""
+
+    kernels: int = 0
+    reused: int = 0
+    tuned: int = 0
+    default: int = 0
+    trials: int = 0
+    seconds: float = 0.0
+
+
+class Verification(BaseModel):
+    status: Literal["passed", "failed", "not_run"] = "not_run"
+    reference: str | None = None
+    inputs: Literal["samples", "generated"] | None = None
+    max_error: float | None = Field(
+        default=None, description="As a share of the output's largest expected magnitude."
+    )
+
+
+class JobError(BaseModel):
+    code: str
+    message: str
+    fault: Literal["input", "service"] = "service"
+
+    @classmethod
+    def of(cls, error: TuneryError) -> Self:
+        fault: Literal["input", "service"] = "input" if isinstance(error, InputError) else "service"
+        return cls(code=error.code, message=error.message, fault=fault)
+
+    def as_exception(self) -> TuneryError:
+        return (InputError if self.fault == "input" else TuneryError)(self.code, self.message)
+
+
+class Job(BaseModel):
+    id: str
+    state: JobState
+    stage: str
+    cache: Literal["hit", "miss"]
+    model: str
+    target: str
+    threads: int | None
+    inputs: list[FixedTensor]
+    tuning: TuningSummary
+    verification: Verification
+    latency_ms: float | None
+    error: JobError | None
+    created_at: datetime
+    finished_at: datetime | None
+
+    @property
+    def finished(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Artifact(BaseModel):
+    name: str
+    size: int
+    sha256: str
+    url: str
+
+
+class ArtifactList(BaseModel):
+    artifacts: list[Artifact]
+
+
+class TargetInfo(BaseModel):
+    name: str
+    resolves_to: str | None = Field(default=None, description="For `host`: what it means now.")
+    cpu: str | None = None
+    triple: str | None = None
+    features: list[str] = []
+    cores: int | None = None
+    workers: int = Field(default=0, description="Live workers with this hardware.")
+
+
+class TargetList(BaseModel):
+    targets: list[TargetInfo]
+
+
+class Problem(BaseModel):
+    """An RFC 9457 problem document."""
+
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str

@@ -1,0 +1,24 @@
+"""Versions of the installed parts, read without importing them."""
+
+import functools
+import hashlib
+import importlib.util
+from importlib.metadata import version
+from pathlib import Path
+
+TUNERY_VERSION = version("tunery")
+
+
+def tvm_version() -> str:
+    return version("apache-tvm")
+
+
+@functools.cache
+def compiler_version() -> str:
+    """Changes with any line of the compiler, so the artifact cache cannot outlive a fix."""
+    package = importlib.util.find_spec("tunery_compiler")
+    assert package is not None and package.origin is not None
+    digest = hashlib.sha256()
+    for source in sorted(Path(package.origin).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return f"{TUNERY_VERSION}+{digest.hexdigest()[:12]}.tvm{tvm_version()}"

@@ -1,0 +1,1 @@
+"""What the service keeps: blobs by content, and a database of everything else."""

@@ -1,0 +1,94 @@
+"""The database's tables. A change here needs a migration. Times are seconds since the epoch."""
+
+from sqlalchemy import JSON, Column, Double, Index, Integer, MetaData, String, Table
+
+DEFAULT_PROJECT = "default"
+POOL = "*"  # Stands in for a project, on the records that every project reads.
+
+metadata = MetaData()
+
+models = Table(
+    "models",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("document", JSON, nullable=False),
+    Column("files", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+samples = Table(
+    "samples",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("document", JSON, nullable=False),
+    Column("files", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("project", String, nullable=False),
+    Column("request", JSON, nullable=False),
+    Column("inputs", JSON, nullable=False),
+    Column("hardware", JSON),
+    Column("queue", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("stage", String, nullable=False),
+    Column("cache", String, nullable=False),
+    Column("tuning", JSON, nullable=False),
+    Column("verification", JSON, nullable=False),
+    Column("latency_ms", Double),
+    Column("error", JSON),
+    Column("artifacts", JSON),
+    Column("attempts", Integer, nullable=False),
+    Column("lease_expires_at", Double),
+    Column("created_at", Double, nullable=False),
+    Column("finished_at", Double),
+    Index("jobs_by_state", "state", "queue", "created_at"),
+)
+
+builds = Table(
+    "builds",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("project", String, nullable=False),
+    Column("key", String, nullable=False),
+    Column("selection", String, nullable=False),
+    Column("samples", String),
+    Column("document", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("builds_by_key", "project", "key", "selection"),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("config", String, primary_key=True),
+    Column("seconds", Double),
+    Column("document", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Index("records_by_speed", "project", "key", "seconds"),
+)
+
+settlements = Table(
+    "settlements",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("effort", String, primary_key=True),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("document", JSON, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("alive_until", Double, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""Takes jobs from the queue, and runs the compiler on each in a child process."""

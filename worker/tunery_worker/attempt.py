@@ -1,0 +1,212 @@
+"""One attempt at one job: fetch its files, have the child compile them, and publish."""
+
+import contextlib
+import logging
+import shutil
+import threading
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from tunery.digests import FileDigest
+from tunery.errors import TuneryError, UnavailableError, last_line
+from tunery.hardware import detect_hardware
+from tunery.manifest import MANIFEST, Manifest
+from tunery.types import JobError
+from tunery.versions import compiler_version
+from tunery_formats.uploads import MAIN_FILE
+from tunery_storage.builds import Build, Hit, build_key
+from tunery_storage.leases import Lease, LeaseLost
+from tunery_storage.store import Store
+from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS
+from tunery_storage.workers import Host
+from tunery_worker import messages
+from tunery_worker.supervisor import CompilerChild
+
+logger = logging.getLogger(__name__)
+
+_RENEWAL_S = 1.0  # Also how soon a cancelled job is noticed.
+
+
+class _Stopping(Exception):
+    """The worker is shutting down."""
+
+
+def this_host() -> Host:
+    return Host(hardware=detect_hardware(), compiler=compiler_version())
+
+
+def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
+    """Run a job if it is still queued. Setting `stop` hands it back unfinished."""
+    lease = None if stop.is_set() else store.leases.claim(job_id, host.hardware)
+    if lease is None:
+        return
+    logger.info("job %s: attempt %d", job_id, lease.job.attempts)
+    with contextlib.suppress(LeaseLost), _renewing(lease) as lost:
+        try:
+            with _scratch_folder(store.settings.scratch, lease) as folder:
+                attempt = _Attempt(store, host, lease, folder, lost, stop)
+                build = attempt.run()
+            lease.publish(build, attempt.tuning)
+            logger.info("job %s: succeeded", job_id)
+        except _Stopping:
+            lease.hand_back()
+        except LeaseLost:
+            logger.info("job %s: cancelled, or taken over", job_id)
+        except TuneryError as error:
+            logger.info("job %s: failed: %s", job_id, error)
+            lease.fail(JobError.of(error))
+        except Exception as error:
+            logger.exception("job %s: failed", job_id)
+            message = f"The worker failed: {last_line(error)}"
+            lease.fail(JobError(code="internal_error", message=message))
+
+
+@contextlib.contextmanager
+def _renewing(lease: Lease) -> Iterator[threading.Event]:
+    """Keeps the lease from a thread. The event says that it is lost."""
+    lost, done = threading.Event(), threading.Event()
+
+    def renew() -> None:
+        while not done.wait(min(_RENEWAL_S, lease.duration_s / 3)):
+            try:
+                lease.renew()
+            except UnavailableError as error:
+                logger.warning("job %s: %s", lease.job.id, error)
+            except LeaseLost:
+                lost.set()
+                return
+
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
+    try:
+        yield lost
+    finally:
+        done.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def _scratch_folder(scratch: Path, lease: Lease) -> Iterator[Path]:
+    for leftover in scratch.glob(f"{lease.job.id}-*"):  # From a worker that was killed.
+        shutil.rmtree(leftover, ignore_errors=True)
+    folder = scratch / f"{lease.job.id}-{lease.job.attempts}"
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Attempt:
+    def __init__(
+        self,
+        store: Store,
+        host: Host,
+        lease: Lease,
+        folder: Path,
+        lost: threading.Event,
+        stop: threading.Event,
+    ) -> None:
+        self._store = store
+        self._host = host
+        self._lease = lease
+        self._folder = folder
+        self._lost = lost
+        self._stop = stop
+        self._job = lease.job
+        self.tuning = lease.job.tuning
+
+    def run(self) -> Build:
+        job, output = self._job, self._folder / "output"
+        key = build_key(job.request, job.inputs, self._host.hardware, self._host.compiler)
+        hit = self._cached(key, output)
+        if hit and hit.is_verified:
+            return hit.build
+
+        applied = self._compile(self._assignment(output, verify_only=hit is not None))
+        self._lease.report(stage="storing")
+        manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
+        files = {name: self._store.blobs.put(output / name) for name in [*manifest.files, MANIFEST]}
+        return Build(
+            key=key,
+            applied=hit.build.applied if hit else applied,
+            samples=job.request.samples,
+            files=files,
+            verification=manifest.verification,
+            latency_ms=manifest.latency_ms,
+        )
+
+    def _cached(self, key: str, output: Path) -> Hit | None:
+        """The API has looked already, but a job ahead in the queue may have built it since."""
+        job = self._job
+        hit = self._store.builds.find_hit(job.project, key, job.request)
+        if job.tuning.trials:  # An earlier attempt tuned, so this job is no hit.
+            hit = None
+        if hit:
+            self.tuning = hit.tuning
+            if not hit.is_verified:
+                self._fetch(hit.build.files, output)
+        self._lease.report(cache="hit" if hit else "miss")
+        return hit
+
+    def _assignment(self, output: Path, verify_only: bool) -> messages.Assignment:
+        job, request = self._job, self._job.request
+        model_files = self._store.models.get(job.project, request.model).files
+        samples = {}
+        if request.samples:
+            sample_files = self._store.samples.get(job.project, request.samples).files
+            samples = self._fetch(sample_files, self._folder / "samples")
+        assert job.threads is not None
+        return messages.Assignment(
+            model=self._fetch(model_files, self._folder / "model")[MAIN_FILE],
+            inputs=job.inputs,
+            sample_inputs=samples.get(SAMPLE_INPUTS),
+            sample_outputs=samples.get(SAMPLE_OUTPUTS),
+            hardware=self._host.hardware,
+            threads=job.threads,
+            tuning=request.tuning,
+            spent=job.tuning,
+            force=request.force,
+            verify_only=verify_only,
+            output=output,
+        )
+
+    def _fetch(self, files: Mapping[str, FileDigest], folder: Path) -> dict[str, Path]:
+        paths = {name: folder / name for name in files}
+        for name, path in paths.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._store.blobs.get(files[name], path)
+        return paths
+
+    def _compile(self, assignment: messages.Assignment) -> dict[str, str | None]:
+        deadline_s = assignment.tuning.budget_s + self._store.settings.build_timeout_s
+        with CompilerChild(self._folder, deadline_s) as child:
+            child.send(assignment)
+            try:
+                return self._serve(child)
+            except TuneryError as error:
+                if error.code.startswith("compiler_"):
+                    logger.error("job %s: the compiler wrote:\n%s", self._job.id, child.log_tail())
+                raise
+
+    def _serve(self, child: CompilerChild) -> dict[str, str | None]:
+        records, project = self._store.records, self._job.project
+        while True:
+            match child.receive(self._keep_going):
+                case messages.HistoryWanted(keys=keys):
+                    child.send(messages.Histories(by_key=records.history(project, keys)))
+                case messages.Measured(record=record):
+                    records.add(project, record)
+                case messages.Progress() as progress:
+                    self.tuning = progress.tuning or self.tuning
+                    self._lease.report(**{k: v for k, v in progress if v and k != "kind"})
+                case messages.Failed(error=error):
+                    raise error.as_exception()
+                case messages.Finished(applied=applied):
+                    return applied
+
+    def _keep_going(self) -> None:
+        if self._lost.is_set():
+            raise LeaseLost(self._job.id)
+        if self._stop.is_set():
+            raise _Stopping

@@ -1,0 +1,75 @@
+"""What a worker and its compiler child say to each other, as JSON over a socket."""
+
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from tunery.hardware import Hardware
+from tunery.records import History, Record
+from tunery.types import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
+
+
+class Assignment(BaseModel):
+    """The child's work. With `verify_only`, `output` already holds the artifact."""
+
+    kind: Literal["assignment"] = "assignment"
+    model: Path
+    inputs: list[FixedTensor]
+    sample_inputs: Path | None
+    sample_outputs: Path | None
+    hardware: Hardware
+    threads: int
+    tuning: TuningOptions
+    spent: TuningSummary  # By earlier attempts.
+    force: bool
+    verify_only: bool
+    output: Path
+
+
+class Progress(BaseModel):
+    kind: Literal["progress"] = "progress"
+    stage: str | None = None
+    tuning: TuningSummary | None = None
+    verification: Verification | None = None
+
+
+class HistoryWanted(BaseModel):
+    kind: Literal["history_wanted"] = "history_wanted"
+    keys: list[str]
+
+
+class Histories(BaseModel):
+    kind: Literal["histories"] = "histories"
+    by_key: dict[str, History]
+
+
+class Measured(BaseModel):
+    kind: Literal["measured"] = "measured"
+    record: Record
+
+
+class Finished(BaseModel):
+    kind: Literal["finished"] = "finished"
+    applied: dict[str, str | None]
+
+
+class Failed(BaseModel):
+    kind: Literal["failed"] = "failed"
+    error: JobError
+
+
+Message = Assignment | Progress | HistoryWanted | Histories | Measured | Finished | Failed
+
+
+class _Envelope(BaseModel):
+    message: Message = Field(discriminator="kind")
+
+
+def send(connection: Connection, message: Message) -> None:
+    connection.send_bytes(_Envelope(message=message).model_dump_json().encode())
+
+
+def receive(connection: Connection) -> Message:
+    return _Envelope.model_validate_json(connection.recv_bytes()).message

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import importlib.util
 import os
 import tempfile
@@ -30,11 +31,11 @@ def ffi() -> Any:
     return tvm_ffi
 
 
-def open_library(code: bytes, sha256: str) -> Any:
+def open_library(code: bytes) -> Any:
     # The dynamic loader answers a path that it has open with the old code, so the path must
     # follow the content. A private copy also survives the original being overwritten.
     with tempfile.TemporaryDirectory(prefix="tunery-") as folder:
-        path = Path(folder, f"{sha256}.so")
+        path = Path(folder, f"{hashlib.sha256(code).hexdigest()}.so")
         path.write_bytes(code)
         return ffi().load_module(str(path))
 

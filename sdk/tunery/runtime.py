@@ -1,6 +1,5 @@
 """Loads an artifact and runs it."""
 
-import hashlib
 import os
 import platform
 import threading
@@ -48,10 +47,7 @@ class CompiledModel:
         self.threads = min(manifest.target.threads, allowed_cores())
 
         ffi = native.ffi()
-        code = (folder / LIBRARY).read_bytes()
-        self._machine = native.open_library(code, hashlib.sha256(code).hexdigest())[
-            "vm_load_executable"
-        ]()
+        self._machine = native.open_library((folder / LIBRARY).read_bytes())["vm_load_executable"]()
         self._machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
         self._function = self._machine[variant.function]
         weights = ffi.get_global_func("runtime.LoadParamsFromFile")(str(folder / PARAMS))

@@ -1,0 +1,1 @@
+"""From a prepared graph and its chosen kernels to the files of an artifact."""

@@ -1,0 +1,124 @@
+"""The element-wise work that a kernel does on each result before storing it."""
+
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+from scipy import special
+
+from tunery.arrays import Array
+from tunery_compiler.kernels import vector_math
+from tunery_compiler.kernels.program import Expr, Index, Memory, Program, lanes_of, splat
+
+RESULT = "result"
+
+_NUMPY_MATH = SimpleNamespace(
+    maximum=np.maximum,
+    minimum=np.minimum,
+    where=np.where,
+    sigmoid=special.expit,
+    tanh=np.tanh,
+    erf=special.erf,
+)
+
+
+def _hard_sigmoid(maths: Any, x: Any, slope: Any, offset: Any) -> Any:
+    return maths.minimum(maths.maximum(x * slope + offset, 0.0), 1.0)
+
+
+def _tanh_gelu(maths: Any, x: Any) -> Any:
+    return x * 0.5 * (maths.tanh((x * x * x * 0.044715 + x) * math.sqrt(2 / math.pi)) + 1.0)
+
+
+# Each takes a library of functions, for vectors or for NumPy, and then its arguments.
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda _, x, y: x + y,
+    "subtract": lambda _, x, y: x - y,
+    "multiply": lambda _, x, y: x * y,
+    "divide": lambda _, x, y: x / y,
+    "at_least": lambda maths, x, low: maths.maximum(x, low),
+    "at_most": lambda maths, x, high: maths.minimum(x, high),
+    "clip": lambda maths, x, low, high: maths.minimum(maths.maximum(x, low), high),
+    "leaky_relu": lambda maths, x, slope: maths.where(x < 0.0, x * slope, x),
+    "sigmoid": lambda maths, x: maths.sigmoid(x),
+    "tanh": lambda maths, x: maths.tanh(x),
+    "erf": lambda maths, x: maths.erf(x),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": lambda maths, x: x * _hard_sigmoid(maths, x, 1 / 6, 0.5),
+    "gelu": lambda maths, x: x * 0.5 * (maths.erf(x * math.sqrt(0.5)) + 1.0),
+    "tanh_gelu": _tanh_gelu,
+}
+
+# An operand has one value per output channel, like a bias, or per element, like a residual.
+OperandKind = Literal["channel", "element"]
+
+
+def operand_name(position: int) -> str:
+    return f"operand{position}"
+
+
+def step_name(position: int) -> str:
+    return f"step{position}"
+
+
+class Step(BaseModel, frozen=True):
+    """An argument is a number, or names the kernel's result, an operand or an earlier step."""
+
+    operation: str
+    arguments: tuple[str | float, ...]
+
+
+class Epilogue(BaseModel, frozen=True):
+    operands: tuple[OperandKind, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+    def on_arrays(self, result: Array, operands: Sequence[Array]) -> Array:
+        return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)
+
+    def on_vectors(self, program: Program, result: Expr, operands: Sequence[Expr]) -> Expr:
+        lanes = lanes_of(result)
+        return self._evaluate(vector_math, result, operands, lambda x: splat(x, lanes), program.let)
+
+    def _evaluate(
+        self,
+        maths: object,
+        result: Any,
+        operands: Sequence[Any],
+        number: Callable[[float], Any],
+        keep: Callable[[Any], Any],
+    ) -> Any:
+        values = {RESULT: result} | {operand_name(n): value for n, value in enumerate(operands)}
+        for position, step in enumerate(self.steps):
+            arguments = [values[a] if isinstance(a, str) else number(a) for a in step.arguments]
+            result = keep(OPERATIONS[step.operation](maths, *arguments))
+            values[step_name(position)] = result
+        return result
+
+
+class Output:
+    """A kernel's output as rows of channels. What is stored passes through the epilogue."""
+
+    def __init__(
+        self,
+        program: Program,
+        memory: Memory,
+        channels: int,
+        epilogue: Epilogue,
+        operands: Sequence[Memory],
+    ) -> None:
+        self._program = program
+        self._memory = memory
+        self._channels = channels
+        self._epilogue = epilogue
+        self._operands = operands
+
+    def store(self, row: Index, channel: Index, result: Expr) -> None:
+        at = row * self._channels + channel
+        operands = [
+            operand.load(channel if kind == "channel" else at, lanes_of(result))
+            for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
+        ]
+        self._memory.store(at, self._epilogue.on_vectors(self._program, result, operands))

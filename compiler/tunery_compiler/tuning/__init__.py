@@ -1,0 +1,1 @@
+"""Finds each workload's fastest kernel, by measuring."""

@@ -20,7 +20,8 @@ def resolve_target(name: str, sightings: list[Sighting]) -> Host | None:
     hosts = _by_name(sightings)
     if name not in hosts:
         raise InputError(
-            "unknown_target", f"There is no target {name!r}. Choose one of {quoted([HOST, *hosts])}."
+            "unknown_target",
+            f"There is no target {name!r}. Choose one of {quoted([HOST, *hosts])}.",
         )
     return hosts[name]
 

@@ -18,7 +18,11 @@ _INTERFACE_DTYPES = {
         ("DOUBLE", "float64"),
         ("FLOAT16", "float16"),
         ("BOOL", "bool"),
-        *((f"{s}INT{bits}", f"{s.lower()}int{bits}") for s in ("", "U") for bits in (8, 16, 32, 64)),
+        *(
+            (f"{s}INT{bits}", f"{s.lower()}int{bits}")
+            for s in ("", "U")
+            for bits in (8, 16, 32, 64)
+        ),
     ]
 }
 

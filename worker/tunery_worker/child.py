@@ -40,7 +40,8 @@ class _Worker:
 
 def _work(assignment: messages.Assignment, worker: _Worker) -> dict[str, str | None]:
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
-    from tunery_compiler.pipeline import Source, compile_model, verify_again
+    from tunery_compiler.pipeline import compile_model, verify_again
+    from tunery_compiler.source import Source
     from tunery_compiler.target import Target
 
     source = Source(

@@ -15,7 +15,9 @@ blueprint = APIBlueprint("blobs", __name__, url_prefix="/v1/blobs", enable_opena
 def download(sha256: str, name: str) -> Response:
     blobs = store().blobs
     expires, signature = request.args.get("expires", ""), request.args.get("signature", "")
-    if not (isinstance(blobs, FolderBlobs) and blobs.link_is_valid(sha256, name, expires, signature)):
+    if not (
+        isinstance(blobs, FolderBlobs) and blobs.link_is_valid(sha256, name, expires, signature)
+    ):
         detail = "This link has expired or was changed. List the job's artifacts for a new one."
         return problem(403, "invalid_link", detail)
     try:

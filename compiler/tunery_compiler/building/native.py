@@ -7,27 +7,42 @@ from typing import Any
 
 import tvm
 import ziglang
-from tvm import tirx
+from tvm import relax, tirx
 from tvm.tirx import compilation_pipeline
 
 from tunery.errors import TuneryError, last_line
+from tunery_compiler.building.without_libm import without_libm
 from tunery_compiler.target import Target
 
-_ALREADY_LOWERED = "tunery.already_lowered"
 
-tirx.register_tir_pipeline(
-    _ALREADY_LOWERED,
-    lambda: (
-        tvm.transform.Sequential([tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()]),
+def _pipeline(name: str, *passes: Any) -> str:
+    finishers = (
         compilation_pipeline.finalize_host_passes,
         compilation_pipeline.finalize_device_passes,
-    ),
+    )
+    tirx.register_tir_pipeline(name, lambda: (tvm.transform.Sequential(list(passes)), *finishers))
+    return name
+
+
+# Templates write their loops as they shall run, and need none of TVM's transformations.
+_FOR_TEMPLATES = _pipeline(
+    "tunery.templates", tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()
 )
+_FOR_DEFAULTS = _pipeline("tunery.defaults", tirx.get_tir_pipeline("s_tir")[0], without_libm)
 
 
 def compile_kernels(functions: Mapping[str, Any], target: Target) -> Any:
-    """A module of templates' kernels, which need none of TVM's loop transformations."""
-    return tirx.build(tvm.IRModule(dict(functions)), target.llvm, pipeline=_ALREADY_LOWERED)
+    return tirx.build(tvm.IRModule(dict(functions)), target.llvm, pipeline=_FOR_TEMPLATES)
+
+
+def compile_program(module: Any, kernels: Mapping[str, Any], target: Target) -> Any:
+    """A lowered Relax module, with the templates' kernels that it calls by name."""
+    if kernels:
+        module = module.with_attr("external_mods", [compile_kernels(kernels, target)])
+    # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
+    with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
+        llvm = tvm.target.Target(target.llvm)
+        return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_DEFAULTS).mod
 
 
 def export_library(module: Any, path: Path) -> None:

@@ -48,7 +48,7 @@ class Candidate:
         return self.template.estimate(self.knobs)
 
     def pack(self, weights: Array) -> Array:
-        return np.ascontiguousarray(self.template.pack(weights, self.knobs), np.float32)
+        return np.ravel(self.template.pack(weights, self.knobs))
 
     def function(self, name: str, shapes: Sequence[Shape]) -> Any:
         """The kernel, as a function of inputs, packed weights, epilogue operands and output.

@@ -10,8 +10,8 @@ from pydantic import BaseModel
 from scipy import special
 
 from tunery.arrays import Array
-from tunery_compiler.kernels import vector_math
 from tunery_compiler.kernels.program import Expr, Index, Memory, Program, lanes_of, splat
+from tunery_compiler.kernels.vector_math import VectorMath
 
 RESULT = "result"
 
@@ -40,7 +40,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "multiply": lambda _, x, y: x * y,
     "divide": lambda _, x, y: x / y,
     "at_least": lambda maths, x, low: maths.maximum(x, low),
-    "at_most": lambda maths, x, high: maths.minimum(x, high),
     "clip": lambda maths, x, low, high: maths.minimum(maths.maximum(x, low), high),
     "leaky_relu": lambda maths, x, slope: maths.where(x < 0.0, x * slope, x),
     "sigmoid": lambda maths, x: maths.sigmoid(x),
@@ -79,8 +78,8 @@ class Epilogue(BaseModel, frozen=True):
         return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)
 
     def on_vectors(self, program: Program, result: Expr, operands: Sequence[Expr]) -> Expr:
-        lanes = lanes_of(result)
-        return self._evaluate(vector_math, result, operands, lambda x: splat(x, lanes), program.let)
+        maths, lanes = VectorMath(program.let), lanes_of(result)
+        return self._evaluate(maths, result, operands, lambda x: splat(x, lanes), program.let)
 
     def _evaluate(
         self,

@@ -185,7 +185,9 @@ class Gemm:
                 for line in range(0, share, CACHE_LINE):
                     panel.memory.prefetch(ahead + line)
             at = program.let(panel.at + step * width)
-            weights = [program.let(panel.memory.load(at + n, lanes)) for n in range(0, width, lanes)]
+            weights = [
+                program.let(panel.memory.load(at + n, lanes)) for n in range(0, width, lanes)
+            ]
             for start, row_sums in zip(starts, sums, strict=True):
                 value = program.let(splat(left.memory.load(start + offset), lanes))
                 for weight, total in zip(weights, row_sums, strict=True):

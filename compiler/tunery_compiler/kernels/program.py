@@ -61,7 +61,9 @@ class Memory:
         """Fetch a line into the L2 cache. An address past the end is harmless."""
         for_reading, into_l2, as_data = 0, 2, 1
         address = tirx.address_of(self.load(at))
-        call = tirx.call_llvm_intrin("void", "llvm.prefetch", address, for_reading, into_l2, as_data)
+        call = tirx.call_llvm_intrin(
+            "void", "llvm.prefetch", address, for_reading, into_l2, as_data
+        )
         self._program.add(tirx.Evaluate(call))
 
     @staticmethod
@@ -75,7 +77,9 @@ class Register:
     def __init__(self, program: "Program", initial: Expr) -> None:
         self._program = program
         self._buffer = tirx.decl_buffer([1], initial.ty.dtype, "sum", scope="local", layout=None)
-        program.add(tirx.AllocBuffer(self._buffer))
+        # Without this, TVM takes the memory from its heap, and LLVM cannot keep it in a register.
+        on_stack = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
+        program.add(tirx.AllocBuffer(self._buffer, annotations=on_stack))
         self.set(initial)
 
     def get(self) -> Expr:

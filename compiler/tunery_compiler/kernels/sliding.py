@@ -65,16 +65,22 @@ class SlidingTemplate(Template[Work]):
         per_row = max(pixels * vectors / 2, 2) * work.x.kernel + loads / 2
         per_tile = work.y.kernel * per_row + 2 * pixels * vectors + 10
         lines = work.batch * work.y.outputs
-        tiles = ceil_div(work.x.outputs, pixels) * ceil_div(work.channels, vectors * self.target.lanes)
+        tiles = ceil_div(work.x.outputs, pixels) * ceil_div(
+            work.channels, vectors * self.target.lanes
+        )
         return on_threads(lines * tiles * per_tile, lines, self.target)
 
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
         work, lanes = self.workload, self.target.lanes
         with program.loop("line", work.batch * work.y.outputs, parallel=True) as line:
             for first, count in self._tiles(program, knobs["pixels"]):
-                for start, length in program.pieces("channel", work.channels, knobs["vectors"] * lanes):
+                for start, length in program.pieces(
+                    "channel", work.channels, knobs["vectors"] * lanes
+                ):
                     channels = [(start + offset, size) for offset, size in spans(length, lanes)]
-                    self._emit_tile(program, arguments, line, [first + n for n in range(count)], channels)
+                    self._emit_tile(
+                        program, arguments, line, [first + n for n in range(count)], channels
+                    )
 
     @property
     def _unrolls(self) -> bool:

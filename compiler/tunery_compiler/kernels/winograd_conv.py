@@ -49,7 +49,9 @@ class WinogradConvTemplate(Template[Conv]):
 
     def space(self) -> Iterable[Knobs]:
         for size in OUTPUT_SIZES:
-            for knobs in gemm.space(_patches(self.workload, size), self.workload.filters, self.target):
+            for knobs in gemm.space(
+                _patches(self.workload, size), self.workload.filters, self.target
+            ):
                 yield {"outputs": size} | knobs
 
     def estimate(self, knobs: Knobs) -> float:

@@ -173,7 +173,9 @@ class Conv(Windowed, frozen=True):
         by_tap = weights.reshape(-1, depth, self.groups, self.filters // self.groups)
         total = np.zeros((self.groups, pixels, self.filters // self.groups), image.dtype)
         for tap, matrices in zip(self._taps(image, 0, 0), by_tap, strict=True):
-            total += tap.reshape(pixels, self.groups, depth).swapaxes(0, 1) @ matrices.swapaxes(0, 1)
+            total += tap.reshape(pixels, self.groups, depth).swapaxes(0, 1) @ matrices.swapaxes(
+                0, 1
+            )
         return total.swapaxes(0, 1).reshape(self.output_shape)
 
 

@@ -1,0 +1,1 @@
+"""Speed measurements, and the models that they use."""

@@ -1,0 +1,94 @@
+"""A vectorised schedule for every kernel that has no template."""
+
+import contextlib
+import math
+from typing import Any
+
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from tunery_compiler.target import Target
+
+_SPATIAL = tirx.IterVar.DataPar
+_LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads costs more.
+
+
+def schedule_by_default(function: Any, target: Target) -> Any:
+    if isinstance(function.body, s_tir.SBlockRealize):
+        schedule = s_tir.Schedule(function)
+        # A step that TVM refuses changes nothing, and each one that it takes keeps the meaning.
+        for step in (_inline, _vectorise):
+            for block in schedule.get_child_blocks(schedule.get_sblock("root")):
+                with contextlib.suppress(s_tir.ScheduleError):
+                    step(schedule, block, target)
+        function = schedule.mod["main"]
+    if target.threads > 1:
+        return function
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+
+
+def _extents(schedule: Any, block: Any) -> list[int] | None:
+    """Those of the block's loops, if all are fixed and each is one of its axes."""
+    extents = [schedule.get(loop).extent for loop in schedule.get_loops(block)]
+    is_plain = len(extents) == len(schedule.get(block).iter_vars) > 0
+    if is_plain and all(isinstance(extent, tirx.IntImm) for extent in extents):
+        return [extent.value for extent in extents]
+    return None
+
+
+def _is_spatial(schedule: Any, block: Any) -> bool:
+    return all(axis.iter_type == _SPATIAL for axis in schedule.get(block).iter_vars)
+
+
+def _inline(schedule: Any, block: Any, _: Target) -> None:
+    """Only where that computes no value twice."""
+    consumers = schedule.get_consumers(block)
+    if len(consumers) == 1 and _is_spatial(schedule, block):
+        ours, theirs = _extents(schedule, block), _extents(schedule, consumers[0])
+        if ours and theirs and math.prod(theirs) <= math.prod(ours):
+            schedule.compute_inline(block)
+
+
+def _vectorise(schedule: Any, block: Any, target: Target) -> None:
+    extents = _extents(schedule, block)
+    if not extents or 0 in extents or schedule.get_child_blocks(block):
+        return
+    statement = schedule.get(block)
+    spatial, summed = [], []
+    for loop, axis, extent in zip(
+        schedule.get_loops(block), statement.iter_vars, extents, strict=True
+    ):
+        if extent > 1:
+            (spatial if axis.iter_type == _SPATIAL else summed).append((loop, axis.var, extent))
+    if not spatial and not summed:
+        return
+    along_rows = bool(summed) and (not spatial or _reads_along(statement, summed[-1][1]))
+    loop, _, extent = (summed if along_rows else spatial)[-1]
+    lanes = math.gcd(extent, target.lanes)
+    is_float = all(str(write.source.dtype) == "float32" for write in statement.writes)
+    outer = [loop for loop, _, _ in spatial]
+    if lanes >= 4 and is_float and len(statement.writes) == 1:  # LLVM vectorises what is left.
+        rest, inner = schedule.split(loop, [None, lanes])
+        if along_rows:
+            # Each lane sums its own share, and the block is left to add up the lanes.
+            partial = schedule.rfactor(inner, -1)
+            schedule.vectorize(schedule.get_loops(partial)[-1])
+            return
+        outer[-1] = rest
+        schedule.reorder(*outer, *(loop for loop, _, _ in summed), inner)
+        schedule.vectorize(inner)
+    if outer and target.threads > 1 and math.prod(extents) >= _LEAST_PARALLEL_WORK:
+        schedule.parallel(schedule.fuse(*outer[:2]) if len(outer) > 2 else outer[0])
+
+
+def _reads_along(statement: Any, variable: Any) -> bool:
+    """Whether `variable` runs through consecutive memory in everything that the block reads."""
+    return all(read.region and read.region[-1].min.same_as(variable) for read in statement.reads)
+
+
+def _serial(loop: Any) -> Any:
+    """Some of TVM's operators come with parallel loops, which would start a thread pool."""
+    if loop.kind != tirx.ForKind.PARALLEL:
+        return loop
+    serial = tirx.ForKind.SERIAL
+    return tirx.For(loop.loop_var, loop.min, loop.extent, serial, loop.body, step=loop.step)

@@ -1,0 +1,31 @@
+"""Turns an ONNX graph into one whose heavy nodes are kernels with templates."""
+
+from tunery_compiler.graph.channels_last import sink_transposes
+from tunery_compiler.graph.expand_batch_norm import expand_batch_norm
+from tunery_compiler.graph.expand_gemm import expand_gemm
+from tunery_compiler.graph.fold_scales import fold_scales
+from tunery_compiler.graph.fuse_epilogues import fuse_epilogues
+from tunery_compiler.graph.loading import ModelGraph
+from tunery_compiler.graph.lower_convolutions import lower_convolutions
+from tunery_compiler.graph.lower_matmuls import lower_matmuls
+from tunery_compiler.graph.lower_pooling import lower_pooling
+from tunery_compiler.graph.nodes import remove_dead_nodes
+from tunery_compiler.graph.remove_copies import remove_copies
+
+PASSES = [
+    expand_batch_norm,
+    expand_gemm,
+    lower_convolutions,
+    lower_matmuls,
+    lower_pooling,
+    sink_transposes,
+    remove_copies,
+    fold_scales,
+    fuse_epilogues,
+]
+
+
+def optimise(model: ModelGraph) -> None:
+    for rewrite in PASSES:
+        rewrite(model.graph)
+        remove_dead_nodes(model.graph)

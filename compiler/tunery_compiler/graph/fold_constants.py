@@ -1,0 +1,109 @@
+"""Infers each node's types and shapes, and computes the nodes that need no run-time data.
+
+The two go hand in hand: a folded Shape fixes a Reshape's result, which lets the next Shape fold.
+"""
+
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.reference import ReferenceEvaluator
+
+from tunery.arrays import Array
+from tunery.errors import last_line
+from tunery_compiler.graph import nodes
+
+RANDOM_OPERATORS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
+_LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
+
+
+def fold_constants(graph: ir.Graph) -> None:
+    for node in graph:
+        settle(graph, node, graph.opset_imports[""])
+
+
+def settle(graph: ir.Graph, node: ir.Node, opset: int) -> None:
+    """Type the node's outputs. If they are constant, give them their data and drop the node."""
+    if node.domain != "" or not onnx.defs.has(node.op_type, opset) or nodes.subgraphs(node):
+        return
+    if nodes.is_operator(node, "Constant"):
+        tensors = [ir.convenience.get_const_tensor(node.outputs[0])]
+    else:
+        _infer(node, opset)
+        tensors = [ir.tensor(array) for array in _evaluate(node, opset)]
+    if not tensors:
+        return
+    graph.remove(node)
+    for position in range(len(node.inputs)):
+        node.replace_input_with(position, None)
+    for output, tensor in zip(node.outputs, tensors, strict=False):
+        assert tensor is not None
+        output.const_value, output.dtype, output.shape = (
+            tensor,
+            tensor.dtype,
+            ir.Shape(tensor.shape),
+        )
+
+
+def _infer(node: ir.Node, opset: int) -> None:
+    inputs = nodes.operands(node)
+    if any(value.type is None for value in inputs):
+        return
+    types = {value.name: ir.serde.serialize_value(value).type for value in inputs}
+    data = {
+        value.name: ir.serde.serialize_tensor(value.const_value)
+        for value in inputs
+        if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
+    }
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, opset),
+            ir.serde.serialize_node(node),
+            types,
+            data,
+            opset_imports=[onnx.helper.make_opsetid("", opset)],
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        given = ", ".join(f"{value.dtype}{value.shape}".lower() for value in inputs)
+        raise nodes.invalid(node, given, last_line(error)) from error
+    for output in node.outputs:
+        if output.name in inferred:
+            output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
+            output.shape = ir.serde.deserialize_type_proto_for_shape(inferred[output.name])
+
+
+def _evaluate(node: ir.Node, opset: int) -> list[Array]:
+    inputs = nodes.operands(node)
+    if nodes.is_operator(node, "Shape", "Size") and nodes.has_shape(inputs[0]):
+        sizes = nodes.shape(inputs[0])[
+            nodes.attribute(node, "start") : nodes.attribute(node, "end")
+        ]
+        return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
+    if (
+        any(value.const_value is None for value in inputs)
+        or nodes.is_operator(node, "Dropout", *RANDOM_OPERATORS)
+        or not all(isinstance(output.type, ir.TensorType) for output in node.outputs)
+    ):
+        return []
+    # Given a bare node, the evaluator would ignore the opset.
+    alone = onnx.GraphProto(node=[ir.serde.serialize_node(node)])
+    arrays = {value.name: nodes.constant(value) for value in inputs}
+    try:
+        with np.errstate(all="ignore"):
+            evaluator = ReferenceEvaluator(alone, opsets={"": opset})
+            results = evaluator.run(list(alone.node[0].output), arrays)
+    except Exception:  # The evaluator has gaps. The node then stays, to be computed at run time.
+        return []
+    return [
+        np.asarray(result, output.dtype.numpy())
+        for result, output in zip(results, node.outputs, strict=True)
+        if output.dtype is not None
+    ]

@@ -1,0 +1,114 @@
+"""Questions about nodes and values that every pass asks."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery.errors import InputError, quoted
+from tunery_compiler.kernels.workloads import Shape, Workload
+
+KERNEL_DOMAIN = "tunery"
+
+
+@dataclass
+class Kernel:
+    """What a kernel node computes. The node's inputs are the workload's, then its operands."""
+
+    workload: Workload
+    weights: Array | None = None
+
+
+def kernel_of(node: ir.Node) -> Kernel | None:
+    return node.meta.get("kernel")
+
+
+def sources_of(node: ir.Node) -> list[str]:
+    """The names of the uploaded model's nodes that this one stands for."""
+    return node.meta.setdefault("sources", [])
+
+
+def absorb(node: ir.Node, others: Iterable[ir.Node]) -> None:
+    names = [name for member in (node, *others) for name in sources_of(member)]
+    node.meta["sources"] = list(dict.fromkeys(names))
+
+
+def is_operator(node: ir.Node, *op_types: str) -> bool:
+    return node.domain == "" and node.op_type in op_types
+
+
+def find(graph: ir.Graph, *op_types: str) -> Iterator[ir.Node]:
+    return (node for node in graph if is_operator(node, *op_types))
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that are present."""
+    return [value for value in node.inputs if value is not None]
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [a.as_graph() for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def constant(value: ir.Value | None) -> Array | None:
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def has_shape(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape.is_static()
+
+
+def shape(value: ir.Value) -> Shape:
+    assert value.shape is not None
+    return value.shape.numpy()
+
+
+def suits_templates(node: ir.Node) -> bool:
+    """Whether it has one result, and that and its data are float32 of fixed, non-empty shapes."""
+    return not any(map(is_used, node.outputs[1:])) and all(
+        value.dtype == ir.DataType.FLOAT and has_shape(value) and 0 not in shape(value)
+        for value in (operands(node)[0], node.outputs[0])
+    )
+
+
+def varies_by_channel_only(operand: Shape, result: Shape) -> bool:
+    """Whether an operand broadcasts to `result` along all axes but, at most, the last."""
+    return len(operand) <= len(result) and (
+        math.prod(operand) == 1 or math.prod(operand) == operand[-1] == result[-1]
+    )
+
+
+def invalid(node: ir.Node, given: str, reason: str) -> InputError:
+    return InputError(
+        "invalid_model",
+        f"{node.op_type} node {quoted(sources_of(node))} cannot take {given}: {reason}. "
+        "Check the input shapes, or export the model again.",
+    )
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def sole_consumer(value: ir.Value) -> ir.Node | None:
+    consumers = value.consumers()
+    if len(consumers) == 1 and not value.is_graph_output() and consumers[0].graph is value.graph:
+        return consumers[0]
+    return None
+
+
+def redirect(old: ir.Value, new: ir.Value) -> None:
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def remove_dead_nodes(graph: ir.Graph) -> None:
+    for node in reversed(graph):
+        if not any(map(is_used, node.outputs)):
+            graph.remove(node, safe=True)

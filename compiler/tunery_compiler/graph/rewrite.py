@@ -1,0 +1,79 @@
+"""Builds the nodes that replace another."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import ArrayLike
+
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.fold_constants import settle
+
+# Passes write only operators that mean the same in every supported opset.
+_OPSET = 13
+
+
+def _new_value() -> ir.Value:
+    return ir.Value(name=uuid.uuid4().hex)  # No such name reaches an artifact.
+
+
+def new_constant(data: ArrayLike) -> ir.Value:
+    value = _new_value()
+    value.const_value = tensor = ir.tensor(np.asarray(data))
+    value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+    return value
+
+
+class Rewrite:
+    """New nodes go before the old one, and stand for the same source nodes."""
+
+    def __init__(self, old: ir.Node) -> None:
+        assert isinstance(old.graph, ir.Graph)
+        self._old = old
+        self._graph = old.graph
+
+    def operator(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        node = self._insert(ir.node(op_type, inputs, attributes, outputs=[_new_value()]))
+        settle(self._graph, node, _OPSET)
+        return node.outputs[0]
+
+    def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
+        """The same operator on other inputs."""
+        merged = {**self._old.attributes, **attributes}
+        node = self._insert(ir.node(self._old.op_type, inputs, merged, outputs=[_new_value()]))
+        settle(self._graph, node, self._graph.opset_imports[""])
+        return node.outputs[0]
+
+    def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
+        if list(order) == sorted(order):
+            return value
+        return self.operator("Transpose", value, perm=list(order))
+
+    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
+        if nodes.shape(value) == tuple(shape):
+            return value
+        return self.operator("Reshape", value, new_constant(np.array(shape, np.int64)))
+
+    def kernel(
+        self, kernel: nodes.Kernel, inputs: Sequence[ir.Value], shape: Sequence[int]
+    ) -> ir.Value:
+        """`shape` is the workload's output shape, or any other view of the same memory."""
+        output = _new_value()
+        output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape(shape)
+        node = ir.node(
+            kernel.workload.operator, inputs, domain=nodes.KERNEL_DOMAIN, outputs=[output]
+        )
+        self._insert(node).meta["kernel"] = kernel
+        return output
+
+    def finish(self, result: ir.Value) -> None:
+        nodes.redirect(self._old.outputs[0], result)
+        if not any(map(nodes.is_used, self._old.outputs)):
+            self._graph.remove(self._old, safe=True)
+
+    def _insert(self, node: ir.Node) -> ir.Node:
+        self._graph.insert_before(self._old, node)
+        nodes.absorb(node, [self._old])
+        return node

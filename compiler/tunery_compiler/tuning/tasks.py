@@ -1,0 +1,45 @@
+"""A model's distinct workloads, each with the key of its records."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from tunery.digests import json_digest
+from tunery.versions import tvm_version
+from tunery_compiler.graph.nodes import kernel_of
+from tunery_compiler.kernels.catalogue import Candidate, candidates_for, templates_for
+from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.target import Target
+
+
+@dataclass(frozen=True)
+class Task:
+    workload: Workload
+    target: Target
+    calls: int  # In one run of the model.
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """All that a record's timing depends on, by the names of its fields."""
+        templates = templates_for(self.workload, self.target)
+        return {
+            "workload": self.workload.model_dump(mode="json"),
+            "target": self.target.hardware.identity(self.target.threads),
+            "versions": {"tvm": tvm_version()} | {t.name: str(t.version) for t in templates},
+        }
+
+    @functools.cached_property
+    def key(self) -> str:
+        return json_digest(self.identity)
+
+    @functools.cached_property
+    def candidates(self) -> list[Candidate]:
+        return candidates_for(self.workload, self.target)
+
+
+def extract_tasks(graph: ir.Graph, target: Target) -> list[Task]:
+    calls = Counter(kernel.workload for node in graph if (kernel := kernel_of(node)))
+    return [Task(workload, target, count) for workload, count in calls.items()]

@@ -1,0 +1,1 @@
+"""Runs a built artifact as its user will, and compares it with a reference."""

@@ -1,0 +1,56 @@
+"""The rule by which outputs match."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunery.arrays import Array
+from tunery.errors import quoted
+
+_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 1e-2
+
+
+@dataclass(frozen=True)
+class Comparison:
+    max_error: float | None  # None where a mismatch has no size.
+    mismatch: str | None = None
+
+
+def compare(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> Comparison:
+    if actual.keys() != expected.keys():
+        return Comparison(None, f"the outputs are {quoted(actual)}, not {quoted(expected)}")
+    results = [_compare_one(f"output {name!r}", actual[name], expected[name]) for name in expected]
+    errors = [result.max_error for result in results if result.max_error is not None]
+    return Comparison(
+        max(errors, default=0.0) if len(errors) == len(results) else None,
+        "; ".join(result.mismatch for result in results if result.mismatch) or None,
+    )
+
+
+def _compare_one(name: str, actual: Array, expected: Array) -> Comparison:
+    if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+        found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
+        return Comparison(None, f"{name} is {found}, not {wanted}")
+    if expected.dtype.kind != "f":
+        if count := np.count_nonzero(actual != expected):
+            return Comparison(None, f"{name} differs in {count} of {expected.size} elements")
+        return Comparison(0.0)
+
+    finite = np.isfinite(expected)
+    if (np.isfinite(actual) != finite).any() or not np.array_equal(
+        actual[~finite], expected[~finite], equal_nan=True
+    ):
+        return Comparison(None, f"{name} has NaN or infinity in other places than expected")
+    wanted_values = expected[finite].astype(np.float64)
+    difference = float(np.abs(actual[finite] - wanted_values).max(initial=0))
+    if difference == 0:
+        return Comparison(0.0)
+    if not (magnitude := float(np.abs(wanted_values).max())):
+        return Comparison(None, f"{name} should be all zeros, but reaches {difference:.3g}")
+    error = difference / magnitude
+    tolerance = _FLOAT16_TOLERANCE if expected.dtype == np.float16 else _TOLERANCE
+    problem = (
+        f"{name} is off by {error:.3g} of its largest magnitude, where {tolerance:g} is allowed"
+    )
+    return Comparison(error, problem if error > tolerance else None)

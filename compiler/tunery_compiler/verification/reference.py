@@ -1,0 +1,87 @@
+"""The inputs to verify with, and the outputs to expect."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery.arrays import Array, read_npz
+from tunery.errors import InputError, last_line
+from tunery_compiler.source import Source
+from tunery_compiler.verification.generated_inputs import input_guesses
+
+
+@dataclass(frozen=True)
+class Case:
+    inputs: dict[str, Array]
+    expected: dict[str, Array]
+    origin: Literal["samples", "generated"]
+    reference: str
+
+
+def reference_case(source: Source, graph: ir.Graph) -> Case:
+    samples = read_npz(source.sample_inputs) if source.sample_inputs else None
+    if samples is not None and source.sample_outputs:
+        return Case(samples, read_npz(source.sample_outputs), "samples", "sample outputs")
+    runtime = _onnxruntime()
+    session = _open(runtime, source.model)
+    guesses = input_guesses(graph, source.inputs) if samples is None else [samples]
+    inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
+    origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
+    return Case(inputs, expected, origin, f"onnxruntime {runtime.__version__}")
+
+
+def _onnxruntime() -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
+    import onnxruntime
+
+    return onnxruntime
+
+
+def _open(runtime: Any, model: Path) -> Any:
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        return runtime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        cause = last_line(error).replace(str(model), "the upload")
+        raise InputError(
+            "no_reference",
+            f"ONNX Runtime cannot load the model, so the result could not be checked: {cause} "
+            "If the model is sound, send sample inputs with their expected outputs.",
+        ) from error
+
+
+def _most_finite(
+    session: Any, guesses: Iterable[dict[str, Array]], are_samples: bool
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The first inputs whose outputs are all finite or, failing that, most nearly so."""
+    names = [output.name for output in session.get_outputs()]
+    best, best_share, problems = None, 0.0, []
+    for inputs in guesses:
+        try:
+            outputs = session.run(names, inputs)
+        except Exception as error:
+            problems.append(last_line(error))
+            continue
+        share = min(np.isfinite(output).mean() if output.size else 1.0 for output in outputs)
+        if share > best_share or are_samples:
+            best, best_share = (inputs, dict(zip(names, outputs, strict=True))), share
+        if share == 1:
+            break
+        problems.append("An output holds no finite number.")
+    if best is not None:
+        return best
+    if are_samples:
+        message = f"ONNX Runtime cannot run the model on the sample inputs: {problems[0]}"
+        raise InputError("invalid_samples", message)
+    raise InputError(
+        "samples_required",
+        f"The model accepts none of the inputs that Tunery made up to check it: {problems[0]} "
+        "Check the shapes, or send sample inputs (--sample-inputs).",
+    )

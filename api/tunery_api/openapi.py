@@ -16,7 +16,7 @@ _PROBLEM = {
 }
 
 
-def complete_spec(spec: dict[str, Any]) -> dict[str, Any]:
+def complete_spec(spec: Any) -> dict[str, Any]:
     spec["components"]["schemas"]["Problem"] = Problem.model_json_schema()
     for path, schema in _MULTIPART_BODIES.items():
         content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}

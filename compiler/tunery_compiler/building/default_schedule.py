@@ -14,7 +14,7 @@ _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads co
 
 
 def schedule_by_default(function: Any, target: Target) -> Any:
-    if isinstance(function.body, s_tir.SBlockRealize):
+    if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
         schedule = s_tir.Schedule(function)
         # A step that TVM refuses changes nothing, and each one that it takes keeps the meaning.
         for step in (_inline, _vectorise):
@@ -54,7 +54,8 @@ def _vectorise(schedule: Any, block: Any, target: Target) -> None:
     if not extents or 0 in extents or schedule.get_child_blocks(block):
         return
     statement = schedule.get(block)
-    spatial, summed = [], []
+    spatial: list[tuple[Any, Any, int]] = []
+    summed: list[tuple[Any, Any, int]] = []
     for loop, axis, extent in zip(
         schedule.get_loops(block), statement.iter_vars, extents, strict=True
     ):

@@ -12,6 +12,7 @@ from tvm.tirx import compilation_pipeline
 
 from tunery.errors import TuneryError, last_line
 from tunery_compiler.building.without_libm import without_libm
+from tunery_compiler.kernels.program import Program
 from tunery_compiler.target import Target
 
 
@@ -37,6 +38,9 @@ def compile_kernels(functions: Mapping[str, Any], target: Target) -> Any:
 
 def compile_program(module: Any, kernels: Mapping[str, Any], target: Target) -> Any:
     """A lowered Relax module, with the templates' kernels that it calls by name."""
+    if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
+        # TVM would stand in an empty C file, and then need a C compiler.
+        module["tunery_nothing"] = Program(threaded=False).finish("tunery_nothing")
     if kernels:
         module = module.with_attr("external_mods", [compile_kernels(kernels, target)])
     # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.

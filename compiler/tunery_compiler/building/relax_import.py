@@ -45,7 +45,7 @@ class Imported:
 
 def check_operators(graph: ir.Graph) -> None:
     known = {"If", *onnx_frontend._get_convert_map()}
-    unknown = defaultdict(list)
+    unknown: dict[str, list[str]] = defaultdict(list)
     for node in ir.traversal.RecursiveGraphIterator(graph):
         # TVM ignores domains, and would take a custom operator for the standard one of its name.
         if node.domain or node.op_type not in known:

@@ -46,20 +46,16 @@ def settle(graph: ir.Graph, node: ir.Node, opset: int) -> None:
         node.replace_input_with(position, None)
     for output, tensor in zip(node.outputs, tensors, strict=False):
         assert tensor is not None
-        output.const_value, output.dtype, output.shape = (
-            tensor,
-            tensor.dtype,
-            ir.Shape(tensor.shape),
-        )
+        nodes.set_constant(output, tensor)
 
 
 def _infer(node: ir.Node, opset: int) -> None:
     inputs = nodes.operands(node)
     if any(value.type is None for value in inputs):
         return
-    types = {value.name: ir.serde.serialize_value(value).type for value in inputs}
+    types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}
     data = {
-        value.name: ir.serde.serialize_tensor(value.const_value)
+        str(value.name): ir.serde.serialize_tensor(value.const_value)
         for value in inputs
         if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
     }
@@ -95,7 +91,7 @@ def _evaluate(node: ir.Node, opset: int) -> list[Array]:
         return []
     # Given a bare node, the evaluator would ignore the opset.
     alone = onnx.GraphProto(node=[ir.serde.serialize_node(node)])
-    arrays = {value.name: nodes.constant(value) for value in inputs}
+    arrays = {str(value.name): nodes.constant(value) for value in inputs}
     try:
         with np.errstate(all="ignore"):
             evaluator = ReferenceEvaluator(alone, opsets={"": opset})

@@ -62,7 +62,7 @@ def _forget_declared_shapes(graph: ir.Graph) -> None:
             output.shape = None
     for value in graph.initializers.values():
         assert value.const_value is not None
-        value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape)
+        nodes.set_constant(value, value.const_value)
 
 
 def _bypass_identities(graph: ir.Graph) -> None:

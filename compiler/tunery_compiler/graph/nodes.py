@@ -61,6 +61,11 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def set_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
+    value.const_value, value.dtype = tensor, tensor.dtype
+    value.shape = ir.Shape(tensor.shape.numpy())
+
+
 def has_shape(value: ir.Value) -> bool:
     return value.shape is not None and value.shape.is_static()
 

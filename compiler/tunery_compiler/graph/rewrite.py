@@ -21,8 +21,7 @@ def _new_value() -> ir.Value:
 
 def new_constant(data: ArrayLike) -> ir.Value:
     value = _new_value()
-    value.const_value = tensor = ir.tensor(np.asarray(data))
-    value.dtype, value.shape = tensor.dtype, ir.Shape(tensor.shape)
+    nodes.set_constant(value, ir.tensor(np.asarray(data)))
     return value
 
 

@@ -208,7 +208,7 @@ def _on_both_axes(program: Program, matrix: Array, square: list[list[Expr]]) -> 
 
 def _weighted_sum(factors: Array, values: Sequence[Expr]) -> Expr:
     # Starting from a factor of 1 makes every further term a single instruction.
-    order = sorted(np.flatnonzero(factors), key=lambda n: factors[n] != 1)
+    order = sorted(np.flatnonzero(factors).tolist(), key=lambda n: factors[n] != 1)
     total = values[order[0]] * float(factors[order[0]])
     for n in order[1:]:
         total = values[n] * float(factors[n]) + total

@@ -19,7 +19,7 @@ from tunery.manifest import (
 )
 from tunery.types import FixedTensor
 from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
-from tunery_compiler.building.native import compile_program, export_library
+from tunery_compiler.building.native import compile_kernels, export_library
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.workloads import Workload
@@ -34,6 +34,7 @@ def write_artifact(
     target: Target,
     folder: Path,
 ) -> None:
+    """This completes `program.executable`, so a program can be written only once."""
     folder.mkdir(parents=True, exist_ok=True)
     parameters, packed_sizes = {}, {}
     for position, (signature, weights) in enumerate(program.weights):
@@ -48,7 +49,9 @@ def write_artifact(
         packed_shape = [packed_sizes[signature]] if signature in packed_sizes else []
         shapes = [*signature.inputs, *packed_shape, *signature.operands, signature.output]
         functions[name] = choices[signature.workload].candidate.function(name, shapes)
-    export_library(compile_program(program.module, functions, target), folder / LIBRARY)
+    if functions:
+        program.executable.import_module(compile_kernels(functions, target))
+    export_library(program.executable, folder / LIBRARY)
 
     variant = Variant(
         function=MAIN,

@@ -6,6 +6,7 @@ from typing import Any
 
 import tvm_ffi
 from tvm import s_tir, tirx
+from tvm.error import InternalError
 
 from tunery_compiler.target import Target
 
@@ -15,16 +16,22 @@ _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads co
 
 def schedule_by_default(function: Any, target: Target) -> Any:
     if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
-        schedule = s_tir.Schedule(function)
-        # A step that TVM refuses changes nothing, and each one that it takes keeps the meaning.
-        for step in (_inline, _vectorise):
-            for block in schedule.get_child_blocks(schedule.get_sblock("root")):
-                with contextlib.suppress(s_tir.ScheduleError):
-                    step(schedule, block, target)
-        function = schedule.mod["main"]
+        # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
+        with contextlib.suppress(InternalError):
+            function = _scheduled(function, target)
     if target.threads > 1:
         return function
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+
+
+def _scheduled(function: Any, target: Target) -> Any:
+    schedule = s_tir.Schedule(function)
+    for step in (_inline, _vectorise):
+        for block in schedule.get_child_blocks(schedule.get_sblock("root")):
+            # A step that TVM refuses changes nothing, and each that it takes keeps the meaning.
+            with contextlib.suppress(s_tir.ScheduleError):
+                step(schedule, block, target)
+    return schedule.mod["main"]
 
 
 def _extents(schedule: Any, block: Any) -> list[int] | None:

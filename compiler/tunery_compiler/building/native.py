@@ -36,13 +36,11 @@ def compile_kernels(functions: Mapping[str, Any], target: Target) -> Any:
     return tirx.build(tvm.IRModule(dict(functions)), target.llvm, pipeline=_FOR_TEMPLATES)
 
 
-def compile_program(module: Any, kernels: Mapping[str, Any], target: Target) -> Any:
-    """A lowered Relax module, with the templates' kernels that it calls by name."""
+def compile_program(module: Any, target: Target) -> Any:
+    """A lowered Relax module. The kernels that it calls by name can be imported into it later."""
     if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
         # TVM would stand in an empty C file, and then need a C compiler.
         module["tunery_nothing"] = Program(threaded=False).finish("tunery_nothing")
-    if kernels:
-        module = module.with_attr("external_mods", [compile_kernels(kernels, target)])
     # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
     with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
         llvm = tvm.target.Target(target.llvm)

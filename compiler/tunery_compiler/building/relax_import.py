@@ -68,15 +68,23 @@ def import_graph(graph: ir.Graph) -> Imported:
     return _Importer(graph).run()
 
 
+def rebuilt(function: Any, parameters: list[Any], body: Any) -> Any:
+    changed = relax.Function(parameters, body, function.ret_ty, function.is_pure, function.attrs)
+    return relax.BlockBuilder().normalize(changed)
+
+
 class _Importer:
     def __init__(self, graph: ir.Graph) -> None:
         self._graph = graph
         self._converter = onnx_frontend.ONNXGraphImporter({}, {})
         self._converter.opset = graph.opset_imports[""]
         self._builder = self._converter.bb
-        self._values: dict[str | None, Any] = self._converter._nodes
         self._parameters: list[Any] = []
         self._result = Imported()
+
+    @property
+    def _values(self) -> dict[str | None, Any]:
+        return self._converter._nodes  # It replaces this table after each subgraph.
 
     def run(self) -> Imported:
         for position, value in enumerate(self._graph.inputs):

@@ -1,0 +1,153 @@
+"""The API with a real database and broker, and no worker."""
+
+import io
+import tracemalloc
+
+import numpy as np
+import pytest
+from openapi_spec_validator import validate
+
+from tests.graphs import Graph, small_cnn
+from tunery.hardware import detect_hardware
+from tunery_api.app import create_app
+from tunery_api.dispatch import CeleryDispatcher
+from tunery_storage.workers import Host
+
+
+@pytest.fixture
+def api(store):
+    return create_app(store, CeleryDispatcher(store)).test_client()
+
+
+def upload(api, path, name=None):
+    with path.open("rb") as file:
+        return api.post("/v1/models", data={"file": (file, name or path.name)})
+
+
+@pytest.fixture
+def model(api, tmp_path):
+    return upload(api, small_cnn(tmp_path / "m.onnx", batch="batch")[0]).json["id"]
+
+
+def submit(api, model, **fields):
+    return api.post("/v1/jobs", json={"model": model, "shapes": {"image": [1, 3, 12, 12]}} | fields)
+
+
+def assert_problem(response, status, code, words=""):
+    assert (response.status_code, response.json["code"]) == (status, code)
+    assert response.content_type == "application/problem+json"
+    assert response.json["status"] == status and words in response.json["detail"]
+
+
+def register(store, name, cpu, alive_for_s=60):
+    hardware = detect_hardware().model_copy(update={"cpu": cpu, "cores": 6})
+    store.workers.register(name, Host(hardware=hardware, compiler="1"), alive_for_s)
+    return hardware.name
+
+
+def test_a_models_identity_is_its_content_and_its_name_is_no_path(api, model, tmp_path):
+    again = upload(api, tmp_path / "m.onnx", name="../../other name.onnx")
+    assert (again.status_code, again.json["id"]) == (201, model)
+    assert again.json["inputs"] == [
+        {"name": "image", "dtype": "float32", "shape": ["batch", 3, 12, 12]}
+    ]
+    assert not list(tmp_path.rglob("other name.onnx"))
+
+
+def test_an_upload_is_never_held_in_memory(api, store, tmp_path):
+    graph = Graph()
+    y = graph.Add(graph.input("x", [1]), np.zeros(10 * 2**20, np.float32))
+    path = graph.save(tmp_path / "m.onnx", y)
+    tracemalloc.start()
+    try:
+        assert upload(api, path).status_code == 201
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 4
+    assert not list(store.settings.scratch.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("route", "part", "code"),
+    [
+        ("/v1/models", "file", "invalid_model"),
+        ("/v1/models", "model", "invalid_request"),
+        ("/v1/samples", "inputs", "invalid_arrays"),
+        ("/v1/samples", "outputs", "invalid_request"),
+    ],
+)
+def test_bad_uploads(api, route, part, code):
+    assert_problem(api.post(route, data={part: (io.BytesIO(b"hello"), "f")}), 422, code)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "code", "words"),
+    [
+        ({"shapes": None}, 422, "shape_required", "'image' is float32[batch, 3, 12, 12]"),
+        ({"shapes": {"image": [0, 3, 12, 12]}}, 422, "invalid_request", "shapes"),
+        ({"target": "llvm -mcpu=x"}, 422, "unknown_target", "'host'"),
+        ({"samples": "s"}, 404, "samples_not_found", "/v1/samples"),
+        ({"threads": 0}, 422, "invalid_request", "threads"),
+        ({"tuning": {"budget": 5}}, 422, "invalid_request", "budget"),
+        ({"tuning": {"tuner": "magic"}}, 422, "invalid_request", "xgb"),
+    ],
+)
+def test_bad_jobs(api, model, fields, status, code, words):
+    assert_problem(submit(api, model, **fields), status, code, words)
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"{", b"[]", b"null", b'"x"', b"\xff\xfe", b"{}", b"[" * 9999]
+)
+@pytest.mark.parametrize("media_type", ["application/json", "application/x-www-form-urlencoded"])
+def test_a_body_that_is_no_job_is_a_problem_document(api, body, media_type):
+    response = api.post("/v1/jobs", data=body, content_type=media_type)
+    assert 400 <= response.status_code < 500
+    assert response.content_type == "application/problem+json" and response.json["detail"]
+
+
+def test_unknown_things(api):
+    assert_problem(submit(api, "nothing"), 404, "model_not_found")
+    assert_problem(api.get("/v1/jobs/nothing"), 404, "job_not_found")
+    assert_problem(api.get("/nothing"), 404, "not_found")
+    assert_problem(api.delete("/v1/jobs"), 405, "method_not_allowed")
+
+
+def test_a_job_waits_for_the_first_worker_and_can_be_cancelled(api, model):
+    job = submit(api, model).json
+    assert (job["state"], job["target"], job["error"]) == ("queued", "host", None)
+    assert_problem(api.get(f"/v1/jobs/{job['id']}/artifacts"), 409, "no_artifacts")
+    for _ in range(2):
+        assert api.post(f"/v1/jobs/{job['id']}/cancel").json["state"] == "cancelled"
+
+
+def test_host_means_the_workers_hardware(api, store, model):
+    gone = register(store, "a", "Old CPU", alive_for_s=0)
+    assert submit(api, model).json["target"] == gone
+    live = register(store, "b", "New CPU")
+    job = submit(api, model).json
+    assert (job["target"], job["threads"]) == (live, 6)
+
+    other = register(store, "c", "Other CPU")
+    assert_problem(submit(api, model), 422, "ambiguous_target", other)
+    assert submit(api, model, target=other).json["target"] == other
+    listed = {
+        target["name"]: target["workers"] for target in api.get("/v1/targets").json["targets"]
+    }
+    assert listed == {"host": 0, gone: 0, live: 1, other: 1}
+
+
+def test_readiness_follows_the_blob_store(api, store):
+    assert api.get("/readyz").status_code == 200
+    (store.settings.home / "blobs").rename(store.settings.home / "moved")
+    assert_problem(api.get("/readyz"), 503, "storage_unavailable")
+    assert api.get("/healthz").status_code == 200
+
+
+def test_the_openapi_document_is_valid_and_has_every_route(api):
+    document = api.get("/openapi.json").json
+    validate(document)
+    rules = {rule.rule for rule in api.application.url_map.iter_rules()}
+    public = {rule for rule in rules if not rule.startswith(("/static", "/openapi", "/v1/blobs"))}
+    assert {path.replace("{", "<").replace("}", ">") for path in document["paths"]} == public

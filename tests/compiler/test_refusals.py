@@ -1,0 +1,68 @@
+"""Models that are refused, before any tuning and with the cause."""
+
+import numpy as np
+import pytest
+
+from tests.compiling import Notebook, build
+from tests.graphs import Graph
+from tunery.errors import InputError
+
+
+def refusal(graph, outputs, tmp_path, **samples):
+    notebook = Notebook()
+    path = graph.save(tmp_path / "m.onnx", *outputs)
+    with pytest.raises(InputError) as caught:
+        build(path, graph.values, tmp_path / "out", notebook, trials=5, **samples)
+    assert notebook.stages == ["importing"]
+    return caught.value
+
+
+def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
+    graph = Graph()
+    x = graph.input("x", [2, 2])
+    outputs = [
+        graph.Det(x, name="first"),
+        graph.Det(graph.Relu(x), name="second"),
+        graph.Relu(x, name="lookalike", domain="com.example"),
+        graph.RandomNormal(shape=[2], name="noise"),
+    ]
+    error = refusal(graph, outputs, tmp_path)
+    assert error.code == "unsupported_operator"
+    for part in (
+        "Det ('first', 'second')",
+        "com.example.Relu ('lookalike')",
+        "RandomNormal ('noise')",
+    ):
+        assert part in error.message
+
+
+def test_an_unsupported_form_of_an_operator_names_its_node(tmp_path):
+    graph = Graph()
+    sizes = graph.input("sizes", [2], "int64", values=[1, 3])
+    parts = graph.Split(graph.input("x", [4]), sizes, outputs=2, name="cut")
+    np.savez(tmp_path / "x.npz", **graph.values)
+    error = refusal(graph, parts, tmp_path, sample_inputs=tmp_path / "x.npz")
+    assert (error.code, "Split ('cut')" in error.message) == ("unsupported_operator", True)
+
+
+@pytest.mark.parametrize("operator", ["MatMul", "Add"])
+def test_shapes_that_do_not_fit_the_graph_name_the_node(operator, tmp_path):
+    graph = Graph()
+    x = graph.input("x", [2, 5], declared=["rows", "depth"])
+    y = getattr(graph, operator)(x, graph.weights(4, 3), name="layer")
+    error = refusal(graph, [y], tmp_path)
+    assert (error.code, "'layer' cannot take float[2,5]" in error.message) == (
+        "invalid_model",
+        True,
+    )
+
+
+def test_an_ancient_opset(tmp_path):
+    graph = Graph(opset=6)
+    assert refusal(graph, [graph.Relu(graph.input("x", [2]))], tmp_path).code == "unsupported_opset"
+
+
+def test_a_cycle(tmp_path):
+    graph = Graph()
+    y = graph.Relu(graph.Add(graph.input("x", [2]), "y"), output="y")
+    assert refusal(graph, [y], tmp_path).code == "invalid_model"

@@ -1,0 +1,123 @@
+"""Every template against NumPy, over seeded shapes, knobs and vector units."""
+
+import random
+import re
+from dataclasses import dataclass
+
+import pytest
+
+from tests.compiling import HOST
+from tunery import native
+from tunery_compiler.building.native import compile_kernels
+from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate, candidates_for
+from tunery_compiler.kernels.epilogue import Epilogue, Step
+from tunery_compiler.kernels.workloads import Axis, Conv, Dense, MatMul, Pool
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.bench import Kernel, Problem
+
+X86_LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
+RESIDUAL = Epilogue(
+    operands=("channel", "element"),
+    steps=(
+        Step(operation="add", arguments=("result", "operand0")),
+        Step(operation="subtract", arguments=("step0", "operand1")),
+        Step(operation="leaky_relu", arguments=("step1", 0.1)),
+    ),
+)
+
+
+@dataclass(frozen=True)
+class RunnableHere(Target):
+    """Another level's tiles, in this machine's instructions: LLVM splits what is too wide."""
+
+    @property
+    def llvm(self):
+        return HOST.llvm
+
+
+def hardware(level, **changes):
+    return HOST.hardware.model_copy(update={"level": level, **changes})
+
+
+def axis(draw, kernel=None, stride=None, dilation=None, ceil_mode=False):
+    kernel = kernel or draw.choice([1, 2, 3, 3, 5, 7, 35])
+    stride, dilation = stride or draw.randint(1, 3), dilation or draw.choice([1, 1, 2])
+    before, after = draw.randint(0, kernel // 2), draw.randint(0, kernel // 2)
+    span = (kernel - 1) * dilation + 1
+    size = span + draw.randint(0, 17)
+    outputs = (size + before + after - span + (stride - 1) * ceil_mode) // stride + 1
+    if ceil_mode and (outputs - 1) * stride >= size + before:
+        outputs -= 1
+    return Axis(
+        size=size,
+        kernel=kernel,
+        stride=stride,
+        dilation=dilation,
+        before=before,
+        after=after,
+        outputs=outputs,
+    )
+
+
+def workload_for(name, draw):
+    def size():
+        return draw.choice([1, 3, 8, 17, 32, 50, 96])
+
+    common = {"epilogue": draw.choice([Epilogue(), RESIDUAL])}
+    if name == "dense":
+        return Dense(rows=size(), depth=size(), columns=size(), **common)
+    common["batch"] = draw.randint(1, 3)
+    if name == "matmul":
+        return MatMul(rows=size(), depth=size(), columns=size(), **common)
+    if name == "winograd_conv":
+        y, x = axis(draw, 3, 1, 1), axis(draw, 3, 1, 1)
+        return Conv(y=y, x=x, channels=size() + 7, filters=size() + 7, **common)
+    if name.endswith("pool"):
+        y, x = (axis(draw, ceil_mode=draw.random() < 0.5) for _ in "yx")
+        counts_padding = draw.random() < 0.5
+        return Pool(
+            operator=name, y=y, x=x, channels=size(), counts_padding=counts_padding, **common
+        )
+    common |= {"y": axis(draw, kernel=draw.randint(1, 4)), "x": axis(draw)}
+    if name == "depthwise_conv":
+        channels = size() + 1
+        return Conv(channels=channels, filters=channels, groups=channels, **common)
+    groups, depth = draw.choice([1, 1, 2, 3]), draw.choice([1, 3, 16])
+    filters, planar = groups * (size() + 1), depth < 16 and draw.random() < 0.5
+    return Conv(
+        channels=groups * depth, filters=filters, groups=groups, planar_input=planar, **common
+    )
+
+
+@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+def test_any_knobs_give_the_right_result(template, seed):
+    draw = random.Random(f"{template.name}{seed}")
+    workload = workload_for(template.name, draw)
+    threads = draw.choice([1, 2])
+    chosen = template(workload, RunnableHere(hardware(X86_LEVELS[seed % 3]), threads))
+    assert template.accepts(workload)
+    candidate, problem = Candidate(chosen, draw.choice(list(chosen.space()))), Problem(workload)
+
+    native.PoolOwner(threads).call(lambda: Kernel(candidate, problem))
+
+    assert problem.output == pytest.approx(problem.expected, abs=5e-4)
+
+
+@pytest.mark.parametrize(
+    ("level", "triple", "register", "count"),
+    [
+        ("x86-64-v3", "x86_64-linux-gnu", r"vfmadd\w+ps.*(%ymm\d+)$", 16),
+        ("x86-64-v4", "x86_64-linux-gnu", r"vfmadd\w+ps.*(%zmm\d+)$", 32),
+        ("generic", "aarch64-linux-gnu", r"fmla\s+(v\d+)\.4s", 32),
+    ],
+)
+def test_the_default_tile_fills_the_targets_registers(level, triple, register, count):
+    target = Target(hardware(level, triple=triple), 1)
+    default = candidates_for(Dense(rows=240, depth=256, columns=960), target)[0]
+    function = default.function("kernel", [(240, 256), (256 * 960,), (240, 960)])
+
+    assembly = compile_kernels({"kernel": function}, target).inspect_source("s")
+
+    assert 0.6 * count <= len(set(re.findall(register, assembly, re.MULTILINE))) <= count
+    assert "AllocWorkspace" not in assembly, "The sums are on the heap."

@@ -1,0 +1,74 @@
+"""Runs the compiler in the test's own process."""
+
+import json
+from dataclasses import dataclass, field
+
+import tunery
+from tests.graphs import assert_matches_onnxruntime
+from tunery.hardware import detect_hardware
+from tunery.records import History
+from tunery.types import FixedTensor, TuningOptions, TuningSummary
+from tunery_compiler.pipeline import compile_model
+from tunery_compiler.source import Source
+from tunery_compiler.target import Target
+
+HOST = Target(detect_hardware(), threads=1)
+
+
+@dataclass
+class Notebook:
+    """A record store in memory, and a listener."""
+
+    records: list = field(default_factory=list)
+    settled_at: list = field(default_factory=list)
+    stages: list = field(default_factory=list)
+    summary: TuningSummary | None = None
+    verdict: object = None
+
+    def history(self, keys):
+        return {
+            key: History(
+                records=[r for r in self.records if r.key == key], settled_at=self.settled_at
+            )
+            for key in keys
+        }
+
+    def add(self, record):
+        self.records.append(record)
+
+    def stage(self, name):
+        self.stages.append(name)
+
+    def tuning(self, summary):
+        self.summary = summary
+
+    def verification(self, result):
+        self.verdict = result
+
+
+def source_of(path, inputs, **samples):
+    specs = [FixedTensor(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in inputs.items()]
+    return Source(path, specs, **samples)
+
+
+def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None, **samples):
+    notebook = notebook or Notebook()
+    compile_model(
+        source_of(path, inputs, **samples),
+        target or Target(HOST.hardware, threads),
+        folder,
+        store=notebook,
+        options=TuningOptions(trials=trials),
+        spent=TuningSummary(),
+        force=False,
+        listener=notebook,
+    )
+    return folder
+
+
+def check_graph(graph, outputs, folder, **options):
+    """Compile, and compare on other values than the compiler's own. Returns the kernel calls."""
+    path = graph.save(folder / "model.onnx", *outputs)
+    artifact = build(path, graph.values, folder / "out", **options)
+    assert_matches_onnxruntime(tunery.load(artifact).run(graph.values), path, graph.values)
+    return json.loads((artifact / "graph.json").read_text())["variants"][0]["calls"]

@@ -1,0 +1,93 @@
+import os
+import secrets
+import socket
+import subprocess
+import time
+import uuid
+from pathlib import Path
+
+import boto3
+import httpx
+import pytest
+
+from tunery.settings import Settings
+from tunery_storage.store import Store
+
+MINIO = Path(__file__).parents[1] / ".tools/minio/bin/minio"
+
+# No test may report usage, or reach a developer's own Tunery or AWS account.
+for name in [name for name in os.environ if name.startswith(("TUNERY_", "AWS_"))]:
+    del os.environ[name]
+os.environ.update(
+    ORT_DISABLE_TELEMETRY="1",
+    CI="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ACCESS_KEY_ID="tunery-tests",
+    AWS_SECRET_ACCESS_KEY=secrets.token_hex(16),
+    AWS_DEFAULT_REGION="us-east-1",
+)
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNERY_HOME", str(tmp_path / "home"))
+    store = Store(Settings.from_environment())
+    yield store
+    store.database.close()
+
+
+@pytest.fixture
+def closed_port():
+    """A loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def minio_endpoint(tmp_path_factory):
+    assert MINIO.exists(), "MinIO is missing: `make test` installs it."
+    folder = tmp_path_factory.mktemp("minio")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    environment = {
+        "HOME": str(folder),
+        "PATH": os.environ["PATH"],
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+    }
+    command = [MINIO, "server", "--quiet", "--address", address, folder / "data"]
+    with subprocess.Popen(command, env=environment) as server:
+        try:
+            while not _answers(f"http://{address}/minio/health/cluster"):
+                assert server.poll() is None, "MinIO did not start."
+                time.sleep(0.1)
+            yield f"http://{address}"
+        finally:
+            server.kill()
+
+
+def _answers(url):
+    try:
+        return httpx.get(url).is_success
+    except httpx.TransportError:
+        return False
+
+
+@pytest.fixture
+def s3_settings(minio_endpoint):
+    bucket = uuid.uuid4().hex
+    boto3.client("s3", endpoint_url=minio_endpoint).create_bucket(Bucket=bucket)
+    return {
+        "TUNERY_STORAGE_URL": f"s3://{bucket}/some/prefix",
+        "TUNERY_S3_ENDPOINT": minio_endpoint,
+    }
+
+
+@pytest.fixture(params=["folder", "s3"])
+def storage_settings(request):
+    return request.getfixturevalue("s3_settings") if request.param == "s3" else {}

@@ -1,0 +1,48 @@
+import pytest
+
+from tunery.errors import InputError
+from tunery.types import FixedTensor, Model, Samples, TensorSpec
+from tunery_formats.shapes import pin_inputs
+
+MODEL = Model(
+    id="m",
+    format="onnx",
+    inputs=[
+        TensorSpec(name="ids", dtype="int64", shape=["batch", "length"]),
+        TensorSpec(name="state", dtype="float32", shape=["batch", 8]),
+    ],
+    outputs=[],
+)
+
+
+def samples(dtype="int64", name="ids"):
+    ids = FixedTensor(name=name, dtype=dtype, shape=[3, 5])
+    return Samples(id="s", inputs=[ids, FixedTensor(name="state", dtype="float32", shape=[3, 8])])
+
+
+def test_a_named_dimension_is_given_once():
+    assert [spec.shape for spec in pin_inputs(MODEL, {"ids": [2, 7]}, {})] == [[2, 7], [2, 8]]
+
+
+def test_samples_fix_open_dimensions():
+    assert [spec.shape for spec in pin_inputs(MODEL, {}, {}, samples())] == [[3, 5], [3, 8]]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "dtypes", "given", "code", "words"),
+    [
+        ({}, {}, None, "shape_required", "--shape ids=1,1"),
+        ({"state": [2, 8]}, {}, None, "shape_required", "'ids' is int64[batch, length]"),
+        ({"idz": [1, 1]}, {}, None, "unknown_input", "'ids', 'state'"),
+        ({"ids": [1]}, {}, None, "invalid_shape", "does not fit input 'ids'"),
+        ({"ids": [1, 1], "state": [1, 9]}, {}, None, "invalid_shape", "float32[batch, 8]"),
+        ({"ids": [1, 1]}, {"ids": "int32"}, None, "invalid_dtype", "is int64 in the model"),
+        ({"ids": [1, 1]}, {}, samples(), "invalid_samples", "Make them agree"),
+        ({}, {}, samples(dtype="int32"), "invalid_samples", "is int32"),
+        ({}, {}, samples(name="arr_0"), "invalid_samples", "'arr_0'"),
+    ],
+)
+def test_a_request_that_does_not_fit_says_why(shapes, dtypes, given, code, words):
+    with pytest.raises(InputError) as caught:
+        pin_inputs(MODEL, shapes, dtypes, given)
+    assert caught.value.code == code and words in caught.value.message

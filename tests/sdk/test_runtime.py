@@ -1,0 +1,132 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tunery
+from tests.compiling import build
+from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
+
+
+@pytest.fixture(scope="module")
+def cnn(tmp_path_factory):
+    """The model, its inputs, and its artifacts by thread count."""
+    folder = tmp_path_factory.mktemp("cnn")
+    path, inputs = small_cnn(folder / "m.onnx")
+    return path, inputs, {n: build(path, inputs, folder / str(n), threads=n) for n in (1, 2, 64)}
+
+
+@pytest.fixture
+def copy(cnn, tmp_path):
+    return shutil.copytree(cnn[2][1], tmp_path / "copy")
+
+
+def test_thread_counts_share_a_process_and_leave_it_as_it_was(cnn):
+    path, inputs, artifacts = cnn
+    before = os.sched_getaffinity(0), dict(os.environ)
+    models = {threads: tunery.load(folder) for threads, folder in artifacts.items()}
+    for model in models.values():
+        assert_matches_onnxruntime(model.run(inputs), path, inputs)
+    assert (os.sched_getaffinity(0), dict(os.environ)) == before
+    assert models[1].threads == 1 and models[64].threads <= len(before[0])
+
+
+SCRIPT = """
+import os, sys, numpy, tunery
+{before}
+model = tunery.load(sys.argv[1])
+idle = set(os.listdir("/proc/self/task"))
+model.run({{"image": numpy.ones((1, 3, 12, 12), "float32")}})
+started = set(os.listdir("/proc/self/task")) - idle
+print(len(started), all(os.sched_getaffinity(int(t)) == os.sched_getaffinity(0) for t in started))
+{after}
+"""
+
+
+@pytest.mark.parametrize(
+    ("threads", "before", "after", "started"),
+    [
+        (1, "", "assert 'tvm' not in sys.modules; import tvm", 0),
+        (2, "import tvm", "", 2),
+        (2, "os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])", "", 1),
+    ],
+    ids=["one thread, tvm later", "two threads, tvm first", "two threads on one core"],
+)
+def test_a_fresh_process_starts_the_right_threads_unpinned(cnn, threads, before, after, started):
+    command = [sys.executable, "-c", SCRIPT.format(before=before, after=after), cnn[2][threads]]
+    expected = min(started, tunery.hardware.allowed_cores())
+    assert subprocess.check_output(command, text=True) == f"{expected} True\n"
+
+
+def test_a_new_library_at_a_loaded_path_is_the_new_code(tmp_path):
+    models, x = [], {"x": np.array([-2.0], np.float32)}
+    for op_type in ("Abs", "Relu"):
+        graph = Graph()
+        y = getattr(graph, op_type)(graph.input("x", [1]), output="y")
+        models.append(tunery.load(build(graph.save(tmp_path / "m.onnx", y), x, tmp_path / "out")))
+    assert [model.run(x)["y"][0] for model in models] == [2, 0]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_results_outlive_later_calls_from_other_threads(cnn, threads):
+    path, inputs, artifacts = cnn
+    model = tunery.load(artifacts[threads])
+    feeds = [{"image": inputs["image"] * n} for n in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(model.run, feeds))
+    for feed, result in zip(feeds, results, strict=True):
+        assert_matches_onnxruntime(result, path, feed)
+
+
+def test_arrays_need_not_be_contiguous_or_writable(cnn):
+    path, inputs, artifacts = cnn
+    view = np.broadcast_to(inputs["image"][..., ::-1, :1], (1, 3, 12, 12))
+    result = tunery.load(artifacts[1]).run({"image": view})
+    assert_matches_onnxruntime(result, path, {"image": view.copy()})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({}, "inputs are 'image', but it got none"),
+        ({"image": np.zeros((1, 3, 12, 12)), "extra": 1}, "'extra'"),
+        ({"image": np.zeros((1, 3, 12, 12))}, "but it is float64"),
+        ({"image": np.zeros((3, 12, 12), np.float32)}, r"must be float32\[1, 3, 12, 12\]"),
+    ],
+)
+def test_wrong_inputs_are_named(cnn, inputs, message):
+    with pytest.raises(tunery.InputError, match=message):
+        tunery.load(cnn[2][1]).run(inputs)
+
+
+@pytest.mark.parametrize("name", ["model.so", "model.params", "graph.json", "manifest.json"])
+@pytest.mark.parametrize("harm", ["removed", "cut off"])
+def test_a_damaged_file_is_named(copy, name, harm):
+    if harm == "removed":
+        (copy / name).unlink()
+    else:
+        (copy / name).write_bytes((copy / name).read_bytes()[:-2])
+    with pytest.raises(tunery.InputError, match=name):
+        tunery.load(copy)
+
+
+@pytest.mark.parametrize(
+    ("section", "change", "message"),
+    [
+        ("versions", {"tvm": "0.1"}, "built with TVM 0.1"),
+        ("target", {"triple": "riscv64-linux-gnu"}, "built for riscv64"),
+        ("target", {"features": ["avx9000"]}, "lacks: avx9000"),
+        (None, {"format": 2}, "later Tunery"),
+    ],
+)
+def test_an_artifact_for_another_host_is_refused(copy, section, change, message):
+    manifest = json.loads((copy / "manifest.json").read_text())
+    manifest.get(section, manifest).update(change)
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(tunery.InputError, match=message):
+        tunery.load(copy)

@@ -1,0 +1,65 @@
+"""Plain pip, outside the checkout, on a machine with no compiler."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.graphs import assert_matches_onnxruntime, small_cnn
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def snapshot(folder):
+    """A repository of the working tree, so that uncommitted changes are tested too."""
+    listed = run(
+        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT
+    )
+    for name in listed.split("\0"):
+        if (CHECKOUT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / name)
+    git = ["git", "-C", folder, "-c", "user.name=tests", "-c", "user.email=tests@example.invalid"]
+    for step in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "Test"]):
+        run(*git, *step)
+    return folder
+
+
+def compile_and_run(environment, folder):
+    folder.mkdir()
+    path, inputs = small_cnn(folder / "m.onnx")
+    np.savez(folder / "x.npz", **inputs)
+    # The path holds the new environment alone: no cc, no ld.
+    variables = {"PATH": str(environment / "bin"), "HOME": str(folder)}
+    run("tunery", "compile", "m.onnx", "-o", "out", "--trials=3", env=variables, cwd=folder)
+    run("tunery", "run", "out", "--inputs=x.npz", "--outputs=y.npz", env=variables, cwd=folder)
+    assert_matches_onnxruntime(dict(np.load(folder / "y.npz")), path, inputs)
+
+
+@pytest.mark.network
+@pytest.mark.timeout(900)
+def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    repository, environment = snapshot(tmp_path / "repository"), tmp_path / "venv"
+    run(sys.executable, "-m", "venv", environment)
+    pip = environment / "bin/pip"
+    try:
+        run(pip, "install", f"git+{repository.as_uri()}")
+        compile_and_run(environment, tmp_path / "from-git")
+
+        run(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", repository)
+        run(pip, "uninstall", "--yes", "tunery")
+        shutil.rmtree(repository)
+        run(pip, "install", *(tmp_path / "dist").glob("tunery-*.whl"))
+        compile_and_run(environment, tmp_path / "from-wheel")
+    finally:
+        shutil.rmtree(environment)  # Over a gigabyte, which pytest would keep.

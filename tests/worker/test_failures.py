@@ -1,0 +1,125 @@
+"""What a real worker does when a job goes wrong."""
+
+import contextlib
+import signal
+
+import psutil
+import pytest
+
+from benchmarks.service import running_service
+from tests.commands import wait_for
+from tests.graphs import Graph, small_cnn
+from tunery import Client, InputError, JobRequest
+
+# Python runs this in each process of the service. It breaks one template, in the compiler child.
+WRONG_KERNEL = """
+import sys
+if "tunery_worker.child" in sys.orig_argv:
+    from tunery_compiler.kernels.pooling import AveragePoolTemplate
+    AveragePoolTemplate.initial = 5.0
+"""
+
+
+@contextlib.contextmanager
+def service_and_client(home, **settings):
+    with running_service(home, settings) as service, Client(service.url) as client:
+        yield service, client
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    with service_and_client(tmp_path_factory.mktemp("home"), TUNERY_LEASE_S="6") as both:
+        yield both
+
+
+@pytest.fixture
+def cnn(tmp_path):
+    return small_cnn(tmp_path / "m.onnx")[0]
+
+
+def submit(client, path, force=False, **tuning):
+    model = client.upload_model(path).id
+    return client.submit(JobRequest(model=model, threads=1, force=force, tuning=tuning)).id
+
+
+def processes(service, word):
+    """The service's own processes with that argument, parents first."""
+    found = []
+    for process in psutil.Process(service.process.pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [process] if word in process.cmdline() else []
+    return found
+
+
+def start_tuning(service, client, path, **tuning):
+    """The job, the compiler child and its runner."""
+    job = submit(client, path, force=True, **tuning)
+    wait_for(lambda: client.job(job).tuning.trials > 0)
+    return job, *processes(service, "tunery_worker.child")[:2]
+
+
+def have_ended(*group):
+    def alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(alive, group))
+
+
+def test_a_segfault_fails_one_job_and_the_worker_lives_on(shared, cnn):
+    service, client = shared
+    job, child, runner = start_tuning(service, client, cnn)
+    worker = child.parent()
+
+    child.send_signal(signal.SIGSEGV)
+
+    error = client.wait(job).error
+    assert error.code == "compiler_crashed" and "SIGSEGV" in error.message
+    next_job = client.wait(submit(client, cnn, trials=0))
+    assert next_job.state == "succeeded" and next_job.tuning.reused > 0, "Its records were kept."
+    assert processes(service, "worker") == [worker] and have_ended(runner)
+
+
+def test_cancelling_stops_the_compiler(shared, cnn):
+    service, client = shared
+    job, child, runner = start_tuning(service, client, cnn)
+    assert client.cancel(job).state == "cancelled"
+    wait_for(lambda: have_ended(child, runner), timeout_s=30)
+    assert client.job(job).state == "cancelled"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda ending: ending.name)
+def test_a_job_outlives_its_worker_within_one_budget(shared, cnn, ending):
+    service, client = shared
+    job, child, runner = start_tuning(service, client, cnn, trials=12)
+    child.parent().send_signal(ending)
+    finished = client.wait(job)
+    assert (finished.state, finished.tuning.trials) == ("succeeded", 12)
+    assert have_ended(child, runner)
+
+
+def test_an_unsupported_operator_is_the_inputs_fault(shared, tmp_path):
+    _, client = shared
+    graph = Graph()
+    path = graph.save(tmp_path / "m.onnx", graph.Det(graph.input("x", [2, 2]), name="volume"))
+    error = client.wait(submit(client, path)).error
+    assert (error.code, error.fault) == ("unsupported_operator", "input")
+    assert "Det ('volume')" in error.message
+
+
+def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):
+    with service_and_client(tmp_path / "home", TUNERY_BUILD_TIMEOUT_S="0.2") as (service, client):
+        assert client.wait(submit(client, cnn, budget_s=0)).error.code == "compiler_timeout"
+        assert not processes(service, "tunery_worker.child")
+
+
+def test_a_wrong_kernel_fails_the_job_and_publishes_nothing(tmp_path, cnn):
+    (tmp_path / "sitecustomize.py").write_text(WRONG_KERNEL)
+    with service_and_client(tmp_path / "home", PYTHONPATH=str(tmp_path)) as (_, client):
+        job = client.wait(submit(client, cnn, trials=0))
+        assert (job.state, job.error.code) == ("failed", "verification_failed")
+        assert job.verification.status == "failed" and job.verification.max_error > 1e-3
+        with pytest.raises(InputError, match="Only a succeeded job"):
+            client.artifacts(job.id)
+        assert client.job(submit(client, cnn, trials=0)).cache == "miss"
+    assert len(list((tmp_path / "home/blobs").glob("*/*"))) == 1, "Only the upload is stored."

@@ -6,6 +6,7 @@ from typing import Any
 
 from apiflask import APIFlask, HTTPError
 from flask import Response
+from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException
 
 from tunery.errors import ConflictError, InputError, NotFoundError, TuneryError, UnavailableError
@@ -19,12 +20,24 @@ logger = logging.getLogger(__name__)
 _STATUSES = {NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
 
 
+class _ExplainingJson(DefaultJSONProvider):
+    """Flask's own answer to a malformed body names no cause."""
+
+    def loads(self, s: str | bytes, **kwargs: Any) -> Any:
+        try:
+            return super().loads(s, **kwargs)
+        except (ValueError, RecursionError) as error:
+            raise InputError("invalid_request", f"The body is not valid JSON: {error}") from error
+
+
 def problem(status: int, code: str, detail: str) -> Response:
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
     return Response(document.model_dump_json(), status, content_type=MEDIA_TYPE)
 
 
 def register_problems(app: APIFlask) -> None:
+    app.json = _ExplainingJson(app)
+
     @app.errorhandler(TuneryError)
     def ours(error: TuneryError) -> Response:
         status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)

@@ -103,8 +103,7 @@ def test_bad_jobs(api, model, fields, status, code, words):
 @pytest.mark.parametrize("media_type", ["application/json", "application/x-www-form-urlencoded"])
 def test_a_body_that_is_no_job_is_a_problem_document(api, body, media_type):
     response = api.post("/v1/jobs", data=body, content_type=media_type)
-    assert 400 <= response.status_code < 500
-    assert response.content_type == "application/problem+json" and response.json["detail"]
+    assert_problem(response, 422, "invalid_request")
 
 
 def test_unknown_things(api):

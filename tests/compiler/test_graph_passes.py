@@ -1,11 +1,14 @@
 """What the passes make of a graph, and that the result equals ONNX Runtime's."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.compiling import check_graph
+from tests.compiling import check_graph, source_of
 from tests.graphs import Graph
+from tunery_compiler.graph import optimise
+from tunery_compiler.graph.loading import load_graph
 
 
 def covered(calls):
@@ -115,18 +118,20 @@ def test_convolution_forms_get_a_template(shape, weights, attributes, tmp_path):
     assert any(templates(check_graph(graph, [y], tmp_path)))
 
 
+@pytest.mark.parametrize("opset", [19, 22])
 @pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize(
     "attributes",
     [
         {"kernel_shape": [3, 3], "strides": [2, 2], "ceil_mode": 1},
         {"kernel_shape": [2, 3], "strides": [3, 2], "ceil_mode": 1, "pads": [1, 1, 1, 1]},
+        {"kernel_shape": [2, 2], "strides": [3, 3], "ceil_mode": 1, "pads": [1, 1, 1, 1]},
         {"kernel_shape": [4, 2], "strides": [2, 2], "auto_pad": "SAME_LOWER"},
         {"kernel_shape": [2, 2], "dilations": [3, 2], "pads": [1, 0, 0, 1]},
     ],
 )
-def test_pooling_forms_get_a_template(op_type, attributes, tmp_path):
-    graph = Graph(opset=22)
+def test_pooling_forms_get_a_template(op_type, attributes, opset, tmp_path):
+    graph = Graph(opset)
     x = graph.input("x", [2, 5, 8, 10])
     outputs = [getattr(graph, op_type)(x, **attributes)]
     if op_type == "AveragePool":
@@ -162,6 +167,14 @@ def test_gemm_with_every_option(bias, tmp_path):
     options = {"alpha": 0.5, "beta": -2.0, "transA": 1, "transB": 1}
     y = graph.Gemm(graph.input("x", [7, 5]), graph.weights(3, 7), graph.weights(*bias), **options)
     assert any(templates(check_graph(graph, [y], tmp_path)))
+
+
+def test_gemm_of_more_than_two_axes_is_left_alone(tmp_path):
+    graph = Graph(opset=onnx.defs.onnx_opset_version())
+    y = graph.Gemm(graph.input("x", [2, 5, 3]), graph.weights(7, 5), transA=1, transB=1)
+    model = load_graph(source_of(graph.save(tmp_path / "m.onnx", y), graph.values))
+    optimise(model)
+    assert [node.op_type for node in model.graph] == ["Gemm"]
 
 
 @pytest.mark.parametrize("opset", [11, 17])

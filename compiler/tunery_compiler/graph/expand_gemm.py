@@ -9,8 +9,13 @@ from tunery_compiler.graph.rewrite import Rewrite, new_constant
 
 def expand_gemm(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Gemm"):
-        if nodes.suits_templates(node):
+        # The newest opsets allow more than two axes, and transpose them by other rules.
+        if nodes.suits_templates(node) and all(map(_is_matrix, nodes.operands(node)[:2])):
             _expand(node)
+
+
+def _is_matrix(value: ir.Value) -> bool:
+    return value.shape is not None and len(value.shape) == 2
 
 
 def _expand(node: ir.Node) -> None:

@@ -53,6 +53,9 @@ def _infer(node: ir.Node, opset: int) -> None:
     inputs = nodes.operands(node)
     if any(value.type is None for value in inputs):
         return
+    if nodes.is_operator(node, "MaxPool", "AveragePool"):
+        # In ceil mode, older schemas count a last window of padding alone. No runtime does.
+        opset = max(opset, 22)
     types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}
     data = {
         str(value.name): ir.serde.serialize_tensor(value.const_value)

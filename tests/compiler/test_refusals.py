@@ -36,6 +36,14 @@ def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
         assert part in error.message
 
 
+@pytest.mark.parametrize("known_at", ["build time", "run time"])
+def test_dropout_that_may_be_training_is_a_random_operator(known_at, tmp_path):
+    graph = Graph()
+    training = True if known_at == "build time" else graph.input("on", [], "bool", values=False)
+    y = graph.Dropout(graph.input("x", [8]), 0.5, training)
+    assert "Dropout" in refusal(graph, [y], tmp_path).message
+
+
 def test_an_unsupported_form_of_an_operator_names_its_node(tmp_path):
     graph = Graph()
     sizes = graph.input("sizes", [2], "int64", values=[1, 3])

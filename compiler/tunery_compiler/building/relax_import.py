@@ -44,7 +44,8 @@ class Imported:
 
 
 def check_operators(graph: ir.Graph) -> None:
-    known = {"If", *onnx_frontend._get_convert_map()}
+    # A Dropout that loading has left may be in training mode, which TVM would ignore.
+    known = {"If", *onnx_frontend._get_convert_map()} - {"Dropout"}
     unknown: dict[str, list[str]] = defaultdict(list)
     for node in ir.traversal.RecursiveGraphIterator(graph):
         # TVM ignores domains, and would take a custom operator for the standard one of its name.

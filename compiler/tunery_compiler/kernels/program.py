@@ -1,7 +1,7 @@
 """Writes a kernel as low-level TIR, loop by loop.
 
 A schedule cannot say "flattened pixels with a real tail" or "prefetch the next panel", and it
-takes ten times as long to lower, which tuning pays on every trial.
+is slower to lower, which tuning pays on every trial.
 """
 
 import contextlib

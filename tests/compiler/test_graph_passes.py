@@ -67,6 +67,15 @@ def test_clip_with_attributes_joins_the_kernel(tmp_path):
     assert templates(check_graph(graph, [graph.Clip(x, max=0.5)], tmp_path)) == [True]
 
 
+@pytest.mark.parametrize("divisor", ["Identity", "Relu"])
+def test_a_kernel_whose_result_is_a_divisor_can_be_tuned(divisor, tmp_path):
+    graph = Graph()
+    x = graph.Exp(graph.input("x", [512, 64]))
+    sums = graph.MatMul(x, np.abs(graph.weights(64, 64)))
+    y = graph.Div(x, getattr(graph, divisor)(sums))
+    assert covered(check_graph(graph, [y], tmp_path, trials=2))[-1] == ["Div"]
+
+
 @pytest.mark.parametrize("needed_by", ["the caller", "another node", "a branch"])
 def test_a_value_that_is_needed_elsewhere_survives_fusion(needed_by, tmp_path):
     graph = Graph()

@@ -42,6 +42,8 @@ def tune(tasks, notebook, runner=None, spent=None, force=False, **options):
 class SimulatedMachine:
     """Its times follow a rule that the estimates know nothing of. For tests of the search alone."""
 
+    target = Target(HOST.hardware.model_copy(update={"level": "x86-64-v3", "l2_bytes": 2**19}), 1)
+
     @staticmethod
     def seconds(candidate):
         knobs = candidate.knobs
@@ -168,7 +170,7 @@ def test_a_settled_workload_gets_trials_only_for_more_effort_or_force_and_none_t
 def test_trials_go_where_the_time_goes():
     shapes = {"large": (512, 1), "often": (128, 4), "small": (64, 1)}
     tasks = {
-        name: Task(Dense(rows=256, depth=depth, columns=256), HOST, calls)
+        name: Task(Dense(rows=256, depth=depth, columns=256), SimulatedMachine.target, calls)
         for name, (depth, calls) in shapes.items()
     }
     notebook = Notebook()
@@ -179,7 +181,9 @@ def test_trials_go_where_the_time_goes():
 
 
 def test_the_cost_model_learns_on_one_workload_what_holds_for_another():
-    seen, unseen = (Task(Dense(rows=n, depth=256, columns=192), HOST, 1) for n in (200, 330))
+    seen, unseen = (
+        Task(Dense(rows=n, depth=256, columns=192), SimulatedMachine.target, 1) for n in (200, 330)
+    )
     tuner, truth = XgbTuner(), [SimulatedMachine.seconds(c) for c in unseen.candidates]
 
     def regret():

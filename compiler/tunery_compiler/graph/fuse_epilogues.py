@@ -90,6 +90,9 @@ def _fusable_run(kernel: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]
         node = min(followers, key=position.__getitem__)
         if _operation(node) is None or not all(_fits(v, shape) for v in nodes.operands(node)):
             break
+        # Random sums come near 0, and dividing by them would fail every candidate's check.
+        if node.op_type == "Div" and node.inputs[1] in inside:
+            break
         members.append(node)
         if not waiting(inside):
             longest = len(members)

@@ -4,10 +4,9 @@ Requires kernels wrapped in transposes. Ensures that element-wise nodes and conc
 kernels work on channels-last data.
 """
 
-import numpy as np
 import onnx_ir as ir
 
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite
 
 _ANY_LAYOUT = (
@@ -21,7 +20,7 @@ def sink_transposes(graph: ir.Graph) -> None:
     for node in graph:
         if not nodes.is_operator(node, "Transpose", *_ANY_LAYOUT):
             continue
-        if all(nodes.has_shape(v) and 0 not in nodes.shape(v) for v in nodes.operands(node)):
+        if all(map(nodes.has_elements, nodes.operands(node))):
             (_merge if node.op_type == "Transpose" else _sink)(node)
 
 
@@ -43,8 +42,7 @@ def _merge(node: ir.Node) -> None:
 
 def _sink(node: ir.Node) -> None:
     rank = len(nodes.shape(node.outputs[0]))
-    to_first = [0, rank - 1, *range(1, rank - 1)]
-    to_last = [int(axis) for axis in np.argsort(to_first)]
+    to_first, to_last = windows.to_channels_first(rank), windows.to_channels_last(rank)
     origins = {value: transposed(value) for value in nodes.operands(node)}
     sunk = {value: found[0] for value, found in origins.items() if found and found[1] == to_first}
     if rank < 3 or not sunk:

@@ -75,10 +75,15 @@ def shape(value: ir.Value) -> Shape:
     return value.shape.numpy()
 
 
+def has_elements(value: ir.Value) -> bool:
+    """Whether its shape is fixed and not empty."""
+    return has_shape(value) and 0 not in shape(value)
+
+
 def suits_templates(node: ir.Node) -> bool:
     """Whether it has one result, and that and its data are float32 of fixed, non-empty shapes."""
     return not any(map(is_used, node.outputs[1:])) and all(
-        value.dtype == ir.DataType.FLOAT and has_shape(value) and 0 not in shape(value)
+        value.dtype == ir.DataType.FLOAT and has_elements(value)
         for value in (operands(node)[0], node.outputs[0])
     )
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.channels_last import transposed
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.kernels.workloads import Conv
@@ -13,7 +13,7 @@ _MOST_PLANAR_CHANNELS = 4
 def remove_copies(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Transpose"):
         output = node.outputs[0]
-        if not nodes.has_shape(output) or 0 in nodes.shape(output):
+        if not nodes.has_elements(output):
             continue
         found = transposed(output)
         assert found is not None
@@ -22,7 +22,7 @@ def remove_copies(graph: ir.Graph) -> None:
         if moved == sorted(moved):
             rewrite = Rewrite(node)
             rewrite.finish(rewrite.reshape(data, nodes.shape(output)))
-        elif order == [0, *range(2, len(order)), 1]:
+        elif order == windows.to_channels_last(len(order)):
             for consumer in output.consumers():
                 _read_planar(consumer, data)
 

@@ -41,10 +41,18 @@ def window_axes(node: ir.Node, kernel: Sequence[int]) -> tuple[Axis, Axis]:
     return axes[-2], axes[-1]
 
 
+def to_channels_last(rank: int) -> list[int]:
+    return [0, *range(2, rank), 1]
+
+
+def to_channels_first(rank: int) -> list[int]:
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
 def channels_last_kernel(rewrite: Rewrite, node: ir.Node, kernel: nodes.Kernel) -> ir.Value:
     """The kernel between two transposes, which mostly cancel against their neighbours'."""
     batch, channels, *sizes = nodes.shape(node.outputs[0])
-    last = len(sizes) + 1
-    image = rewrite.transpose(nodes.operands(node)[0], (0, *range(2, last + 1), 1))
+    rank = len(sizes) + 2
+    image = rewrite.transpose(nodes.operands(node)[0], to_channels_last(rank))
     result = rewrite.kernel(kernel, [image], (batch, *sizes, channels))
-    return rewrite.transpose(result, (0, last, *range(1, last)))
+    return rewrite.transpose(result, to_channels_first(rank))

@@ -23,7 +23,7 @@ class DenseTemplate(Template[Dense]):
     def estimate(self, knobs: Knobs) -> float:
         product = self._product(knobs)
         cycles = product.cycles(self.workload.depth)
-        return gemm.on_threads(cycles, product.blocks * product.panels, self.target)
+        return self.on_threads(cycles, product.blocks * product.panels)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         return self._product(knobs).pack(weights)

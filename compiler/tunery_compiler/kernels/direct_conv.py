@@ -32,7 +32,7 @@ class DirectConvTemplate(Template[Conv]):
         cycles = conv.groups * product.cycles(per_pixel)
         if self._needs_copy:
             cycles += 8 * self._pixels * per_pixel * conv.groups / gemm.L2_BYTES_PER_CYCLE
-        return gemm.on_threads(cycles, conv.groups * product.blocks * product.panels, self.target)
+        return self.on_threads(cycles, conv.groups * product.blocks * product.panels)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(knobs)

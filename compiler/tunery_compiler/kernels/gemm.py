@@ -218,11 +218,6 @@ class Panel:
     columns: int
 
 
-def on_threads(cycles: float, jobs: int, target: Target) -> float:
-    """The time of work that is cut into equal jobs."""
-    return cycles * ceil_div(jobs, target.concurrency) / jobs
-
-
 def _counted(total: int, size: int) -> list[tuple[int, int]]:
     whole, tail = divmod(total, size)
     return [(whole, size), (1 if tail else 0, tail)]

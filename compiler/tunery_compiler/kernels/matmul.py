@@ -26,7 +26,7 @@ class MatMulTemplate(Template[MatMul]):
         batch, product = self.workload.batch, self._product(knobs)
         packing = 2 * product.packed_size / self.target.lanes
         cycles = batch * (product.arithmetic_cycles() + packing)
-        return gemm.on_threads(cycles, batch * product.panels, self.target)
+        return self.on_threads(cycles, batch * product.panels)
 
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
         work, product = self.workload, self._product(knobs)

@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from tvm import tirx
 
-from tunery_compiler.kernels.gemm import on_threads
 from tunery_compiler.kernels.program import (
     Expr,
     Index,
@@ -68,7 +67,7 @@ class SlidingTemplate(Template[Work]):
         tiles = ceil_div(work.x.outputs, pixels) * ceil_div(
             work.channels, vectors * self.target.lanes
         )
-        return on_threads(lines * tiles * per_tile, lines, self.target)
+        return self.on_threads(lines * tiles * per_tile, lines)
 
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
         work, lanes = self.workload, self.target.lanes

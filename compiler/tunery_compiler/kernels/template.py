@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.epilogue import Output
-from tunery_compiler.kernels.program import Memory, Program
+from tunery_compiler.kernels.program import Memory, Program, ceil_div
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
 
@@ -43,6 +43,10 @@ class Template(ABC, Generic[Work]):
     @abstractmethod
     def estimate(self, knobs: Knobs) -> float:
         """Rough cycles. The least is the default, and the cost model learns the error."""
+
+    def on_threads(self, cycles: float, jobs: int) -> float:
+        """The time of work that is cut into equal jobs."""
+        return cycles * ceil_div(jobs, self.target.concurrency) / jobs
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         """The weights as `emit` reads them."""

@@ -60,7 +60,7 @@ class WinogradConvTemplate(Template[Conv]):
         vectors = product.rows * plan.positions * (conv.channels + conv.filters) / self.target.lanes
         cycles = product.cycles(conv.channels + product.panel_columns, plan.positions) + 4 * vectors
         jobs = product.blocks if product.blocks > 1 else product.panels
-        return gemm.on_threads(cycles, jobs, self.target)
+        return self.on_threads(cycles, jobs)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         matrix = transforms(knobs["outputs"]).weights

@@ -69,4 +69,4 @@ def compile_model(
 def verify_again(source: Source, folder: Path, listener: Listener) -> None:
     """Check a stored artifact against other samples."""
     listener.stage("verifying")
-    check_artifact(folder, reference_case(source, load_graph(source).graph), listener.verification)
+    check_artifact(folder, reference_case(source), listener.verification)

@@ -7,7 +7,6 @@ import pytest
 from tests.compiling import Notebook, build, source_of
 from tests.graphs import Graph, run_onnxruntime, small_cnn
 from tunery.errors import InputError, TuneryError
-from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.reference import reference_case
@@ -74,7 +73,7 @@ def test_sample_outputs_replace_onnx_runtime(factor, tmp_path):
 
 def case_for(graph, output, tmp_path, **samples):
     source = source_of(graph.save(tmp_path / "m.onnx", output), graph.values, **samples)
-    return reference_case(source, load_graph(source).graph)
+    return reference_case(source)
 
 
 def test_generated_indices_span_their_table_and_stay_inside(tmp_path):

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array, read_npz
 from tunery.errors import InputError, last_line
+from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
 from tunery_compiler.verification.generated_inputs import input_guesses
 
@@ -23,13 +24,18 @@ class Case:
     reference: str
 
 
-def reference_case(source: Source, graph: ir.Graph) -> Case:
+def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
+    """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
     if samples is not None and source.sample_outputs:
         return Case(samples, read_npz(source.sample_outputs), "samples", "sample outputs")
     runtime = _onnxruntime()
     session = _open(runtime, source.model)
-    guesses = input_guesses(graph, source.inputs) if samples is None else [samples]
+    guesses: Iterable[dict[str, Array]]
+    if samples is None:
+        guesses = input_guesses(load_graph(source).graph if graph is None else graph, source.inputs)
+    else:
+        guesses = [samples]
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
     return Case(inputs, expected, origin, f"onnxruntime {runtime.__version__}")

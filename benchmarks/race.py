@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import tunery
-from benchmarks.models import BenchmarkModel
+from benchmarks.models.writer import BenchmarkModel
 from tunery.arrays import Array
 
 Run = Callable[[], dict[str, Array]]

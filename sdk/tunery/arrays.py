@@ -1,9 +1,11 @@
 """Named arrays in .npz files, without pickle and with any tensor name."""
 
+import contextlib
 import math
+import mmap
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from tunery.errors import InputError, last_line
 Array = NDArray[Any]
 
 _ALIGNMENT = 64  # TVM's kernels assume it of every argument.
+_HUGE_PAGE = 2**21
 
 
 def read_npz(path: Path, label: str | None = None) -> dict[str, Array]:
@@ -48,3 +51,19 @@ def aligned_empty(shape: tuple[int, ...] | list[int], dtype: str = "float32") ->
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Aligned float32 arrays, one after another, on huge pages where the system grants them."""
+    sizes = [4 * math.prod(shape) for shape in shapes]
+    *starts, total = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
+    block = mmap.mmap(-1, total + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    if total >= _HUGE_PAGE // 2:  # Small arrays would waste most of one.
+        with contextlib.suppress(OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+    memory = np.frombuffer(block, np.uint8)
+    memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
+    return [
+        memory[start : start + size].view(np.float32).reshape(shape)
+        for start, size, shape in zip(starts, sizes, shapes, strict=True)
+    ]

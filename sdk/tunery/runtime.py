@@ -5,7 +5,7 @@ import platform
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,11 +17,10 @@ from tunery.digests import FileDigest
 from tunery.errors import InputError, TuneryError, invalid_fields, last_line, quoted
 from tunery.hardware import allowed_cores, cpu_features
 from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest
+from tunery.profiling import KernelClock
 from tunery.versions import tvm_version
 
 Document = TypeVar("Document", bound=BaseModel)
-
-_CPU, _POOLED_ALLOCATOR = 1, 2
 
 
 def load(directory: str | os.PathLike[str]) -> "CompiledModel":
@@ -47,10 +46,11 @@ class CompiledModel:
         self.threads = min(manifest.target.threads, allowed_cores())
 
         ffi = native.ffi()
-        self._machine = native.open_library((folder / LIBRARY).read_bytes())["vm_load_executable"]()
-        self._machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
+        self._library = native.open_library((folder / LIBRARY).read_bytes())
+        self._function_name = variant.function
+        self._machine = native.start_machine(self._library)
         self._function = self._machine[variant.function]
-        weights = ffi.get_global_func("runtime.LoadParamsFromFile")(str(folder / PARAMS))
+        weights = native.load_weights(folder / PARAMS)
         self._buffers = {spec.name: aligned_empty(spec.shape, spec.dtype) for spec in self.inputs}
         self._arguments = [ffi.from_dlpack(buffer) for buffer in self._buffers.values()]
         self._arguments += [weights[name] for name in variant.parameters]
@@ -60,17 +60,28 @@ class CompiledModel:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Compute the outputs, by the model's own names and in its order."""
+        return self._call(self._function, inputs)
+
+    def profile(self, inputs: Mapping[str, ArrayLike]) -> dict[str, float]:
+        """Run once. Returns the seconds in each kernel of `graph.json`, the slowest first."""
+        # A machine of its own, because an instrument cannot be taken off again.
+        machine, clock = native.start_machine(self._library), KernelClock()
+        machine["set_instrument"](native.ffi().convert(clock))
+        self._call(machine[self._function_name], inputs)
+        return dict(clock.seconds.most_common())
+
+    def _call(self, function: Any, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         arrays = self._checked(inputs)
         with self._turn:
             if self._pool is None:
-                return self._compute(arrays)
-            return self._pool.call(lambda: self._compute(arrays))
+                return self._compute(function, arrays)
+            return self._pool.call(lambda: self._compute(function, arrays))
 
-    def _compute(self, arrays: dict[str, Array]) -> dict[str, Array]:
+    def _compute(self, function: Any, arrays: dict[str, Array]) -> dict[str, Array]:
         for name, array in arrays.items():
             np.copyto(self._buffers[name], array)
         try:
-            results = self._function(*self._arguments)
+            results = function(*self._arguments)
         except Exception as error:
             raise TuneryError("run_failed", f"The model failed: {last_line(error)}") from error
         # Copies, because the VM reuses its memory in the next call.

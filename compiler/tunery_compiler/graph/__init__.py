@@ -5,6 +5,9 @@ from tunery_compiler.graph.expand_batch_norm import expand_batch_norm
 from tunery_compiler.graph.expand_gemm import expand_gemm
 from tunery_compiler.graph.fold_scales import fold_scales
 from tunery_compiler.graph.fuse_epilogues import fuse_epilogues
+from tunery_compiler.graph.fuse_attention import fuse_attention
+from tunery_compiler.graph.lower_row_wise import lower_row_wise
+from tunery_compiler.graph.lower_concatenations import lower_concatenations
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.graph.lower_convolutions import lower_convolutions
 from tunery_compiler.graph.lower_matmuls import lower_matmuls
@@ -15,11 +18,14 @@ from tunery_compiler.graph.remove_copies import remove_copies
 PASSES = [
     expand_batch_norm,
     expand_gemm,
+    fuse_attention,
+    lower_row_wise,
     lower_convolutions,
     lower_matmuls,
     lower_pooling,
     sink_transposes,
     remove_copies,
+    lower_concatenations,
     fold_scales,
     fuse_epilogues,
 ]

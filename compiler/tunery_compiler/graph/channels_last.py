@@ -1,36 +1,68 @@
 """Moves the transposes behind kernels down the graph, until the next kernel's cancels them.
 
-Requires kernels wrapped in transposes. Ensures that element-wise nodes and concatenations between
-kernels work on channels-last data.
+Requires kernels wrapped in transposes. Ensures that the nodes between kernels work on channels-last
+data, wherever they can.
 """
 
+import math
+from typing import Any
+
+import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, windows
-from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
 
-_ANY_LAYOUT = (
+_BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu", "Clip", "Concat"),
     *("Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Mish", "Softplus", "HardSigmoid", "HardSwish"),
     *("Sigmoid", "Tanh", "Erf", "Exp", "Log", "Sqrt", "Neg", "Abs", "Reciprocal"),
 )
+_CUTTING = ("Split", "Slice")
 
 
 def sink_transposes(graph: ir.Graph) -> None:
+    feeds_kernel = _feeding_kernels(graph)
     for node in graph:
-        if not nodes.is_operator(node, "Transpose", *_ANY_LAYOUT):
+        values = (*nodes.operands(node), *node.outputs)
+        if node.domain != "" or not all(map(nodes.has_elements, values)):
             continue
-        if all(map(nodes.has_elements, nodes.operands(node))):
-            (_merge if node.op_type == "Transpose" else _sink)(node)
+        if node.op_type == "Transpose":
+            _merge(node)
+        elif node.op_type in _BROADCASTING:
+            _sink_broadcasting(node, node in feeds_kernel)
+        elif node.op_type in _CUTTING:
+            _sink_cutting(node)
+        elif node.op_type == "Reshape":
+            _sink_channel_shuffle(node)
 
 
 def transposed(value: ir.Value) -> tuple[ir.Value, list[int]] | None:
     """If a Transpose makes `value`: its input and its order of axes."""
-    producer = value.producer()
-    if producer is None or producer.graph is None or not nodes.is_operator(producer, "Transpose"):
+    if (producer := nodes.producer(value, "Transpose")) is None:
         return None
     backwards = reversed(range(len(nodes.shape(value))))
     return nodes.operands(producer)[0], list(nodes.attribute(producer, "perm", backwards))
+
+
+def _channels_last_form(value: ir.Value) -> ir.Value | None:
+    found, rank = transposed(value), len(nodes.shape(value))
+    return found[0] if found and rank > 2 and found[1] == windows.to_channels_first(rank) else None
+
+
+def _feeding_kernels(graph: ir.Graph) -> set[ir.Node]:
+    """The nodes past which a sinking transpose meets one that cancels it."""
+    found: set[ir.Node] = set()
+    for node in reversed(graph):
+        if nodes.is_operator(node, "Transpose"):
+            order = list(nodes.attribute(node, "perm", []))
+            if order == windows.to_channels_last(len(order)):
+                found.add(node)
+        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING) and any(
+            user in found for output in node.outputs for user in output.consumers()
+        ):
+            found.add(node)
+    return found
 
 
 def _merge(node: ir.Node) -> None:
@@ -40,12 +72,14 @@ def _merge(node: ir.Node) -> None:
         rewrite.finish(rewrite.transpose(inner[0], [inner[1][axis] for axis in outer[1]]))
 
 
-def _sink(node: ir.Node) -> None:
+def _sink_broadcasting(node: ir.Node, feeds_kernel: bool) -> None:
     rank = len(nodes.shape(node.outputs[0]))
     to_first, to_last = windows.to_channels_first(rank), windows.to_channels_last(rank)
-    origins = {value: transposed(value) for value in nodes.operands(node)}
-    sunk = {value: found[0] for value, found in origins.items() if found and found[1] == to_first}
-    if rank < 3 or not sunk:
+    forms = {value: _channels_last_form(value) for value in nodes.operands(node)}
+    sunk = {value: form for value, form in forms.items() if form and len(nodes.shape(form)) == rank}
+    others = [value for value in forms if value not in sunk and value.const_value is None]
+    adds_copy = any(max(sizes := nodes.shape(v), default=1) < math.prod(sizes) for v in others)
+    if not sunk or (adds_copy and not feeds_kernel):
         return
     rewrite = Rewrite(node)
 
@@ -59,5 +93,41 @@ def _sink(node: ir.Node) -> None:
         )
 
     changed = {"axis": to_first[nodes.attribute(node, "axis")]} if node.op_type == "Concat" else {}
-    result = rewrite.like_old([channels_last(value) for value in node.inputs], **changed)
+    (result,) = rewrite.like_old([channels_last(value) for value in node.inputs], **changed)
     rewrite.finish(rewrite.transpose(result, to_first))
+
+
+def _sink_cutting(node: ir.Node) -> None:
+    data, *settings = node.inputs
+    assert data is not None
+    if (form := _channels_last_form(data)) is None:
+        return
+    to_first = windows.to_channels_first(len(nodes.shape(data)))
+    changed: dict[str, Any] = {}
+    if node.op_type == "Split":
+        changed["axis"] = to_first[nodes.attribute(node, "axis", 0)]
+    elif len(settings) > 2 and (axes := nodes.constant(settings[2])) is not None:
+        settings[2] = new_constant(np.take(to_first, axes).astype(axes.dtype))
+    else:
+        return
+    rewrite = Rewrite(node)
+    parts = rewrite.like_old([form, *settings], **changed)
+    rewrite.finish(*(rewrite.transpose(part, to_first) for part in parts))
+
+
+def _sink_channel_shuffle(node: ir.Node) -> None:
+    """The channels are cut into groups, transposed and joined again. `node` does the last."""
+    shape, grouped = nodes.shape(node.outputs[0]), transposed(nodes.operands(node)[0])
+    cutting = grouped and nodes.producer(grouped[0], "Reshape")
+    if not grouped or not cutting or grouped[1] != [0, 2, 1, *range(3, len(shape) + 1)]:
+        return
+    image = nodes.operands(cutting)[0]
+    batch, groups, size, *space = nodes.shape(grouped[0])
+    is_shuffle = nodes.has_shape(image) and nodes.shape(image) == shape == (batch, groups * size, *space)
+    if not is_shuffle or (form := _channels_last_form(image)) is None:
+        return
+    rewrite = Rewrite(node)
+    rewrite.cover([cutting])
+    rows = rewrite.reshape(form, (batch * math.prod(space), groups, size))
+    shuffled = rewrite.reshape(rewrite.transpose(rows, (0, 2, 1)), nodes.shape(form))
+    rewrite.finish(rewrite.transpose(shuffled, windows.to_channels_first(len(shape))))

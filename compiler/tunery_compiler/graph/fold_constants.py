@@ -92,17 +92,26 @@ def _evaluate(node: ir.Node, opset: int) -> list[Array]:
         or not all(isinstance(output.type, ir.TensorType) for output in node.outputs)
     ):
         return []
+    return [
+        np.asarray(result, output.dtype.numpy())
+        for result, output in zip(_run(node, opset, {}), node.outputs, strict=False)
+        if output.dtype is not None
+    ]
+
+
+def evaluate_on(node: ir.Node, data: Array) -> list[Array]:
+    """The outputs if `data` were the first input, and the others are constant. Else empty."""
+    assert node.graph is not None
+    return _run(node, node.graph.opset_imports[""], {str(nodes.operands(node)[0].name): data})
+
+
+def _run(node: ir.Node, opset: int, given: dict[str, Array]) -> list[Array]:
     # Given a bare node, the evaluator would ignore the opset.
     alone = onnx.GraphProto(node=[ir.serde.serialize_node(node)])
-    arrays = {str(value.name): nodes.constant(value) for value in inputs}
+    arrays = {str(value.name): nodes.constant(value) for value in nodes.operands(node)} | given
     try:
         with np.errstate(all="ignore"):
             evaluator = ReferenceEvaluator(alone, opsets={"": opset})
-            results = evaluator.run(list(alone.node[0].output), arrays)
+            return list(evaluator.run(list(alone.node[0].output), arrays))
     except Exception:  # The evaluator has gaps. The node then stays, to be computed at run time.
         return []
-    return [
-        np.asarray(result, output.dtype.numpy())
-        for result, output in zip(results, node.outputs, strict=True)
-        if output.dtype is not None
-    ]

@@ -23,6 +23,7 @@ from tunery_compiler.kernels.epilogue import (
 Term = ir.Value | float
 
 _MOST_STEPS = 16
+_POWERS = {2.0: "square", 3.0: "cube"}
 _PLAIN = {
     "Add": "add",
     "Sub": "subtract",
@@ -39,7 +40,8 @@ _PLAIN = {
 def fuse_epilogues(graph: ir.Graph) -> None:
     position = {node: n for n, node in enumerate(graph)}
     for node in list(graph):
-        if (kernel := nodes.kernel_of(node)) and (members := _fusable_run(node, position)):
+        kernel = nodes.kernel_of(node)
+        if kernel and kernel.workload.takes_epilogue and (members := _fusable_run(node, position)):
             fused = _fuse(node, kernel, members)
             position[fused] = position[members[-1]]
 
@@ -47,9 +49,13 @@ def fuse_epilogues(graph: ir.Graph) -> None:
 def _operation(node: ir.Node) -> tuple[str, list[Term]] | None:
     """The epilogue operation that does the node's work, and its arguments."""
     inputs: list[Term] = [*nodes.operands(node)]
+    if nodes.is_operator(node, "Div") and (scaling := nodes.scaling(node)):
+        return "multiply", [*scaling]
     match node.op_type if node.domain == "" else None:
         case str(op_type) if op_type in _PLAIN:
             return _PLAIN[op_type], inputs
+        case "Pow" if (exponent := nodes.number(nodes.operands(node)[1])) in _POWERS:
+            return _POWERS[exponent], inputs[:1]
         case "Relu":
             return "at_least", [*inputs, 0.0]
         case "LeakyRelu":
@@ -88,16 +94,27 @@ def _fusable_run(kernel: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]
         if not followers or any(node not in position for node in followers):  # In a subgraph.
             break
         node = min(followers, key=position.__getitem__)
-        if _operation(node) is None or not all(_fits(v, shape) for v in nodes.operands(node)):
+        if not _can_join(node, shape):
             break
         # Random sums come near 0, and dividing by them would fail every candidate's check.
         if node.op_type == "Div" and node.inputs[1] in inside:
             break
         members.append(node)
-        if not waiting(inside):
+        if not waiting(inside) and node.op_type != "Reshape":
             longest = len(members)
         inside.append(node.outputs[0])
     return members[:longest]
+
+
+def _can_join(node: ir.Node, kernel_shape: tuple[int, ...]) -> bool:
+    if not nodes.has_shape(node.outputs[0]):
+        return False
+    shape = nodes.shape(node.outputs[0])
+    if shape[-1:] != kernel_shape[-1:] or math.prod(shape) != math.prod(kernel_shape):
+        return False
+    if nodes.is_operator(node, "Reshape"):  # It keeps the channels, and so changes nothing.
+        return True
+    return _operation(node) is not None and all(_fits(v, shape) for v in nodes.operands(node))
 
 
 def _fits(value: ir.Value, shape: tuple[int, ...]) -> bool:
@@ -110,7 +127,7 @@ def _fits(value: ir.Value, shape: tuple[int, ...]) -> bool:
 
 
 def _fuse(node: ir.Node, kernel: nodes.Kernel, members: list[ir.Node]) -> ir.Node:
-    shape = nodes.shape(node.outputs[0])
+    shape = nodes.shape(members[-1].outputs[0])
     names = {node.outputs[0]: RESULT}
     operands: dict[ir.Value, OperandKind] = {}
 
@@ -131,6 +148,9 @@ def _fuse(node: ir.Node, kernel: nodes.Kernel, members: list[ir.Node]) -> ir.Nod
 
     steps: list[Step] = []
     for member in members:
+        if member.op_type == "Reshape":
+            names[member.outputs[0]] = names[nodes.operands(member)[0]]
+            continue
         found = _operation(member)
         assert found is not None
         step = Step(operation=found[0], arguments=tuple(map(argument, found[1])))

@@ -70,3 +70,7 @@ def _bypass_identities(graph: ir.Graph) -> None:
         training = node.inputs[2] if len(node.inputs) > 2 else None
         if training is None or nodes.constant(training) == 0:
             nodes.redirect(node.outputs[0], nodes.operands(node)[0])
+    for node in nodes.find(graph, "Cast", "Reshape", "Expand", "Concat"):
+        data, result = nodes.operands(node)[0], node.outputs[0]
+        if nodes.has_shape(data) and (data.type, data.shape) == (result.type, result.shape):
+            nodes.redirect(result, data)

@@ -20,9 +20,7 @@ def lower_pooling(graph: ir.Graph) -> None:
 
 def _averages_images(node: ir.Node) -> bool:
     """PyTorch exports global pooling like this."""
-    data, *axes_input = nodes.operands(node)
-    axes = nodes.constant(axes_input[0]) if axes_input else nodes.attribute(node, "axes")
-    return len(nodes.shape(data)) == 4 and axes is not None and {a % 4 for a in axes} == {2, 3}
+    return len(nodes.shape(nodes.operands(node)[0])) == 4 and nodes.reduced_axes(node) == [2, 3]
 
 
 def _lower(node: ir.Node) -> None:

@@ -12,6 +12,7 @@ from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.workloads import Shape, Workload
 
 KERNEL_DOMAIN = "tunery"
+_LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 
 
 @dataclass
@@ -61,6 +62,41 @@ def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def number(value: ir.Value) -> float | None:
+    """Its value, if it is a constant with one element."""
+    data = constant(value)
+    return float(data.item()) if data is not None and data.size == 1 else None
+
+
+def with_number(node: ir.Node) -> tuple[ir.Value, float] | None:
+    """If one of its two inputs is a number that adds no axis: the other input, and the number."""
+    first, second = operands(node)
+    for data, other in ((first, second), (second, first)):
+        found = number(other)
+        if found is not None and has_shape(data) and len(shape(other)) <= len(shape(data)):
+            return data, found
+    return None
+
+
+def scaling(node: ir.Node) -> tuple[ir.Value, float] | None:
+    """If it multiplies or divides by an ordinary number: its other input, and the factor."""
+    found = with_number(node) if is_operator(node, "Mul", "Div") else None
+    if found is None or not _LEAST_FACTOR < abs(found[1]) < 1 / _LEAST_FACTOR:
+        return None
+    if node.op_type == "Mul":
+        return found
+    return (found[0], 1 / found[1]) if found[0] is node.inputs[0] else None
+
+
+def reduced_axes(node: ir.Node) -> list[int] | None:
+    """Those that a Reduce node names, counted from the first and in order."""
+    data, *axes_input = operands(node)
+    axes = constant(axes_input[0]) if axes_input else attribute(node, "axes")
+    if axes is None or not has_elements(data):
+        return None
+    return sorted({int(axis) % len(shape(data)) for axis in axes})
+
+
 def set_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
     value.const_value, value.dtype = tensor, tensor.dtype
     value.shape = ir.Shape(tensor.shape.numpy())
@@ -105,6 +141,14 @@ def invalid(node: ir.Node, given: str, reason: str) -> InputError:
 
 def is_used(value: ir.Value) -> bool:
     return bool(value.uses()) or value.is_graph_output()
+
+
+def producer(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The node that computes `value` at run time, if it is one of `op_types` or none is given."""
+    node = value.producer()
+    if node is None or node.graph is None or (op_types and not is_operator(node, *op_types)):
+        return None
+    return node
 
 
 def sole_consumer(value: ir.Value) -> ir.Node | None:

@@ -32,18 +32,23 @@ class Rewrite:
         assert isinstance(old.graph, ir.Graph)
         self._old = old
         self._graph = old.graph
+        self._covered = [old]
+
+    def cover(self, others: Sequence[ir.Node]) -> None:
+        """The new nodes do the work of these earlier ones too."""
+        self._covered[:0] = others
 
     def operator(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         node = self._insert(ir.node(op_type, inputs, attributes, outputs=[_new_value()]))
         settle(self._graph, node, _OPSET)
         return node.outputs[0]
 
-    def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> ir.Value:
+    def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
         """The same operator on other inputs."""
-        merged = {**self._old.attributes, **attributes}
-        node = self._insert(ir.node(self._old.op_type, inputs, merged, outputs=[_new_value()]))
+        merged, outputs = {**self._old.attributes, **attributes}, [_new_value() for _ in self._old.outputs]
+        node = self._insert(ir.node(self._old.op_type, inputs, merged, outputs=outputs))
         settle(self._graph, node, self._graph.opset_imports[""])
-        return node.outputs[0]
+        return outputs
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
         if list(order) == sorted(order):
@@ -67,12 +72,13 @@ class Rewrite:
         self._insert(node).meta["kernel"] = kernel
         return output
 
-    def finish(self, result: ir.Value) -> None:
-        nodes.redirect(self._old.outputs[0], result)
+    def finish(self, *results: ir.Value) -> None:
+        for output, result in zip(self._old.outputs, results, strict=False):
+            nodes.redirect(output, result)
         if not any(map(nodes.is_used, self._old.outputs)):
             self._graph.remove(self._old, safe=True)
 
     def _insert(self, node: ir.Node) -> ir.Node:
         self._graph.insert_before(self._old, node)
-        nodes.absorb(node, [self._old])
+        nodes.absorb(node, self._covered)
         return node

@@ -9,6 +9,9 @@ import numpy as np
 
 from tunery.arrays import Array
 from tunery.records import config_id
+from tunery_compiler.kernels.attention import AttentionTemplate
+from tunery_compiler.kernels.concatenate import ConcatenateTemplate
+from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.direct_conv import DirectConvTemplate
@@ -29,6 +32,10 @@ TEMPLATES: list[type[Template[Any]]] = [
     DepthwiseConvTemplate,
     MaxPoolTemplate,
     AveragePoolTemplate,
+    AttentionTemplate,
+    SoftmaxTemplate,
+    NormaliseTemplate,
+    ConcatenateTemplate,
 ]
 
 

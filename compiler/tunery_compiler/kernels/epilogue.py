@@ -39,6 +39,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "subtract": lambda _, x, y: x - y,
     "multiply": lambda _, x, y: x * y,
     "divide": lambda _, x, y: x / y,
+    "square": lambda _, x: x * x,
+    "cube": lambda _, x: x * x * x,
     "at_least": lambda maths, x, low: maths.maximum(x, low),
     "clip": lambda maths, x, low, high: maths.minimum(maths.maximum(x, low), high),
     "leaky_relu": lambda maths, x, slope: maths.where(x < 0.0, x * slope, x),
@@ -109,7 +111,7 @@ class Output:
         operands: Sequence[Memory],
     ) -> None:
         self._program = program
-        self._memory = memory
+        self.memory = memory
         self._channels = channels
         self._epilogue = epilogue
         self._operands = operands
@@ -120,4 +122,4 @@ class Output:
             operand.load(channel if kind == "channel" else at, lanes_of(result))
             for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
         ]
-        self._memory.store(at, self._epilogue.on_vectors(self._program, result, operands))
+        self.memory.store(at, self._epilogue.on_vectors(self._program, result, operands))

@@ -14,6 +14,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.lanes import resized
 from tunery_compiler.kernels.program import (
     CACHE_LINE,
     Expr,
@@ -23,7 +24,6 @@ from tunery_compiler.kernels.program import (
     Register,
     as_index,
     ceil_div,
-    first_lanes,
     spans,
     splat,
 )
@@ -52,7 +52,8 @@ class Left:
     walk: Sequence[tuple[int, int]]  # Nested loops along a row, as (count, stride).
 
 
-def space(rows: int, columns: int, target: Target, prefetch: bool = True) -> Iterator[Knobs]:
+def tile_shapes(rows: int, columns: int, target: Target) -> list[tuple[int, int]]:
+    """As (rows, vectors). All use a good share of the registers."""
     shapes = [
         (height, vectors)
         for height in range(1, min(rows, _MOST_ROWS) + 1)
@@ -61,9 +62,11 @@ def space(rows: int, columns: int, target: Target, prefetch: bool = True) -> Ite
         if height * vectors + vectors + 1 <= target.registers
     ]
     most_sums = max(height * vectors for height, vectors in shapes)
-    for height, vectors in shapes:
-        if height * vectors < 0.55 * most_sums:
-            continue
+    return [shape for shape in shapes if math.prod(shape) >= 0.55 * most_sums]
+
+
+def space(rows: int, columns: int, target: Target, prefetch: bool = True) -> Iterator[Knobs]:
+    for height, vectors in tile_shapes(rows, columns, target):
         tiles = ceil_div(rows, height)
         block_counts = {ceil_div(tiles, size) for size in (1, 4, 16, tiles)} | {target.concurrency}
         blocks = sorted({ceil_div(tiles, count) for count in block_counts})
@@ -169,7 +172,7 @@ class Gemm:
                 for row, row_sums in zip(row_numbers, sums, strict=True):
                     vectors = spans(panel.columns, self._target.lanes)
                     for (column, lanes), total in zip(vectors, row_sums, strict=True):
-                        store(row, column, first_lanes(total.get(), lanes))
+                        store(row, column, resized(total.get(), lanes))
 
     def _sum_tile(
         self, program: Program, left: Left, rows: list[Index], panel: "Panel", place: Index

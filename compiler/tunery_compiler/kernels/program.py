@@ -30,10 +30,6 @@ def lanes_of(value: Expr) -> int:
     return value.ty.dtype.lanes
 
 
-def first_lanes(vector: Expr, lanes: int) -> Expr:
-    return vector if lanes == lanes_of(vector) else tirx.Shuffle([vector], list(range(lanes)))
-
-
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 

@@ -11,18 +11,26 @@ from tvm import tirx
 from tunery_compiler.kernels.program import Expr, lanes_of, splat
 
 _LOG_OF_SMALLEST_NORMAL = -87.3
+_LOG_OF_LARGEST_POWER = 127 * math.log(2)
 _LOG_OF_OVERFLOW = 89.0
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
-_EXP_SERIES = [1 / math.factorial(n) for n in range(8)]
-_TANH_SERIES = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835]
-_ERF_SERIES = [
-    2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(7)
-]
-# Abramowitz and Stegun, formula 7.1.26.
-_ERFC_SCALE = 0.3275911
-_ERFC_SERIES = [0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429]
+# Adding this rounds to a whole number, and leaves it in the low bits as a float32 exponent.
+_ROUNDER = 1.5 * 2**23 + 127
+# Minimax fits of the relative error: exp within half of ln 2, and x P(x * x) / Q(x * x) up to the
+# bound at which the function is 1 within float32's precision.
+_EXP_SERIES = [1, 1.00000003, 0.499999942, 0.166664303, 0.0416680074, 0.00837423615, 0.00138435601]
+_TANH = (
+    8.0,
+    [0.999999881, 0.129256636, 0.00295102503, 1.14284348e-05],
+    [1, 0.462588787, 0.0238155592, 0.000238669323, 2.45921399e-07],
+)
+_ERF = (
+    3.7,
+    [1.12837899, 0.271590889, 0.0611833669, 0.00668654405, 0.000248199241],
+    [1, 0.574019909, 0.145585895, 0.020814715, 0.00168676837, 1.51732947e-05],
+)
 
 
 class VectorMath:
@@ -45,35 +53,44 @@ class VectorMath:
 
     def exp(self, value: Expr) -> Expr:
         """Results too small to be normal numbers are 0."""
-        let = self._let
-        x = let(value)
-        bounded = let(self.minimum(self.maximum(x, _LOG_OF_SMALLEST_NORMAL), _LOG_OF_OVERFLOW))
-        # 2**128 is no float32, so the largest inputs leave more to the series. Min drops a NaN.
-        twos = let(tirx.Min(tirx.nearbyint(bounded * math.log2(math.e)), _like(x, 127)))
-        rest = let(let(twos * -_LN2_HIGH + bounded) + twos * -_LN2_LOW)
-        lanes = f"x{lanes_of(x)}" if lanes_of(x) > 1 else ""
-        power = tirx.reinterpret(f"float32{lanes}", (twos.astype(f"int32{lanes}") + 127) * 2**23)
-        result = self._polynomial(rest, _EXP_SERIES) * power
-        return let(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
+        x = self._let(value)
+        bounded = self._let(self.minimum(x, _LOG_OF_OVERFLOW))
+        # 2**128 is no float32, so the largest inputs leave more to the series.
+        return self._exp(bounded, self.minimum(bounded, _LOG_OF_LARGEST_POWER))
+
+    def exp_below_zero(self, value: Expr) -> Expr:
+        """The same, for arguments of at most zero."""
+        x = self._let(value)
+        return self._exp(x, x)
 
     def sigmoid(self, value: Expr) -> Expr:
         return _like(value, 1) / (self.exp(value * -1.0) + 1.0)
 
     def tanh(self, value: Expr) -> Expr:
-        x = self._let(value)
-        near_zero = x * self._polynomial(self._let(x * x), _TANH_SERIES)
-        elsewhere = _like(x, 1) - _like(x, 2) / (self.exp(x * 2.0) + 1.0)
-        return self._let(self.where(tirx.abs(x) < 0.3, near_zero, elsewhere))
+        return self._saturating(value, *_TANH)
 
     def erf(self, value: Expr) -> Expr:
-        let = self._let
-        x = let(value)
-        size, square = let(tirx.abs(x)), let(x * x)
-        near_zero = x * self._polynomial(square, _ERF_SERIES)
-        t = let(_like(x, 1) / (size * _ERFC_SCALE + 1.0))
-        magnitude = let(_like(x, 1) - self._polynomial(t, _ERFC_SERIES) * self.exp(square * -1.0))
-        elsewhere = self.where(x < 0.0, magnitude * -1.0, magnitude)
-        return let(self.where(size < 0.7, near_zero, elsewhere))
+        return self._saturating(value, *_ERF)
+
+    def _exp(self, x: Expr, near: Expr) -> Expr:
+        """A power of two close to exp(near), times a series for the rest."""
+        let, lanes = self._let, f"x{lanes_of(x)}" if lanes_of(x) > 1 else ""
+        rounded = let(near * math.log2(math.e) + _ROUNDER)
+        twos = let(rounded - _ROUNDER)
+        rest = let(twos * -_LN2_LOW + let(twos * -_LN2_HIGH + x))
+        bits = tirx.reinterpret(f"uint32{lanes}", rounded) * 2**23
+        result = self._polynomial(rest, _EXP_SERIES) * tirx.reinterpret(f"float32{lanes}", bits)
+        return let(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
+
+    def _saturating(
+        self, value: Expr, bound: float, above: Sequence[float], below: Sequence[float]
+    ) -> Expr:
+        """An odd function that tends to 1, and is exactly that for large arguments."""
+        x = self._let(value)
+        square = self._let(self.minimum(x * x, bound * bound))
+        # Past the bound this grows in a straight line, and is cut off.
+        ratio = x * (self._polynomial(square, above) / self._polynomial(square, below))
+        return self._let(self.minimum(self.maximum(ratio, -1.0), 1.0))
 
     def _polynomial(self, x: Expr, coefficients: Sequence[float]) -> Expr:
         result = _like(x, coefficients[-1])

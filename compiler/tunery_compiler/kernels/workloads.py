@@ -7,10 +7,11 @@ what it means in NumPy, against which every candidate kernel is checked.
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel
+from scipy import special
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.epilogue import Epilogue
@@ -42,6 +43,7 @@ class Axis(BaseModel, frozen=True):
 class Workload(BaseModel, frozen=True):
     operator: str
     epilogue: Epilogue = Epilogue()
+    takes_epilogue: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -50,6 +52,11 @@ class Workload(BaseModel, frozen=True):
     @property
     @abstractmethod
     def output_shape(self) -> Shape: ...
+
+    @property
+    def input_spreads(self) -> list[float]:
+        """The deviations of test inputs at which no activation saturates and hides an error."""
+        return [1.0] * len(self.input_shapes)
 
     @property
     def weight_shape(self) -> Shape | None:
@@ -109,8 +116,122 @@ class MatMul(Workload, frozen=True):
     def output_shape(self) -> Shape:
         return (self.batch, self.rows, self.columns)
 
+    @property
+    def input_spreads(self) -> list[float]:
+        return [1, 1 / math.sqrt(self.depth)]
+
     def compute(self, *arrays: Array) -> Array:
         return arrays[0] @ arrays[1]
+
+
+class View(BaseModel, frozen=True):
+    """Where the elements of a tensor lie within another, of `size` elements."""
+
+    size: int
+    offset: int
+    strides: tuple[int, ...]
+
+    def positions(self, shape: Shape) -> Array:
+        axes = zip(np.indices(shape, sparse=True), self.strides, strict=True)
+        return np.asarray(sum((steps * stride for steps, stride in axes), self.offset))
+
+
+class Attention(Workload, frozen=True):
+    """softmax(scale * queries . keys' + mask') . values, for each head of `batch`.
+
+    `inputs` are queries, keys, values and perhaps the mask, which has a row for each key.
+    All have their rows in one piece, except that a mask may repeat one value along them.
+    """
+
+    operator: Literal["attention"] = "attention"
+    takes_epilogue: ClassVar[bool] = False
+    batch: tuple[int, ...]
+    queries: int
+    keys: int
+    depth: int
+    columns: int
+    scale: float
+    inputs: tuple[View, ...]
+    output: View
+    zeroes_nan: bool = False  # A softmax of NaN, as where all keys are masked, becomes zeros.
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(view.size,) for view in self.inputs]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.output.size,)
+
+    @property
+    def input_spreads(self) -> list[float]:
+        return [2 / abs(self.scale) / math.sqrt(self.depth), *super().input_spreads[1:]]
+
+    def compute(self, *arrays: Array) -> Array:
+        widths = (self.depth, self.depth, self.columns, self.queries)
+        shapes = zip((self.queries, self.keys, self.keys, self.keys), widths, strict=True)
+        matrices = [
+            np.lib.stride_tricks.as_strided(
+                array[view.offset :], (*self.batch, *shape), [4 * step for step in view.strides]
+            )
+            for array, view, shape in zip(arrays, self.inputs, shapes, strict=False)
+        ]
+        result = np.empty(self.output_shape, np.float32)
+        positions = self.output.positions((*self.batch, self.queries, self.columns))
+        for head in np.ndindex(self.batch):
+            queries, keys, values, *mask = (matrix[head] for matrix in matrices)
+            weights = special.softmax(sum(mask, keys @ queries.T * self.scale), axis=0).T
+            result[positions[head]] = (np.nan_to_num(weights) if self.zeroes_nan else weights) @ values
+        return result
+
+
+class RowWise(Workload, frozen=True):
+    rows: int
+    channels: int
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [self.output_shape]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.rows, self.channels)
+
+
+class Softmax(RowWise, frozen=True):
+    operator: Literal["softmax"] = "softmax"
+
+    def compute(self, *arrays: Array) -> Array:
+        return special.softmax(arrays[0], axis=1)
+
+
+class Normalise(RowWise, frozen=True):
+    """Divides each row by its root mean square. If it `centres` them first, this is LayerNorm."""
+
+    operator: Literal["normalise"] = "normalise"
+    centres: bool
+    epsilon: float
+
+    def compute(self, *arrays: Array) -> Array:
+        rows = arrays[0] - self.centres * arrays[0].mean(axis=1, keepdims=True)
+        return rows / np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + self.epsilon)
+
+
+class Concatenate(Workload, frozen=True):
+    operator: Literal["concatenate"] = "concatenate"
+    rows: int
+    widths: tuple[int, ...]
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(self.rows, width) for width in self.widths]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.rows, sum(self.widths))
+
+    def compute(self, *arrays: Array) -> Array:
+        return np.concatenate(arrays, axis=1)
 
 
 class Windowed(Workload, frozen=True):

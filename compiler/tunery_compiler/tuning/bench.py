@@ -43,14 +43,12 @@ class Problem:
     def __init__(self, workload: Workload) -> None:
         random = np.random.default_rng(0)
 
-        def normal(shape: Shape, terms: int = 1) -> Array:
-            return _aligned(random.standard_normal(shape, np.float32) / math.sqrt(terms))
+        def normal(shape: Shape, spread: float) -> Array:
+            return _aligned(random.standard_normal(shape, np.float32) * spread)
 
-        # Sums of unit variance, so that no activation saturates and hides an error.
-        first, *others = workload.input_shapes
-        self.inputs = [normal(first), *(normal(shape, shape[-2]) for shape in others)]
+        self.inputs = list(map(normal, workload.input_shapes, workload.input_spreads))
         shape = workload.weight_shape
-        self.weights = [normal(shape, math.prod(shape[:-1]))] if shape else []
+        self.weights = [normal(shape, 1 / math.sqrt(math.prod(shape[:-1])))] if shape else []
         # Away from zero, because an operand may be a divisor.
         self.operands = [_aligned(random.uniform(0.5, 1.5, s)) for s in workload.operand_shapes]
         self.expected = workload.reference([*self.inputs, *self.weights], self.operands)

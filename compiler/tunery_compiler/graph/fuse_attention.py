@@ -1,0 +1,152 @@
+"""softmax(Q K' * scale + mask) V becomes one kernel, with the copies around it left out."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes, views
+from tunery_compiler.graph.lower_row_wise import softmax_axes
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.kernels.workloads import Attention
+
+_FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
+_SWAMPING = -1e30  # Added to any score, a number below this stays as it is.
+
+
+@dataclass
+class _Match:
+    members: list[ir.Node]
+    scale: float = 1.0
+    masks: list[Callable[[Rewrite], ir.Value]] = field(default_factory=list)
+    zeroes_nan: bool = False
+
+
+def fuse_attention(graph: ir.Graph) -> None:
+    flipped: dict[ir.Value, ir.Value] = {}  # Layers share a mask, and so its transposed copy.
+    for softmax in list(nodes.find(graph, "Softmax")):
+        if not nodes.suits_templates(softmax):
+            continue
+        shape = nodes.shape(softmax.outputs[0])
+        if len(shape) < 2 or shape[-2] < _FEWEST_QUERIES or softmax_axes(softmax) != [len(shape) - 1]:
+            continue
+        match = _Match([softmax])
+        first, second = _scores(softmax, match), _weighing(softmax, match)
+        if first and second and nodes.shape(second.outputs[0])[:-1] == shape[:-1]:
+            _fuse(first, second, match, flipped)
+
+
+def _is_product(node: ir.Node) -> bool:
+    return nodes.is_operator(node, "MatMul") and all(
+        nodes.has_elements(side) and len(nodes.shape(side)) > 1 for side in nodes.operands(node)
+    )
+
+
+def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
+    """The product of queries and keys, if only scaling and masking lie between."""
+    shape, value = nodes.shape(softmax.outputs[0]), nodes.operands(softmax)[0]
+    while (node := nodes.producer(value)) and nodes.sole_consumer(value):
+        if not nodes.has_shape(value) or nodes.shape(value) != shape:
+            break
+        match.members.append(node)
+        if _is_product(node):
+            return node
+        if scaling := nodes.scaling(node):
+            value, match.scale = scaling[0], match.scale * scaling[1]
+        elif match.scale == 1 and (masking := _masking(node)):
+            value = masking[0]
+            match.masks.append(masking[1])
+        else:
+            break
+    return None
+
+
+def _masking(node: ir.Node) -> tuple[ir.Value, Callable[[Rewrite], ir.Value]] | None:
+    """The node's scores, and how to write what it adds to them."""
+    inputs = nodes.operands(node)
+    if not all(map(nodes.has_elements, inputs)):
+        return None
+    if nodes.is_operator(node, "Add"):
+        scores, mask = sorted(inputs, key=_comes_from_product, reverse=True)
+        return (scores, lambda _: mask) if scores is not mask else None
+    if nodes.is_operator(node, "Where"):
+        zero = new_constant(np.float32(0))
+        for kept, filler in ((1, 2), (2, 1)):
+            if (number := nodes.number(inputs[filler])) is not None and number < _SWAMPING:
+                terms = [zero if n == kept else value for n, value in enumerate(inputs)]
+                return inputs[kept], lambda rewrite: rewrite.operator("Where", *terms)
+    return None
+
+
+def _comes_from_product(value: ir.Value, reach: int = 3) -> bool:
+    node = nodes.producer(value)
+    if node is None or not nodes.is_operator(node, "MatMul", "Add", "Mul", "Div", "Where"):
+        return False
+    earlier = nodes.operands(node) if reach else []
+    return _is_product(node) or any(_comes_from_product(v, reach - 1) for v in earlier)
+
+
+def _weighing(softmax: ir.Node, match: _Match) -> ir.Node | None:
+    """The product of the softmax and the values."""
+    weights = softmax.outputs[0]
+    users = {node.op_type: node for node in weights.consumers() if node.domain == ""}
+    # PyTorch writes this, so that a query whose keys are all masked gives zeros.
+    if len(weights.consumers()) == 2 and users.keys() == {"IsNaN", "Where"}:
+        test, choice = users["IsNaN"], users["Where"]
+        condition, chosen, otherwise = nodes.operands(choice)
+        is_guard = condition is test.outputs[0] and nodes.sole_consumer(condition) is choice
+        if not is_guard or nodes.number(chosen) != 0 or otherwise is not weights:
+            return None
+        if weights.is_graph_output() or nodes.shape(choice.outputs[0]) != nodes.shape(weights):
+            return None
+        match.members += [test, choice]
+        weights, match.zeroes_nan = choice.outputs[0], True
+    product = nodes.sole_consumer(weights)
+    if product and _is_product(product) and product.inputs[1] is not weights:
+        return product
+    return None
+
+
+def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]) -> None:
+    *batch, queries, keys = nodes.shape(first.outputs[0])
+    left, right = nodes.operands(first)
+    depth, columns = nodes.shape(left)[-1], nodes.shape(second.outputs[0])[-1]
+    output = views.destination_view(second.outputs[0])
+    last = [second, *output.passed][-1]
+    rewrite = Rewrite(last)
+
+    def flip(value: ir.Value, rewrite: Rewrite) -> ir.Value:
+        *outer, rows, columns = (1, 1, *nodes.shape(value))
+        stacked = rewrite.reshape(value, (*outer[2:], rows, columns))
+        rank = len(nodes.shape(stacked))
+        return rewrite.transpose(stacked, [*range(rank - 2), rank - 1, rank - 2])
+
+    inputs = [
+        views.source_view(left, (*batch, queries, depth), scales=True),
+        views.source_view(flip(right, rewrite), (*batch, keys, depth), scales=True),
+        views.source_view(nodes.operands(second)[1], (*batch, keys, columns)),
+    ]
+    if match.masks:
+        early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
+        terms = [write(early) for write in match.masks]
+        mask = functools.reduce(lambda a, b: early.operator("Add", a, b), terms)
+        if mask not in flipped:
+            flipped[mask] = flip(mask, early)
+        inputs.append(views.source_view(flipped[mask], (*batch, keys, queries)))
+    work = Attention(
+        batch=tuple(batch),
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        columns=columns,
+        scale=match.scale * inputs[0].factor * inputs[1].factor,
+        inputs=tuple(found.view for found in inputs),
+        output=output.view,
+        zeroes_nan=match.zeroes_nan,
+    )
+    passed = [node for found in (*inputs, output) for node in found.passed]
+    rewrite.cover([*passed, *match.members, second])
+    values = [found.value for found in inputs]
+    rewrite.finish(rewrite.kernel(nodes.Kernel(work), values, nodes.shape(output.value)))

@@ -32,6 +32,10 @@ class Target:
         """The threads that can really run at once."""
         return min(self.threads, self.hardware.cores)
 
+    def outgrows_cache(self, elements: int) -> bool:
+        """Whether so many float32 values are more than a core's own cache holds."""
+        return 4 * elements > self.hardware.l2_bytes
+
     @property
     def llvm(self) -> dict[str, str]:
         return {"kind": "llvm", "mtriple": self.hardware.triple, "mcpu": self.hardware.level}

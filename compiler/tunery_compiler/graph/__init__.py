@@ -8,6 +8,10 @@ from tunery_compiler.graph.fuse_epilogues import fuse_epilogues
 from tunery_compiler.graph.fuse_attention import fuse_attention
 from tunery_compiler.graph.lower_row_wise import lower_row_wise
 from tunery_compiler.graph.lower_concatenations import lower_concatenations
+from tunery_compiler.graph.expand_transposed_convolutions import expand_transposed_convolutions
+from tunery_compiler.graph.expand_upsampling import expand_upsampling
+from tunery_compiler.graph.fold_padding import fold_padding
+from tunery_compiler.graph.lower_transposes import lower_transposes
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.graph.lower_convolutions import lower_convolutions
 from tunery_compiler.graph.lower_matmuls import lower_matmuls
@@ -20,12 +24,16 @@ PASSES = [
     expand_gemm,
     fuse_attention,
     lower_row_wise,
+    expand_transposed_convolutions,
+    expand_upsampling,
+    fold_padding,
     lower_convolutions,
     lower_matmuls,
     lower_pooling,
     sink_transposes,
     remove_copies,
     lower_concatenations,
+    lower_transposes,
     fold_scales,
     fuse_epilogues,
 ]

@@ -16,6 +16,7 @@ from tvm import tirx
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.lanes import resized, transposed
 from tunery_compiler.kernels.program import (
+    CACHE_LINE,
     Expr,
     Index,
     Memory,
@@ -70,31 +71,31 @@ class AttentionTemplate(Template[Attention]):
         work, parts, width = self.workload, self._parts, knobs["vectors"] * self.target.lanes
         panels = ceil_div(work.queries, width)
         with program.loop("job", math.prod(work.batch) * parts, parallel=True) as job:
-            queries, keys, values, *mask, output = (
-                _Matrix.of(program, memory, view, work.batch, job // parts)
-                for memory, view in zip(
-                    [*arguments.tensors, arguments.output.memory],
-                    [*work.inputs, work.output],
-                    strict=True,
-                )
-            )
+            head, upcoming = (self._head(program, arguments, n // parts) for n in (job, job + 1))
             if knobs["copy"]:
-                keys, values = self._copy(program, keys, work.depth), self._copy(program, values, work.columns)
+                head.keys = self._copy(program, head.keys, work.depth)
+                head.values = self._copy(program, head.values, work.columns)
             first, end = (job % parts * panels // parts, (job % parts + 1) * panels // parts)
             with program.loop("panel", panels if parts == 1 else end - first) as place:
                 panel = program.let(first + place)
                 for count in program.lengths(panel, work.queries, width):
                     state = _Panel(self, program, knobs, panel * width, count)
-                    state.load(queries)
+                    state.load(head.queries)
                     for first_key, length in program.pieces("chunk", work.keys, knobs["chunk"]):
-                        state.attend(keys, values, mask[0] if mask else None, first_key, length)
-                    state.store(output)
+                        state.attend(head, first_key, length, upcoming)
+                    state.store(head.output)
 
     @property
     def _parts(self) -> int:
         """The jobs that each head is cut into, so that all threads get as much."""
         threads, heads = self.target.concurrency, math.prod(self.workload.batch)
         return 1 if heads >= 8 * threads else threads // math.gcd(threads, heads)
+
+    def _head(self, program: Program, arguments: Arguments, number: Index) -> "_Head":
+        work = self.workload
+        memories = [arguments.output.memory, *arguments.tensors]
+        pairs = zip(memories, [work.output, *work.inputs], strict=True)
+        return _Head(*(_Matrix.of(program, *pair, work.batch, number) for pair in pairs))
 
     def _product(self, rows: int, depth: int, knobs: Knobs) -> gemm.Gemm:
         one_block = {"block": ceil_div(rows, knobs["rows"]), "prefetch": 0, "unroll": 2}
@@ -135,6 +136,15 @@ class _Matrix:
         return self.memory.load(self.at(row, column), lanes)
 
 
+@dataclass
+class _Head:
+    output: _Matrix
+    queries: _Matrix
+    keys: _Matrix
+    values: _Matrix
+    mask: _Matrix | None = None
+
+
 class _Panel:
     """The queries at work. Their scratch matrices are transposed: a row has a value for each."""
 
@@ -163,9 +173,8 @@ class _Panel:
             for n, vector in enumerate(transposed(self._program, square)):
                 self._queries.store((column + n) * self._width + query, vector * self._work.scale)
 
-    def attend(
-        self, keys: _Matrix, values: _Matrix, mask: _Matrix | None, first_key: Index, length: int
-    ) -> None:
+    def attend(self, head: _Head, first_key: Index, length: int, upcoming: _Head) -> None:
+        keys, values, mask = head.keys, head.values, head.mask
         program, work, lanes, width = self._program, self._work, self._lanes, self._width
         maths = VectorMath(program.let)
         old_peaks = [program.let(peak.get()) for peak in self._peaks]
@@ -186,6 +195,7 @@ class _Panel:
         fading = [maths.exp_below_zero(a - b) for a, b in zip(old_peaks, peaks, strict=True)]
         sums = [Register(program, splat(0, lanes)) for _ in peaks]
         with program.loop("key", length) as key:
+            self._prefetch(upcoming, first_key + key)
             for vector, (peak, total) in enumerate(zip(peaks, sums, strict=True)):
                 at = key * width + vector * lanes
                 power = maths.exp_below_zero(self._scores.load(at, lanes) - peak)
@@ -218,6 +228,14 @@ class _Panel:
             for n, vector in enumerate(transposed(program, square)[:count]):
                 at = output.at(self._first + query + n, column)
                 output.memory.store(at, resized(vector, length))
+
+    def _prefetch(self, head: _Head, step: Index) -> None:
+        """A line of this panel's rows in the next head. They are too short for the CPU to guess."""
+        lines = ceil_div(self._work.depth, CACHE_LINE)
+        with self._program.when(as_index(step) < lines * self._width):
+            row, column = self._first + step // lines, step % lines * CACHE_LINE
+            for matrix in (head.queries, head.keys, head.values, head.output):
+                matrix.memory.prefetch(matrix.at(row, column))
 
     def _squares(self, columns: int) -> Iterator[tuple[int, int, Index, int]]:
         """Yields a square's first query, their count, its first column and their count."""

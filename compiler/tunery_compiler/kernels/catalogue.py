@@ -12,6 +12,8 @@ from tunery.records import config_id
 from tunery_compiler.kernels.attention import AttentionTemplate
 from tunery_compiler.kernels.concatenate import ConcatenateTemplate
 from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
+from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
+from tunery_compiler.kernels.transpose import TransposeTemplate
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.direct_conv import DirectConvTemplate
@@ -30,12 +32,14 @@ TEMPLATES: list[type[Template[Any]]] = [
     DirectConvTemplate,
     WinogradConvTemplate,
     DepthwiseConvTemplate,
+    GroupedConvTemplate,
     MaxPoolTemplate,
     AveragePoolTemplate,
     AttentionTemplate,
     SoftmaxTemplate,
     NormaliseTemplate,
     ConcatenateTemplate,
+    TransposeTemplate,
 ]
 
 
@@ -66,8 +70,8 @@ class Candidate:
         program = Program(threaded=self.template.target.threads > 1)
         *memories, output = [program.parameter(f"tensor{n}", s) for n, s in enumerate(shapes)]
         count = len(memories) - len(workload.epilogue.operands)
-        channels = workload.output_shape[-1]
-        destination = Output(program, output, channels, workload.epilogue, memories[count:])
+        shape = workload.output_shape
+        destination = Output(program, output, shape, workload.epilogue, memories[count:])
         self.template.emit(program, Arguments(memories[:count], destination), self.knobs)
         return program.finish(name)
 

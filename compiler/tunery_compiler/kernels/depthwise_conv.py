@@ -8,7 +8,7 @@ from tunery_compiler.kernels.workloads import Conv, Workload
 
 class DepthwiseConvTemplate(SlidingTemplate[Conv]):
     name = "depthwise_conv"
-    version = 1
+    version = 2
     initial = 0.0
 
     @staticmethod

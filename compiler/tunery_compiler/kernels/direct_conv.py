@@ -1,5 +1,6 @@
 """Any convolution, as a product whose left rows are the windows of the flattened pixels."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,10 +12,13 @@ from tunery_compiler.kernels.program import Index, Memory, Program, as_index, sp
 from tunery_compiler.kernels.template import Arguments, Knobs, Template
 from tunery_compiler.kernels.workloads import Conv, Workload
 
+_CYCLES_PER_ADDRESS = 7
+_CYCLES_PER_MISS = 10  # Each group walks the whole image, for a small part of every pixel.
+
 
 class DirectConvTemplate(Template[Conv]):
     name = "direct_conv"
-    version = 1
+    version = 2
 
     @staticmethod
     def accepts(workload: Workload) -> bool:
@@ -30,6 +34,10 @@ class DirectConvTemplate(Template[Conv]):
         conv, product = self.workload, self._product(knobs)
         per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
         cycles = conv.groups * product.cycles(per_pixel)
+        addresses = self._pixels / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
+        cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
+        if conv.groups > 1 and self.target.outgrows_cache(math.prod(conv.input_shapes[0])):
+            cycles += _CYCLES_PER_MISS * conv.groups * conv.batch * conv.y.size * conv.x.size
         if self._needs_copy:
             cycles += 8 * self._pixels * per_pixel * conv.groups / gemm.L2_BYTES_PER_CYCLE
         return self.on_threads(cycles, conv.groups * product.blocks * product.panels)
@@ -60,13 +68,10 @@ class DirectConvTemplate(Template[Conv]):
         ]
 
         def left(group: Index) -> gemm.Left:
-            return gemm.Left(image, lambda pixel: window_start(pixel) + group * depth, walk)
+            run = (x.outputs, x.stride * conv.channels)
+            return gemm.Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
 
-        def store(group: Index) -> gemm.Store:
-            first = group * product.columns
-            return lambda pixel, column, sums: arguments.output.store(pixel, first + column, sums)
-
-        product.emit(program, weights, left, store, conv.groups)
+        product.emit(program, weights, left, arguments.output, conv.groups)
 
     def _padded_copy(self, program: Program, image: Memory, height: int, width: int) -> Memory:
         conv, lanes = self.workload, self.target.lanes

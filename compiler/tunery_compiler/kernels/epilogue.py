@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from scipy import special
 
 from tunery.arrays import Array
-from tunery_compiler.kernels.program import Expr, Index, Memory, Program, lanes_of, splat
+from tunery_compiler.kernels.program import Expr, Index, Memory, Program, Register, lanes_of, splat
 from tunery_compiler.kernels.vector_math import VectorMath
 
 RESULT = "result"
@@ -106,13 +106,14 @@ class Output:
         self,
         program: Program,
         memory: Memory,
-        channels: int,
+        shape: tuple[int, ...],
         epilogue: Epilogue,
         operands: Sequence[Memory],
     ) -> None:
         self._program = program
         self.memory = memory
-        self._channels = channels
+        self.size = math.prod(shape)
+        self._channels = shape[-1]
         self._epilogue = epilogue
         self._operands = operands
 
@@ -123,3 +124,28 @@ class Output:
             for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
         ]
         self.memory.store(at, self._epilogue.on_vectors(self._program, result, operands))
+
+    def prefetch(self, row: Index, channel: Index, size: int) -> None:
+        """Fetch what `store` will write and read. It has not been used for a while."""
+        pairs = zip(self._epilogue.operands, self._operands, strict=True)
+        for memory in (self.memory, *(operand for kind, operand in pairs if kind == "element")):
+            memory.prefetch_span(row * self._channels + channel, size)
+
+    def add(self, vectors: Sequence[tuple[Index, Index, Expr]], part: Index, parts: int) -> None:
+        """Store one of several parts of some results. Their sum passes through the epilogue."""
+        program = self._program
+        if parts == 1:
+            for vector in vectors:
+                self.store(*vector)
+            return
+        places = [row * self._channels + channel for row, channel, _ in vectors]
+        totals = [Register(program, value) for *_, value in vectors]
+        with program.when(part > 0):
+            for at, total in zip(places, totals, strict=True):
+                total.set(total.get() + self.memory.load(at, lanes_of(total.get())))
+        with program.when(part < parts - 1):
+            for at, total in zip(places, totals, strict=True):
+                self.memory.store(at, total.get())
+        with program.when(part >= parts - 1):
+            for (row, channel, _), total in zip(vectors, totals, strict=True):
+                self.store(row, channel, total.get())

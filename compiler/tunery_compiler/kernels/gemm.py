@@ -14,6 +14,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.epilogue import Output
 from tunery_compiler.kernels.lanes import resized
 from tunery_compiler.kernels.program import (
     CACHE_LINE,
@@ -41,6 +42,7 @@ L3_BYTES_PER_CYCLE = 16
 MEMORY_BYTES_PER_CYCLE = 8
 
 _MOST_ROWS, _MOST_VECTORS = 14, 8
+_SHORT_LOOP = 9  # A loop of at most this many steps is written out.
 
 
 @dataclass
@@ -50,6 +52,14 @@ class Left:
     memory: Memory
     row_start: Callable[[Index], Index]
     walk: Sequence[tuple[int, int]]  # Nested loops along a row, as (count, stride).
+    run: tuple[int, int] = (1, 0)  # Rows come in runs of this length, at this stride.
+
+    def tile_starts(self, program: Program, first: Index, rows: int, height: int) -> list[Index]:
+        length, stride = self.run
+        if length % height == 0:  # Each tile lies within a run, so it needs only one address.
+            start = program.let(self.row_start(first))
+            return [start + row * stride for row in range(rows)]
+        return [program.let(self.row_start(first + row)) for row in range(rows)]
 
 
 def tile_shapes(rows: int, columns: int, target: Target) -> list[tuple[int, int]]:
@@ -109,7 +119,7 @@ class Gemm:
                 _FMA_LATENCY,
             )
             # Loads and the loop's own instructions never hide completely.
-            step += 0.1 * (height + vectors) + 0.2 / self._knobs["unroll"]
+            step += 0.1 * (height + vectors + self._knobs["prefetch"]) + 0.2 / self._knobs["unroll"]
             return self.depth * step + 2 * height * vectors + 20
 
         vectors = ceil_div(self.columns, self._target.lanes)
@@ -129,7 +139,7 @@ class Gemm:
             fetching += (self.blocks - 1) * weight_bytes / L3_BYTES_PER_CYCLE
         total = self.arithmetic_cycles() * products
         if block_bytes > room:
-            total += self.blocks * self.panels * block_bytes / L3_BYTES_PER_CYCLE / 2
+            total += self.blocks * self.panels * block_bytes / L3_BYTES_PER_CYCLE / 6
         hidden = 0.8 if self._knobs["prefetch"] and self._knobs["block"] > 1 else 0.3
         return total + fetching - hidden * min(total, fetching)
 
@@ -138,48 +148,76 @@ class Gemm:
         program: Program,
         weights: Memory,
         left: Callable[[Index], Left],
-        store: Callable[[Index], Store],
+        output: Output,
         groups: int = 1,
+        slices: int = 1,
     ) -> None:
-        """Whole products, one per group, shared among the threads."""
-        with program.loop("job", groups * self.blocks * self.panels, parallel=True) as job:
+        """Whole products, shared among the threads.
+
+        Groups lie side by side in the output. Slices are added up in it, one after another.
+        `left` and the weights are by group, and then by slice.
+        """
+        with (
+            program.loop("slice", slices) as part,
+            program.loop("job", groups * self.blocks * self.panels, parallel=True) as job,
+        ):
             group = program.let(job // (self.blocks * self.panels))
             block = program.let(job // self.panels % self.blocks)
             panel = program.let(job % self.panels)
-            first_column = panel * self.panel_columns
-            at = group * self.packed_size + first_column * self.depth
+            product, first = group * slices + part, panel * self.panel_columns
+            at = product * self.packed_size + first * self.depth
+            first += group * self.columns
             for columns in program.lengths(panel, self.columns, self.panel_columns):
-                self.emit_block(
-                    program,
-                    left(group),
-                    block,
-                    Panel(weights, at, columns),
-                    lambda row, column, sums: store(group)(row, first_column + column, sums),
-                )
+                for tile in self._tiles(program, left(product), block, Panel(weights, at, columns)):
+                    self._prefetch(left(product), output, tile[0][0], first, panel, columns)
+                    output.add([(row, first + n, sums) for row, n, sums in tile], part, slices)
+
+    def _prefetch(
+        self, left: Left, output: Output, row: Index, column: Index, panel: Index, columns: int
+    ) -> None:
+        """The activations of a later tile. The CPU does not foresee the order of a tile's rows."""
+        height = self._knobs["rows"]
+        if self._target.outgrows_cache(output.size):
+            ahead = height * (1 if self.blocks == 1 else min(self._knobs["block"], 4))
+            for place in range(height):
+                output.prefetch(row + ahead + place, column, columns)
+        is_matrix = len(left.walk) == 1
+        if is_matrix and self.blocks > 1 and self._target.outgrows_cache(self.rows * self.depth):
+            share = ceil_div(height * self.depth, self.panels)
+            left.memory.prefetch_span(left.row_start(row + self.block_rows) + panel * share, share)
 
     def emit_block(
         self, program: Program, left: Left, block: Index, panel: "Panel", store: Store
     ) -> None:
         """One block times one panel. `store` gets columns counted from the panel's first."""
+        for tile in self._tiles(program, left, block, panel):
+            for row, column, sums in tile:
+                store(row, column, sums)
+
+    def _tiles(
+        self, program: Program, left: Left, block: Index, panel: "Panel"
+    ) -> Iterator[list[tuple[Index, int, Expr]]]:
+        """Loop over a block, yielding each tile's finished vectors with their rows and columns."""
         height, size = self._knobs["rows"], self._knobs["block"]
         tiles = ceil_div(self.rows, height)
         count = size if tiles % size == 0 else tirx.min(as_index(tiles - block * size), size)
         with program.loop("tile", count) as place:
             tile = program.let(block * size + place)
             for rows in program.lengths(tile, self.rows, height):
-                row_numbers = [tile * height + row for row in range(rows)]
-                sums = self._sum_tile(program, left, row_numbers, panel, place)
-                for row, row_sums in zip(row_numbers, sums, strict=True):
-                    vectors = spans(panel.columns, self._target.lanes)
-                    for (column, lanes), total in zip(vectors, row_sums, strict=True):
-                        store(row, column, resized(total.get(), lanes))
+                starts = left.tile_starts(program, tile * height, rows, height)
+                sums = self._sum_tile(program, left, starts, panel, place)
+                vectors = spans(panel.columns, self._target.lanes)
+                yield [
+                    (tile * height + row, column, resized(total.get(), lanes))
+                    for row, row_sums in enumerate(sums)
+                    for (column, lanes), total in zip(vectors, row_sums, strict=True)
+                ]
 
     def _sum_tile(
-        self, program: Program, left: Left, rows: list[Index], panel: "Panel", place: Index
+        self, program: Program, left: Left, starts: list[Index], panel: "Panel", place: Index
     ) -> list[list[Register]]:
         lanes, width = self._target.lanes, self.padded(panel.columns)
-        starts = [program.let(left.row_start(row)) for row in rows]
-        sums = [[Register(program, splat(0, lanes)) for _ in range(width // lanes)] for _ in rows]
+        sums = [[Register(program, splat(0, lanes)) for _ in range(width // lanes)] for _ in starts]
         for step, offset in self._steps(program, left.walk):
             if self._knobs["prefetch"]:
                 # Each tile of the block fetches its share of the next panel, a little per step.
@@ -209,7 +247,8 @@ class Gemm:
             for count, stride in outer:
                 position = loops.enter_context(program.loop("tap", count))
                 step, offset = step * count + position, offset + position * stride
-            for start, length in program.pieces("step", inner_count, self._knobs["unroll"]):
+            unroll = inner_count if inner_count <= _SHORT_LOOP else self._knobs["unroll"]
+            for start, length in program.pieces("step", inner_count, unroll):
                 for inner in (start + n for n in range(length)):
                     yield step * inner_count + inner, program.let(offset + inner * inner_stride)
 

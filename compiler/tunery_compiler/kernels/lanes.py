@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from tunery_compiler.kernels.program import Expr, Program, lanes_of, splat
+from tunery_compiler.kernels.program import Expr, Program, ceil_div, lanes_of, splat
 
 
 def shuffled(vector: Expr, lanes: Sequence[int]) -> Expr:
@@ -13,7 +13,8 @@ def shuffled(vector: Expr, lanes: Sequence[int]) -> Expr:
         return vector
     if lanes_of(vector) == 1:
         return splat(vector, len(lanes))
-    return tirx.Shuffle([vector], list(lanes))
+    # TVM wants as many lanes in as out.
+    return tirx.Shuffle([vector] * ceil_div(len(lanes), lanes_of(vector)), list(lanes))
 
 
 def resized(vector: Expr, lanes: int) -> Expr:

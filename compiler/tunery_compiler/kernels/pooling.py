@@ -12,7 +12,7 @@ from tunery_compiler.kernels.workloads import Axis, Pool, Workload
 
 class MaxPoolTemplate(SlidingTemplate[Pool]):
     name = "max_pool"
-    version = 1
+    version = 2
     initial = -math.inf
 
     @staticmethod
@@ -27,7 +27,7 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
 
 class AveragePoolTemplate(SlidingTemplate[Pool]):
     name = "average_pool"
-    version = 1
+    version = 2
     initial = 0.0
 
     @staticmethod

@@ -62,6 +62,12 @@ class Memory:
         )
         self._program.add(tirx.Evaluate(call))
 
+    def prefetch_span(self, at: Index, size: int) -> None:
+        lines = ceil_div(size, CACHE_LINE)
+        for first, count in self._program.pieces("line", lines, 8):
+            for line in range(count):
+                self.prefetch(at + (first + line) * CACHE_LINE)
+
     @staticmethod
     def _range(at: Index, lanes: int) -> Expr:
         return as_index(at) if lanes == 1 else tirx.Ramp(as_index(at), as_index(1), lanes)

@@ -1,4 +1,4 @@
-"""The loops that depthwise convolution and pooling share: each channel has a window of its own.
+"""The loops of pooling, and of convolutions in which a channel reads only itself or a few others.
 
 Nothing is padded or copied. Taps outside the image are left out: across, when the code is
 written, and down, by the loop's bounds.
@@ -6,6 +6,7 @@ written, and down, by the loop's bounds.
 
 import contextlib
 import itertools
+import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
@@ -15,6 +16,7 @@ from tvm import tirx
 from tunery_compiler.kernels.program import (
     Expr,
     Index,
+    Memory,
     Program,
     Register,
     as_index,
@@ -45,7 +47,19 @@ class SlidingTemplate(Template[Work]):
     def combine(
         self, arguments: Arguments, total: Expr, value: Expr, tap: Index, channel: Index
     ) -> Expr:
-        """`total` with one more tap. Taps are numbered row by row."""
+        """`total` with one more tap. Taps are numbered by row, column and layer."""
+
+    @property
+    def depth(self) -> int:
+        """The input channels that each output channel reads."""
+        return 1
+
+    def layers(self, program: Program) -> Iterable[Index]:
+        """Loop over the depth."""
+        return [0]
+
+    def load(self, image: Memory, pixel: Index, channel: Index, lanes: int, layer: Index) -> Expr:
+        return image.load(pixel * self.workload.channels + channel, lanes)
 
     def conclude(self, total: Expr, y: Index, x: Index) -> Expr:
         return total
@@ -60,9 +74,11 @@ class SlidingTemplate(Template[Work]):
 
     def estimate(self, knobs: Knobs) -> float:
         work, pixels, vectors = self.workload, knobs["pixels"], knobs["vectors"]
-        loads = vectors * (pixels * min(work.x.stride, work.x.kernel) + 2 * work.x.kernel)
-        per_row = max(pixels * vectors / 2, 2) * work.x.kernel + loads / 2
-        per_tile = work.y.kernel * per_row + 2 * pixels * vectors + 10
+        x, sums = work.x, pixels * vectors
+        loads = vectors * (min((pixels - 1) * x.stride + x.kernel, pixels * x.kernel) + x.kernel)
+        spills = 2 * max(sums + min(x.kernel, pixels) + 3 - self.target.registers, 0)
+        per_row = max(sums / 2, 3) * x.kernel + (loads + spills) / 2
+        per_tile = work.y.kernel * self.depth * per_row + 2 * sums + 10
         lines = work.batch * work.y.outputs
         tiles = ceil_div(work.x.outputs, pixels) * ceil_div(
             work.channels, vectors * self.target.lanes
@@ -76,10 +92,23 @@ class SlidingTemplate(Template[Work]):
                 for start, length in program.pieces(
                     "channel", work.channels, knobs["vectors"] * lanes
                 ):
+                    done = first * work.channels + start * count
+                    self._prefetch(arguments, line, done, count * length)
                     channels = [(start + offset, size) for offset, size in spans(length, lanes)]
                     self._emit_tile(
                         program, arguments, line, [first + n for n in range(count)], channels
                     )
+
+    def _prefetch(self, arguments: Arguments, line: Index, done: Index, size: int) -> None:
+        """As much of the next line as a tile does of this one, in the order of memory."""
+        work, y, x = self.workload, self.workload.y, self.workload.x
+        if self.target.outgrows_cache(arguments.output.size):
+            arguments.output.prefetch((line + 1) * x.outputs, done, size)
+        if self.target.outgrows_cache(math.prod(work.input_shapes[0])) and y.stride * x.stride <= 4:
+            top = line // y.outputs * y.size + line % y.outputs * y.stride - y.before
+            for row in range(y.stride):
+                at = (top + (y.kernel - 1) * y.dilation + 1 + row) * x.size * work.channels
+                arguments.tensors[0].prefetch_span(at + done * x.stride, size * x.stride)
 
     @property
     def _unrolls(self) -> bool:
@@ -115,6 +144,7 @@ class SlidingTemplate(Template[Work]):
         channels: list[tuple[Index, int]],
     ) -> None:
         work, y, x = self.workload, self.workload.y, self.workload.x
+        image = arguments.tensors[0]
         item, output_y = line // y.outputs, line % y.outputs
         totals = [[Register(program, splat(self.initial, n)) for _, n in channels] for _ in pixels]
         with contextlib.ExitStack() as loops:
@@ -129,15 +159,21 @@ class SlidingTemplate(Template[Work]):
             source_y = output_y * y.stride + down * y.dilation - y.before
             row_start = program.let((item * y.size + source_y) * x.size)
             taps = range(x.kernel) if self._unrolls else [tap_loop("tap", x, pixels[0])]
-            for across, (pixel, pixel_totals) in itertools.product(
-                taps, zip(pixels, totals, strict=True)
-            ):
-                source_x = pixel * x.stride + across * x.dilation - x.before
-                if isinstance(source_x, int) and not 0 <= source_x < x.size:
-                    continue
-                for (channel, lanes), total in zip(channels, pixel_totals, strict=True):
-                    at = (row_start + source_x) * work.channels + channel
-                    value, tap = arguments.tensors[0].load(at, lanes), down * x.kernel + across
+            # From left to right, so that a value is loaded once and soon forgotten.
+            uses = sorted(
+                (place * x.stride + number * x.dilation, place, number)
+                for place, number in itertools.product(range(len(pixels)), range(len(taps)))
+            )
+            for layer in self.layers(program):
+                for (vector, (channel, lanes)), (_, place, number) in itertools.product(
+                    enumerate(channels), uses
+                ):
+                    source_x = pixels[place] * x.stride + taps[number] * x.dilation - x.before
+                    if isinstance(source_x, int) and not 0 <= source_x < x.size:
+                        continue
+                    value = self.load(image, row_start + source_x, channel, lanes, layer)
+                    tap = (down * x.kernel + taps[number]) * self.depth + layer
+                    total = totals[place][vector]
                     total.set(self.combine(arguments, total.get(), value, tap, channel))
         for pixel, pixel_totals in zip(pixels, totals, strict=True):
             for (channel, _), total in zip(channels, pixel_totals, strict=True):

@@ -32,7 +32,7 @@ _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products s
 
 class WinogradConvTemplate(Template[Conv]):
     name = "winograd_conv"
-    version = 1
+    version = 2
 
     @staticmethod
     def accepts(workload: Workload) -> bool:

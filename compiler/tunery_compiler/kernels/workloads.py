@@ -217,6 +217,26 @@ class Normalise(RowWise, frozen=True):
         return rows / np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + self.epsilon)
 
 
+class Transpose(Workload, frozen=True):
+    """Of a batch of matrices. `rows` and `columns` are those of the result."""
+
+    operator: Literal["transpose"] = "transpose"
+    batch: int
+    rows: int
+    columns: int
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(self.batch, self.columns, self.rows)]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, self.rows, self.columns)
+
+    def compute(self, *arrays: Array) -> Array:
+        return arrays[0].swapaxes(1, 2)
+
+
 class Concatenate(Workload, frozen=True):
     operator: Literal["concatenate"] = "concatenate"
     rows: int

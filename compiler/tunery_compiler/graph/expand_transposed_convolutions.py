@@ -1,0 +1,63 @@
+"""ConvTranspose becomes a plain Conv with a set of filters for each phase of the stride.
+
+An output at `stride * n + phase` is reached only by every stride-th tap. So the convolution runs at
+the input's resolution, and its sets of channels are then interleaved into pixels.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
+
+
+def expand_transposed_convolutions(graph: ir.Graph) -> None:
+    for node in nodes.find(graph, "ConvTranspose"):
+        weights = nodes.constant(node.inputs[1])
+        if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):
+            continue
+        if (
+            nodes.attribute(node, "group", 1) == 1
+            and nodes.attribute(node, "auto_pad", "NOTSET") == "NOTSET"
+            and "output_shape" not in node.attributes
+            and set(nodes.attribute(node, "dilations", [1])) == {1}
+            and min(nodes.attribute(node, "pads", [0])) >= 0
+        ):
+            _expand(node, weights)
+
+
+def _expand(node: ir.Node, weights: Array) -> None:
+    data, _, *bias = nodes.operands(node)
+    (batch, filters, *outputs), rank = nodes.shape(node.outputs[0]), weights.ndim - 2
+    strides = np.array(nodes.attribute(node, "strides", [1] * rank))
+    first = np.array(nodes.attribute(node, "pads", [0] * rank)[:rank])
+    taps = -(-np.array(weights.shape[2:]) // strides)
+    # The convolution must reach the last output, and its padding cannot be negative.
+    after = np.maximum(-(-(first + outputs) // strides) - nodes.shape(data)[2:], 0)
+    pads = [*(taps - 1).tolist(), *after.tolist()]
+
+    rewrite = Rewrite(node)
+    parameters = [new_constant(_filters_by_phase(weights, taps, strides))]
+    parameters += [rewrite.operator("Tile", b, new_constant([strides.prod()])) for b in bias]
+    phases = rewrite.operator("Conv", data, *parameters, pads=pads)
+    sizes = np.array(nodes.shape(phases)[2:])
+    image = rewrite.transpose(phases, windows.to_channels_last(rank + 2))
+    if rank == 2:
+        image = rewrite.reshape(image, (batch * sizes[0], sizes[1], strides[0], strides[1] * filters))
+        image = rewrite.transpose(image, (0, 2, 1, 3))
+    image = rewrite.reshape(image, (batch, *(sizes * strides).tolist(), filters))
+    if list(sizes * strides) != outputs:
+        bounds = (first, first + outputs, np.arange(1, rank + 1))
+        image = rewrite.operator("Slice", image, *map(new_constant, bounds))
+    rewrite.finish(rewrite.transpose(image, windows.to_channels_first(rank + 2)))
+
+
+def _filters_by_phase(weights: Array, taps: Array, strides: Array) -> Array:
+    channels, _, *window = weights.shape
+    padded = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - window)])
+    phases = [
+        np.flip(padded[:, :, *map(slice, phase, taps * strides, strides)], tuple(range(2, weights.ndim)))
+        for phase in np.ndindex(*strides)
+    ]
+    return np.concatenate(phases, axis=1).swapaxes(0, 1).reshape(-1, channels, *taps)

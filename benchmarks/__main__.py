@@ -1,76 +1,112 @@
-"""Sends models through a fresh service, and races what comes back."""
+"""Sends models through a fresh service, and races what comes back.
 
+NAMES are models or groups of them. By default all run.
+"""
+
+import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import click
 
-from benchmarks import race
-from benchmarks.models import MODELS, BenchmarkModel
+import tunery
+from benchmarks import peak, race, work
+from benchmarks.memory import watching_memory
+from benchmarks.models import GROUPS, MODELS
+from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
-from tunery import Client, JobRequest, TuningOptions
+from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.hardware import detect_hardware
 from tunery.types import DEFAULT_BUDGET_S
 from tunery_cli.progress import show_progress
 from tunery_compiler.verification.comparison import compare
 
+TUNED, UNTUNED, FMA_LOOP = "Tunery", "With no trials", "FMA loop"
+_KERNELS_SHOWN = 3
+
 
 @click.command(help=__doc__)
-@click.argument("names", nargs=-1, type=click.Choice(list(MODELS)))
+@click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *MODELS]))
 @click.option("--threads", default=1)
 @click.option("--budget", default=DEFAULT_BUDGET_S, help="Seconds of tuning per model.")
 def main(names: tuple[str, ...], threads: int, budget: float) -> None:
     hardware = detect_hardware()
-    click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32, batch 1")
-    for name in names or MODELS:
-        click.echo(f"\n{name}")
-        with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
-            folder = Path(scratch)
-            model = MODELS[name](folder)
-            with running_service(folder / "home") as service, Client(service.url) as client:
-                _compile(client, model, threads, TuningOptions(budget_s=budget), folder / "out")
-            _race(model, folder / "out", threads)
+    click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32")
+    for group in names or GROUPS:
+        ratios = [_measure(name, threads, budget) for name in GROUPS.get(group, [group])]
+        if group in GROUPS:
+            click.echo(f"\nGeometric mean of {group}: {statistics.geometric_mean(ratios):.2f}x")
 
 
-def _compile(
-    client: Client, model: BenchmarkModel, threads: int, tuning: TuningOptions, output: Path
-) -> None:
-    request = JobRequest(
-        model=client.upload_model(model.path).id,
-        shapes={name: list(array.shape) for name, array in model.inputs.items()},
-        threads=threads,
-        tuning=tuning,
-    )
-    with show_progress(tuning) as show:
+def _measure(name: str, threads: int, budget: float) -> float:
+    click.echo(f"\n{name}")
+    with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
+        folder = Path(scratch)
+        model = MODELS[name](folder)
+        with running_service(folder / "home") as service, Client(service.url) as client:
+            request = JobRequest(
+                model=client.upload_model(model.path).id,
+                shapes={name: list(array.shape) for name, array in model.inputs.items()},
+                threads=threads,
+                tuning=TuningOptions(budget_s=budget),
+            )
+            # First, while the store is empty. It stays so: a job with no trials records nothing.
+            untuned = request.model_copy(update={"tuning": TuningOptions(trials=0)})
+            client.download(_compile(client, untuned).id, folder / UNTUNED)
+            with watching_memory(service.process.pid) as memory:
+                job = _compile(client, request)
+            client.download(job.id, folder / TUNED)
+            _report_job(client, request, job)
+            size = model.path.stat().st_size
+            _row("Memory", f"{memory.peak / 1e6:.0f} MB at most, for a file of {size / 1e6:.0f} MB")
+        return _race(model, folder, threads)
+
+
+def _compile(client: Client, request: JobRequest) -> Job:
+    with show_progress(request.tuning) as show:
         job = client.wait(client.submit(request).id, show)
     if job.error:
         raise click.ClickException(job.error.message)
-    client.download(job.id, output)
+    return job
+
+
+def _report_job(client: Client, request: JobRequest, job: Job) -> None:
     done = job.tuning
     _row("Tuning", f"{done.trials} trials on {done.kernels} kernels in {done.seconds:.0f} s")
-
     start = time.perf_counter()
     again = client.wait(client.submit(request).id)
     took_ms = 1000 * (time.perf_counter() - start)
     _row("Same request", f"cache {again.cache}, {again.tuning.trials} trials, {took_ms:.0f} ms")
 
 
-def _race(model: BenchmarkModel, artifact: Path, threads: int) -> None:
-    runs = race.contenders(model, artifact, threads)
-    result = compare(runs[race.TUNERY](), runs[race.ONNX_RUNTIME]())
-    if result.mismatch:
-        raise click.ClickException(f"The artifact is wrong: {result.mismatch}.")
-    times = race.median_ms(runs)
-    for name, milliseconds in times.items():
-        _row(name, f"{milliseconds:.2f} ms")
-    peer = min(times[race.ONNX_RUNTIME], times[race.OPENVINO])
-    _row("Speed", f"{peer / times[race.TUNERY]:.2f}x the faster peer's")
-    _row("Error", f"{result.max_error:.1e} of ONNX Runtime's largest output")
+def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
+    artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
+    peers = race.peers(model, threads)
+    runs = {name: partial(each.run, model.inputs) for name, each in artifacts.items()} | peers
+    expected = peers[race.ONNX_RUNTIME]()
+    results = {name: compare(run(), expected) for name, run in runs.items()}
+    for name, result in results.items():
+        if result.mismatch:
+            raise click.ClickException(f"{name} disagrees with ONNX Runtime: {result.mismatch}.")
+    _row("Error", f"{results[TUNED].max_error:.1e} of ONNX Runtime's largest output")
+
+    loop, loop_operations = peak.fma_loop()
+    times = race.median_ms(runs | {FMA_LOOP: loop}, threads)
+    peer = min(times[name] for name in peers)
+    for name in runs:
+        _row(name, f"{times[name]:.2f} ms, {peer / times[name]:.2f}x the faster peer's speed")
+    rate = work.operations(model) / times[TUNED] / 1e6
+    most = threads * loop_operations / times[FMA_LOOP] / 1e6
+    _row("Arithmetic", f"{rate:.0f} GFLOP/s, {rate / most:.0%} of the FMA peak of {most:.0f}")
+    for line in work.slowest_kernels(artifacts[TUNED], model, folder / TUNED, _KERNELS_SHOWN):
+        _row("Slow kernel", line)
+    return peer / times[TUNED]
 
 
 def _row(label: str, text: str) -> None:
-    click.echo(f"  {label:<14}{text}")
+    click.echo(f"  {label:<16}{text}")
 
 
 if __name__ == "__main__":

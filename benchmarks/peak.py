@@ -1,13 +1,11 @@
 """A loop of nothing but fused multiply-adds: the speed that no product can beat on this core."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 from tunery import native
 from tunery.arrays import aligned_empty
 from tunery.hardware import detect_hardware
-from tunery_compiler.building.native import compile_kernels, export_library
+from tunery_compiler.building.native import compile_objects, load_kernel
 from tunery_compiler.kernels.program import Program, Register
 from tunery_compiler.target import Target
 
@@ -30,9 +28,7 @@ def fma_loop() -> tuple[Callable[[], object], int]:
     for n, total in enumerate(sums):
         memory.store(n * lanes, total.get())
 
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "peak.so")
-        export_library(compile_kernels({"peak": program.finish("peak")}, target), path)
-        function = native.open_library(path.read_bytes())["peak"]
+    (code,) = compile_objects([program.finish("peak")], target)
+    function = load_kernel(code, "peak")
     argument = native.ffi().from_dlpack(values)
     return lambda: function(argument), 2 * _STEPS * _CHAINS * lanes

@@ -3,32 +3,29 @@
 import os
 import statistics
 import time
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
-import tunery
 from benchmarks.models.writer import BenchmarkModel
 from tunery.arrays import Array
 
 Run = Callable[[], dict[str, Array]]
 
-TUNERY, ONNX_RUNTIME, OPENVINO = "Tunery", "ONNX Runtime", "OpenVINO"
-_ROUNDS, _RUNS_PER_ROUND, _WARM_UP_RUNS = 15, 10, 3
+ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+_ROUNDS = 25
+_TURN_S = 0.1  # A turn has at least one timed call, after one to warm up.
 _SETTLING_S = 0.1  # Lets the last contender's threads stop spinning.
 
 
-def contenders(model: BenchmarkModel, artifact: Path, threads: int) -> dict[str, Run]:
+def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
     # Both report usage to their makers, unless told otherwise before they are imported.
     os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
     import onnxruntime
     import openvino
 
-    compiled = tunery.load(artifact)
-    names = [output.name for output in compiled.outputs]
-
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model.path, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
 
     core = openvino.Core()
     network = core.read_model(model.path)
@@ -41,21 +38,22 @@ def contenders(model: BenchmarkModel, artifact: Path, threads: int) -> dict[str,
     request = core.compile_model(network, "CPU", settings).create_infer_request()
 
     return {
-        TUNERY: lambda: compiled.run(model.inputs),
         ONNX_RUNTIME: lambda: dict(zip(names, session.run(names, model.inputs), strict=True)),
         OPENVINO: lambda: dict(zip(names, request.infer(model.inputs).to_tuple(), strict=True)),
     }
 
 
-def median_ms(runs: dict[str, Run]) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in runs}
+def median_ms(runs: Mapping[str, Callable[[], object]], threads: int) -> dict[str, float]:
+    """The median over the rounds, so that a slow spell of the machine counts alike for all."""
+    turns: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_ROUNDS):
         for name, run in runs.items():
-            time.sleep(_SETTLING_S)
-            for _ in range(_WARM_UP_RUNS):
-                run()
-            for _ in range(_RUNS_PER_ROUND):
+            time.sleep(_SETTLING_S if threads > 1 else 0)
+            run()
+            seconds: list[float] = []
+            while sum(seconds) < _TURN_S:
                 start = time.perf_counter()
                 run()
-                times[name].append(time.perf_counter() - start)
-    return {name: 1000 * statistics.median(seconds) for name, seconds in times.items()}
+                seconds.append(time.perf_counter() - start)
+            turns[name].append(statistics.median(seconds))
+    return {name: 1000 * statistics.median(seconds) for name, seconds in turns.items()}

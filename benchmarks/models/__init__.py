@@ -26,3 +26,4 @@ OTHER_FAMILIES: Recipes = {
     "resnet18_batch4": partial(convnets.resnet18, batch=4),
 }
 MODELS = HEADLINE | OTHER_FAMILIES
+GROUPS = {"headline": list(HEADLINE), "other_families": list(OTHER_FAMILIES)}

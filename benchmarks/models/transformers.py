@@ -15,7 +15,9 @@ def _encoder(net: Writer, x: str, layers: int, width: int, epsilon: float) -> st
 
     def heads(x: str, at: str, *order: int) -> str:
         projected = net.linear(x, width, width, at)
-        return net.transpose(net.reshape(projected, 1, -1, width // _HEAD_WIDTH, _HEAD_WIDTH), *order)
+        return net.transpose(
+            net.reshape(projected, 1, -1, width // _HEAD_WIDTH, _HEAD_WIDTH), *order
+        )
 
     for layer in range(layers):
         at = f"vit.encoder.layer.{layer}"

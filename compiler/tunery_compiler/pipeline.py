@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Protocol
 
-from tunery.records import Record
+from tunery.records import Record, pick_best
 from tunery.types import TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.program import lower_graph
@@ -13,10 +13,11 @@ from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import RecordStore, apply_history_best
+from tunery_compiler.tuning.history import RecordStore, choose
+from tunery_compiler.tuning.planning import plan_locally
 from tunery_compiler.tuning.runner import LocalRunner
 from tunery_compiler.tuning.session import TuningSession
-from tunery_compiler.tuning.tasks import extract_tasks
+from tunery_compiler.tuning.tasks import extract_tasks, plan_key
 from tunery_compiler.verification.check import check_artifact
 from tunery_compiler.verification.reference import reference_case
 
@@ -40,7 +41,7 @@ def compile_model(
     force: bool,
     listener: Listener,
 ) -> dict[str, Record | None]:
-    """Write the artifact into `folder`. Returns the record applied under each workload's key."""
+    """Write the artifact into `folder`. Returns the best records, of its plan and workloads."""
     # All that can refuse the model comes before the budget is spent.
     listener.stage("importing")
     model = load_graph(source)
@@ -51,19 +52,25 @@ def compile_model(
 
     listener.stage("tuning")
     tasks = extract_tasks(model.graph, target)
+    key = plan_key(model.graph, tasks)
     session = TuningSession(tasks, store, options, spent, force)
     listener.tuning(session.summary)
-    with contextlib.closing(LocalRunner()) as runner:
-        session.run(runner, listener.tuning)
+    with contextlib.closing(LocalRunner(target)) as runner:
+
+        def plan(timing_s: float, deadline: float) -> None:
+            runner.close()  # Its memory and its threads are in the way.
+            plan_locally(key, tasks, store, program, case.inputs, timing_s, deadline)
+
+        session.run(runner, listener.tuning, plan)
     listener.tuning(session.summary)
 
     listener.stage("building")
-    choices = apply_history_best(tasks, store)
-    write_artifact(program, source.inputs, choices, target, folder)
+    histories = store.history([key, *(task.key for task in tasks)])
+    write_artifact(program, source.inputs, choose(tasks, histories, key), folder)
 
     listener.stage("verifying")
     check_artifact(folder, case, listener.verification)
-    return {task.key: choices[task.workload].record for task in tasks}
+    return {key: pick_best(history.records) for key, history in histories.items()}
 
 
 def verify_again(source: Source, folder: Path, listener: Listener) -> None:

@@ -53,6 +53,12 @@ def aligned_empty(shape: tuple[int, ...] | list[int], dtype: str = "float32") ->
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype.name)
+    copy[...] = array
+    return copy
+
+
 def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     """Aligned float32 arrays, one after another, on huge pages where the system grants them."""
     sizes = [4 * math.prod(shape) for shape in shapes]

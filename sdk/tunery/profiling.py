@@ -1,7 +1,7 @@
 """Times each kernel where it runs in a whole model, through the VM's instrument."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 _VM_BUILTIN = "vm.builtin."
@@ -11,7 +11,7 @@ class KernelClock:
     """Adds up seconds by kernel name. The VM calls it before and after each instruction."""
 
     def __init__(self) -> None:
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = defaultdict(float)
         self._start = 0.0
 
     def __call__(self, _function: Any, name: str, is_before: bool, *_arguments: Any) -> None:

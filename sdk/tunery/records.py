@@ -4,19 +4,33 @@ import json
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from tunery.digests import json_digest
 from tunery.types import TuningOptions
 
 TrialStatus = Literal["ok", "wrong", "crashed", "timeout", "error"]
+PLAN = "plan"
 
 
 def config_id(template: str, knobs: dict[str, int]) -> str:
     return f"{template}:{json.dumps(knobs, sort_keys=True, separators=(',', ':'))}"
 
 
+def is_plan(key: str) -> bool:
+    return key.startswith(f"{PLAN}-")
+
+
+class Swap(BaseModel):
+    """In one model, the workload of `key` is faster with `use` than with its best record."""
+
+    key: str
+    instead_of: str
+    use: str
+
+
 class Record(BaseModel):
-    """One trial: a template and its knobs, measured on one workload."""
+    """One trial: a template and its knobs, measured on one workload. Or a model's plan."""
 
     format: Literal[1] = 1
     key: str
@@ -25,6 +39,7 @@ class Record(BaseModel):
     versions: dict[str, str]
     template: str
     knobs: dict[str, int]
+    swaps: list[Swap] = Field(default=[], exclude_if=lambda swaps: not swaps)
     status: TrialStatus
     seconds: float | None = None
     error: str | None = None
@@ -33,6 +48,8 @@ class Record(BaseModel):
 
     @property
     def config_id(self) -> str:
+        if self.template == PLAN:
+            return f"{PLAN}:{json_digest([swap.model_dump() for swap in self.swaps])}"
         return config_id(self.template, self.knobs)
 
 

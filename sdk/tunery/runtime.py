@@ -68,7 +68,7 @@ class CompiledModel:
         machine, clock = native.start_machine(self._library), KernelClock()
         machine["set_instrument"](native.ffi().convert(clock))
         self._call(machine[self._function_name], inputs)
-        return dict(clock.seconds.most_common())
+        return dict(sorted(clock.seconds.items(), key=lambda entry: -entry[1]))
 
     def _call(self, function: Any, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         arrays = self._checked(inputs)

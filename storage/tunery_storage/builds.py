@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select
 
 from tunery.digests import FileDigest, json_digest
 from tunery.hardware import Hardware
-from tunery.records import Effort, needs_trials, pick_best
+from tunery.records import Effort, is_plan, needs_trials, pick_best
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage import tables
 from tunery_storage.blobs import BlobStore
@@ -17,7 +17,7 @@ from tunery_storage.records import Records
 
 
 class Build(BaseModel):
-    """`applied` maps each workload's key to its record's `config_id`, or to None for a default."""
+    """`applied` maps the keys of the plan and the workloads to their best record's `config_id`."""
 
     key: str
     applied: dict[str, str | None]
@@ -54,8 +54,9 @@ class Builds:
         if sibling is None:
             return None
         histories = self._records.history(project, sibling.applied, best_only=True)
+        kernels = [history for workload, history in histories.items() if not is_plan(workload)]
         effort = Effort.of(request.tuning)
-        if any(needs_trials(h.settled_at, effort, request.force) for h in histories.values()):
+        if any(needs_trials(history.settled_at, effort, request.force) for history in kernels):
             return None
 
         best = {workload: pick_best(history.records) for workload, history in histories.items()}
@@ -64,8 +65,8 @@ class Builds:
         build = self._latest(**same, samples=request.samples) or self._latest(**same)
         if build is None or not all(map(self._blobs.has, build.files.values())):
             return None
-        reused = sum(history.is_reusable for history in histories.values())
-        tuning = TuningSummary(kernels=len(best), reused=reused, default=len(best) - reused)
+        reused = sum(history.is_reusable for history in kernels)
+        tuning = TuningSummary(kernels=len(kernels), reused=reused, default=len(kernels) - reused)
         return Hit(build, tuning, is_verified=request.samples in (None, build.samples))
 
     def _latest(self, **columns: str | None) -> Build | None:

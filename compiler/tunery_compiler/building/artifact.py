@@ -19,7 +19,7 @@ from tunery.manifest import (
 )
 from tunery.types import FixedTensor
 from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
-from tunery_compiler.building.native import compile_kernels, export_library
+from tunery_compiler.building.native import compile_objects, export_library
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.workloads import Workload
@@ -31,10 +31,8 @@ def write_artifact(
     program: ModelProgram,
     inputs: list[FixedTensor],
     choices: Mapping[Workload, Choice],
-    target: Target,
     folder: Path,
 ) -> None:
-    """This completes `program.executable`, so a program can be written only once."""
     folder.mkdir(parents=True, exist_ok=True)
     parameters, packed_sizes = {}, {}
     for position, (signature, weights) in enumerate(program.weights):
@@ -44,14 +42,13 @@ def write_artifact(
     parameters |= {f"constant{n}": tensor for n, tensor in enumerate(program.constants)}
     tvm.runtime.save_param_dict_to_file(parameters, str(folder / PARAMS))
 
-    functions = {}
-    for signature, name in program.kernels.items():
-        packed_shape = [packed_sizes[signature]] if signature in packed_sizes else []
-        shapes = [*signature.inputs, *packed_shape, *signature.operands, signature.output]
-        functions[name] = choices[signature.workload].candidate.function(name, shapes)
-    if functions:
-        program.executable.import_module(compile_kernels(functions, target))
-    export_library(program.executable, folder / LIBRARY)
+    functions = [
+        program.kernel(
+            signature, choices[signature.workload].candidate, packed_sizes.get(signature)
+        )
+        for signature in program.kernels
+    ]
+    export_library(program.executable, compile_objects(functions, program.target), folder / LIBRARY)
 
     variant = Variant(
         function=MAIN,
@@ -63,7 +60,7 @@ def write_artifact(
     (folder / GRAPH).write_text(Graph(variants=[variant]).model_dump_json(indent=1), "utf-8")
     records = [choice.record for choice in choices.values() if choice.record]
     (folder / RECORDS).write_text("".join(f"{r.model_dump_json()}\n" for r in records), "utf-8")
-    write_manifest(folder, _manifest(folder, target))
+    write_manifest(folder, _manifest(folder, program.target))
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -1,7 +1,10 @@
 """Machine code from TIR, and a shared library from machine code."""
 
+import contextlib
 import subprocess
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,9 @@ import ziglang
 from tvm import relax, tirx
 from tvm.tirx import compilation_pipeline
 
+from tunery import native
 from tunery.errors import TuneryError, last_line
+from tunery.hardware import allowed_cores
 from tunery_compiler.building.without_libm import without_libm
 from tunery_compiler.kernels.program import Program
 from tunery_compiler.target import Target
@@ -37,7 +42,7 @@ def compile_kernels(functions: Mapping[str, Any], target: Target) -> Any:
 
 
 def compile_program(module: Any, target: Target) -> Any:
-    """A lowered Relax module. The kernels that it calls by name can be imported into it later."""
+    """A lowered Relax module. The kernels that it calls by name are linked to it later."""
     if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
         # TVM would stand in an empty C file, and then need a C compiler.
         module["tunery_nothing"] = Program(threaded=False).finish("tunery_nothing")
@@ -47,8 +52,39 @@ def compile_program(module: Any, target: Target) -> Any:
         return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_DEFAULTS).mod
 
 
-def export_library(module: Any, path: Path) -> None:
-    module.export_library(str(path), fcompile=_link)
+def compile_objects(functions: Sequence[Any], target: Target) -> list[bytes]:
+    """An object file for each kernel, built on all cores."""
+
+    def compile_one(function: Any) -> bytes:
+        module = compile_kernels({str(function.attrs["global_symbol"]): function}, target)
+        with tempfile.NamedTemporaryFile(suffix=".o") as file:
+            module.write_to_file(file.name)
+            return Path(file.name).read_bytes()
+
+    with ThreadPoolExecutor(allowed_cores()) as pool:
+        return list(pool.map(compile_one, functions))
+
+
+def export_library(program: Any, objects: Sequence[bytes], path: Path) -> None:
+    with _as_files(objects) as files:
+        program.export_library(str(path), fcompile=_link, addons=files)
+
+
+def load_kernel(code: bytes, name: str) -> Any:
+    """The function in one object file."""
+    with _as_files([code]) as files:
+        library = Path(files[0]).with_suffix(".so")
+        _link(str(library), files)
+        return native.open_library(library.read_bytes())[name]
+
+
+@contextlib.contextmanager
+def _as_files(objects: Sequence[bytes]) -> Iterator[list[str]]:
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"kernel{number}.o") for number in range(len(objects))]
+        for path, code in zip(paths, objects, strict=True):
+            path.write_bytes(code)
+        yield list(map(str, paths))
 
 
 def _link(output: str, objects: list[str]) -> None:

@@ -22,7 +22,11 @@ from tunery_compiler.building.relax_import import (
     rebuilt,
 )
 from tunery_compiler.graph.loading import ModelGraph
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
+
+Lineup = dict[Workload, Candidate]
 
 
 @dataclass
@@ -35,6 +39,13 @@ class ModelProgram:
     constants: list[Any]
     outputs: list[TensorSpec]
     calls: list[KernelCall]
+    target: Target
+
+    def kernel(self, signature: KernelSignature, candidate: Candidate, packed: Shape | None) -> Any:
+        """The function that `main` calls by name. `packed` is the shape of its weights."""
+        weights = [packed] if packed else []
+        shapes = [*signature.inputs, *weights, *signature.operands, signature.output]
+        return candidate.function(self.kernels[signature], shapes)
 
 
 def lower_graph(model: ModelGraph, target: Target) -> ModelProgram:
@@ -56,7 +67,9 @@ def lower_graph(model: ModelGraph, target: Target) -> ModelProgram:
             "The usual cause is a shape that depends on data: export with fixed shapes.",
         ) from error
     outputs = [_spec(*pair) for pair in zip(model.output_names, results, strict=True)]
-    return ModelProgram(executable, imported.kernels, imported.weights, constants, outputs, calls)
+    return ModelProgram(
+        executable, imported.kernels, imported.weights, constants, outputs, calls, target
+    )
 
 
 def _legalised(imported: Imported, llvm: Any) -> tuple[Any, list[Any]]:

@@ -44,7 +44,9 @@ def _expand(node: ir.Node, weights: Array) -> None:
     sizes = np.array(nodes.shape(phases)[2:])
     image = rewrite.transpose(phases, windows.to_channels_last(rank + 2))
     if rank == 2:
-        image = rewrite.reshape(image, (batch * sizes[0], sizes[1], strides[0], strides[1] * filters))
+        image = rewrite.reshape(
+            image, (batch * sizes[0], sizes[1], strides[0], strides[1] * filters)
+        )
         image = rewrite.transpose(image, (0, 2, 1, 3))
     image = rewrite.reshape(image, (batch, *(sizes * strides).tolist(), filters))
     if list(sizes * strides) != outputs:
@@ -57,7 +59,9 @@ def _filters_by_phase(weights: Array, taps: Array, strides: Array) -> Array:
     channels, _, *window = weights.shape
     padded = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - window)])
     phases = [
-        np.flip(padded[:, :, *map(slice, phase, taps * strides, strides)], tuple(range(2, weights.ndim)))
+        np.flip(
+            padded[:, :, *map(slice, phase, taps * strides, strides)], tuple(range(2, weights.ndim))
+        )
         for phase in np.ndindex(*strides)
     ]
     return np.concatenate(phases, axis=1).swapaxes(0, 1).reshape(-1, channels, *taps)

@@ -1,7 +1,7 @@
 """A Resize that only repeats pixels becomes an Expand of channels-last data, which copies runs."""
 
-import onnx_ir as ir
 import numpy as np
+import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant

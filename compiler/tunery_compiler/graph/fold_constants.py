@@ -112,6 +112,6 @@ def _run(node: ir.Node, opset: int, given: dict[str, Array]) -> list[Array]:
     try:
         with np.errstate(all="ignore"):
             evaluator = ReferenceEvaluator(alone, opsets={"": opset})
-            return list(evaluator.run(list(alone.node[0].output), arrays))
+            return [np.asarray(a) for a in evaluator.run(list(alone.node[0].output), arrays)]
     except Exception:  # The evaluator has gaps. The node then stays, to be computed at run time.
         return []

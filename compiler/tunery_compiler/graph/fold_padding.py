@@ -26,7 +26,12 @@ def _spatial_zeros(padding: ir.Node) -> list[int] | None:
     _, sizes, filler, axes = [*padding.inputs, None, None, None][:4]
     pads = nodes.constant(sizes) if sizes else nodes.attribute(padding, "pads")
     value = nodes.number(filler) if filler else nodes.attribute(padding, "value", 0)
-    if pads is None or value != 0 or axes or nodes.attribute(padding, "mode", "constant") != "constant":
+    if (
+        pads is None
+        or value != 0
+        or axes
+        or nodes.attribute(padding, "mode", "constant") != "constant"
+    ):
         return None
     sides = np.reshape(pads, (2, -1))
     return None if sides[:, :2].any() or sides.min() < 0 else sides[:, 2:].ravel().tolist()

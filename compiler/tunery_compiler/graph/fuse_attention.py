@@ -30,7 +30,11 @@ def fuse_attention(graph: ir.Graph) -> None:
         if not nodes.suits_templates(softmax):
             continue
         shape = nodes.shape(softmax.outputs[0])
-        if len(shape) < 2 or shape[-2] < _FEWEST_QUERIES or softmax_axes(softmax) != [len(shape) - 1]:
+        if (
+            len(shape) < 2
+            or shape[-2] < _FEWEST_QUERIES
+            or softmax_axes(softmax) != [len(shape) - 1]
+        ):
             continue
         match = _Match([softmax])
         first, second = _scores(softmax, match), _weighing(softmax, match)
@@ -72,11 +76,11 @@ def _masking(node: ir.Node) -> tuple[ir.Value, Callable[[Rewrite], ir.Value]] | 
         scores, mask = sorted(inputs, key=_comes_from_product, reverse=True)
         return (scores, lambda _: mask) if scores is not mask else None
     if nodes.is_operator(node, "Where"):
-        zero = new_constant(np.float32(0))
-        for kept, filler in ((1, 2), (2, 1)):
-            if (number := nodes.number(inputs[filler])) is not None and number < _SWAMPING:
-                terms = [zero if n == kept else value for n, value in enumerate(inputs)]
-                return inputs[kept], lambda rewrite: rewrite.operator("Where", *terms)
+        fillers = [nodes.number(value) or 0 for value in inputs[1:]]
+        if min(fillers) < _SWAMPING:
+            scores = inputs[2] if fillers[0] < _SWAMPING else inputs[1]
+            terms = [new_constant(np.float32(0)) if v is scores else v for v in inputs]
+            return scores, lambda rewrite: rewrite.operator("Where", *terms)
     return None
 
 
@@ -109,7 +113,9 @@ def _weighing(softmax: ir.Node, match: _Match) -> ir.Node | None:
     return None
 
 
-def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]) -> None:
+def _fuse(
+    first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]
+) -> None:
     *batch, queries, keys = nodes.shape(first.outputs[0])
     left, right = nodes.operands(first)
     depth, columns = nodes.shape(left)[-1], nodes.shape(second.outputs[0])[-1]

@@ -31,7 +31,11 @@ def softmax_axes(node: ir.Node) -> list[int]:
 
 
 def _along(
-    rewrite: Rewrite, data: ir.Value, axes: Sequence[int], kind: Callable[..., Workload], **fields: object
+    rewrite: Rewrite,
+    data: ir.Value,
+    axes: Sequence[int],
+    kind: Callable[..., Workload],
+    **fields: object,
 ) -> ir.Value | None:
     """A kernel over the last axes, or over the channels of an image."""
     shape = nodes.shape(data)
@@ -112,7 +116,9 @@ def _quotients(node: ir.Node) -> list[tuple[ir.Value, ir.Node]]:
 
 def _is_square(node: ir.Node, base: ir.Value) -> bool:
     first, second = nodes.operands(node)
-    return first is base and (second is base if node.op_type == "Mul" else nodes.number(second) == 2)
+    return first is base and (
+        second is base if node.op_type == "Mul" else nodes.number(second) == 2
+    )
 
 
 def _mean(value: ir.Value) -> tuple[ir.Node, ir.Value, list[int]] | None:

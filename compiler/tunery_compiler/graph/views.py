@@ -78,7 +78,9 @@ def strided(positions: Array, size: int) -> View:
 def _row_view(positions: Array, size: int) -> View | None:
     view = strided(positions, size)
     is_in_rows = view.strides[-1] == 1 or positions.shape[-1] == 1
-    return view if is_in_rows and np.array_equal(view.positions(positions.shape), positions) else None
+    return (
+        view if is_in_rows and np.array_equal(view.positions(positions.shape), positions) else None
+    )
 
 
 def _moved(node: ir.Node, output: ir.Value, op_types: tuple[str, ...]) -> Array | None:

@@ -11,17 +11,17 @@ from tunery.arrays import Array
 from tunery.records import config_id
 from tunery_compiler.kernels.attention import AttentionTemplate
 from tunery_compiler.kernels.concatenate import ConcatenateTemplate
-from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
-from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
-from tunery_compiler.kernels.transpose import TransposeTemplate
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.direct_conv import DirectConvTemplate
 from tunery_compiler.kernels.epilogue import Output
+from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
 from tunery_compiler.kernels.matmul import MatMulTemplate
 from tunery_compiler.kernels.pooling import AveragePoolTemplate, MaxPoolTemplate
 from tunery_compiler.kernels.program import Program
+from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.transpose import TransposeTemplate
 from tunery_compiler.kernels.winograd_conv import WinogradConvTemplate
 from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
@@ -57,6 +57,11 @@ class Candidate:
     @functools.cached_property
     def cycles(self) -> float:
         return self.template.estimate(self.knobs)
+
+    @property
+    def algorithm(self) -> tuple[str, int | None]:
+        """Winograd counts as another algorithm at each size."""
+        return self.template.name, self.knobs.get("outputs")
 
     def pack(self, weights: Array) -> Array:
         return np.ravel(self.template.pack(weights, self.knobs))

@@ -35,9 +35,12 @@ class DenseTemplate(Template[Dense]):
         dense, product, slices = self.workload, self._product(knobs), knobs["slices"]
         revisits = (slices - 1) * 4 * dense.rows * dense.columns / gemm.L3_BYTES_PER_CYCLE
         cycles = slices * product.cycles(product.depth) + revisits
-        if 4 * product.depth * product.panel_columns > self._panel_room and dense.rows > knobs["rows"]:
+        if (
+            4 * product.depth * product.panel_columns > self._panel_room
+            and dense.rows > knobs["rows"]
+        ):
             cycles *= 1.05
-        return self.on_threads(cycles, product.blocks * product.panels)
+        return product.on_threads(cycles)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(knobs)
@@ -64,7 +67,9 @@ class DenseTemplate(Template[Dense]):
         """A long depth is cut up, so that a panel and its rows stay in the cache."""
         depth = self.workload.depth
         divisors = [count for count in range(1, depth // _SHORTEST_SLICE + 1) if depth % count == 0]
-        nearest = {min(divisors, key=lambda n: abs(depth / n - size), default=1) for size in _SLICE_SIZES}
+        nearest = {
+            min(divisors, key=lambda n: abs(depth / n - size), default=1) for size in _SLICE_SIZES
+        }
         return sorted({1} | nearest)
 
     def _product(self, knobs: Knobs) -> gemm.Gemm:

@@ -40,7 +40,7 @@ class DirectConvTemplate(Template[Conv]):
             cycles += _CYCLES_PER_MISS * conv.groups * conv.batch * conv.y.size * conv.x.size
         if self._needs_copy:
             cycles += 8 * self._pixels * per_pixel * conv.groups / gemm.L2_BYTES_PER_CYCLE
-        return self.on_threads(cycles, conv.groups * product.blocks * product.panels)
+        return product.on_threads(cycles, conv.groups)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(knobs)

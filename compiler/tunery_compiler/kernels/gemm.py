@@ -143,6 +143,14 @@ class Gemm:
         hidden = 0.8 if self._knobs["prefetch"] and self._knobs["block"] > 1 else 0.3
         return total + fetching - hidden * min(total, fetching)
 
+    def on_threads(self, cycles: float, groups: int = 1) -> float:
+        """The time of the first thread in `emit`, which gets no short block if there is another."""
+        jobs = groups * self.blocks * self.panels
+        share = ceil_div(jobs, self._target.concurrency) / jobs
+        return cycles * min(
+            share * (self.blocks * self.block_rows / self.rows if groups == 1 else 1), 1
+        )
+
     def emit(
         self,
         program: Program,

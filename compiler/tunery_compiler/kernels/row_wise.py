@@ -37,7 +37,9 @@ class _Rows:
 
     def reduce(self, term: Term, combine: Callable[[Expr, Expr], Expr], start: float) -> list[Expr]:
         program, neutral = self._program, splat(start, self._lanes)
-        totals = [[Register(program, neutral) for _ in range(self._unroll)] for _ in range(self._count)]
+        totals = [
+            [Register(program, neutral) for _ in range(self._unroll)] for _ in range(self._count)
+        ]
         for row, place, channel, lanes in self.vectors(self._unroll):
             value = term(row, channel, lanes)
             if lanes < self._lanes:

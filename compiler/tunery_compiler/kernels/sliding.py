@@ -143,8 +143,7 @@ class SlidingTemplate(Template[Work]):
         pixels: list[Index],
         channels: list[tuple[Index, int]],
     ) -> None:
-        work, y, x = self.workload, self.workload.y, self.workload.x
-        image = arguments.tensors[0]
+        image, y, x = arguments.tensors[0], self.workload.y, self.workload.x
         item, output_y = line // y.outputs, line % y.outputs
         totals = [[Register(program, splat(self.initial, n)) for _, n in channels] for _ in pixels]
         with contextlib.ExitStack() as loops:

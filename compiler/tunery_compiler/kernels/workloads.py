@@ -181,7 +181,9 @@ class Attention(Workload, frozen=True):
         for head in np.ndindex(self.batch):
             queries, keys, values, *mask = (matrix[head] for matrix in matrices)
             weights = special.softmax(sum(mask, keys @ queries.T * self.scale), axis=0).T
-            result[positions[head]] = (np.nan_to_num(weights) if self.zeroes_nan else weights) @ values
+            result[positions[head]] = (
+                np.nan_to_num(weights) if self.zeroes_nan else weights
+            ) @ values
         return result
 
 

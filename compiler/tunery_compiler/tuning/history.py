@@ -1,10 +1,10 @@
 """The record store as the compiler sees it, and the kernels that its records choose."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tunery.records import History, Record, pick_best
+from tunery.records import History, Record, Swap, pick_best
 from tunery_compiler.kernels.catalogue import Candidate, templates_for
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.tuning.tasks import Task
@@ -23,10 +23,20 @@ class Choice:
     record: Record | None  # None for a default.
 
 
-def apply_history_best(tasks: Sequence[Task], store: RecordStore) -> dict[Workload, Choice]:
-    """For each workload, the kernel of its best record, or else its default."""
-    histories = store.history([task.key for task in tasks])
-    return {task.workload: _choose(task, histories[task.key].records) for task in tasks}
+def apply_history_best(
+    tasks: Sequence[Task], store: RecordStore, plan_key: str | None = None
+) -> dict[Workload, Choice]:
+    """For each workload, the kernel that the plan names, else its best record, else its default."""
+    histories = store.history([task.key for task in tasks] + ([plan_key] if plan_key else []))
+    return choose(tasks, histories, plan_key)
+
+
+def choose(
+    tasks: Sequence[Task], histories: Mapping[str, History], plan_key: str | None
+) -> dict[Workload, Choice]:
+    plan = pick_best(histories[plan_key].records) if plan_key else None
+    swaps = {swap.key: swap for swap in plan.swaps} if plan else {}
+    return {t.workload: _choose(t, histories[t.key].records, swaps.get(t.key)) for t in tasks}
 
 
 def candidate_of(task: Task, record: Record) -> Candidate:
@@ -34,8 +44,11 @@ def candidate_of(task: Task, record: Record) -> Candidate:
     return Candidate(templates[record.template], record.knobs)
 
 
-def _choose(task: Task, records: list[Record]) -> Choice:
+def _choose(task: Task, records: list[Record], swap: Swap | None) -> Choice:
     if best := pick_best(records):
+        # A swap says nothing about a better record that has arrived since.
+        if swap and swap.instead_of == best.config_id:
+            best = pick_best(record for record in records if record.config_id == swap.use) or best
         return Choice(candidate_of(task, best), best)
     failed = {record.config_id for record in records}
     untried = (candidate for candidate in task.candidates if candidate.id not in failed)

@@ -9,6 +9,7 @@ from tunery.records import Effort, History, Record, needs_trials, pick_best
 from tunery.types import TuningOptions, TuningSummary
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.tuning.history import RecordStore, candidate_of
+from tunery_compiler.tuning.planning import planning_seconds
 from tunery_compiler.tuning.runner import Outcome, Runner, Timed
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.tuning.xgb import XgbTuner
@@ -20,6 +21,14 @@ _BUDGET_S_PER_PATIENCE = 4
 _LEAST_PATIENCE = 8
 _MOST_FAILURES_AT_START = 10
 _TRIAL_TIMEOUT_S = 30
+# Shares of the budget.
+_MOST_FOR_PLANNING, _PER_MODEL_TIMING, _OVERRUN = 0.25, 0.03, 0.05
+
+Planner = Callable[[float, float], None]  # Takes seconds for each timing, and a monotonic deadline.
+
+
+def _estimated_s(task: Task) -> float:
+    return task.candidates[0].cycles / _CYCLES_PER_SECOND
 
 
 class _Search:
@@ -36,13 +45,9 @@ class _Search:
 
     @property
     def seconds(self) -> float:
-        return (
-            self.best.seconds if self.best else self.task.candidates[0].cycles / _CYCLES_PER_SECOND
-        )
+        return self.best.seconds if self.best else _estimated_s(self.task)
 
     def note(self, candidate: Candidate, seconds: float | None) -> None:
-        self.untried.remove(candidate)
-        self.tried.append(candidate)
         self.trials_without_gain += 1
         if seconds is not None and (self.best is None or seconds < self.best.seconds):
             if self.best is None or seconds < _REAL_GAIN * self.best.seconds:
@@ -66,6 +71,7 @@ class TuningSession:
         self._force = force
         self._histories: dict[str, History] = store.history([task.key for task in tasks])
         self._trials, self._seconds = spent.trials, spent.seconds
+        self._began = 0.0
         self._tuned: set[str] = set()
         self._tuner = XgbTuner()
 
@@ -82,26 +88,69 @@ class TuningSession:
             seconds=round(self._seconds, 3),
         )
 
-    def run(self, runner: Runner, report: Callable[[TuningSummary], None]) -> None:
-        began = time.monotonic() - self._seconds
+    def run(
+        self,
+        runner: Runner,
+        report: Callable[[TuningSummary], None],
+        planner: Planner | None = None,
+    ) -> None:
+        """If there were trials, `planner` gets the last of the budget."""
+        self._began = time.monotonic() - self._seconds
         searches = self._searches()
         outcomes: list[Outcome] = []
-        while search := self._most_promising(searches):
-            candidate = self._tuner.propose(search.untried, search.tried)
-            left_s = self._options.budget_s - (time.monotonic() - began)
-            if left_s <= 0:
-                break
-            timeout_s = _TRIAL_TIMEOUT_S + 100 * search.seconds
-            outcome = runner.measure(candidate, search.best, min(timeout_s, left_s))
-            self._seconds = time.monotonic() - began
-            if outcome.status == "timeout" and left_s < timeout_s:
-                break  # The budget ran out, which says nothing about the candidate.
-            self._record(search, candidate, outcome)
-            report(self.summary)
-            outcomes.append(outcome)
-            if len(outcomes) >= _MOST_FAILURES_AT_START:
-                _check_some_worked(outcomes, searches)
+        building_s = reserved_s = 0.0
+        while self._left_s > reserved_s and (batch := self._propose(searches, runner.batch_size)):
+            start = time.monotonic()
+            runner.prepare([c for _, c in batch], min(_TRIAL_TIMEOUT_S, self._left_s))
+            building_s += time.monotonic() - start
+            for search, candidate in batch:
+                if (outcome := self._measure(runner, search, candidate)) is None:
+                    break
+                self._record(search, candidate, outcome)
+                report(self.summary)
+                outcomes.append(outcome)
+                if len(outcomes) >= _MOST_FAILURES_AT_START:
+                    _check_some_worked(outcomes, searches)
+            if planner and outcomes:
+                reserved_s = self._reserve(searches, building_s / len(outcomes))
         _check_some_worked(outcomes, searches)
+        if planner and reserved_s:
+            budget_s = self._options.budget_s
+            planner(_PER_MODEL_TIMING * budget_s, self._began + (1 + _OVERRUN) * budget_s)
+        if outcomes or building_s:
+            self._seconds = time.monotonic() - self._began
+
+    @property
+    def _left_s(self) -> float:
+        return self._options.budget_s - (time.monotonic() - self._began)
+
+    def _propose(self, searches: list[_Search], count: int) -> list[tuple[_Search, Candidate]]:
+        if self._options.trials is not None:
+            count = min(count, self._options.trials - self._trials)
+        batch: list[tuple[_Search, Candidate]] = []
+        while len(batch) < count and (search := self._most_promising(searches)):
+            candidate = self._tuner.propose(search.untried, search.tried)
+            search.untried.remove(candidate)
+            search.tried.append(candidate)
+            batch.append((search, candidate))
+        return batch
+
+    def _measure(self, runner: Runner, search: _Search, candidate: Candidate) -> Outcome | None:
+        """None if the budget ran out, which says nothing about the candidate."""
+        left_s, timeout_s = self._left_s, _TRIAL_TIMEOUT_S + 100 * search.seconds
+        if left_s <= 0:
+            return None
+        outcome = runner.measure(candidate, search.best, min(timeout_s, left_s))
+        self._seconds = time.monotonic() - self._began
+        return None if outcome.status == "timeout" and left_s < timeout_s else outcome
+
+    def _reserve(self, searches: list[_Search], build_s: float) -> float:
+        """The time to keep for a plan, or 0 if the budget is better spent on trials."""
+        seconds = {task: _estimated_s(task) for task in self._tasks}
+        seconds |= {search.task: search.seconds for search in searches}
+        budget_s = self._options.budget_s
+        needed_s = planning_seconds(seconds, build_s, _PER_MODEL_TIMING * budget_s)
+        return needed_s if needed_s <= _MOST_FOR_PLANNING * budget_s else 0
 
     def _searches(self) -> list[_Search]:
         effort, searches = Effort.of(self._options), []
@@ -118,8 +167,6 @@ class TuningSession:
 
     def _most_promising(self, searches: list[_Search]) -> _Search | None:
         """Trials go to workloads in proportion to their share of the model's time."""
-        if self._options.trials is not None and self._trials >= self._options.trials:
-            return None
         patience = max(_LEAST_PATIENCE, self._options.budget_s / _BUDGET_S_PER_PATIENCE)
         total = sum(search.task.calls * search.seconds for search in searches)
 

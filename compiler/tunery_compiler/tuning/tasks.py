@@ -2,14 +2,16 @@
 
 import functools
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
 
 from tunery.digests import json_digest
+from tunery.records import PLAN
 from tunery.versions import tvm_version
-from tunery_compiler.graph.nodes import kernel_of
+from tunery_compiler.graph.nodes import kernel_of, operands
 from tunery_compiler.kernels.catalogue import Candidate, candidates_for, templates_for
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
@@ -43,3 +45,17 @@ class Task:
 def extract_tasks(graph: ir.Graph, target: Target) -> list[Task]:
     calls = Counter(kernel.workload for node in graph if (kernel := kernel_of(node)))
     return [Task(workload, target, count) for workload, count in calls.items()]
+
+
+def plan_key(graph: ir.Graph, tasks: Sequence[Task]) -> str:
+    """Stands for the graph's structure, and through its workloads for target and versions."""
+    keys = {task.workload: task.key for task in tasks}
+    places: dict[ir.Node | None, int] = {node: place for place, node in enumerate(graph)}
+    structure = [
+        [
+            keys[kernel.workload] if (kernel := kernel_of(node)) else node.op_type,
+            [places.get(value.producer()) for value in operands(node)],
+        ]
+        for node in graph
+    ]
+    return f"{PLAN}-{json_digest(structure)}"

@@ -10,7 +10,18 @@ import xgboost
 from tunery.arrays import Array
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 
-_KNOBS = ("outputs", "rows", "vectors", "block", "prefetch", "unroll", "pixels")
+_KNOBS = (
+    "outputs",
+    "rows",
+    "vectors",
+    "block",
+    "prefetch",
+    "unroll",
+    "pixels",
+    "slices",
+    "chunk",
+    "copy",
+)
 _BOOSTING = {"max_depth": 4, "eta": 0.25, "nthread": 1, "objective": "reg:pseudohubererror"}
 _ROUNDS = 25
 _FEWEST_EXAMPLES = 6
@@ -36,9 +47,9 @@ class XgbTuner:
         if not tried:
             return untried[0]
         # Estimates err most between algorithms, so each that stands a chance gets a trial.
-        seen, limit = {_algorithm(c) for c in tried}, 1.5 * min(c.cycles for c in tried)
+        seen, limit = {c.algorithm for c in tried}, 1.5 * min(c.cycles for c in tried)
         for candidate in untried:
-            if candidate.cycles < limit and _algorithm(candidate) not in seen:
+            if candidate.cycles < limit and candidate.algorithm not in seen:
                 return candidate
         ranking = np.argsort(self.predict(untried), kind="stable")
         explores = self._random.random() < _EXPLORATION
@@ -53,10 +64,6 @@ class XgbTuner:
         data = xgboost.DMatrix(np.array(self._examples), errors, nthread=1)
         model = xgboost.train(_BOOSTING | {"base_score": 0}, data, _ROUNDS)
         return estimates + model.inplace_predict(np.array([_features(c) for c in candidates]))
-
-
-def _algorithm(candidate: Candidate) -> tuple[str, int | None]:
-    return candidate.template.name, candidate.knobs.get("outputs")
 
 
 def _features(candidate: Candidate) -> list[float]:

@@ -1,0 +1,43 @@
+"""How much arithmetic a model asks for, and where an artifact spends its time."""
+
+import math
+import statistics
+from pathlib import Path
+
+from benchmarks.models.writer import BenchmarkModel
+from tunery import CompiledModel
+from tunery.manifest import GRAPH, Graph
+from tunery.types import FixedTensor
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.source import Source
+
+_PROFILES = 5
+
+
+def operations(model: BenchmarkModel) -> int:
+    """Those of its convolutions and products, by their definition. Winograd needs fewer."""
+    inputs = [
+        FixedTensor(name=n, dtype=a.dtype.name, shape=list(a.shape))
+        for n, a in model.inputs.items()
+    ]
+    total = 0
+    for node in nodes.find(load_graph(Source(model.path, inputs)).graph, "Conv", "MatMul", "Gemm"):
+        left, right = (nodes.shape(value) for value in nodes.operands(node)[:2])
+        depth = math.prod(right[1:]) if node.op_type == "Conv" else left[-1]
+        total += 2 * depth * math.prod(nodes.shape(node.outputs[0]))
+    return total
+
+
+def slowest_kernels(
+    compiled: CompiledModel, model: BenchmarkModel, artifact: Path, count: int
+) -> list[str]:
+    profiles = [compiled.profile(model.inputs) for _ in range(_PROFILES)]
+    seconds = {name: statistics.median(p[name] for p in profiles) for name in profiles[0]}
+    calls = Graph.model_validate_json((artifact / GRAPH).read_bytes()).variants[0].calls
+    lines = []
+    for name in sorted(seconds, key=seconds.__getitem__, reverse=True)[:count]:
+        own = [call for call in calls if call.kernel == name]
+        share = seconds[name] / sum(seconds.values())
+        lines.append(f"{share:4.0%} {name} x{len(own)}, first for {own[0].nodes[0]}")
+    return lines

@@ -1,0 +1,98 @@
+"""Runs the whole model with several lineups of kernels, by turns and in this process."""
+
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tunery import native
+from tunery.arrays import Array, aligned_copy, on_huge_pages
+from tunery.profiling import KernelClock
+from tunery_compiler.building.native import compile_objects, export_library
+from tunery_compiler.building.program import Lineup, ModelProgram
+from tunery_compiler.building.relax_import import MAIN
+from tunery_compiler.kernels.workloads import Workload
+
+Result = TypeVar("Result")
+
+FEWEST_ROUNDS = 7
+_MOST_ROUNDS = 60
+
+
+class Rehearsal:
+    def __init__(self, program: ModelProgram, inputs: Mapping[str, Array]) -> None:
+        self._program = program
+        self._inputs = [native.ffi().from_dlpack(aligned_copy(a)) for a in inputs.values()]
+        self._objects: dict[tuple[str, str], bytes] = {}
+        self._weights: dict[tuple[int, str], Any] = {}
+
+    def kernel_seconds(
+        self, lineups: Sequence[Lineup], duration_s: float
+    ) -> list[list[dict[Workload, float]]]:
+        """For each lineup and round, the time that each workload took."""
+
+        def timer(lineup: Lineup) -> Callable[[], dict[Workload, float]]:
+            clock = KernelClock()
+            run = self._stage(lineup, clock)
+
+            def measure() -> dict[Workload, float]:
+                clock.seconds.clear()
+                run()
+                seconds: dict[Workload, float] = defaultdict(float)
+                for signature, name in self._program.kernels.items():
+                    seconds[signature.workload] += clock.seconds[name]
+                return seconds
+
+            return measure
+
+        return _by_turns([timer(lineup) for lineup in lineups], duration_s)
+
+    def model_seconds(self, lineups: Sequence[Lineup], duration_s: float) -> list[list[float]]:
+        """For each lineup and round, the time of a whole run."""
+        return _by_turns([self._stage(lineup) for lineup in lineups], duration_s)
+
+    def _stage(self, lineup: Lineup, clock: KernelClock | None = None) -> Callable[[], float]:
+        program = self._program
+        weights, sizes = [], {}
+        for position, (signature, original) in enumerate(program.weights):
+            candidate = lineup[signature.workload]
+            if (position, candidate.id) not in self._weights:
+                packed = candidate.pack(original)
+                (place,) = on_huge_pages([packed.shape])
+                place[...] = packed
+                self._weights[position, candidate.id] = native.ffi().from_dlpack(place)
+            weights.append(self._weights[position, candidate.id])
+            sizes[signature] = tuple(weights[-1].shape)
+
+        keys = {s: (name, lineup[s.workload].id) for s, name in program.kernels.items()}
+        missing = [signature for signature, key in keys.items() if key not in self._objects]
+        functions = [program.kernel(s, lineup[s.workload], sizes.get(s)) for s in missing]
+        built = compile_objects(functions, program.target)
+        self._objects.update(zip((keys[s] for s in missing), built, strict=True))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.so")
+            export_library(program.executable, [self._objects[k] for k in keys.values()], path)
+            machine = native.start_machine(native.open_library(path.read_bytes()))
+        if clock:
+            machine["set_instrument"](native.ffi().convert(clock))
+
+        def run() -> float:
+            start = time.perf_counter()
+            machine[MAIN](*self._inputs, *weights, *program.constants)
+            return time.perf_counter() - start
+
+        run()
+        return run
+
+
+def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> list[list[Result]]:
+    end, results = time.perf_counter() + duration_s, [list[Result]() for _ in measures]
+    turns = list(zip(measures, results, strict=True))
+    for number in range(_MOST_ROUNDS):
+        if number >= FEWEST_ROUNDS and time.perf_counter() > end:
+            break
+        for measure, found in turns[:: -1 if number % 2 else 1]:  # So that none is always first.
+            found.append(measure())
+    return results

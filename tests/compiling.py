@@ -1,6 +1,7 @@
 """Runs the compiler in the test's own process."""
 
 import json
+import re
 from dataclasses import dataclass, field
 
 import tunery
@@ -72,3 +73,17 @@ def check_graph(graph, outputs, folder, **options):
     artifact = build(path, graph.values, folder / "out", **options)
     assert_matches_onnxruntime(tunery.load(artifact).run(graph.values), path, graph.values)
     return json.loads((artifact / "graph.json").read_text())["variants"][0]["calls"]
+
+
+def covered(calls):
+    return [[name.rstrip("0123456789") for name in call["nodes"]] for call in calls]
+
+
+def templates(calls):
+    return [call["kernel"].startswith("tunery_") for call in calls]
+
+
+def operators(calls):
+    """The operator of each call's workload, or None for a default kernel."""
+    matches = (re.fullmatch(r"tunery_(\w+)_\d+", call["kernel"]) for call in calls)
+    return [match and match[1] for match in matches]

@@ -7,7 +7,9 @@ from tests.graphs import assert_matches_onnxruntime
 
 
 @pytest.mark.network
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", ["resnet18", "mobilenet_v2", "minilm", "shufflenet_v2", "convnext_tiny"]
+)
 def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     model = MODELS[name](tmp_path)
     shapes = [f"--shape={key}={list(array.shape)}" for key, array in model.inputs.items()]

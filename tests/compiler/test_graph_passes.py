@@ -1,22 +1,16 @@
 """What the passes make of a graph, and that the result equals ONNX Runtime's."""
 
+import random
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.compiling import check_graph, source_of
+from tests.compiling import check_graph, covered, operators, source_of, templates
 from tests.graphs import Graph
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
-
-
-def covered(calls):
-    return [[name.rstrip("0123456789") for name in call["nodes"]] for call in calls]
-
-
-def templates(calls):
-    return [call["kernel"].startswith("tunery_") for call in calls]
 
 
 def test_batch_norm_bias_residual_and_activation_join_the_convolution(tmp_path):
@@ -42,11 +36,13 @@ ACTIVATIONS = {
     "gelu": lambda g, x: g.Gelu(x),
     "gelu_by_tanh": lambda g, x: g.Gelu(x, approximate="tanh"),
     "gelu_spelled_out": gelu_spelled_out,
+    "gelu_by_cube": lambda g, x: g.Mul(x, g.Tanh(g.Add(x, g.Mul(g.Pow(x, 3.0), 0.044)))),
     "hard_sigmoid": lambda g, x: g.HardSigmoid(x, alpha=0.7, beta=0.1),
     "hard_swish": lambda g, x: g.HardSwish(x),
     "leaky_relu": lambda g, x: g.LeakyRelu(x, alpha=0.3),
     "prelu": lambda g, x: g.PRelu(x, g.weights(21)),
     "prelu_with_one_slope": lambda g, x: g.PRelu(x, g.weights(1)),
+    "reshaped_between": lambda g, x: g.Mul(g.Relu(g.Reshape(x, [10, 21])), g.weights(10, 21)),
     "silu": lambda g, x: g.Mul(x, g.Sigmoid(x)),
     "square": lambda g, x: g.Mul(x, x),
     "subtracted_from": lambda g, x: g.Sub(g.weights(21), x),
@@ -125,6 +121,78 @@ def test_convolution_forms_get_a_template(shape, weights, attributes, tmp_path):
     x, bias = graph.input("x", shape), graph.input("bias", weights[:1])
     y = graph.Conv(x, graph.weights(*weights), bias, **attributes)
     assert any(templates(check_graph(graph, [y], tmp_path)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_transposed_convolutions_get_a_template(seed, tmp_path):
+    graph, draw = Graph(), random.Random(seed)
+    axes = range(1 + seed % 2)
+    window, strides = [draw.randint(1, 5) for _ in axes], [draw.randint(1, 3) for _ in axes]
+    y = graph.ConvTranspose(
+        graph.input("x", [2, 5, *(draw.randint(4, 7) for _ in axes)]),
+        *[graph.weights(5, 3, *window), graph.weights(3)][: draw.randint(1, 2)],
+        strides=strides,
+        pads=[draw.randint(0, size // 2) for size in window * 2],
+        output_padding=[draw.randrange(stride) for stride in strides],
+    )
+    assert {"conv", "dense"} & set(operators(check_graph(graph, [y], tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mode", "folds"),
+    [
+        ([[0, 0, 0, 1, 0, 0, 2, 1]], "constant", True),
+        ([[0, 0, 0, 1, 0, 0, 2, 1], 1.0], "constant", False),
+        ([[0, 0, 0, 1, 0, 0, 2, 1]], "edge", False),
+        ([[1, 0, 0, 1, 0, 0, 2, 1]], "constant", False),
+    ],
+)
+def test_only_zeros_around_the_image_join_a_convolution(arguments, mode, folds, tmp_path):
+    graph = Graph()
+    x = graph.Pad(graph.input("x", [1, 3, 8, 8]), *arguments, mode=mode)
+    y = graph.Conv(x, graph.weights(8, 3, 3, 3), pads=[1, 0, 0, 0], strides=[2, 2])
+    assert (["Pad", "Conv"] in covered(check_graph(graph, [y], tmp_path))) == folds
+
+
+def shuffle_channels(g, x):
+    return g.Reshape(
+        g.Transpose(g.Reshape(x, [2, 2, 8, 6, 6]), perm=[0, 2, 1, 3, 4]), [2, 16, 6, 6]
+    )
+
+
+BETWEEN_KERNELS = {
+    "channel_norm": lambda g, x: g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes=[1]), 0.1))),
+    "channel_softmax": lambda g, x: g.Softmax(x, axis=1),
+    "shuffle": shuffle_channels,
+    "slices": lambda g, x: g.Concat(g.Slice(x, [4], [16], [1]), g.Slice(x, [0], [4], [-3]), axis=1),
+    "split": lambda g, x: g.Concat(*g.Split(x, [5, 11], axis=1, outputs=2)[::-1], axis=1),
+    "upsampling": lambda g, x: g.Resize(x, "", np.array([1, 1, 2, 3], np.float32)),
+    "upsampling_by_pytorch": lambda g, x: g.Resize(
+        x,
+        "",
+        "",
+        [2, 16, 12, 12],
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    ),
+}
+
+
+@pytest.mark.parametrize("between", BETWEEN_KERNELS)
+def test_images_stay_channels_last_between_kernels(between, tmp_path):
+    graph = Graph()
+    x = graph.Conv(graph.input("x", [2, 3, 8, 8]), graph.weights(16, 3, 3, 3))
+    x = graph.Conv(BETWEEN_KERNELS[between](graph, x), graph.weights(8, 16, 1, 1))
+    calls = check_graph(graph, [graph.Transpose(x, perm=[0, 2, 3, 1])], tmp_path)
+    assert operators(calls)[-1] == "dense" and "transpose" not in operators(calls)
+
+
+def test_a_transpose_does_not_spread_down_a_residual_stream(tmp_path):
+    graph = Graph()
+    x = graph.Transpose(graph.input("x", [1, 16, 24]), perm=[0, 2, 1])
+    for _ in range(3):
+        x = graph.Add(x, graph.MatMul(x, graph.weights(16, 16)))
+    assert operators(check_graph(graph, [x], tmp_path)) == ["transpose", *["dense"] * 3]
 
 
 @pytest.mark.parametrize("opset", [19, 22])

@@ -45,7 +45,19 @@ def grow(graph, draw, values):
             axis = draw.randint(-3, 3)
             joined = [size * (2 if n == axis % 4 else 1) for n, size in enumerate(shape)]
             return graph.Concat(x, same, axis=axis), tuple(joined)
-    match draw.choice(["transpose", "softmax", "matmul"]):
+    match draw.choice(["transpose", "softmax", "matmul", "split", "layer_norm", "attention"]):
+        case "split" if channels > 1:
+            return graph.Split(x, [1, channels - 1], axis=1, outputs=2)[1], (
+                batch,
+                channels - 1,
+                height,
+                width,
+            )
+        case "layer_norm" if width > 1:
+            return graph.LayerNormalization(x, graph.weights(width), epsilon=0.1), shape
+        case "attention":
+            scores = graph.MatMul(x, graph.Transpose(same, perm=[0, 1, 3, 2]))
+            return graph.MatMul(graph.Softmax(graph.Mul(scores, 0.2)), x), shape
         case "transpose":
             order = [0, *draw.sample([1, 2, 3], 3)]
             return graph.Transpose(x, perm=order), tuple(shape[axis] for axis in order)

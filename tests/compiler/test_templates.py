@@ -11,7 +11,19 @@ from tunery import native
 from tunery_compiler.building.native import compile_kernels
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate, candidates_for
 from tunery_compiler.kernels.epilogue import Epilogue, Step
-from tunery_compiler.kernels.workloads import Axis, Conv, Dense, MatMul, Pool
+from tunery_compiler.kernels.workloads import (
+    Attention,
+    Axis,
+    Concatenate,
+    Conv,
+    Dense,
+    MatMul,
+    Normalise,
+    Pool,
+    Softmax,
+    Transpose,
+    View,
+)
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.bench import Kernel, Problem
 
@@ -59,16 +71,59 @@ def axis(draw, kernel=None, stride=None, dilation=None, ceil_mode=False):
     )
 
 
+def view(draw, shape, may_repeat=(), gap=0):
+    """Axes in any order but for the last. Those in `may_repeat` may have a stride of 0."""
+    strides, step = [0] * len(shape), 1
+    for place in [len(shape) - 1, *draw.sample(range(len(shape) - 1), len(shape) - 1)]:
+        if place not in may_repeat or draw.random() < 0.5:
+            strides[place], step = step, step * shape[place] + gap
+    return View(size=step + gap, offset=gap, strides=strides)
+
+
+def attention(draw):
+    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
+    queries, keys = (draw.choice([1, 4, 17, 50, 130, 200]) for _ in "qk")
+    depth, columns = (draw.choice([1, 8, 20, 64]) for _ in "dc")
+    shapes = [(queries, depth), (keys, depth), (keys, columns)]
+    inputs = [view(draw, (*batch, *s), range(len(batch)), draw.choice([0, 5])) for s in shapes]
+    if draw.random() < 0.6:
+        inputs.append(view(draw, (*batch, keys, queries), range(len(batch) + 2)))
+    return Attention(
+        batch=batch,
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        columns=columns,
+        scale=draw.choice([1, -0.3]),
+        inputs=inputs,
+        output=view(draw, (*batch, queries, columns)),
+        zeroes_nan=draw.random() < 0.5,
+    )
+
+
 def workload_for(name, draw):
     def size():
         return draw.choice([1, 3, 8, 17, 32, 50, 96])
 
     common = {"epilogue": draw.choice([Epilogue(), RESIDUAL])}
     if name == "dense":
-        return Dense(rows=size(), depth=size(), columns=size(), **common)
+        return Dense(rows=size(), depth=size() * draw.choice([1, 24]), columns=size(), **common)
+    if name == "attention":
+        return attention(draw)
+    if name == "softmax":
+        return Softmax(rows=size(), channels=size() + 1, **common)
+    if name == "normalise":
+        centres = draw.random() < 0.5
+        return Normalise(rows=size(), channels=size() + 7, centres=centres, epsilon=0.1, **common)
+    if name == "concatenate":
+        return Concatenate(
+            rows=size(), widths=[size() for _ in range(draw.randint(1, 4))], **common
+        )
     common["batch"] = draw.randint(1, 3)
     if name == "matmul":
         return MatMul(rows=size(), depth=size(), columns=size(), **common)
+    if name == "transpose":
+        return Transpose(rows=size(), columns=size(), **common)
     if name == "winograd_conv":
         y, x = axis(draw, 3, 1, 1), axis(draw, 3, 1, 1)
         return Conv(y=y, x=x, channels=size() + 7, filters=size() + 7, **common)
@@ -82,6 +137,9 @@ def workload_for(name, draw):
     if name == "depthwise_conv":
         channels = size() + 1
         return Conv(channels=channels, filters=channels, groups=channels, **common)
+    if name == "grouped_conv":
+        groups, width = draw.randint(2, 7), draw.choice([2, 4, 8, 16])
+        return Conv(channels=groups * width, filters=groups * width, groups=groups, **common)
     groups, depth = draw.choice([1, 1, 2, 3]), draw.choice([1, 3, 16])
     filters, planar = groups * (size() + 1), depth < 16 and draw.random() < 0.5
     return Conv(
@@ -95,13 +153,31 @@ def test_any_knobs_give_the_right_result(template, seed):
     draw = random.Random(f"{template.name}{seed}")
     workload = workload_for(template.name, draw)
     threads = draw.choice([1, 2])
-    chosen = template(workload, RunnableHere(hardware(X86_LEVELS[seed % 3]), threads))
+    # With a tiny cache, even these sizes are sliced and prefetched.
+    machine = hardware(X86_LEVELS[seed % 3], l2_bytes=draw.choice([2**10, 2**20]))
+    chosen = template(workload, RunnableHere(machine, threads))
     assert template.accepts(workload)
     candidate, problem = Candidate(chosen, draw.choice(list(chosen.space()))), Problem(workload)
 
     native.PoolOwner(threads).call(lambda: Kernel(candidate, problem))
 
     assert problem.output == pytest.approx(problem.expected, abs=5e-4)
+
+
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+def test_every_template_builds_for_avx512(template):
+    workload = workload_for(template.name, random.Random(template.name))
+    chosen = template(workload, Target(hardware("x86-64-v4"), threads=2))
+    candidate, problem = (
+        Candidate(chosen, min(chosen.space(), key=chosen.estimate)),
+        Problem(workload),
+    )
+    arrays = [*problem.inputs, *map(candidate.pack, problem.weights), *problem.operands]
+    function = candidate.function("kernel", [a.shape for a in (*arrays, problem.output)])
+
+    assert 'target-cpu"="x86-64-v4' in compile_kernels(
+        {"kernel": function}, chosen.target
+    ).inspect_source("ll")
 
 
 @pytest.mark.parametrize(

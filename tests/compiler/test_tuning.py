@@ -34,7 +34,7 @@ def tune(tasks, notebook, runner=None, spent=None, force=False, **options):
     tuning = TuningSession(
         tasks, notebook, TuningOptions(**options), spent or TuningSummary(), force
     )
-    with contextlib.closing(LocalRunner()) as local:
+    with contextlib.closing(LocalRunner(HOST)) as local:
         tuning.run(runner or local, notebook.tuning)
     return tuning.summary
 
@@ -49,6 +49,11 @@ class SimulatedMachine:
         knobs = candidate.knobs
         surprise = (1.6 if knobs["unroll"] == 4 else 1) * (1.4 if knobs["prefetch"] else 1)
         return candidate.cycles * surprise / 3e9
+
+    batch_size = 2
+
+    def prepare(self, candidates, timeout_s):
+        pass
 
     def measure(self, candidate, best, timeout_s):
         return Outcome("ok", self.seconds(candidate))

@@ -130,3 +130,16 @@ def test_an_artifact_for_another_host_is_refused(copy, section, change, message)
     (copy / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(tunery.InputError, match=message):
         tunery.load(copy)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_profile_names_each_kernel_and_leaves_the_model_usable(cnn, threads):
+    path, inputs, artifacts = cnn
+    model = tunery.load(artifacts[threads])
+    calls = json.loads((artifacts[threads] / "graph.json").read_text())["variants"][0]["calls"]
+
+    seconds = model.profile(inputs)
+
+    assert seconds.keys() == {call["kernel"] for call in calls}
+    assert list(seconds.values()) == sorted(seconds.values(), reverse=True)
+    assert_matches_onnxruntime(model.run(inputs), path, inputs)

@@ -3,7 +3,7 @@
 import pytest
 
 from tunery.hardware import detect_hardware
-from tunery.records import Record
+from tunery.records import Record, Swap
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage.builds import Build, build_key
 from tunery_storage.leases import LeaseLost
@@ -37,7 +37,8 @@ def publish(store, tmp_path):
         latency_ms=1,
     )
 
-    def publish(wanted, cancelled=False):
+    def publish(wanted, cancelled=False, applied=()):
+        build.applied.update(applied)
         lease = store.leases.claim(store.jobs.create("p", wanted, [], None, "q").id, HARDWARE)
         if cancelled:
             store.jobs.cancel("p", lease.job.id)
@@ -120,3 +121,15 @@ def test_the_build_key_holds_model_shapes_target_threads_and_versions():
         key(compiler="2"),
     ]
     assert len(set(keys)) == len(keys)
+
+
+def test_a_plan_is_no_kernel_but_a_new_one_ends_the_hit(store, publish):
+    publish(request(), applied={"plan-1": None})
+    assert store.builds.find_hit("p", "k", request()).tuning.kernels == 2
+
+    swaps = [Swap(key="conv", instead_of="a", use="b")]
+    changes = {"key": "plan-1", "template": "plan", "swaps": swaps}
+    store.records.add("p", record(1, 1.0).model_copy(update=changes))
+
+    assert store.records.history("p", ["plan-1"])["plan-1"].records[0].swaps == swaps
+    assert store.builds.find_hit("p", "k", request()) is None

@@ -38,7 +38,9 @@ class Problem:
         shape = workload.weight_shape
         self.weights = [normal(shape, 1 / math.sqrt(math.prod(shape[:-1])))] if shape else []
         # Away from zero, because an operand may be a divisor.
-        self.operands = [aligned_copy(random.uniform(0.5, 1.5, s)) for s in workload.operand_shapes]
+        self.operands = [
+            aligned_copy(random.random(s, np.float32) + 0.5) for s in workload.operand_shapes
+        ]
         self.expected = workload.reference([*self.inputs, *self.weights], self.operands)
         self.output = aligned_empty(workload.output_shape)
 

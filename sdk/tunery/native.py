@@ -11,9 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
-from tunery.arrays import on_huge_pages
 from tunery.errors import TuneryError
 
 Result = TypeVar("Result")
@@ -48,17 +45,6 @@ def start_machine(library: Any) -> Any:
     machine = library["vm_load_executable"]()
     machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
     return machine
-
-
-def load_weights(path: Path) -> dict[str, Any]:
-    """Kernels stream through their weights, which is faster from huge pages than TVM's own."""
-    tensors = dict(ffi().get_global_func("runtime.LoadParamsFromFile")(str(path)).items())
-    names = [name for name, tensor in tensors.items() if str(tensor.dtype) == "float32"]
-    places = on_huge_pages([tuple(tensors[name].shape) for name in names])
-    for name, place in zip(names, places, strict=True):  # Each copy frees its original.
-        place[...] = np.from_dlpack(tensors[name])
-        tensors[name] = ffi().from_dlpack(place)
-    return tensors
 
 
 def start_thread_pool(threads: int) -> None:

@@ -19,6 +19,7 @@ from tunery.hardware import allowed_cores, cpu_features
 from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest
 from tunery.profiling import KernelClock
 from tunery.versions import tvm_version
+from tunery.weights import load_weights
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -50,7 +51,7 @@ class CompiledModel:
         self._function_name = variant.function
         self._machine = native.start_machine(self._library)
         self._function = self._machine[variant.function]
-        weights = native.load_weights(folder / PARAMS)
+        weights = load_weights(folder / PARAMS)
         self._buffers = {spec.name: aligned_empty(spec.shape, spec.dtype) for spec in self.inputs}
         self._arguments = [ffi.from_dlpack(buffer) for buffer in self._buffers.values()]
         self._arguments += [weights[name] for name in variant.parameters]

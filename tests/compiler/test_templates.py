@@ -8,7 +8,7 @@ import pytest
 
 from tests.compiling import HOST
 from tunery import native
-from tunery_compiler.building.native import compile_kernels
+from tunery_compiler.building.native import compile_kernel
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate, candidates_for
 from tunery_compiler.kernels.epilogue import Epilogue, Step
 from tunery_compiler.kernels.workloads import (
@@ -175,9 +175,7 @@ def test_every_template_builds_for_avx512(template):
     arrays = [*problem.inputs, *map(candidate.pack, problem.weights), *problem.operands]
     function = candidate.function("kernel", [a.shape for a in (*arrays, problem.output)])
 
-    assert 'target-cpu"="x86-64-v4' in compile_kernels(
-        {"kernel": function}, chosen.target
-    ).inspect_source("ll")
+    assert 'target-cpu"="x86-64-v4' in compile_kernel(function, chosen.target).inspect_source("ll")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +191,7 @@ def test_the_default_tile_fills_the_targets_registers(level, triple, register, c
     default = candidates_for(Dense(rows=240, depth=256, columns=960), target)[0]
     function = default.function("kernel", [(240, 256), (256 * 960,), (240, 960)])
 
-    assembly = compile_kernels({"kernel": function}, target).inspect_source("s")
+    assembly = compile_kernel(function, target).inspect_source("s")
 
     assert 0.6 * count <= len(set(re.findall(register, assembly, re.MULTILINE))) <= count
     assert "AllocWorkspace" not in assembly, "The sums are on the heap."

@@ -3,7 +3,7 @@
 import contextlib
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -31,14 +31,16 @@ def _pipeline(name: str, *passes: Any) -> str:
 
 
 # Templates write their loops as they shall run, and need none of TVM's transformations.
-_FOR_TEMPLATES = _pipeline(
-    "tunery.templates", tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()
-)
+_AS_WRITTEN = tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()
+_FOR_TEMPLATES = _pipeline("tunery.templates", *_AS_WRITTEN)
+# The checks of a kernel's arguments can take as long to build as the kernel.
+_FOR_TRIALS = _pipeline("tunery.trials", *_AS_WRITTEN, tirx.transform.SkipAssert())
 _FOR_DEFAULTS = _pipeline("tunery.defaults", tirx.get_tir_pipeline("s_tir")[0], without_libm)
 
 
-def compile_kernels(functions: Mapping[str, Any], target: Target) -> Any:
-    return tirx.build(tvm.IRModule(dict(functions)), target.llvm, pipeline=_FOR_TEMPLATES)
+def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
+    module = tvm.IRModule({str(function.attrs["global_symbol"]): function})
+    return tirx.build(module, target.llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
 
 
 def compile_program(module: Any, target: Target) -> Any:
@@ -52,11 +54,11 @@ def compile_program(module: Any, target: Target) -> Any:
         return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_DEFAULTS).mod
 
 
-def compile_objects(functions: Sequence[Any], target: Target) -> list[bytes]:
+def compile_objects(functions: Sequence[Any], target: Target, checked: bool = True) -> list[bytes]:
     """An object file for each kernel, built on all cores."""
 
     def compile_one(function: Any) -> bytes:
-        module = compile_kernels({str(function.attrs["global_symbol"]): function}, target)
+        module = compile_kernel(function, target, checked)
         with tempfile.NamedTemporaryFile(suffix=".o") as file:
             module.write_to_file(file.name)
             return Path(file.name).read_bytes()

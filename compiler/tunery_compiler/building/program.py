@@ -53,11 +53,8 @@ def lower_graph(model: ModelGraph, target: Target) -> ModelProgram:
     llvm = tvm.target.Target(target.llvm)
     try:
         module, constants = _legalised(imported, llvm)
-        module, calls = _fused(module, list(imported.sources.values()))
+        module, calls = _fused(module, list(imported.sources.values()), target)
         results = module[MAIN].ret_ty.fields
-        for name, function in module.functions_items():
-            if isinstance(function, tirx.PrimFunc):
-                module[name] = schedule_by_default(function, target)
         passes = [*cpu_passes.dataflow_lower_passes(llvm), *cpu_passes.finalize_passes(llvm)]
         executable = compile_program(_run(module, *passes), target)
     except (RuntimeError, ValueError, TypeError) as error:
@@ -85,12 +82,15 @@ def _legalised(imported: Imported, llvm: Any) -> tuple[Any, list[Any]]:
     return module, constants
 
 
-def _fused(module: Any, sources: list[list[str]]) -> tuple[Any, list[KernelCall]]:
+def _fused(module: Any, sources: list[list[str]], target: Target) -> tuple[Any, list[KernelCall]]:
     grouped = _run(module, relax.transform.AnnotateTIROpPattern(), relax.transform.FuseOps())
     fused = relax.transform.FuseTIR()(grouped)
-    module = _run(
-        fused, relax.transform.RewriteDataflowReshape(), relax.transform.DeadCodeElimination([MAIN])
-    )
+    as_views = relax.transform.RewriteDataflowReshape(), relax.transform.DeadCodeElimination([MAIN])
+    module = _run(fused, *as_views).clone()
+    for name, function in module.functions_items():
+        if isinstance(function, tirx.PrimFunc):
+            module[name] = schedule_by_default(function, target)
+    module = _run(module, *as_views)  # Inlining may have made one reshape of several.
     remaining = set(kernel_names(module))  # A reshape has become a view, and calls no kernel.
     calls = zip(kernel_names(fused), covered_nodes(grouped, sources), strict=True)
     return module, [KernelCall(kernel=k, nodes=names) for k, names in calls if k in remaining]

@@ -147,9 +147,9 @@ class Gemm:
         """The time of the first thread in `emit`, which gets no short block if there is another."""
         jobs = groups * self.blocks * self.panels
         share = ceil_div(jobs, self._target.concurrency) / jobs
-        return cycles * min(
-            share * (self.blocks * self.block_rows / self.rows if groups == 1 else 1), 1
-        )
+        if groups == 1:
+            share *= self.blocks * self.block_rows / self.rows
+        return cycles * min(share, 1)
 
     def emit(
         self,

@@ -93,7 +93,7 @@ class Bench:
             problem = self._problem(candidate.template.workload)
             packed = [candidate.pack(weights) for weights in problem.weights]
             functions.append(_function(candidate, problem, packed))
-        objects = compile_objects(functions, candidates[0].template.target)
+        objects = compile_objects(functions, candidates[0].template.target, checked=False)
         self._built = dict(zip(map(_key, candidates), objects, strict=True))
 
     def seconds(self, candidate: Candidate) -> float:

@@ -26,7 +26,8 @@ class Rehearsal:
         self._program = program
         self._inputs = [native.ffi().from_dlpack(aligned_copy(a)) for a in inputs.values()]
         self._objects: dict[tuple[str, str], bytes] = {}
-        self._weights: dict[tuple[int, str], Any] = {}
+        self._sizes: dict[tuple[Workload, str], int] = {}
+        self._weights: dict[tuple[int, int], Any] = {}
 
     def kernel_seconds(
         self, lineups: Sequence[Lineup], duration_s: float
@@ -55,21 +56,12 @@ class Rehearsal:
 
     def _stage(self, lineup: Lineup, clock: KernelClock | None = None) -> Callable[[], float]:
         program = self._program
-        weights, sizes = [], {}
-        for position, (signature, original) in enumerate(program.weights):
-            candidate = lineup[signature.workload]
-            if (position, candidate.id) not in self._weights:
-                packed = candidate.pack(original)
-                (place,) = on_huge_pages([packed.shape])
-                place[...] = packed
-                self._weights[position, candidate.id] = native.ffi().from_dlpack(place)
-            weights.append(self._weights[position, candidate.id])
-            sizes[signature] = tuple(weights[-1].shape)
-
+        weights = [self._packed(place, lineup) for place in range(len(program.weights))]
+        sizes = {s: tuple(w.shape) for (s, _), w in zip(program.weights, weights, strict=True)}
         keys = {s: (name, lineup[s.workload].id) for s, name in program.kernels.items()}
         missing = [signature for signature, key in keys.items() if key not in self._objects]
         functions = [program.kernel(s, lineup[s.workload], sizes.get(s)) for s in missing]
-        built = compile_objects(functions, program.target)
+        built = compile_objects(functions, program.target, checked=False)
         self._objects.update(zip((keys[s] for s in missing), built, strict=True))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.so")
@@ -85,6 +77,20 @@ class Rehearsal:
 
         run()
         return run
+
+    def _packed(self, place: int, lineup: Lineup) -> Any:
+        """Packings of one size share their memory. Results are then wrong, but times are not."""
+        signature, original = self._program.weights[place]
+        candidate = lineup[signature.workload]
+        key = signature.workload, candidate.id
+        if (place, self._sizes.get(key)) not in self._weights:
+            packed = candidate.pack(original)
+            self._sizes[key] = packed.size
+            if (place, packed.size) not in self._weights:
+                (memory,) = on_huge_pages([packed.shape])
+                memory[...] = packed
+                self._weights[place, packed.size] = native.ffi().from_dlpack(memory)
+        return self._weights[place, self._sizes[key]]
 
 
 def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> list[list[Result]]:

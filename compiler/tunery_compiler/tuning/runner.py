@@ -12,7 +12,7 @@ from tunery_compiler.target import Target
 from tunery_compiler.tuning.bench import Bench
 from tunery_compiler.tuning.forked import CallFailed, Forked
 
-_LARGEST_BATCH = 8  # The tuner proposes a batch blind to the results within it.
+_LARGEST_BATCH = 12  # The tuner proposes a batch blind to the results within it.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class LocalRunner:
     """Builds on all cores and times by turns, so that a build never disturbs a timing."""
 
     def __init__(self, target: Target) -> None:
-        self.batch_size = min(allowed_cores(), _LARGEST_BATCH)
+        # Builds differ in length, so a core that ends one early needs another.
+        self.batch_size = min(3 * allowed_cores(), _LARGEST_BATCH)
         self._bench = Forked(Bench, target.concurrency)
 
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:

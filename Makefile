@@ -16,6 +16,8 @@ demo: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks headline --threads 2
+	$(BIN)/python -m benchmarks.depth
 
 test: $(INSTALLED) $(MINIO)
 	$(BIN)/pytest

@@ -10,7 +10,7 @@ from benchmarks.models.writer import INPUT, BenchmarkModel, Writer, download, pu
 _HEAD_WIDTH = 64
 
 
-def _encoder(net: Writer, x: str, layers: int, width: int, epsilon: float) -> str:
+def encoder(net: Writer, x: str, layers: int, width: int, epsilon: float) -> str:
     """Layers that normalise first, on a batch of one. Their weights have ViT's names."""
 
     def heads(x: str, at: str, *order: int) -> str:
@@ -42,7 +42,7 @@ def vit_b16(folder: Path) -> BenchmarkModel:
     x = net.transpose(net.reshape(x, 1, 768, -1), 0, 2, 1)
     x = net.node("Concat", net.parameter(at, "cls_token", 1, 1, 768), x, axis=1)
     x = net.node("Add", x, net.parameter(at, "position_embeddings", 1, 197, 768))
-    x = net.node("Gather", _encoder(net, x, 12, 768, 1e-12), net.constant(0), axis=1)
+    x = net.node("Gather", encoder(net, x, 12, 768, 1e-12), net.constant(0), axis=1)
     logits = net.linear(x, 768, 1000, "classifier")
     return net.save(logits, (1, 3, 224, 224), folder / "vit_b16.onnx")
 
@@ -53,7 +53,7 @@ def whisper_tiny_encoder(folder: Path) -> BenchmarkModel:
     x = net.gelu(net.conv(INPUT, 80, 384, (3,), bias=True))
     x = net.gelu(net.conv(x, 384, 384, (3,), 2, bias=True))
     x = net.node("Add", net.transpose(x, 0, 2, 1), net.parameter(None, "positions", 1500, 384))
-    return net.save(_encoder(net, x, 4, 384, 1e-5), (1, 80, 3000), folder / "whisper.onnx")
+    return net.save(encoder(net, x, 4, 384, 1e-5), (1, 80, 3000), folder / "whisper.onnx")
 
 
 def minilm(folder: Path, batch: int = 1, length: int = 128) -> BenchmarkModel:

@@ -113,6 +113,7 @@ def test_images_stay_channels_last_through_concat_and_squeeze_excitation(tmp_pat
         ([1, 8, 5, 5], [3, 8, 1, 1], {"pads": [0, 0, 1, 1]}),
         ([1, 8, 5, 5], [1, 8, 1, 1], {"strides": [2, 2]}),
         ([2, 1, 40], [5, 1, 7], {"pads": [3, 1], "strides": [2]}),
+        ([1, 32, 90], [32, 1, 41], {"pads": [20, 7], "strides": [2], "group": 32}),
         ([2, 9, 40], [9, 1, 31], {"pads": [15, 15], "group": 9}),
     ],
 )
@@ -120,7 +121,7 @@ def test_convolution_forms_get_a_template(shape, weights, attributes, tmp_path):
     graph = Graph()
     x, bias = graph.input("x", shape), graph.input("bias", weights[:1])
     y = graph.Conv(x, graph.weights(*weights), bias, **attributes)
-    assert any(templates(check_graph(graph, [y], tmp_path)))
+    assert any(templates(check_graph(graph, [y], tmp_path, threads=2)))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -282,3 +283,19 @@ def test_64_bit_constants_keep_their_width(dtype, term, tmp_path):
     graph = Graph()
     y = graph.Add(graph.input("x", [3], dtype), np.full(3, term, dtype))
     assert check_graph(graph, [y], tmp_path)
+
+
+@pytest.mark.parametrize(
+    "coordinates", ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+)
+@pytest.mark.parametrize(
+    "target",
+    [[np.array([1, 1, 2.1, 0.6], np.float32)], ["", [2, 8, 1, 20]]],
+    ids=["scales", "sizes"],
+)
+def test_linear_resizing_stays_channels_last(coordinates, target, tmp_path):
+    graph = Graph()
+    x = graph.Conv(graph.input("x", [2, 3, 9, 11]), graph.weights(8, 3, 3, 3))
+    x = graph.Resize(x, "", *target, mode="linear", coordinate_transformation_mode=coordinates)
+    calls = check_graph(graph, [graph.Transpose(x, perm=[0, 2, 3, 1])], tmp_path)
+    assert not [call for call in calls if "transpose" in call["kernel"]]

@@ -120,6 +120,19 @@ def test_extreme_masks_give_what_a_softmax_gives(filler, weights, tmp_path):
     np.testing.assert_allclose(actual, expected.swapaxes(1, 2).reshape(actual.shape), atol=2e-3)
 
 
+@pytest.mark.parametrize("causal_first", [False, True])
+def test_a_query_hidden_by_two_masks_at_once_sees_what_it_would_unfused(causal_first, tmp_path):
+    graph = Graph()
+    padding = np.where(np.arange(LENGTH) < 5, LOWEST, 0).astype(np.float32)
+
+    def scores(g, x):
+        if causal_first:
+            return g.Add(g.Where(CAUSAL, x, LOWEST), padding)
+        return g.Where(CAUSAL, g.Add(x, padding), LOWEST)
+
+    assert operators(check_graph(graph, [attend(graph, scores=scores)], tmp_path)) == ["attention"]
+
+
 def mean(g, x):
     return g.ReduceMean(x, [-1])
 

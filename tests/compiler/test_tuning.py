@@ -172,6 +172,20 @@ def test_a_settled_workload_gets_trials_only_for_more_effort_or_force_and_none_t
     assert len({record.config_id for record in notebook.records}) == 16
 
 
+@pytest.mark.parametrize(
+    ("options", "plans"),
+    [({"trials": 5}, True), ({"trials": 0}, False), ({"trials": 5, "budget_s": 20}, False)],
+    ids=["after trials", "no trials", "too short a budget"],
+)
+def test_a_plan_follows_trials_if_the_budget_has_room_for_it(options, plans):
+    slow = Task(Dense(rows=2048, depth=2048, columns=2048), SimulatedMachine.target, calls=2)
+    notebook, deadlines = Notebook(), []
+    tuning = TuningSession([slow], notebook, TuningOptions(**options), TuningSummary(), False)
+    tuning.run(SimulatedMachine(), notebook.tuning, lambda _, deadline: deadlines.append(deadline))
+    assert len(deadlines) == plans
+    assert all(deadline < time.monotonic() + 1.1 * 120 for deadline in deadlines)
+
+
 def test_trials_go_where_the_time_goes():
     shapes = {"large": (512, 1), "often": (128, 4), "small": (64, 1)}
     tasks = {

@@ -3,8 +3,8 @@
 from tunery_compiler.graph.channels_last import sink_transposes
 from tunery_compiler.graph.expand_batch_norm import expand_batch_norm
 from tunery_compiler.graph.expand_gemm import expand_gemm
+from tunery_compiler.graph.expand_resizing import expand_resizing
 from tunery_compiler.graph.expand_transposed_convolutions import expand_transposed_convolutions
-from tunery_compiler.graph.expand_upsampling import expand_upsampling
 from tunery_compiler.graph.fold_padding import fold_padding
 from tunery_compiler.graph.fold_scales import fold_scales
 from tunery_compiler.graph.fuse_attention import fuse_attention
@@ -25,7 +25,7 @@ PASSES = [
     fuse_attention,
     lower_row_wise,
     expand_transposed_convolutions,
-    expand_upsampling,
+    expand_resizing,
     fold_padding,
     lower_convolutions,
     lower_matmuls,

@@ -1,7 +1,5 @@
 """softmax(Q K' * scale + mask) V becomes one kernel, with the copies around it left out."""
 
-import functools
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +18,7 @@ _SWAMPING = -1e30  # Added to any score, a number below this stays as it is.
 class _Match:
     members: list[ir.Node]
     scale: float = 1.0
-    masks: list[Callable[[Rewrite], ir.Value]] = field(default_factory=list)
+    maskings: list[tuple[ir.Value, ir.Node]] = field(default_factory=list)
     zeroes_nan: bool = False
 
 
@@ -61,27 +59,36 @@ def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
             value, match.scale = scaling[0], match.scale * scaling[1]
         elif match.scale == 1 and (masking := _masking(node)):
             value = masking[0]
-            match.masks.append(masking[1])
+            match.maskings.insert(0, masking)
         else:
             break
     return None
 
 
-def _masking(node: ir.Node) -> tuple[ir.Value, Callable[[Rewrite], ir.Value]] | None:
-    """The node's scores, and how to write what it adds to them."""
+def _masking(node: ir.Node) -> tuple[ir.Value, ir.Node] | None:
+    """If the node adds to its scores, or swamps some of them: those scores, and the node."""
     inputs = nodes.operands(node)
-    if not all(map(nodes.has_elements, inputs)):
+    if not all(map(nodes.has_elements, inputs)) or len(set(inputs)) < len(inputs):
         return None
     if nodes.is_operator(node, "Add"):
-        scores, mask = sorted(inputs, key=_comes_from_product, reverse=True)
-        return (scores, lambda _: mask) if scores is not mask else None
+        return max(inputs, key=_comes_from_product), node
     if nodes.is_operator(node, "Where"):
-        fillers = [nodes.number(value) or 0 for value in inputs[1:]]
-        if min(fillers) < _SWAMPING:
-            scores = inputs[2] if fillers[0] < _SWAMPING else inputs[1]
-            terms = [new_constant(np.float32(0)) if v is scores else v for v in inputs]
-            return scores, lambda rewrite: rewrite.operator("Where", *terms)
+        for scores, filler in (inputs[1:], inputs[:0:-1]):
+            if (nodes.number(filler) or 0) < _SWAMPING:
+                return scores, node
     return None
+
+
+def _mask(rewrite: Rewrite, maskings: list[tuple[ir.Value, ir.Node]]) -> ir.Value:
+    """What the nodes make of scores that are all zero."""
+    mask = zero = new_constant(np.float32(0))
+    for scores, node in maskings:
+        inputs = [mask if value is scores else value for value in nodes.operands(node)]
+        if node.op_type == "Add" and mask is zero:
+            (mask,) = (value for value in inputs if value is not zero)
+        else:
+            mask = rewrite.operator(node.op_type, *inputs)
+    return mask
 
 
 def _comes_from_product(value: ir.Value, reach: int = 3) -> bool:
@@ -134,10 +141,9 @@ def _fuse(
         views.source_view(flip(right, rewrite), (*batch, keys, depth), scales=True),
         views.source_view(nodes.operands(second)[1], (*batch, keys, columns)),
     ]
-    if match.masks:
+    if match.maskings:
         early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
-        terms = [write(early) for write in match.masks]
-        mask = functools.reduce(lambda a, b: early.operator("Add", a, b), terms)
+        mask = _mask(early, match.maskings)
         if mask not in flipped:
             flipped[mask] = flip(mask, early)
         inputs.append(views.source_view(flipped[mask], (*batch, keys, queries)))

@@ -49,9 +49,9 @@ def fuse_epilogues(graph: ir.Graph) -> None:
 def _operation(node: ir.Node) -> tuple[str, list[Term]] | None:
     """The epilogue operation that does the node's work, and its arguments."""
     inputs: list[Term] = [*nodes.operands(node)]
-    if nodes.is_operator(node, "Div") and (scaling := nodes.scaling(node)):
-        return "multiply", [*scaling]
     match node.op_type if node.domain == "" else None:
+        case "Div" if (scaling := nodes.scaling(node)) and not nodes.shape(nodes.operands(node)[1]):
+            return "multiply", [*scaling]  # Which is several times faster.
         case str(op_type) if op_type in _PLAIN:
             return _PLAIN[op_type], inputs
         case "Pow" if (exponent := nodes.number(nodes.operands(node)[1])) in _POWERS:

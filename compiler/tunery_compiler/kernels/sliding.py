@@ -14,6 +14,7 @@ from typing import TypeVar
 from tvm import tirx
 
 from tunery_compiler.kernels.program import (
+    CACHE_LINE,
     Expr,
     Index,
     Memory,
@@ -66,8 +67,7 @@ class SlidingTemplate(Template[Work]):
 
     def space(self) -> Iterable[Knobs]:
         work = self.workload
-        widest = min(work.x.outputs, 14) if self._unrolls else 1
-        for pixels, vectors in itertools.product(range(1, widest + 1), (1, 2, 4)):
+        for pixels, vectors in itertools.product(range(1, min(work.x.outputs, 14) + 1), (1, 2, 4)):
             fits = pixels * vectors + 4 <= self.target.registers
             if fits and vectors <= ceil_div(work.channels, self.target.lanes):
                 yield {"pixels": pixels, "vectors": vectors}
@@ -76,6 +76,8 @@ class SlidingTemplate(Template[Work]):
         work, pixels, vectors = self.workload, knobs["pixels"], knobs["vectors"]
         x, sums = work.x, pixels * vectors
         loads = vectors * (min((pixels - 1) * x.stride + x.kernel, pixels * x.kernel) + x.kernel)
+        if not self._unrolls:
+            loads = vectors * (pixels + 1) * x.kernel
         spills = 2 * max(sums + min(x.kernel, pixels) + 3 - self.target.registers, 0)
         per_row = max(sums / 2, 3) * x.kernel + (loads + spills) / 2
         per_tile = work.y.kernel * self.depth * per_row + 2 * sums + 10
@@ -83,21 +85,33 @@ class SlidingTemplate(Template[Work]):
         tiles = ceil_div(work.x.outputs, pixels) * ceil_div(
             work.channels, vectors * self.target.lanes
         )
-        return self.on_threads(lines * tiles * per_tile, lines)
+        return self.on_threads(lines * tiles * per_tile, lines * self._parts(knobs))
 
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
         work, lanes = self.workload, self.target.lanes
-        with program.loop("line", work.batch * work.y.outputs, parallel=True) as line:
+        parts = self._parts(knobs)
+        share, chunk = work.channels // parts, knobs["vectors"] * lanes
+        with program.loop("job", work.batch * work.y.outputs * parts, parallel=True) as job:
+            line, base = program.let(job // parts), program.let(job % parts * share)
             for first, count in self._tiles(program, knobs["pixels"]):
-                for start, length in program.pieces(
-                    "channel", work.channels, knobs["vectors"] * lanes
-                ):
-                    done = first * work.channels + start * count
-                    self._prefetch(arguments, line, done, count * length)
-                    channels = [(start + offset, size) for offset, size in spans(length, lanes)]
-                    self._emit_tile(
-                        program, arguments, line, [first + n for n in range(count)], channels
+                for start, length in program.pieces("channel", share, chunk):
+                    self._prefetch(
+                        arguments,
+                        line,
+                        first * work.channels + (base + start) * count,
+                        count * length,
                     )
+                    channels = [(base + start + n, size) for n, size in spans(length, lanes)]
+                    pixels = [first + n for n in range(count)]
+                    self._emit_tile(program, arguments, line, pixels, channels)
+
+    def _parts(self, knobs: Knobs) -> int:
+        """The jobs that a line's channels are cut into, where lines are too few to share out."""
+        work, threads = self.workload, self.target.concurrency
+        chunks, rest = divmod(work.channels, max(knobs["vectors"] * self.target.lanes, CACHE_LINE))
+        return (
+            math.gcd(threads, chunks) if work.batch * work.y.outputs < threads and not rest else 1
+        )
 
     def _prefetch(self, arguments: Arguments, line: Index, done: Index, size: int) -> None:
         """As much of the next line as a tile does of this one, in the order of memory."""
@@ -116,10 +130,18 @@ class SlidingTemplate(Template[Work]):
         return max(x.kernel * x.dilation, x.before, x.after) <= _WIDEST_UNROLLED
 
     def _tiles(self, program: Program, pixels: int) -> Iterator[tuple[Index, int]]:
-        """Loop across a line. A tile that touches the border is written out, with an int start."""
+        """Loop across a line. A tile that touches the border is written out, with an int start.
+
+        Under a window too wide to unroll, such a tile is one pixel.
+        """
         x = self.workload.x
         if not self._unrolls:
-            yield from program.pieces("across", x.outputs, 1)
+            first = min(ceil_div(x.before, x.stride), x.outputs)
+            inside = (x.size + x.before - (x.kernel - 1) * x.dilation - 1) // x.stride + 1
+            end = first + max(min(inside, x.outputs) - first, 0) // pixels * pixels
+            for start, stop, size in ((0, first, 1), (first, end, pixels), (end, x.outputs, 1)):
+                for offset, count in program.pieces("across", stop - start, size):
+                    yield start + offset, count
             return
 
         def is_plain(tile: tuple[int, int]) -> bool:
@@ -148,8 +170,8 @@ class SlidingTemplate(Template[Work]):
         totals = [[Register(program, splat(self.initial, n)) for _, n in channels] for _ in pixels]
         with contextlib.ExitStack() as loops:
 
-            def tap_loop(name: str, axis: Axis, output: Index) -> Index:
-                if not axis.leaves_image:
+            def tap_loop(name: str, axis: Axis, output: Index, is_inside: bool = False) -> Index:
+                if is_inside or not axis.leaves_image:
                     return loops.enter_context(program.loop(name, axis.kernel))
                 first, count = taps_within(axis, output, 0, axis.size)
                 return first + loops.enter_context(program.loop(name, count))
@@ -157,7 +179,11 @@ class SlidingTemplate(Template[Work]):
             down = tap_loop("down", y, output_y)
             source_y = output_y * y.stride + down * y.dilation - y.before
             row_start = program.let((item * y.size + source_y) * x.size)
-            taps = range(x.kernel) if self._unrolls else [tap_loop("tap", x, pixels[0])]
+            taps = (
+                range(x.kernel)
+                if self._unrolls
+                else [tap_loop("tap", x, pixels[0], len(pixels) > 1)]
+            )
             # From left to right, so that a value is loaded once and soon forgotten.
             uses = sorted(
                 (place * x.stride + number * x.dilation, place, number)

@@ -28,6 +28,7 @@ from tunery_compiler.kernels.workloads import Axis, Conv, Workload
 from tunery_compiler.target import Target
 
 _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products save.
+_CACHES_IN_REACH = 2  # Transformed inputs of more than so many L2 caches go to memory and back.
 
 
 class WinogradConvTemplate(Template[Conv]):
@@ -59,6 +60,12 @@ class WinogradConvTemplate(Template[Conv]):
         product = plan.product
         vectors = product.rows * plan.positions * (conv.channels + conv.filters) / self.target.lanes
         cycles = product.cycles(conv.channels + product.panel_columns, plan.positions) + 4 * vectors
+        if self.target.outgrows_cache(
+            product.block_rows * plan.positions * conv.channels // _CACHES_IN_REACH
+        ):
+            cycles += (
+                8 * product.rows * plan.positions * conv.channels / gemm.MEMORY_BYTES_PER_CYCLE
+            )
         jobs = product.blocks if product.blocks > 1 else product.panels
         return self.on_threads(cycles, jobs)
 

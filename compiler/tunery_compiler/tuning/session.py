@@ -99,7 +99,10 @@ class TuningSession:
         searches = self._searches()
         outcomes: list[Outcome] = []
         building_s = reserved_s = 0.0
-        while self._left_s > reserved_s and (batch := self._propose(searches, runner.batch_size)):
+        while self._left_s > reserved_s:
+            # Batches start small, so that even a short budget gets some trials.
+            if not (batch := self._propose(searches, min(runner.batch_size, 1 + len(outcomes)))):
+                break
             start = time.monotonic()
             runner.prepare([c for _, c in batch], min(_TRIAL_TIMEOUT_S, self._left_s))
             building_s += time.monotonic() - start

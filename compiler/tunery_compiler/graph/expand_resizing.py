@@ -1,0 +1,89 @@
+"""A Resize of images is done on channels-last data, where each step moves whole vectors.
+
+Repeating pixels becomes an Expand. Linear interpolation gathers and blends, one axis at a time.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
+
+# Coordinate modes, each with the roundings under which a whole factor just repeats.
+_REPEATING = {
+    "asymmetric": ("floor",),
+    "half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
+    "pytorch_half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
+}
+# Where the outputs lie in the input, given their numbers, the scale and the input's size.
+_COORDINATES: dict[str, Callable[[Array, float, int], Array]] = {
+    "asymmetric": lambda n, scale, _: n / scale,
+    "half_pixel": lambda n, scale, _: (n + 0.5) / scale - 0.5,
+    "pytorch_half_pixel": lambda n, scale, _: (n + 0.5) / scale - 0.5 if len(n) > 1 else n,
+    "align_corners": lambda n, _, size: n * (size - 1) / max(len(n) - 1, 1),
+}
+
+
+def expand_resizing(graph: ir.Graph) -> None:
+    for node in nodes.find(graph, "Resize"):
+        if graph.opset_imports[""] < 11 or (scales := _image_scales(node)) is None:
+            continue
+        mode = nodes.attribute(node, "mode", "nearest")
+        coordinates = nodes.attribute(node, "coordinate_transformation_mode", "half_pixel")
+        rounding = nodes.attribute(node, "nearest_mode", "round_prefer_floor")
+        repeats = mode == "nearest" and rounding in _REPEATING.get(coordinates, ())
+        if not (repeats and not (scales % 1).any()) and not (
+            mode == "linear" and coordinates in _COORDINATES
+        ):
+            continue
+        rewrite, sizes = Rewrite(node), nodes.shape(node.outputs[0])[2:]
+        image = rewrite.transpose(nodes.operands(node)[0], windows.to_channels_last(4))
+        if repeats:
+            image = _repeated(rewrite, image, *scales.astype(int).tolist())
+        else:
+            for axis, scale, size in zip((1, 2), scales, sizes, strict=True):
+                places = _COORDINATES[coordinates](np.arange(size), scale, nodes.shape(image)[axis])
+                image = _blended(rewrite, image, axis, places)
+        rewrite.finish(rewrite.transpose(image, windows.to_channels_first(4)))
+
+
+def _image_scales(node: ir.Node) -> Array | None:
+    """Those of height and width, if it scales no more than that, and in the plain way."""
+    if not nodes.suits_templates(node) or "axes" in node.attributes:
+        return None
+    if (
+        nodes.attribute(node, "antialias")
+        or nodes.attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"
+    ):
+        return None
+    # A scale of 2.1 can give the shape that 2 gives, but from other pixels.
+    scales = nodes.constant(node.inputs[2]) if len(node.inputs) > 2 else None
+    if scales is None or scales.size == 0:
+        scales = np.divide(nodes.shape(node.outputs[0]), nodes.shape(nodes.operands(node)[0]))
+    return scales[2:].astype(float) if len(scales) == 4 and (scales[:2] == 1).all() else None
+
+
+def _repeated(rewrite: Rewrite, image: ir.Value, down: int, across: int) -> ir.Value:
+    batch, height, width, channels = nodes.shape(image)
+    image = rewrite.reshape(image, (batch * height, 1, width, 1, channels))
+    image = rewrite.operator("Expand", image, new_constant([1, down, 1, across, 1]))
+    return rewrite.reshape(image, (batch, height * down, width * across, channels))
+
+
+def _blended(rewrite: Rewrite, image: ir.Value, axis: int, places: Array) -> ir.Value:
+    last = nodes.shape(image)[axis] - 1
+    places = np.clip(places, 0, last)
+    below = np.floor(places).astype(np.int64)
+    upper_share = (places - below).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+    terms = (
+        rewrite.operator(
+            "Mul",
+            rewrite.operator("Gather", image, new_constant(pixels), axis=axis),
+            new_constant(share),
+        )
+        for pixels, share in ((below, 1 - upper_share), (np.minimum(below + 1, last), upper_share))
+    )
+    return rewrite.operator("Add", *terms)

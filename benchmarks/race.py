@@ -13,7 +13,7 @@ Run = Callable[[], dict[str, Array]]
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
 _ROUNDS = 25
 _TURN_S = 0.1  # A turn has at least one timed call, after one to warm up.
-_SETTLING_S = 0.1  # Lets the last contender's threads stop spinning.
+_IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
 
 
 def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
@@ -48,7 +48,8 @@ def median_ms(runs: Mapping[str, Callable[[], object]], threads: int) -> dict[st
     turns: dict[str, list[float]] = {name: [] for name in runs}
     for _ in range(_ROUNDS):
         for name, run in runs.items():
-            time.sleep(_SETTLING_S if threads > 1 else 0)
+            if threads > 1:
+                _settle()
             run()
             seconds: list[float] = []
             while sum(seconds) < _TURN_S:
@@ -57,3 +58,13 @@ def median_ms(runs: Mapping[str, Callable[[], object]], threads: int) -> dict[st
                 seconds.append(time.perf_counter() - start)
             turns[name].append(statistics.median(seconds))
     return {name: 1000 * statistics.median(seconds) for name, seconds in turns.items()}
+
+
+def _settle() -> None:
+    """Wait until the last contender's threads stop spinning, which would slow the next one down."""
+    for _ in range(round(_LONGEST_SETTLING_S / _IDLE_S)):
+        before = time.process_time()
+        time.sleep(_IDLE_S)
+        if time.process_time() - before < _IDLE_S / 10:
+            return
+    raise RuntimeError("A contender keeps a core busy between its calls.")

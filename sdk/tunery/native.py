@@ -1,12 +1,13 @@
 """TVM's runtime library, used without the `tvm` package and around its traps."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +18,7 @@ Result = TypeVar("Result")
 
 _CPU, _POOLED_ALLOCATOR = 1, 2
 _SHARE_GIVEN_CORES = -3  # TVM's affinity mode kSpecifyThreadShareAllCore.
+_SPIN_SETTING, _SPINS = "TVM_THREAD_POOL_SPIN_COUNT", 3000
 
 
 @functools.cache
@@ -52,8 +54,28 @@ def start_thread_pool(threads: int) -> None:
     cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
     configure = ffi().get_global_func("runtime.config_threadpool")
     # The first call fixes the pool's size at the length of its list. The second widens affinity.
-    configure(_SHARE_GIVEN_CORES, threads, cores[:threads])
-    configure(_SHARE_GIVEN_CORES, threads, cores)
+    with _brief_spinning():
+        configure(_SHARE_GIVEN_CORES, threads, cores[:threads])
+        configure(_SHARE_GIVEN_CORES, threads, cores)
+        c = ctypes.CDLL(None)
+        c.TVMBackendParallelLaunch(c.sched_yield, None, 0)  # Returns once every worker has run.
+
+
+@contextlib.contextmanager
+def _brief_spinning() -> Iterator[None]:
+    """An idle worker should wait out the gap between two kernels, but not that between two calls.
+
+    TVM's own count keeps a core busy long enough to halve the speed of the next model to run. Its
+    first worker reads another from the C environment, which is then put back as it was.
+    """
+    if _SPIN_SETTING in os.environ:
+        yield
+        return
+    os.putenv(_SPIN_SETTING, str(_SPINS))
+    try:
+        yield
+    finally:
+        os.unsetenv(_SPIN_SETTING)
 
 
 class PoolOwner:

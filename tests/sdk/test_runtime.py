@@ -143,3 +143,20 @@ def test_a_profile_names_each_kernel_and_leaves_the_model_usable(cnn, threads):
     assert seconds.keys() == {call["kernel"] for call in calls}
     assert list(seconds.values()) == sorted(seconds.values(), reverse=True)
     assert_matches_onnxruntime(model.run(inputs), path, inputs)
+
+
+SPIN_SCRIPT = """
+import ctypes, sys, time, numpy, tunery
+model = tunery.load(sys.argv[1])
+model.run({"image": numpy.zeros((1, 3, 12, 12), "float32")})
+before = time.process_time()
+time.sleep(1)
+print(time.process_time() - before, ctypes.CDLL(None).getenv(b"TVM_THREAD_POOL_SPIN_COUNT"))
+"""
+
+
+def test_an_idle_model_gives_up_its_cores_and_leaves_no_setting_behind(cnn):
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Its own threads spin at the start.
+    command = [sys.executable, "-c", SPIN_SCRIPT, cnn[2][2]]
+    cpu_seconds, setting = subprocess.check_output(command, env=environment, text=True).split()
+    assert float(cpu_seconds) < 0.03 and setting == "0"

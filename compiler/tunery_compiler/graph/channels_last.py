@@ -123,11 +123,8 @@ def _sink_channel_shuffle(node: ir.Node) -> None:
         return
     image = nodes.operands(cutting)[0]
     batch, groups, size, *space = nodes.shape(grouped[0])
-    is_shuffle = nodes.has_shape(image) and nodes.shape(image) == shape == (
-        batch,
-        groups * size,
-        *space,
-    )
+    joined = (batch, groups * size, *space)
+    is_shuffle = nodes.has_shape(image) and nodes.shape(image) == shape == joined
     if not is_shuffle or (form := _channels_last_form(image)) is None:
         return
     rewrite = Rewrite(node)

@@ -34,10 +34,10 @@ def expand_resizing(graph: ir.Graph) -> None:
         mode = nodes.attribute(node, "mode", "nearest")
         coordinates = nodes.attribute(node, "coordinate_transformation_mode", "half_pixel")
         rounding = nodes.attribute(node, "nearest_mode", "round_prefer_floor")
-        repeats = mode == "nearest" and rounding in _REPEATING.get(coordinates, ())
-        if not (repeats and not (scales % 1).any()) and not (
-            mode == "linear" and coordinates in _COORDINATES
-        ):
+        is_whole = not (scales % 1).any()
+        repeats = mode == "nearest" and is_whole and rounding in _REPEATING.get(coordinates, ())
+        blends = mode == "linear" and coordinates in _COORDINATES
+        if not repeats and not blends:
             continue
         rewrite, sizes = Rewrite(node), nodes.shape(node.outputs[0])[2:]
         image = rewrite.transpose(nodes.operands(node)[0], windows.to_channels_last(4))

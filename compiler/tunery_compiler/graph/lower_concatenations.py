@@ -17,12 +17,9 @@ def lower_concatenations(graph: ir.Graph) -> None:
         if not nodes.suits_templates(node) or not all(map(nodes.has_elements, parts)):
             continue
         *outer, channels = nodes.shape(node.outputs[0])
-        if nodes.attribute(node, "axis") in (-1, len(outer)) and channels >= _NARROWEST * len(
-            parts
-        ):
+        is_last = nodes.attribute(node, "axis") in (-1, len(outer))
+        if is_last and channels >= _NARROWEST * len(parts):
             widths = tuple(nodes.shape(part)[-1] for part in parts)
-            kernel, rewrite = (
-                nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths)),
-                Rewrite(node),
-            )
+            kernel = nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths))
+            rewrite = Rewrite(node)
             rewrite.finish(rewrite.kernel(kernel, parts, (*outer, channels)))

@@ -45,10 +45,8 @@ class Rewrite:
 
     def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
         """The same operator on other inputs."""
-        merged, outputs = (
-            {**self._old.attributes, **attributes},
-            [_new_value() for _ in self._old.outputs],
-        )
+        merged = {**self._old.attributes, **attributes}
+        outputs = [_new_value() for _ in self._old.outputs]
         node = self._insert(ir.node(self._old.op_type, inputs, merged, outputs=outputs))
         settle(self._graph, node, self._graph.opset_imports[""])
         return outputs

@@ -14,7 +14,7 @@ from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import RecordStore, choose
+from tunery_compiler.tuning.history import RecordStore, choose, read_histories
 from tunery_compiler.tuning.planning import plan_locally
 from tunery_compiler.tuning.runner import LocalRunner
 from tunery_compiler.tuning.session import TuningSession
@@ -60,7 +60,7 @@ def compile_model(
     listener.tuning(session.summary)
 
     listener.stage("building")
-    histories = store.history([key, *(task.key for task in tasks)])
+    histories = read_histories(tasks, store, key)
     write_artifact(program, source.inputs, choose(tasks, histories, key), folder)
 
     listener.stage("verifying")

@@ -23,10 +23,8 @@ from tunery_compiler.building.relax_import import (
 )
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_compiler.kernels.workloads import Shape
 from tunery_compiler.target import Target
-
-Lineup = dict[Workload, Candidate]
 
 
 @dataclass

@@ -27,8 +27,14 @@ def apply_history_best(
     tasks: Sequence[Task], store: RecordStore, plan_key: str | None = None
 ) -> dict[Workload, Choice]:
     """For each workload, the kernel that the plan names, else its best record, else its default."""
-    histories = store.history([task.key for task in tasks] + ([plan_key] if plan_key else []))
-    return choose(tasks, histories, plan_key)
+    return choose(tasks, read_histories(tasks, store, plan_key), plan_key)
+
+
+def read_histories(
+    tasks: Sequence[Task], store: RecordStore, plan_key: str | None
+) -> dict[str, History]:
+    """All that `choose` needs."""
+    return store.history(([plan_key] if plan_key else []) + [task.key for task in tasks])
 
 
 def choose(

@@ -13,12 +13,12 @@ from typing import Any
 
 from tunery.arrays import Array
 from tunery.records import PLAN, Record, Swap, pick_best
-from tunery_compiler.building.program import Lineup, ModelProgram
+from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.tuning.forked import CallFailed, Forked
-from tunery_compiler.tuning.history import RecordStore, candidate_of, choose
-from tunery_compiler.tuning.rehearsal import FEWEST_ROUNDS, Rehearsal
+from tunery_compiler.tuning.history import RecordStore, candidate_of, choose, read_histories
+from tunery_compiler.tuning.rehearsal import FEWEST_ROUNDS, Lineup, Rehearsal
 from tunery_compiler.tuning.tasks import Task
 
 _RIVALS = 2  # For each workload, and so the lineups beside the present one.
@@ -62,7 +62,7 @@ def plan_locally(
 
 def make_plan(key: str, tasks: Sequence[Task], store: RecordStore, rehearse: Rehearse) -> None:
     """Store a plan under `key`, if there are close calls and it beats the one before."""
-    histories = store.history([key, *(task.key for task in tasks)])
+    histories = read_histories(tasks, store, key)
     choices = choose(tasks, histories, key)
     present = {workload: choice.candidate for workload, choice in choices.items()}
     best = {task: r for task in tasks if (r := pick_best(histories[task.key].records))}

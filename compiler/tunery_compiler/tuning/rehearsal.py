@@ -11,11 +11,13 @@ from tunery import native
 from tunery.arrays import Array, aligned_copy, on_huge_pages
 from tunery.profiling import KernelClock
 from tunery_compiler.building.native import compile_objects, export_library
-from tunery_compiler.building.program import Lineup, ModelProgram
+from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
+from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
 
 Result = TypeVar("Result")
+Lineup = dict[Workload, Candidate]
 
 FEWEST_ROUNDS = 7
 _MOST_ROUNDS = 60

@@ -6,7 +6,7 @@ from tunery.versions import TUNERY_VERSION
 from tunery_api.context import Dispatcher
 from tunery_api.openapi import complete_spec
 from tunery_api.problems import register_problems
-from tunery_api.routes import blobs, jobs, service, uploads
+from tunery_api.routes import blobs, jobs, records, service, uploads
 from tunery_storage.store import Store
 
 _MAX_JSON_BYTES = 2**20
@@ -24,6 +24,6 @@ def create_app(store: Store, dispatcher: Dispatcher) -> APIFlask:
     app.extensions.update({"tunery.store": store, "tunery.dispatcher": dispatcher})
     app.spec_processor(complete_spec)
     register_problems(app)
-    for routes in (uploads, jobs, blobs, service):
+    for routes in (uploads, jobs, records, blobs, service):
         app.register_blueprint(routes.blueprint)
     return app

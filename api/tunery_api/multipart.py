@@ -9,6 +9,7 @@ from typing import IO, Any
 from flask import request
 from werkzeug.formparser import parse_form_data
 
+from tunery.errors import InputError, quoted
 from tunery_formats.uploads import Upload
 
 _MAX_PARTS = 4096
@@ -36,3 +37,10 @@ def received_files(scratch: Path) -> Iterator[dict[str, list[Upload]]]:
             upload = Upload(name=file.filename or part, path=Path(file.stream.name))
             parts.setdefault(part, []).append(upload)
         yield parts
+
+
+def wrong_parts(parts: dict[str, list[Upload]], wanted: str) -> InputError:
+    return InputError(
+        "invalid_request",
+        f"Send multipart/form-data with {wanted}. This request's file parts: {quoted(parts)}.",
+    )

@@ -6,8 +6,11 @@ from tunery.types import Problem
 from tunery_api.problems import MEDIA_TYPE
 
 _FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
-_MULTIPART_BODIES = {
-    "/v1/models": {"properties": {"file": {"type": "array", "items": _FILE}}, "required": ["file"]},
+_FILES = {"properties": {"file": {"type": "array", "items": _FILE}}, "required": ["file"]}
+_MULTIPART_BODIES: dict[str, dict[str, Any]] = {
+    "/v1/models": _FILES,
+    "/v1/records/import": _FILES,
+    "/v1/pins": {"properties": {"file": _FILE}, "required": ["file"]},
     "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
 }
 _PROBLEM = {

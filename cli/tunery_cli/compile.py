@@ -1,6 +1,5 @@
 """`tunery compile`: the same client steps, against a server or a private service."""
 
-import contextlib
 import signal
 import tempfile
 from collections.abc import Sequence
@@ -10,8 +9,8 @@ import click
 
 from tunery.client import Client
 from tunery.errors import TuneryError
-from tunery.settings import Settings
 from tunery.types import Job, JobRequest
+from tunery_cli.connection import connect
 from tunery_cli.options import writing_to
 from tunery_cli.progress import show_progress
 
@@ -21,13 +20,16 @@ def compile_files(
     request: JobRequest,
     sample_inputs: Path | None,
     sample_outputs: Path | None,
+    pin: Path | None,
     output: Path,
     server: str | None,
     as_json: bool,
 ) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _check_writable(output)
-    with _connect(server) as client:
+    with connect(server) as client:
+        if pin:
+            request.pin = client.upload_pin(pin).id
         request.model = client.upload_model(*files).id
         if sample_inputs:
             request.samples = client.upload_samples(sample_inputs, sample_outputs).id
@@ -50,14 +52,6 @@ def _check_writable(output: Path) -> None:
     nearest = next(path for path in (output, *output.absolute().parents) if path.exists())
     with writing_to(output):
         tempfile.TemporaryFile(dir=nearest).close()
-
-
-def _connect(server: str | None) -> contextlib.AbstractContextManager[Client]:
-    if server:
-        return Client(server)
-    from tunery_cli.private import private_service
-
-    return private_service(Settings.from_environment())
 
 
 def _wait(client: Client, job: Job, request: JobRequest) -> Job:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pydantic import ValidationError
 
-from tunery.errors import InputError, TuneryError, invalid_fields
+from tunery.errors import InputError, TuneryError, validated
 from tunery.settings import Settings
-from tunery.types import DEFAULT_BUDGET_S, HOST, JobRequest
+from tunery.types import HOST, JobRequest, TuningOptions
 from tunery.versions import TUNERY_VERSION
 from tunery_cli import options
+from tunery_cli.records import records
+from tunery_cli.tuning_options import tuning_options
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -22,6 +23,9 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.version_option(TUNERY_VERSION)
 def tunery() -> None:
     """Compile ONNX models into native libraries, tuned for the machine they run on."""
+
+
+tunery.add_command(records)
 
 
 @tunery.command()
@@ -69,25 +73,17 @@ def worker() -> None:
 )
 @click.option("--target", default=HOST, help="The hardware to build for.")
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
-@click.option(
-    "--budget",
-    default=f"{DEFAULT_BUDGET_S:.0f}s",
-    callback=options.duration,
-    help="Wall time for tuning, as 90s, 5m or 1h.",
-)
-@click.option("--trials", type=click.IntRange(0), help="0 uses stored records and defaults only.")
-@click.option("--tuner", default="xgb", help="The search algorithm.")
+@tuning_options
 @click.option("--force", is_flag=True, help="Tune settled workloads too.")
+@click.option("--pin", type=_FILE, help="Build from this records.jsonl alone, with no trials.")
 @click.option("--sample-inputs", type=_FILE, help="An .npz of inputs to verify with.")
 @click.option("--sample-outputs", type=_FILE, help="An .npz of the outputs that they must give.")
-@click.option("--server", envvar="TUNERY_SERVER", help="Compile there, not on this machine.")
-@click.option("--json", "as_json", is_flag=True, help="Print the job as JSON.")
+@options.server
+@options.as_json
 def compile_command(
     files: tuple[Path, ...],
     output: Path,
-    budget: float,
-    trials: int | None,
-    tuner: str,
+    pin: Path | None,
     sample_inputs: Path | None,
     sample_outputs: Path | None,
     server: str | None,
@@ -99,12 +95,10 @@ def compile_command(
 
     if sample_outputs and not sample_inputs:
         raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
-    tuning = {"budget_s": budget, "trials": trials, "tuner": tuner}
-    try:
-        request = JobRequest.model_validate({"model": "", "tuning": tuning, **fields})
-    except ValidationError as error:
-        raise InputError("invalid_request", invalid_fields(error)) from error
-    compile_files(files, request, sample_inputs, sample_outputs, output, server, as_json)
+    tuning = {name: fields.pop(name) for name in TuningOptions.model_fields}
+    uploads = {"model": "", "pin": "" if pin else None}  # Their ids follow once they are sent.
+    request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
+    compile_files(files, request, sample_inputs, sample_outputs, pin, output, server, as_json)
 
 
 @tunery.command()

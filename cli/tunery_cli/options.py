@@ -2,17 +2,34 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
 from tunery.errors import InputError
 
-_SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+Decorator = Callable[[Any], Any]
+
+server = click.option("--server", envvar="TUNERY_SERVER", help="Use this server, not TUNERY_HOME.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-def duration(_context: click.Context, _option: click.Parameter, text: str) -> float:
+def together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
     if not match or match[2] not in _SECONDS_PER:
         raise click.BadParameter(f"{text!r} is no duration. Write it as 90s, 5m or 1h.")

@@ -1,4 +1,4 @@
-"""The service inside one `tunery compile`: the same API and job code, with no port or broker."""
+"""The service inside one command: the same API and job code, with no port or broker."""
 
 import contextlib
 import logging

@@ -50,7 +50,7 @@ def _bar(options: TuningOptions) -> Iterator[Show]:
                 tuning.seconds / options.budget_s if options.budget_s else 0,
                 tuning.trials / options.trials if options.trials else 0,
             )
-            after_tuning = {"building": 92, "verifying": 96, "storing": 99}
+            after_tuning = {"comparing": 91, "building": 92, "verifying": 96, "storing": 99}
             detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
             percent = after_tuning.get(job.stage, 90 * min(spent, 1))
             bar.update(row, description=job.stage, completed=percent, detail=detail)

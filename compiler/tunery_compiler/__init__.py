@@ -1,5 +1,20 @@
-"""Compiles an ONNX model into a tuned, verified artifact. It knows no HTTP, queue or SQL."""
+"""Compiles an ONNX model into a tuned, verified artifact. It knows no HTTP, queue or SQL.
 
-from tunery_compiler.tuning.history import apply_history_best
+The names in `__all__` are the public surface. The modules behind them are not.
+"""
 
-__all__ = ["apply_history_best"]
+from tunery_compiler.kernels.scheduled import ScheduleTemplate
+from tunery_compiler.library import apply_history_best, build, extract_tasks, import_model, tune
+from tunery_compiler.tuners.tuner import Tuner
+from tunery_compiler.tuning.local_stores import RecordFile
+
+__all__ = [
+    "RecordFile",
+    "ScheduleTemplate",
+    "Tuner",
+    "apply_history_best",
+    "build",
+    "extract_tasks",
+    "import_model",
+    "tune",
+]

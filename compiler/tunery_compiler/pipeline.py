@@ -1,26 +1,28 @@
 """The compiler's path from a model to a verified artifact."""
 
 import contextlib
-import gc
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from tunery.records import Record, pick_best
+from tunery.cores import Cores
+from tunery.records import Lookup
 from tunery.types import TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
-from tunery_compiler.building.program import ModelProgram, lower_graph
-from tunery_compiler.building.relax_import import check_operators
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.imported import ImportedModel, import_source
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import RecordStore, choose, read_histories
-from tunery_compiler.tuning.planning import plan_locally
+from tunery_compiler.tuning.history import RecordStore
+from tunery_compiler.tuning.pins import pinned_store
+from tunery_compiler.tuning.planning import keep_earlier_if_faster, make_plan
+from tunery_compiler.tuning.rehearsal import Stage
 from tunery_compiler.tuning.runner import LocalRunner
 from tunery_compiler.tuning.session import TuningSession
-from tunery_compiler.tuning.tasks import Task, extract_tasks, plan_key
+from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.verification.check import check_artifact
-from tunery_compiler.verification.reference import Case, reference_case
+from tunery_compiler.verification.reference import reference_case
+
+_COMPARING_S, _LONGEST_COMPARISON_S = 3, 600
 
 
 class Listener(Protocol):
@@ -38,47 +40,64 @@ def compile_model(
     *,
     store: RecordStore,
     options: TuningOptions,
+    cores: Cores,
     spent: TuningSummary,
     force: bool,
     listener: Listener,
-) -> dict[str, Record | None]:
-    """Write the artifact into `folder`. Returns the best records, of its plan and workloads."""
+) -> list[Lookup]:
+    """Write the artifact into `folder`. Returns what was found for its plan and its workloads."""
     listener.stage("importing")
-    program, tasks, key, case = _import(source, target)
-    gc.collect()  # The graph holds a copy of the weights, and has cycles.
+    model = import_source(source, target)
+    if source.pin:
+        store = pinned_store(source.pin, model.tasks)
 
-    listener.stage("tuning")
-    session = TuningSession(tasks, store, options, spent, force)
-    listener.tuning(session.summary)
-    with contextlib.closing(LocalRunner(target)) as runner:
-
-        def plan(timing_s: float, deadline: float) -> None:
-            runner.close()  # Its memory and its threads are in the way.
-            plan_locally(key, tasks, store, program, case.inputs, timing_s, deadline)
-
-        session.run(runner, listener.tuning, plan)
-    listener.tuning(session.summary)
+    tune_model(model, model.tasks, store, options, cores, spent, force, listener)
 
     listener.stage("building")
-    histories = read_histories(tasks, store, key)
-    write_artifact(program, source.inputs, choose(tasks, histories, key), folder)
+    evidence = model.evidence(store)
+    write_artifact(model.program, model.inputs, evidence.choices(), folder)
 
     listener.stage("verifying")
-    check_artifact(folder, case, listener.verification)
-    return {key: pick_best(history.records) for key, history in histories.items()}
+    check_artifact(folder, model.case, cores, listener.verification)
+    return evidence.lookups()
 
 
-def _import(source: Source, target: Target) -> tuple[ModelProgram, list[Task], str, Case]:
-    """All that can refuse the model, so that it comes before the budget is spent."""
-    model = load_graph(source)
-    check_operators(model.graph)
-    case = reference_case(source, model.graph)
-    optimise(model)
-    tasks = extract_tasks(model.graph, target)
-    return lower_graph(model, target), tasks, plan_key(model.graph, tasks), case
+def tune_model(
+    model: ImportedModel,
+    tasks: Sequence[Task],
+    store: RecordStore,
+    options: TuningOptions,
+    cores: Cores,
+    spent: TuningSummary,
+    force: bool,
+    listener: Listener,
+) -> TuningSummary:
+    listener.stage("tuning")
+    earlier = model.evidence(store).choices()
+    session = TuningSession(tasks, store, options, cores, spent, force)
+    at_start = session.summary
+    listener.tuning(at_start)
+    with (
+        contextlib.closing(LocalRunner(model.program.target, options)) as runner,
+        contextlib.closing(Stage(model.program, model.case.inputs)) as stage,
+    ):
+
+        def plan(timing_s: float, limit_s: float) -> None:
+            runner.close()  # Its memory and its threads are in the way.
+            with stage.rehearsing(timing_s, limit_s) as rehearse:
+                make_plan(model.evidence(store), store, rehearse)
+
+        session.run(runner, listener.tuning, plan)
+        listener.tuning(session.summary)
+        runner.close()
+        if at_start.reused and session.summary.tuned:
+            listener.stage("comparing")
+            with cores.held(), stage.rehearsing(_COMPARING_S, _LONGEST_COMPARISON_S) as rehearse:
+                keep_earlier_if_faster(earlier, model.evidence(store), store, rehearse)
+    return session.summary
 
 
-def verify_again(source: Source, folder: Path, listener: Listener) -> None:
+def verify_again(source: Source, folder: Path, cores: Cores, listener: Listener) -> None:
     """Check a stored artifact against other samples."""
     listener.stage("verifying")
-    check_artifact(folder, reference_case(source), listener.verification)
+    check_artifact(folder, reference_case(source), cores, listener.verification)

@@ -12,3 +12,4 @@ class Source:
     inputs: list[FixedTensor]
     sample_inputs: Path | None = None
     sample_outputs: Path | None = None
+    pin: Path | None = None  # Records to build from, in place of the store.

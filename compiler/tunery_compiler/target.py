@@ -1,6 +1,7 @@
 """What the compiler knows about the machine that it builds for."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tunery.hardware import Hardware
 
@@ -31,6 +32,10 @@ class Target:
     def concurrency(self) -> int:
         """The threads that can really run at once."""
         return min(self.threads, self.hardware.cores)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.hardware.identity(self.threads)
 
     def outgrows_cache(self, elements: int) -> bool:
         """Whether so many float32 values are more than a core's own cache holds."""

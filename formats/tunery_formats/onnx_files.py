@@ -1,6 +1,6 @@
 """Finds the ONNX model among uploaded files, checks that it is whole, and reads its signature."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import onnx
@@ -10,6 +10,8 @@ from tunery.errors import InputError, last_line, quoted
 from tunery.types import TensorSpec
 from tunery_formats.sniffing import describe_unreadable
 from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload
+
+_Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
 
 _INTERFACE_DTYPES = {
     onnx.TensorProto.DataType.Value(onnx_name): name
@@ -28,14 +30,32 @@ _INTERFACE_DTYPES = {
 
 
 def read_onnx(uploads: list[Upload]) -> ModelContents:
-    main = _main_file(uploads)
+    def find(location: PurePosixPath) -> list[Path]:
+        return [u.path for u in uploads if PurePosixPath(u.name).name == location.name]
+
+    return _read(_main_file(uploads), find)
+
+
+def read_onnx_in_place(path: Path) -> ModelContents:
+    """A model of this machine's own, whose external data lies where it says."""
+
+    def find(location: PurePosixPath) -> list[Path]:
+        return [file for file in [path.parent / location] if file.is_file()]
+
+    try:
+        return _read(Upload(name=str(path), path=path), find)
+    except OSError as error:
+        raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.") from error
+
+
+def _read(main: Upload, find: _Finder) -> ModelContents:
     model = _parse(main)
     graph = model.graph
     _check_connected(graph, main.name)
     files = {MAIN_FILE: main.path}
     for tensor in _tensors(graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            location, path = _external_file(tensor, uploads)
+            location, path = _external_file(tensor, find)
             files[location] = path
         else:
             _check_inline_data(tensor, main.name)
@@ -108,7 +128,7 @@ def _check_inline_data(tensor: onnx.TensorProto, name: str) -> None:
         ) from error
 
 
-def _external_file(tensor: onnx.TensorProto, uploads: list[Upload]) -> tuple[str, Path]:
+def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = PurePosixPath(entries.get("location", ""))
     extent = [entries.get("offset", "0"), entries.get("length", "0")]
@@ -123,20 +143,20 @@ def _external_file(tensor: onnx.TensorProto, uploads: list[Upload]) -> tuple[str
             f"Tensor {tensor.name!r} keeps its data at {str(location)!r}, which is no place inside "
             "the model's folder. Save the model again, with its data beside it.",
         )
-    matches = [upload for upload in uploads if PurePosixPath(upload.name).name == location.name]
+    matches = find(location)
     if len(matches) != 1:
         raise InputError(
             "incomplete_model",
             f"The model keeps its weights in {str(location)!r}. Send that file with it, once.",
         )
-    needed, size = sum(map(int, extent)), matches[0].path.stat().st_size
+    needed, size = sum(map(int, extent)), matches[0].stat().st_size
     if size < needed:
         raise InputError(
             "incomplete_model",
             f"{location.name!r} is cut off: it has {size} bytes, and tensor {tensor.name!r} "
             f"ends at byte {needed}. Copy or export it again.",
         )
-    return str(location), matches[0].path
+    return str(location), matches[0]
 
 
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:

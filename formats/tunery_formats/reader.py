@@ -3,29 +3,24 @@
 import resource
 import sys
 
-from tunery.arrays import read_npz
+from tunery.arrays import describe_arrays, read_npz
 from tunery.errors import InputError
 from tunery.processes import end_with_parent
-from tunery.types import FixedTensor, JobError
+from tunery.types import JobError
 from tunery_formats.onnx_files import read_onnx
-from tunery_formats.uploads import Answer, Question, Upload
+from tunery_formats.uploads import Answer, Question
 
 _BASE_MEMORY = 4 * 2**30
 _MEMORY_PER_BYTE = 4
-
-
-def _describe_arrays(upload: Upload) -> list[FixedTensor]:
-    return [
-        FixedTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))
-        for name, array in read_npz(upload.path, repr(upload.name)).items()
-    ]
 
 
 def _answer(question: Question) -> Answer:
     try:
         if question.kind == "model":
             return Answer(model=read_onnx(question.uploads))
-        return Answer(arrays=[_describe_arrays(upload) for upload in question.uploads])
+        return Answer(
+            arrays=[describe_arrays(read_npz(u.path, repr(u.name))) for u in question.uploads]
+        )
     except InputError as error:
         return Answer(error=JobError.of(error))
     except MemoryError:

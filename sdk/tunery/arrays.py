@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tunery.errors import InputError, last_line
+from tunery.types import FixedTensor
 
 Array = NDArray[Any]
 
@@ -72,4 +73,11 @@ def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     return [
         memory[start : start + size].view(np.float32).reshape(shape)
         for start, size, shape in zip(starts, sizes, shapes, strict=True)
+    ]
+
+
+def describe_arrays(arrays: Mapping[str, Array]) -> list[FixedTensor]:
+    return [
+        FixedTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))
+        for name, array in arrays.items()
     ]

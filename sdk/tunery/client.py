@@ -6,16 +6,25 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from tunery.digests import FileDigest
-from tunery.errors import InputError, TuneryError, UnavailableError
+from tunery.errors import InputError, TuneryError, UnavailableError, validated
 from tunery.manifest import MANIFEST
-from tunery.types import Artifact, ArtifactList, Job, JobRequest, Model, Problem, Samples
+from tunery.record_types import (
+    ExportRequest,
+    Imported,
+    Pruned,
+    PruneRequest,
+    RecordFilter,
+    RecordPage,
+    WorkloadRecords,
+)
+from tunery.types import Artifact, ArtifactList, Job, JobRequest, Model, Pin, Problem, Samples
 
 Document = TypeVar("Document", bound=BaseModel)
 FilePath = str | os.PathLike[str]
@@ -52,6 +61,10 @@ class Client:
         parts = [("inputs", Path(inputs))] + ([("outputs", Path(outputs))] if outputs else [])
         return self._upload("/v1/samples", Samples, parts)
 
+    def upload_pin(self, records: FilePath) -> Pin:
+        """Upload an earlier job's `records.jsonl`, for a job to be pinned to."""
+        return self._upload("/v1/pins", Pin, [("file", Path(records))])
+
     def submit(self, request: JobRequest) -> Job:
         return self._call("POST", "/v1/jobs", Job, json=request.model_dump(exclude_none=True))
 
@@ -84,6 +97,31 @@ class Client:
             for file in sorted(files, key=lambda file: file.name == MANIFEST):
                 file.replace(folder / file.name)
 
+    def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
+        query = validated(RecordFilter, filters).model_dump(exclude_none=True)
+        while True:
+            page = self._call("GET", "/v1/records", RecordPage, params=query)
+            yield from page.workloads
+            if page.next is None:
+                return
+            query["after"] = page.next
+
+    def export_records(self, file: IO[bytes], **options: Any) -> None:
+        query = validated(ExportRequest, options).model_dump(exclude_none=True)
+        with self._network(), self._http.stream("GET", "/v1/records/export", params=query) as reply:
+            if not reply.is_success:
+                reply.read()
+                raise _problem(reply)
+            for chunk in reply.iter_bytes():
+                file.write(chunk)
+
+    def import_records(self, *files: FilePath) -> Imported:
+        return self._upload("/v1/records/import", Imported, [("file", Path(f)) for f in files])
+
+    def prune_records(self, **options: Any) -> Pruned:
+        request = validated(PruneRequest, options).model_dump()
+        return self._call("POST", "/v1/records/prune", Pruned, json=request)
+
     def _fetch(self, artifact: Artifact, folder: Path) -> Path:
         path = folder / Path(artifact.name).name
         with self._network(), self._http.stream("GET", artifact.url) as response:
@@ -111,17 +149,9 @@ class Client:
     def _call(self, method: str, route: str, kind: type[Document], **options: Any) -> Document:
         with self._network():
             response = self._http.request(method, route, **options)
-        try:
-            if response.is_success:
-                return kind.model_validate_json(response.content)
-            problem = Problem.model_validate_json(response.content)
-        except ValidationError as error:
-            raise TuneryError(
-                "unexpected_response",
-                f"{response.url} gave HTTP {response.status_code} and no Tunery document.",
-            ) from error
-        error_kind = InputError if response.is_client_error else TuneryError
-        raise error_kind(problem.code, problem.detail)
+        if not response.is_success:
+            raise _problem(response)
+        return _document(response, kind)
 
     @contextlib.contextmanager
     def _network(self) -> Iterator[None]:
@@ -130,6 +160,21 @@ class Client:
         except httpx.RequestError as error:
             host = error.request.url.netloc.decode()
             raise UnavailableError("unreachable", f"Cannot reach {host}: {error}") from error
+
+
+def _document(response: httpx.Response, kind: type[Document]) -> Document:
+    try:
+        return kind.model_validate_json(response.content)
+    except ValidationError as error:
+        raise TuneryError(
+            "unexpected_response",
+            f"{response.url} gave HTTP {response.status_code} and no Tunery document.",
+        ) from error
+
+
+def _problem(response: httpx.Response) -> TuneryError:
+    problem = _document(response, Problem)
+    return (InputError if response.is_client_error else TuneryError)(problem.code, problem.detail)
 
 
 def _job_route(job_id: str) -> str:

@@ -1,8 +1,11 @@
 """The errors that reach users. Each has a stable `code` and a message that names the cause."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+
+Document = TypeVar("Document", bound=BaseModel)
 
 
 class TuneryError(Exception):
@@ -48,3 +51,10 @@ def invalid_fields(error: ValidationError) -> str:
         f"{'.'.join(map(str, problem['loc'])) or 'the document'}: {problem['msg']}"
         for problem in error.errors()
     )
+
+
+def validated(kind: type[Document], fields: Mapping[str, Any]) -> Document:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise InputError("invalid_request", invalid_fields(error)) from error

@@ -7,6 +7,13 @@ from typing import Self
 
 from tunery.errors import InputError
 
+# Not under the home or TMPDIR: all of a machine's Tunerys must find the same one.
+_LOCK_DIR = Path("/tmp/tunery-cores")
+
+
+def lock_dir() -> Path:
+    return Path(_text("LOCK_DIR") or _LOCK_DIR).expanduser().resolve()
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -19,6 +26,7 @@ class Settings:
     url_lifetime_s: float = 3600
     lease_s: float = 30
     build_timeout_s: float = 1800
+    lock_dir: Path = _LOCK_DIR
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -34,6 +42,7 @@ class Settings:
             url_lifetime_s=_seconds("URL_LIFETIME_S", cls.url_lifetime_s),
             lease_s=_seconds("LEASE_S", cls.lease_s),
             build_timeout_s=_seconds("BUILD_TIMEOUT_S", cls.build_timeout_s),
+            lock_dir=lock_dir(),
         )
 
     @property

@@ -1,9 +1,9 @@
 """The documents of the HTTP API."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tunery.errors import InputError, TuneryError
 
@@ -12,6 +12,33 @@ DEFAULT_BUDGET_S = 120.0
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
+Operator = Literal[
+    "attention",
+    "average_pool",
+    "concatenate",
+    "conv",
+    "dense",
+    "matmul",
+    "max_pool",
+    "normalise",
+    "softmax",
+    "transpose",
+]
+_RELAY_NAMES = {
+    "avg_pool2d": "average_pool",
+    "batch_matmul": "matmul",
+    "conv1d": "conv",
+    "conv2d": "conv",
+    "layer_norm": "normalise",
+    "max_pool2d": "max_pool",
+}
+
+
+def _our_operator(name: Any) -> Any:
+    if not isinstance(name, str):
+        return name
+    bare = name.strip().lower().removeprefix("nn.")
+    return _RELAY_NAMES.get(bare, bare)
 
 
 class TensorSpec(BaseModel):
@@ -48,22 +75,53 @@ class Samples(BaseModel):
     outputs: list[FixedTensor] | None = None
 
 
-class _Request(BaseModel):
+class Pin(BaseModel):
+    id: str
+    records: int
+
+
+class Request(BaseModel):
     # A misspelt option must not be ignored.
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-class TuningOptions(_Request):
+class TuningOptions(Request):
+    """Named as in AutoTVM, where it has the option."""
+
     budget_s: float = Field(
         default=DEFAULT_BUDGET_S, ge=0, le=7 * 86400, description="Wall time for tuning."
     )
     trials: int | None = Field(
         default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
     )
-    tuner: Literal["xgb"] = "xgb"
+    tuner: str = Field(default="xgb", max_length=64, description="The search algorithm.")
+    loss_type: Literal["reg", "rank"] = Field(
+        default="reg", description="Whether `xgb` learns times or their order."
+    )
+    early_stopping: int | None = Field(
+        default=None,
+        ge=1,
+        lt=2**31,
+        description="Leave a workload after so many trials without a gain.",
+    )
+    ops: list[Annotated[Operator, BeforeValidator(_our_operator)]] | None = Field(
+        default=None, min_length=1, description="Tune only workloads of these operators."
+    )
+    seed: int = Field(default=0, ge=0, lt=2**63, description="For the tuner's random choices.")
+    number: int = Field(default=1, ge=1, le=10**6, description="The fewest calls in a repeat.")
+    repeat: int = Field(default=3, ge=1, le=1000, description="Repeats in a timing.")
+    min_repeat_ms: float = Field(
+        default=15, ge=0, le=60_000, description="The shortest that a repeat lasts."
+    )
+    timeout: float | None = Field(
+        default=None, gt=0, le=86400, description="Seconds to build, and to time, one candidate."
+    )
+    enable_cpu_cache_flush: bool = Field(
+        default=True, description="Time with cold weights, as a whole model has them."
+    )
 
 
-class JobRequest(_Request):
+class JobRequest(Request):
     model: str
     target: str = HOST
     shapes: Shapes | list[Shapes] | None = None
@@ -71,7 +129,18 @@ class JobRequest(_Request):
     threads: int | None = Field(default=None, ge=1, le=1024)
     samples: str | None = None
     force: bool = Field(default=False, description="Tune settled workloads too.")
+    pin: str | None = Field(default=None, description="Build from these records alone.")
     tuning: TuningOptions = Field(default_factory=TuningOptions)
+
+    @model_validator(mode="after")
+    def _pin_excludes_trials(self) -> Self:
+        if self.pin is not None and (self.force or self.tuning.trials):
+            raise ValueError("a pinned job runs no trials, so it takes no force and no trials")
+        return self
+
+    @property
+    def effective_tuning(self) -> TuningOptions:
+        return self.tuning if self.pin is None else TuningOptions(trials=0)
 
 
 class TuningSummary(BaseModel):

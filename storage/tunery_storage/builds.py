@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select
 
 from tunery.digests import FileDigest, json_digest
 from tunery.hardware import Hardware
-from tunery.records import Effort, is_plan, needs_trials, pick_best
+from tunery.records import Lookup, is_plan, needs_trials, pick_best
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage import tables
 from tunery_storage.blobs import BlobStore
@@ -17,10 +17,8 @@ from tunery_storage.records import Records
 
 
 class Build(BaseModel):
-    """`applied` maps the keys of the plan and the workloads to their best record's `config_id`."""
-
     key: str
-    applied: dict[str, str | None]
+    lookups: list[Lookup]  # Of the plan and the workloads.
     samples: str | None
     files: dict[str, FileDigest]
     verification: Verification
@@ -39,7 +37,8 @@ def build_key(
 ) -> str:
     threads = request.threads or hardware.cores
     specs = [spec.model_dump() for spec in inputs]
-    return json_digest([request.model, specs, hardware.identity(threads), threads, compiler])
+    target = [hardware.identity(threads), threads]
+    return json_digest([request.model, specs, target, compiler, request.pin])
 
 
 class Builds:
@@ -53,19 +52,23 @@ class Builds:
         sibling = self._latest(project=project, key=key)
         if sibling is None:
             return None
-        histories = self._records.history(project, sibling.applied, best_only=True)
-        kernels = [history for workload, history in histories.items() if not is_plan(workload)]
-        effort = Effort.of(request.tuning)
-        if any(needs_trials(history.settled_at, effort, request.force) for history in kernels):
-            return None
+        kernels = [lookup for lookup in sibling.lookups if not is_plan(lookup.subject.key)]
+        applied, settled = _applied(sibling), set[str]()
+        if request.pin is None:
+            histories = self._records.best(project, sibling.lookups)
+            for lookup in kernels:
+                settled_at = histories[lookup.subject.key].settled_at
+                if needs_trials(settled_at, lookup.effort(request.tuning), request.force):
+                    return None
+            best = {found: pick_best(history.records) for found, history in histories.items()}
+            applied = {found: r.config_id if r else None for found, r in best.items()}
+            settled = {found for found, history in histories.items() if history.settled_at}
 
-        best = {workload: pick_best(history.records) for workload, history in histories.items()}
-        applied = {workload: record and record.config_id for workload, record in best.items()}
         same = {"project": project, "key": key, "selection": json_digest(applied)}
         build = self._latest(**same, samples=request.samples) or self._latest(**same)
         if build is None or not all(map(self._blobs.has, build.files.values())):
             return None
-        reused = sum(history.is_reusable for history in kernels)
+        reused = sum(k.subject.key in settled or bool(applied[k.subject.key]) for k in kernels)
         tuning = TuningSummary(kernels=len(kernels), reused=reused, default=len(kernels) - reused)
         return Hit(build, tuning, is_verified=request.samples in (None, build.samples))
 
@@ -76,12 +79,16 @@ class Builds:
         return None if document is None else Build.model_validate(document)
 
 
+def _applied(build: Build) -> dict[str, str | None]:
+    return {lookup.subject.key: lookup.best for lookup in build.lookups}
+
+
 def add_build(connection: Connection, project: str, build: Build) -> None:
     connection.execute(
         insert(tables.builds).values(
             project=project,
             key=build.key,
-            selection=json_digest(build.applied),
+            selection=json_digest(_applied(build)),
             samples=build.samples,
             document=build.model_dump(),
             created_at=time.time(),

@@ -62,9 +62,11 @@ class Database:
         self._engine.dispose()
 
 
-def insert_if_absent(connection: Connection, table: Table, **values: Any) -> None:
+def insert_if_absent(connection: Connection, table: Table, **values: Any) -> bool:
+    """Returns whether it was absent."""
     insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    connection.execute(insert(table).values(**values).on_conflict_do_nothing())
+    statement = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
+    return connection.execute(statement, values).first() is not None
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

@@ -7,12 +7,11 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, func, select, update
 
 from tunery.hardware import Hardware
-from tunery.records import Effort
 from tunery.types import JobError, TuningSummary
 from tunery_storage.builds import Build, add_build
 from tunery_storage.database import Database
 from tunery_storage.jobs import UNFINISHED, JobRow, ended, succeeded
-from tunery_storage.records import settle
+from tunery_storage.records import add_entry
 from tunery_storage.tables import jobs
 
 MAX_ATTEMPTS = 3
@@ -48,12 +47,13 @@ class Lease:
 
     def publish(self, build: Build, tuning: TuningSummary) -> None:
         """End the job, settle its workloads and enter its artifact in the cache, all or none."""
-        effort = Effort.of(self.job.request.tuning)
+        options = self.job.request.effective_tuning
         with self._database.transaction() as connection:
             self._change(connection, succeeded(build, tuning))
             add_build(connection, self.job.project, build)
-            if not effort.is_zero:
-                settle(connection, self.job.project, build.applied, effort)
+            for lookup in build.lookups:
+                if effort := lookup.effort(options):
+                    add_entry(connection, self.job.project, lookup.subject.settled([effort]))
 
     def _change(self, connection: Connection, columns: dict[str, Any]) -> None:
         values = {k: v.model_dump() if isinstance(v, BaseModel) else v for k, v in columns.items()}

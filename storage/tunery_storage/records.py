@@ -1,13 +1,19 @@
-"""The first cache: tuning records, and the efforts at which workloads are settled."""
+"""The first cache, as jobs use it: tuning records, and the efforts that have settled workloads."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, or_, select, update
 
-from tunery.records import Effort, History, Record
+from tunery.digests import json_digest
+from tunery.records import Effort, Entry, History, Lookup, Record, strongest
 from tunery_storage import tables
 from tunery_storage.database import Database, insert_if_absent
+
+Change = Literal["added", "replaced", "unchanged"]
+
+_record, _workload, _settlement = tables.records.c, tables.workloads.c, tables.settlements.c
 
 
 class Records:
@@ -15,50 +21,98 @@ class Records:
         self._database = database
 
     def add(self, project: str, record: Record) -> None:
-        """Keep a record, unless a job beside this one has just measured the same configuration."""
         with self._database.transaction() as connection:
-            insert_if_absent(
-                connection,
-                tables.records,
-                project=project,
-                key=record.key,
-                config=record.config_id,
-                seconds=record.seconds,
-                document=record.model_dump(mode="json"),
-                created_at=time.time(),
-            )
+            add_entry(connection, project, record)
 
-    def history(
-        self, project: str, keys: Iterable[str], best_only: bool = False
-    ) -> dict[str, History]:
+    def history(self, project: str, keys: Iterable[str]) -> dict[str, History]:
         """What the project and the pool know about each workload."""
+        readable = (project, tables.POOL)
         with self._database.transaction() as connection:
-            return {key: _history(connection, project, key, best_only) for key in keys}
+            return {key: read_history(connection, readable, key) for key in keys}
 
+    def best(self, project: str, lookups: Iterable[Lookup]) -> dict[str, History]:
+        """The same, with only the fastest of the records that were not passed over."""
+        readable, histories = (project, tables.POOL), {}
+        with self._database.transaction() as connection:
+            for lookup in lookups:
+                key, usable = lookup.subject.key, _record.config.not_in(lookup.passed_over)
+                least = select(func.min(_record.seconds)).correlate(None)
+                least = least.where(_record.project.in_(readable), _record.key == key, usable)
+                is_fastest = _record.seconds == least.scalar_subquery()
+                histories[key] = read_history(connection, readable, key, usable, is_fastest)
+        return histories
 
-def settle(connection: Connection, project: str, keys: Iterable[str], effort: Effort) -> None:
-    for key in keys:
-        insert_if_absent(
-            connection,
-            tables.settlements,
-            project=project,
-            key=key,
-            effort=effort.model_dump_json(),
+    def related(
+        self, project: str, target: dict[str, Any], templates: Sequence[str], limit: int
+    ) -> list[Record]:
+        """The newest timed records of these templates on a target, whatever their workload."""
+        same_workload = (_workload.project == _record.project) & (_workload.key == _record.key)
+        query = (
+            select(_record.document)
+            .join_from(tables.workloads, tables.records, same_workload)
+            .where(
+                _workload.project.in_((project, tables.POOL)),
+                _workload.target == json_digest(target),
+                _record.seconds.is_not(None),
+                or_(*(_record.config.startswith(f"{t}:", autoescape=True) for t in templates)),
+            )
+            .order_by(_record.created_at.desc())
+            .limit(limit)
         )
+        with self._database.transaction() as connection:
+            return [Record.model_validate(document) for document in connection.scalars(query)]
 
 
-def _history(connection: Connection, project: str, key: str, best_only: bool) -> History:
-    readable = (project, tables.POOL)
-    record, settlement = tables.records.c, tables.settlements.c
-    wanted = [record.project.in_(readable), record.key == key]
-    if best_only:
-        fastest = select(func.min(record.seconds)).where(*wanted).correlate(None)
-        wanted.append(record.seconds == fastest.scalar_subquery())
-    documents = connection.scalars(select(record.document).where(*wanted)).all()
-    efforts = connection.scalars(
-        select(settlement.effort).where(settlement.project.in_(readable), settlement.key == key)
+def add_entry(connection: Connection, project: str, entry: Entry) -> Change | None:
+    """Store what a line says. For a record, returns what became of it."""
+    place = {"project": project, "key": entry.key}
+    insert_if_absent(
+        connection,
+        tables.workloads,
+        **place,
+        operator=entry.operator,
+        target=json_digest(entry.target),
+        cpu=entry.target["cpu"],
+        threads=entry.target["threads"],
+        document=entry.subject.model_dump(mode="json"),
+        updated_at=time.time(),
+    )
+    for effort in entry.settled_at:
+        insert_if_absent(connection, tables.settlements, **place, effort=effort.model_dump_json())
+    if not isinstance(entry, Record):
+        return None
+    change = _merge(connection, place | {"config": entry.config_id}, entry.settled([]))
+    if change != "unchanged":
+        connection.execute(
+            update(tables.workloads).filter_by(**place).values(updated_at=time.time())
+        )
+    return change
+
+
+def _merge(connection: Connection, place: dict[str, str], record: Record) -> Change:
+    document = record.model_dump(mode="json")
+    columns = {"seconds": record.seconds, "document": document, "created_at": time.time()}
+    if insert_if_absent(connection, tables.records, **place, **columns):
+        return "added"
+    stored = connection.scalar(select(_record.document).filter_by(**place).with_for_update())
+    if not record.supersedes(Record.model_validate(stored)):
+        return "unchanged"
+    connection.execute(update(tables.records).filter_by(**place).values(columns))
+    return "replaced"
+
+
+def read_history(
+    connection: Connection, projects: Sequence[str], key: str, *conditions: Any
+) -> History:
+    records = select(_record.document).where(_record.project.in_(projects), _record.key == key)
+    documents = connection.scalars(records.where(*conditions).order_by(_record.config)).all()
+    efforts = select(_settlement.effort).where(
+        _settlement.project.in_(projects), _settlement.key == key
     )
     return History(
-        records=[Record.model_validate(document) for document in documents],
-        settled_at=[Effort.model_validate_json(effort) for effort in efforts],
+        records=strongest(map(Record.model_validate, documents)),
+        settled_at=[
+            Effort.model_validate_json(effort)
+            for effort in connection.scalars(efforts.order_by(_settlement.effort))
+        ],
     )

@@ -7,25 +7,20 @@ POOL = "*"  # Stands in for a project, on the records that every project reads.
 
 metadata = MetaData()
 
-models = Table(
-    "models",
-    metadata,
-    Column("project", String, primary_key=True),
-    Column("id", String, primary_key=True),
-    Column("document", JSON, nullable=False),
-    Column("files", JSON, nullable=False),
-    Column("created_at", Double, nullable=False),
-)
 
-samples = Table(
-    "samples",
-    metadata,
-    Column("project", String, primary_key=True),
-    Column("id", String, primary_key=True),
-    Column("document", JSON, nullable=False),
-    Column("files", JSON, nullable=False),
-    Column("created_at", Double, nullable=False),
-)
+def _uploads(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("project", String, primary_key=True),
+        Column("id", String, primary_key=True),
+        Column("document", JSON, nullable=False),
+        Column("files", JSON, nullable=False),
+        Column("created_at", Double, nullable=False),
+    )
+
+
+models, samples, pins = _uploads("models"), _uploads("samples"), _uploads("pins")
 
 jobs = Table(
     "jobs",
@@ -62,6 +57,21 @@ builds = Table(
     Column("document", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
     Index("builds_by_key", "project", "key", "selection"),
+)
+
+# A row for each key that has records or settlements, so for plans too. `target` is a digest.
+workloads = Table(
+    "workloads",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("operator", String, nullable=False),
+    Column("target", String, nullable=False),
+    Column("cpu", String, nullable=False),
+    Column("threads", Integer, nullable=False),
+    Column("document", JSON, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Index("workloads_by_target", "project", "target"),
 )
 
 records = Table(

@@ -1,4 +1,4 @@
-"""Uploaded models and samples: a description, and the blobs that hold the files."""
+"""Uploaded models, samples and pins: a description, and the blobs that hold the files."""
 
 import time
 from collections.abc import Mapping
@@ -9,13 +9,14 @@ from sqlalchemy import Table, select
 
 from tunery.digests import FileDigest, json_digest
 from tunery.errors import NotFoundError
-from tunery.types import Model, Samples
+from tunery.types import Model, Pin, Samples
 from tunery_storage.database import Database, insert_if_absent
 
-Document = TypeVar("Document", Model, Samples)
+Document = TypeVar("Document", Model, Samples, Pin)
 
 SAMPLE_INPUTS = "inputs"
 SAMPLE_OUTPUTS = "outputs"
+PIN_FILE = "records.jsonl"
 
 
 def content_id(files: Mapping[str, FileDigest]) -> str:

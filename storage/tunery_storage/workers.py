@@ -14,10 +14,11 @@ _REMEMBERED_S = 30 * 86400
 
 
 class Host(BaseModel, frozen=True):
-    """What a worker offers: its hardware, and the version of its compiler."""
+    """What a worker offers: its hardware, the version of its compiler, and its tuners."""
 
     hardware: Hardware
     compiler: str
+    tuners: tuple[str, ...] = ("xgb",)
 
 
 @dataclass(frozen=True)

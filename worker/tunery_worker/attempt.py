@@ -7,17 +7,19 @@ import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from tunery import plugins
 from tunery.digests import FileDigest
 from tunery.errors import TuneryError, UnavailableError, last_line
 from tunery.hardware import detect_hardware
 from tunery.manifest import MANIFEST, Manifest
+from tunery.records import Lookup
 from tunery.types import JobError
 from tunery.versions import compiler_version
 from tunery_formats.uploads import MAIN_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.leases import Lease, LeaseLost
 from tunery_storage.store import Store
-from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS
+from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS
 from tunery_storage.workers import Host
 from tunery_worker import messages
 from tunery_worker.supervisor import CompilerChild
@@ -32,7 +34,8 @@ class _Stopping(Exception):
 
 
 def this_host() -> Host:
-    return Host(hardware=detect_hardware(), compiler=compiler_version())
+    tuners = tuple(plugins.installed(plugins.TUNERS))
+    return Host(hardware=detect_hardware(), compiler=compiler_version(), tuners=tuners)
 
 
 def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
@@ -123,13 +126,13 @@ class _Attempt:
         if hit and hit.is_verified:
             return hit.build
 
-        applied = self._compile(self._assignment(output, verify_only=hit is not None))
+        lookups = self._compile(self._assignment(output, verify_only=hit is not None))
         self._lease.report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
         files = {name: self._store.blobs.put(output / name) for name in [*manifest.files, MANIFEST]}
         return Build(
             key=key,
-            applied=hit.build.applied if hit else applied,
+            lookups=hit.build.lookups if hit else lookups,
             samples=job.request.samples,
             files=files,
             verification=manifest.verification,
@@ -152,19 +155,24 @@ class _Attempt:
     def _assignment(self, output: Path, verify_only: bool) -> messages.Assignment:
         job, request = self._job, self._job.request
         model_files = self._store.models.get(job.project, request.model).files
-        samples = {}
+        samples, pin = {}, {}
         if request.samples:
             sample_files = self._store.samples.get(job.project, request.samples).files
             samples = self._fetch(sample_files, self._folder / "samples")
+        if request.pin is not None:
+            pin_files = self._store.pins.get(job.project, request.pin).files
+            pin = self._fetch(pin_files, self._folder / "pin")
         assert job.threads is not None
         return messages.Assignment(
             model=self._fetch(model_files, self._folder / "model")[MAIN_FILE],
             inputs=job.inputs,
             sample_inputs=samples.get(SAMPLE_INPUTS),
             sample_outputs=samples.get(SAMPLE_OUTPUTS),
+            pin=pin.get(PIN_FILE),
+            lock_dir=self._store.settings.lock_dir,
             hardware=self._host.hardware,
             threads=job.threads,
-            tuning=request.tuning,
+            tuning=request.effective_tuning,
             spent=job.tuning,
             force=request.force,
             verify_only=verify_only,
@@ -178,23 +186,28 @@ class _Attempt:
             self._store.blobs.get(files[name], path)
         return paths
 
-    def _compile(self, assignment: messages.Assignment) -> dict[str, str | None]:
+    def _compile(self, assignment: messages.Assignment) -> list[Lookup]:
         deadline_s = assignment.tuning.budget_s + self._store.settings.build_timeout_s
         with CompilerChild(self._folder, deadline_s) as child:
             child.send(assignment)
             try:
                 return self._serve(child)
             except TuneryError as error:
-                if error.code.startswith("compiler_"):
+                if error.code.startswith(("compiler_", "plugin_")):
                     logger.error("job %s: the compiler wrote:\n%s", self._job.id, child.log_tail())
                 raise
 
-    def _serve(self, child: CompilerChild) -> dict[str, str | None]:
+    def _serve(self, child: CompilerChild) -> list[Lookup]:
         records, project = self._store.records, self._job.project
         while True:
             match child.receive(self._keep_going):
                 case messages.HistoryWanted(keys=keys):
                     child.send(messages.Histories(by_key=records.history(project, keys)))
+                case messages.RelatedWanted(target=target, templates=templates, limit=limit):
+                    related = records.related(project, target, templates, limit)
+                    child.send(messages.Related(records=related))
+                case messages.Waited(seconds=seconds):
+                    child.extend_deadline(seconds)
                 case messages.Measured(record=record):
                     records.add(project, record)
                 case messages.Progress() as progress:
@@ -202,8 +215,8 @@ class _Attempt:
                     self._lease.report(**{k: v for k, v in progress if v and k != "kind"})
                 case messages.Failed(error=error):
                     raise error.as_exception()
-                case messages.Finished(applied=applied):
-                    return applied
+                case messages.Finished(lookups=lookups):
+                    return lookups
 
     def _keep_going(self) -> None:
         if self._lost.is_set():

@@ -5,25 +5,38 @@ import sys
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
 
+from tunery.cores import Cores
 from tunery.errors import TuneryError, last_line
 from tunery.processes import end_with_parent
-from tunery.records import History, Record
+from tunery.records import History, Lookup, Record
 from tunery.types import JobError, TuningSummary, Verification
 from tunery_worker import messages
+
+_PATIENCE_S, _TELLING_S = 5.0, 1.0
 
 
 class _Worker:
     """The parent process, as the compiler sees it: a record store and a listener."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, lock_dir: Path) -> None:
         self._connection = connection
+        self._untold_s = 0.0
+        self.cores = Cores(lock_dir, self._waited)
 
     def history(self, keys: Sequence[str]) -> dict[str, History]:
-        messages.send(self._connection, messages.HistoryWanted(keys=list(keys)))
-        reply = messages.receive(self._connection)
+        reply = self._ask(messages.HistoryWanted(keys=list(keys)))
         assert isinstance(reply, messages.Histories)
         return reply.by_key
+
+    def related(self, target: dict[str, Any], templates: Sequence[str], limit: int) -> list[Record]:
+        reply = self._ask(
+            messages.RelatedWanted(target=target, templates=list(templates), limit=limit)
+        )
+        assert isinstance(reply, messages.Related)
+        return reply.records
 
     def add(self, record: Record) -> None:
         messages.send(self._connection, messages.Measured(record=record))
@@ -37,30 +50,48 @@ class _Worker:
     def verification(self, result: Verification) -> None:
         messages.send(self._connection, messages.Progress(verification=result))
 
+    def _ask(self, question: messages.Message) -> messages.Message:
+        messages.send(self._connection, question)
+        if not self._connection.poll(_PATIENCE_S):
+            # The worker is suspended, or its database is away. Other jobs need not wait for that.
+            with self.cores.lent():
+                self._connection.poll(None)
+        return messages.receive(self._connection)
 
-def _work(assignment: messages.Assignment, worker: _Worker) -> dict[str, str | None]:
+    def _waited(self, seconds: float) -> None:
+        self._untold_s += seconds
+        if self._untold_s >= _TELLING_S:
+            messages.send(self._connection, messages.Waited(seconds=self._untold_s))
+            self._untold_s = 0.0
+
+
+def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.source import Source
     from tunery_compiler.target import Target
 
     source = Source(
-        assignment.model, assignment.inputs, assignment.sample_inputs, assignment.sample_outputs
+        assignment.model,
+        assignment.inputs,
+        assignment.sample_inputs,
+        assignment.sample_outputs,
+        assignment.pin,
     )
     if assignment.verify_only:
-        verify_again(source, assignment.output, worker)
-        return {}
-    applied = compile_model(
+        verify_again(source, assignment.output, worker.cores, worker)
+        return []
+    return compile_model(
         source,
         Target(assignment.hardware, assignment.threads),
         assignment.output,
         store=worker,
         options=assignment.tuning,
+        cores=worker.cores,
         spent=assignment.spent,
         force=assignment.force,
         listener=worker,
     )
-    return {key: record.config_id if record else None for key, record in applied.items()}
 
 
 def main() -> None:
@@ -71,7 +102,8 @@ def main() -> None:
     assert isinstance(assignment, messages.Assignment)
     outcome: messages.Message
     try:
-        outcome = messages.Finished(applied=_work(assignment, _Worker(connection)))
+        worker = _Worker(connection, assignment.lock_dir)
+        outcome = messages.Finished(lookups=_work(assignment, worker))
     except TuneryError as error:
         outcome = messages.Failed(error=JobError.of(error))
     except Exception as error:

@@ -2,12 +2,12 @@
 
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from tunery.hardware import Hardware
-from tunery.records import History, Record
+from tunery.records import History, Lookup, Record
 from tunery.types import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
 
 
@@ -19,6 +19,8 @@ class Assignment(BaseModel):
     inputs: list[FixedTensor]
     sample_inputs: Path | None
     sample_outputs: Path | None
+    pin: Path | None
+    lock_dir: Path
     hardware: Hardware
     threads: int
     tuning: TuningOptions
@@ -45,6 +47,25 @@ class Histories(BaseModel):
     by_key: dict[str, History]
 
 
+class RelatedWanted(BaseModel):
+    kind: Literal["related_wanted"] = "related_wanted"
+    target: dict[str, Any]
+    templates: list[str]
+    limit: int
+
+
+class Related(BaseModel):
+    kind: Literal["related"] = "related"
+    records: list[Record]
+
+
+class Waited(BaseModel):
+    """For cores that another job was timing on."""
+
+    kind: Literal["waited"] = "waited"
+    seconds: float
+
+
 class Measured(BaseModel):
     kind: Literal["measured"] = "measured"
     record: Record
@@ -52,7 +73,7 @@ class Measured(BaseModel):
 
 class Finished(BaseModel):
     kind: Literal["finished"] = "finished"
-    applied: dict[str, str | None]
+    lookups: list[Lookup]
 
 
 class Failed(BaseModel):
@@ -60,7 +81,9 @@ class Failed(BaseModel):
     error: JobError
 
 
-Message = Assignment | Progress | HistoryWanted | Histories | Measured | Finished | Failed
+_FromWorker = Assignment | Histories | Related
+_FromChild = Progress | HistoryWanted | RelatedWanted | Waited | Measured | Finished | Failed
+Message = _FromWorker | _FromChild
 
 
 class _Envelope(BaseModel):

@@ -44,6 +44,9 @@ class CompilerChild:
         self._process.wait()
         self._connection.close()
 
+    def extend_deadline(self, seconds: float) -> None:
+        self._deadline += seconds
+
     def send(self, message: messages.Message) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead child.
             messages.send(self._connection, message)

@@ -5,6 +5,7 @@ from urllib.parse import urljoin
 from apiflask import APIBlueprint
 from flask import request
 
+from tunery import plugins
 from tunery.errors import ConflictError, InputError
 from tunery.types import Artifact, ArtifactList, FixedTensor, Job, JobRequest
 from tunery_api.context import dispatcher, project, store
@@ -22,6 +23,10 @@ def create_job(wanted: JobRequest) -> Job:
     """Create a job. A cache hit comes back already succeeded."""
     inputs = _pinned_inputs(wanted)
     host = resolve_target(wanted.target, dispatcher().sightings())
+    # Before the first worker, the best guess at its tuners is this installation's.
+    plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
+    if wanted.pin is not None:
+        store().pins.get(project(), wanted.pin)
     hardware = hit = None
     if host is not None:
         hardware = host.hardware

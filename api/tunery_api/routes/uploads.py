@@ -1,14 +1,14 @@
-"""Uploading models and samples. Blobs are stored before the row that names them."""
+"""Uploading models, samples and pins. Blobs are stored before the row that names them."""
 
 from apiflask import APIBlueprint
 
 from tunery.digests import FileDigest
-from tunery.errors import InputError, quoted
-from tunery.types import Model, Samples
+from tunery.record_files import check_entries
+from tunery.types import Model, Pin, Samples
 from tunery_api.context import project, store
-from tunery_api.multipart import received_files
+from tunery_api.multipart import received_files, wrong_parts
 from tunery_formats.uploads import MAIN_FILE, Upload, inspect_arrays, inspect_model
-from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
+from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
 
 blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")
 
@@ -19,7 +19,7 @@ def upload_model() -> Model:
     """Upload a model, with its external data if it has any."""
     with received_files(store().settings.scratch) as parts:
         if parts.keys() != {"file"}:
-            raise _wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
+            raise wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
         return _known_model(parts["file"]) or _new_model(parts["file"])
 
 
@@ -32,12 +32,27 @@ def upload_samples() -> Samples:
             role: parts[role][0] for role in (SAMPLE_INPUTS, SAMPLE_OUTPUTS) if role in parts
         }
         if SAMPLE_INPUTS not in uploads or sum(map(len, parts.values())) != len(uploads):
-            raise _wrong_parts(parts, "one part named 'inputs', and at most one named 'outputs'")
+            raise wrong_parts(parts, "one part named 'inputs', and at most one named 'outputs'")
         inputs, *outputs = inspect_arrays(list(uploads.values()))
         files = {role: store().blobs.put(upload.path) for role, upload in uploads.items()}
     samples = Samples(id=content_id(files), inputs=inputs, outputs=outputs[0] if outputs else None)
     store().samples.add(project(), samples, files)
     return samples
+
+
+@blueprint.post("/pins")
+@blueprint.output(Pin, status_code=201)
+def upload_pin() -> Pin:
+    """Upload a job's `records.jsonl`, for other jobs to be pinned to. It enters no record store."""
+    with received_files(store().settings.scratch) as parts:
+        if parts.keys() != {"file"} or len(parts["file"]) > 1:
+            raise wrong_parts(parts, "one part named 'file', as in curl -F file=@records.jsonl")
+        (upload,) = parts["file"]
+        count = check_entries(upload.path, upload.name)
+        files = {PIN_FILE: store().blobs.put(upload.path)}
+    pin = Pin(id=content_id(files), records=count)
+    store().pins.add(project(), pin, files)
+    return pin
 
 
 def _known_model(uploads: list[Upload]) -> Model | None:
@@ -63,10 +78,3 @@ def _new_model(uploads: list[Upload]) -> Model:
     )
     store().models.add(project(), model, files)
     return model
-
-
-def _wrong_parts(parts: dict[str, list[Upload]], wanted: str) -> InputError:
-    return InputError(
-        "invalid_request",
-        f"Send multipart/form-data with {wanted}. This request's file parts: {quoted(parts)}.",
-    )

@@ -17,6 +17,7 @@ from tunery.manifest import (
     ManifestTarget,
     Variant,
 )
+from tunery.record_files import as_text
 from tunery.types import FixedTensor
 from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
 from tunery_compiler.building.native import compile_objects, export_library
@@ -58,8 +59,8 @@ def write_artifact(
         calls=program.calls,
     )
     (folder / GRAPH).write_text(Graph(variants=[variant]).model_dump_json(indent=1), "utf-8")
-    records = [choice.record for choice in choices.values() if choice.record]
-    (folder / RECORDS).write_text("".join(f"{r.model_dump_json()}\n" for r in records), "utf-8")
+    records = [record for choice in choices.values() for record in choice.grounds]
+    (folder / RECORDS).write_text(as_text(records), "utf-8")
     write_manifest(folder, _manifest(folder, program.target))
 
 

@@ -4,10 +4,10 @@ import contextlib
 import math
 from typing import Any
 
-import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.error import InternalError
 
+from tunery_compiler.kernels.scheduled import within_threads
 from tunery_compiler.target import Target
 
 _SPATIAL = tirx.IterVar.DataPar
@@ -19,9 +19,7 @@ def schedule_by_default(function: Any, target: Target) -> Any:
         # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
         with contextlib.suppress(InternalError):
             function = _scheduled(function, target)
-    if target.threads > 1:
-        return function
-    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+    return within_threads(function, target)
 
 
 def _scheduled(function: Any, target: Target) -> Any:
@@ -92,11 +90,3 @@ def _vectorise(schedule: Any, block: Any, target: Target) -> None:
 def _reads_along(statement: Any, variable: Any) -> bool:
     """Whether `variable` runs through consecutive memory in everything that the block reads."""
     return all(read.region and read.region[-1].min.same_as(variable) for read in statement.reads)
-
-
-def _serial(loop: Any) -> Any:
-    """Some of TVM's operators come with parallel loops, which would start a thread pool."""
-    if loop.kind != tirx.ForKind.PARALLEL:
-        return loop
-    serial = tirx.ForKind.SERIAL
-    return tirx.For(loop.loop_var, loop.min, loop.extent, serial, loop.body, step=loop.step)

@@ -18,6 +18,7 @@ from tunery.errors import TuneryError, last_line
 from tunery.hardware import allowed_cores
 from tunery_compiler.building.without_libm import without_libm
 from tunery_compiler.kernels.program import Program
+from tunery_compiler.kernels.scheduled import SCHEDULED
 from tunery_compiler.target import Target
 
 
@@ -35,12 +36,20 @@ _AS_WRITTEN = tirx.transform.SplitHostDevice(), tirx.transform.MakePackedAPI()
 _FOR_TEMPLATES = _pipeline("tunery.templates", *_AS_WRITTEN)
 # The checks of a kernel's arguments can take as long to build as the kernel.
 _FOR_TRIALS = _pipeline("tunery.trials", *_AS_WRITTEN, tirx.transform.SkipAssert())
-_FOR_DEFAULTS = _pipeline("tunery.defaults", tirx.get_tir_pipeline("s_tir")[0], without_libm)
+_FOR_SCHEDULES = _pipeline("tunery.schedules", tirx.get_tir_pipeline("s_tir")[0], without_libm)
 
 
 def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
     module = tvm.IRModule({str(function.attrs["global_symbol"]): function})
+    if SCHEDULED in function.attrs:
+        with _lowering_schedules():
+            return tirx.build(module, target.llvm, pipeline=_FOR_SCHEDULES)
     return tirx.build(module, target.llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
+
+
+def _lowering_schedules() -> Any:
+    # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
+    return tvm.transform.PassContext(config={"tirx.disable_cse_tir": True})
 
 
 def compile_program(module: Any, target: Target) -> Any:
@@ -48,10 +57,9 @@ def compile_program(module: Any, target: Target) -> Any:
     if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
         # TVM would stand in an empty C file, and then need a C compiler.
         module["tunery_nothing"] = Program(threaded=False).finish("tunery_nothing")
-    # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
-    with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
+    with _lowering_schedules():
         llvm = tvm.target.Target(target.llvm)
-        return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_DEFAULTS).mod
+        return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_SCHEDULES).mod
 
 
 def compile_objects(functions: Sequence[Any], target: Target, checked: bool = True) -> list[bytes]:

@@ -27,7 +27,7 @@ from tunery_compiler.kernels.program import (
     spans,
     splat,
 )
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.vector_math import VectorMath
 from tunery_compiler.kernels.workloads import Attention, View, Workload
 
@@ -35,7 +35,7 @@ _LOWEST = float(np.finfo(np.float32).min)  # Unlike -inf, it can be subtracted f
 _CYCLES_PER_POWER = 8
 
 
-class AttentionTemplate(Template[Attention]):
+class AttentionTemplate(ProgramTemplate[Attention]):
     name = "attention"
     version = 1
 

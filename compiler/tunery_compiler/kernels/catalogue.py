@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from tunery.arrays import Array
-from tunery.records import config_id
+from tunery.records import PLAN, config_id
 from tunery_compiler.kernels.attention import AttentionTemplate
+from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.concatenate import ConcatenateTemplate
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.direct_conv import DirectConvTemplate
-from tunery_compiler.kernels.epilogue import Output
 from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
 from tunery_compiler.kernels.matmul import MatMulTemplate
+from tunery_compiler.kernels.outside import outside_templates
 from tunery_compiler.kernels.pooling import AveragePoolTemplate, MaxPoolTemplate
-from tunery_compiler.kernels.program import Program
 from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Knobs, Template
 from tunery_compiler.kernels.transpose import TransposeTemplate
 from tunery_compiler.kernels.winograd_conv import WinogradConvTemplate
 from tunery_compiler.kernels.workloads import Shape, Workload
@@ -43,16 +43,26 @@ TEMPLATES: list[type[Template[Any]]] = [
 ]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """One way to compute one workload."""
 
     template: Template[Any]
     knobs: Knobs
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Candidate) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def _identity(self) -> tuple[str, Workload, Target]:
+        return self.id, self.template.workload, self.template.target
+
     @functools.cached_property
     def id(self) -> str:
-        return config_id(self.template.name, self.knobs)
+        return config_id(self.template.id, self.knobs)
 
     @functools.cached_property
     def cycles(self) -> float:
@@ -67,29 +77,11 @@ class Candidate:
         return np.ravel(self.template.pack(weights, self.knobs))
 
     def function(self, name: str, shapes: Sequence[Shape]) -> Any:
-        """The kernel, as a function of inputs, packed weights, epilogue operands and output.
-
-        `shapes` are the caller's: kernels see flat memory, so any of the right size will do.
-        """
-        workload = self.template.workload
-        program = Program(threaded=self.template.target.threads > 1)
-        *memories, output = [program.parameter(f"tensor{n}", s) for n, s in enumerate(shapes)]
-        count = len(memories) - len(workload.epilogue.operands)
-        shape = workload.output_shape
-        destination = Output(program, output, shape, workload.epilogue, memories[count:])
-        self.template.emit(program, Arguments(memories[:count], destination), self.knobs)
-        return program.finish(name)
+        return self.template.function(name, shapes, self.knobs)
 
 
 def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
-    return [template(workload, target) for template in TEMPLATES if template.accepts(workload)]
-
-
-def candidates_for(workload: Workload, target: Target) -> list[Candidate]:
-    """All of them, the best estimate first."""
-    candidates = [
-        Candidate(template, knobs)
-        for template in templates_for(workload, target)
-        for knobs in template.space()
-    ]
-    return sorted(candidates, key=lambda candidate: candidate.cycles)
+    """Those that list their settings, which leaves out the auto-scheduler's."""
+    ours = [template(workload, target) for template in TEMPLATES if template.accepts(workload)]
+    taken = (PLAN, AutoScheduleTemplate.name, *(template.name for template in TEMPLATES))
+    return ours + outside_templates(workload, target, taken)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.program import Program
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import Concatenate, Workload
 
 
-class ConcatenateTemplate(Template[Concatenate]):
+class ConcatenateTemplate(ProgramTemplate[Concatenate]):
     name = "concatenate"
     version = 1
 

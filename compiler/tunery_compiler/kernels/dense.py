@@ -8,14 +8,14 @@ import numpy as np
 from tunery.arrays import Array
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.program import Index, Program
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import Dense, Workload
 
 _SHORTEST_SLICE = 192
 _SLICE_SIZES = (384, 768)
 
 
-class DenseTemplate(Template[Dense]):
+class DenseTemplate(ProgramTemplate[Dense]):
     name = "dense"
     version = 2
 

@@ -9,14 +9,14 @@ from tvm import tirx
 from tunery.arrays import Array
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.program import Index, Memory, Program, as_index, splat
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import Conv, Workload
 
 _CYCLES_PER_ADDRESS = 7
 _CYCLES_PER_MISS = 10  # Each group walks the whole image, for a small part of every pixel.
 
 
-class DirectConvTemplate(Template[Conv]):
+class DirectConvTemplate(ProgramTemplate[Conv]):
     name = "direct_conv"
     version = 2
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 from scipy import special
+from tvm import tirx
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.program import Expr, Index, Memory, Program, Register, lanes_of, splat
@@ -22,6 +23,16 @@ _NUMPY_MATH = SimpleNamespace(
     sigmoid=special.expit,
     tanh=np.tanh,
     erf=special.erf,
+)
+_SCALARS = VectorMath(let=lambda value: value)
+# A schedule vectorises these later, and only then can they be spelled out.
+_SCHEDULABLE_MATH = SimpleNamespace(
+    maximum=_SCALARS.maximum,
+    minimum=_SCALARS.minimum,
+    where=_SCALARS.where,
+    sigmoid=tirx.sigmoid,
+    tanh=tirx.tanh,
+    erf=tirx.erf,
 )
 
 
@@ -65,7 +76,7 @@ def step_name(position: int) -> str:
     return f"step{position}"
 
 
-class Step(BaseModel, frozen=True):
+class Step(BaseModel, frozen=True, ser_json_inf_nan="strings"):
     """An argument is a number, or names the kernel's result, an operand or an earlier step."""
 
     operation: str
@@ -82,6 +93,10 @@ class Epilogue(BaseModel, frozen=True):
     def on_vectors(self, program: Program, result: Expr, operands: Sequence[Expr]) -> Expr:
         maths, lanes = VectorMath(program.let), lanes_of(result)
         return self._evaluate(maths, result, operands, lambda x: splat(x, lanes), program.let)
+
+    def on_scalars(self, result: Expr, operands: Sequence[Expr]) -> Expr:
+        maths = _SCHEDULABLE_MATH
+        return self._evaluate(maths, result, operands, lambda x: splat(x, 1), keep=lambda x: x)
 
     def _evaluate(
         self,

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.program import Index, Memory, Program, ceil_div, spans, splat
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import MatMul, Workload
 
 
-class MatMulTemplate(Template[MatMul]):
+class MatMulTemplate(ProgramTemplate[MatMul]):
     name = "matmul"
     version = 1
 

@@ -12,7 +12,7 @@ from tvm import tirx
 
 from tunery_compiler.kernels.lanes import across_lanes, resized
 from tunery_compiler.kernels.program import Expr, Index, Program, Register, ceil_div, spans, splat
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.vector_math import VectorMath
 from tunery_compiler.kernels.workloads import Normalise, RowWise, Softmax, Workload
 
@@ -50,7 +50,7 @@ class _Rows:
         return [across_lanes(program, vector, combine) for vector in merged]
 
 
-class RowWiseTemplate(Template[Work]):
+class RowWiseTemplate(ProgramTemplate[Work]):
     cycles_per_vector: float
 
     @abstractmethod

@@ -25,7 +25,7 @@ from tunery_compiler.kernels.program import (
     spans,
     splat,
 )
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import Axis, Windowed
 
 Work = TypeVar("Work", bound=Windowed)
@@ -41,7 +41,7 @@ def taps_within(axis: Axis, output: Index, low: int, high: int) -> tuple[Index, 
     return first, end - first
 
 
-class SlidingTemplate(Template[Work]):
+class SlidingTemplate(ProgramTemplate[Work]):
     initial: float
 
     @abstractmethod

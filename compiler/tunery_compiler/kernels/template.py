@@ -1,36 +1,41 @@
 """What a kernel template provides."""
 
+import functools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tunery.arrays import Array
+from tunery.records import template_id
 from tunery_compiler.kernels.epilogue import Output
 from tunery_compiler.kernels.program import Memory, Program, ceil_div
-from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
 
 Knobs = dict[str, int]
 Work = TypeVar("Work", bound=Workload)
 
 
-@dataclass
-class Arguments:
-    tensors: list[Memory]  # The inputs, then the packed weights if there are any.
-    output: Output
-
-
 class Template(ABC, Generic[Work]):
     """One algorithm, for one workload on one target."""
 
     name: str
-    # Part of each record's key. Raise it when the same knobs come to mean other code.
+    # Records hold for one version. Raise it when the same knobs come to mean other code.
     version: int
 
     def __init__(self, workload: Work, target: Target) -> None:
         self.workload = workload
         self.target = target
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Candidates travel to the process that measures them, without their template's caches."""
+        return type(self), (self.workload, self.target)
+
+    @property
+    def id(self) -> str:
+        return template_id(self.name, self.version)
 
     @staticmethod
     @abstractmethod
@@ -40,17 +45,51 @@ class Template(ABC, Generic[Work]):
     def space(self) -> Iterable[Knobs]:
         """Every setting worth measuring. All must be correct."""
 
-    @abstractmethod
+    @functools.cached_property
+    def settings(self) -> list[Knobs]:
+        return list(self.space())
+
     def estimate(self, knobs: Knobs) -> float:
-        """Rough cycles. The least is the default, and the cost model learns the error."""
+        """Rough cycles. The least is the default, and the cost model learns the error.
+
+        Without an estimate, a kernel is used only once it has won a trial.
+        """
+        return math.inf
+
+    def pack(self, weights: Array, knobs: Knobs) -> Array:
+        """The weights as the kernel reads them."""
+        return weights
+
+    @abstractmethod
+    def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
+        """The kernel, as a function of inputs, packed weights, epilogue operands and output.
+
+        `shapes` are the caller's: kernels see flat memory, so any of the right size will do.
+        """
+
+
+@dataclass
+class Arguments:
+    tensors: list[Memory]  # The inputs, then the packed weights if there are any.
+    output: Output
+
+
+class ProgramTemplate(Template[Work]):
+    """A template that writes its loops as they shall run."""
 
     def on_threads(self, cycles: float, jobs: int) -> float:
         """The time of work that is cut into equal jobs."""
         return cycles * ceil_div(jobs, self.target.concurrency) / jobs
 
-    def pack(self, weights: Array, knobs: Knobs) -> Array:
-        """The weights as `emit` reads them."""
-        return weights
+    def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
+        workload = self.workload
+        program = Program(threaded=self.target.threads > 1)
+        *memories, output = [program.parameter(f"tensor{n}", s) for n, s in enumerate(shapes)]
+        count = len(memories) - len(workload.epilogue.operands)
+        shape = workload.output_shape
+        destination = Output(program, output, shape, workload.epilogue, memories[count:])
+        self.emit(program, Arguments(memories[:count], destination), knobs)
+        return program.finish(name)
 
     @abstractmethod
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None: ...

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.lanes import resized, transposed
 from tunery_compiler.kernels.program import CACHE_LINE, Program, ceil_div
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.workloads import Transpose, Workload
 
 
-class TransposeTemplate(Template[Transpose]):
+class TransposeTemplate(ProgramTemplate[Transpose]):
     name = "transpose"
     version = 1
 

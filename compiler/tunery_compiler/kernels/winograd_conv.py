@@ -22,7 +22,7 @@ from tunery_compiler.kernels.program import (
     ceil_div,
     splat,
 )
-from tunery_compiler.kernels.template import Arguments, Knobs, Template
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.winograd_matrices import KERNEL, OUTPUT_SIZES, transforms
 from tunery_compiler.kernels.workloads import Axis, Conv, Workload
 from tunery_compiler.target import Target
@@ -31,7 +31,7 @@ _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products s
 _CACHES_IN_REACH = 2  # Transformed inputs of more than so many L2 caches go to memory and back.
 
 
-class WinogradConvTemplate(Template[Conv]):
+class WinogradConvTemplate(ProgramTemplate[Conv]):
     name = "winograd_conv"
     version = 2
 

@@ -7,10 +7,10 @@ what it means in NumPy, against which every candidate kernel is checked.
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, TypeAdapter
 from scipy import special
 
 from tunery.arrays import Array
@@ -332,3 +332,15 @@ class Pool(Windowed, frozen=True):
             return np.max(list(self._taps(image, -np.inf, -np.inf)), axis=0)
         counted = self._taps(np.ones_like(image[:1, :, :, :1]), self.counts_padding, 0)
         return np.asarray(sum(self._taps(image, 0, 0)) / sum(counted))
+
+
+_ANY_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(
+    Annotated[
+        Dense | MatMul | Attention | Softmax | Normalise | Transpose | Concatenate | Conv | Pool,
+        Field(discriminator="operator"),
+    ]
+)
+
+
+def parse_workload(fields: dict[str, Any]) -> Workload:
+    return _ANY_WORKLOAD.validate_python(fields)

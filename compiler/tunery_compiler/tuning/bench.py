@@ -2,7 +2,6 @@
 
 import functools
 import math
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,9 +10,11 @@ import numpy as np
 
 from tunery import native
 from tunery.arrays import Array, aligned_copy, aligned_empty
+from tunery.types import TuningOptions
 from tunery_compiler.building.native import compile_objects, load_kernel
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_compiler.tuning import timing
 from tunery_compiler.tuning.forked import CallFailed
 
 # Of the largest expected magnitude: a tenth of what a whole model is allowed.
@@ -21,8 +22,6 @@ _TOLERANCE = 1e-4
 # In a model, a kernel's weights have left the cache since its last call. Timed calls take theirs
 # from ever new places in an arena that is larger than a core's caches.
 _ARENA_ELEMENTS = 32 * 2**20
-_SCREENING_CALLS, _CONFIRMING_CALLS = 3, 7
-_SCREENING_S, _CONFIRMING_S = 0.04, 0.15
 
 
 class Problem:
@@ -65,10 +64,10 @@ class Kernel:
         for slot in self._weight_slots:
             self._arguments[slot] = None
 
-    def time_once(self, cold: Callable[[Shape], Array]) -> float:
+    def time_once(self, weights: Callable[[Shape], Array]) -> float:
         arguments = list(self._arguments)
         for slot, shape in self._weight_slots.items():
-            arguments[slot] = native.ffi().from_dlpack(cold(shape))
+            arguments[slot] = native.ffi().from_dlpack(weights(shape))
         start = time.perf_counter()
         self._function(*arguments)
         return time.perf_counter() - start
@@ -80,10 +79,11 @@ def _function(candidate: Candidate, problem: Problem, packed: Sequence[Array]) -
 
 
 class Bench:
-    def __init__(self) -> None:
+    def __init__(self, options: TuningOptions) -> None:
+        self._options = options
         self._problem = functools.lru_cache(maxsize=32)(Problem)
-        self._kernels: dict[tuple[Workload, str], Kernel] = {}
-        self._built: dict[tuple[Workload, str], bytes] = {}
+        self._kernels: dict[Candidate, Kernel] = {}
+        self._built: dict[Candidate, bytes] = {}
         self._arena = aligned_empty((0,))
         self._arena_used = 0
 
@@ -94,53 +94,34 @@ class Bench:
             packed = [candidate.pack(weights) for weights in problem.weights]
             functions.append(_function(candidate, problem, packed))
         objects = compile_objects(functions, candidates[0].template.target, checked=False)
-        self._built = dict(zip(map(_key, candidates), objects, strict=True))
+        self._built = dict(zip(candidates, objects, strict=True))
+
+    def check(self, candidate: Candidate) -> None:
+        self.timer(candidate)
 
     def seconds(self, candidate: Candidate) -> float:
-        kernel = self._kernel(candidate)
-        return statistics.median(
-            _repeat(lambda: kernel.time_once(self._cold), _SCREENING_CALLS, _SCREENING_S)
-        )
+        return timing.seconds(self.timer(candidate), self._options)
 
-    def ratio(self, candidate: Candidate, rival: Candidate) -> float:
-        """The candidate's time over its rival's. They take turns, so noise strikes both alike."""
-        ours, theirs = self._kernel(candidate), self._kernel(rival)
+    def beside(self, candidate: Candidate, rival: Candidate, rival_s: float) -> float:
+        """The candidate's seconds, on the scale on which its rival takes `rival_s`."""
+        ratio = timing.ratio(self.timer(candidate), self.timer(rival), self._options)
+        del self._kernels[rival if ratio < 1 else candidate]
+        return ratio * rival_s
 
-        def duel() -> float:
-            return ours.time_once(self._cold) / theirs.time_once(self._cold)
-
-        ratio = statistics.median(_repeat(duel, _SCREENING_CALLS, _SCREENING_S))
-        if ratio < 1:  # Among many candidates some win by luck, so a winner is timed afresh.
-            ratio = statistics.median(_repeat(duel, _CONFIRMING_CALLS, _CONFIRMING_S))
-        del self._kernels[_key(rival if ratio < 1 else candidate)]
-        return ratio
-
-    def _kernel(self, candidate: Candidate) -> Kernel:
-        if (key := _key(candidate)) not in self._kernels:
+    def timer(self, candidate: Candidate) -> timing.Timer:
+        if candidate not in self._kernels:
             problem = self._problem(candidate.template.workload)
-            self._kernels[key] = Kernel(candidate, problem, self._built.get(key))
-        return self._kernels[key]
+            self._kernels[candidate] = Kernel(candidate, problem, self._built.get(candidate))
+        return functools.partial(self._kernels[candidate].time_once, self._weights)
 
-    def _cold(self, shape: Shape) -> Array:
+    def _weights(self, shape: Shape) -> Array:
         size = math.prod(shape)
         if self._arena.size < max(size, _ARENA_ELEMENTS):
             self._arena = aligned_empty((max(size, _ARENA_ELEMENTS),))
             self._arena.fill(0.01)
-        if self._arena_used + size > self._arena.size:
+        if self._arena_used + size > self._arena.size or not self._options.enable_cpu_cache_flush:
             self._arena_used = 0
         start = self._arena_used
         # Skip a page too, which the last call may have prefetched.
         self._arena_used += (size // 1024 + 2) * 1024
         return self._arena[start : start + size].reshape(shape)
-
-
-def _key(candidate: Candidate) -> tuple[Workload, str]:
-    return candidate.template.workload, candidate.id
-
-
-def _repeat(measure: Callable[[], float], fewest: int, duration_s: float) -> list[float]:
-    end = time.perf_counter() + duration_s
-    results: list[float] = []
-    while len(results) < fewest or time.perf_counter() < end:
-        results.append(measure())
-    return results

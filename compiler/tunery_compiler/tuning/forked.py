@@ -32,13 +32,15 @@ class Forked:
             connection.send((method, arguments))
             if not connection.poll(timeout_s):
                 self.close()
-                raise CallFailed("timeout", f"It took over {timeout_s:.0f} s.")
+                raise CallFailed("timeout", f"It took over {timeout_s:.3g} s.")
             result = connection.recv()
         except (EOFError, OSError) as error:
             process.join()
             self.close()
+            # No kernel raises SIGKILL: that is the machine's doing.
+            status: TrialStatus = "error" if process.exitcode == -signal.SIGKILL else "crashed"
             cause = describe_exit(process.exitcode or 0)
-            raise CallFailed("crashed", f"It crashed ({cause}).") from error
+            raise CallFailed(status, f"It crashed ({cause}).") from error
         if isinstance(result, CallFailed):
             raise result
         return result

@@ -4,29 +4,20 @@ A trial times a kernel alone. In a model it finds its data in other caches, or o
 a runner-up can be the faster. The swaps that hold up end to end are stored as a plan.
 """
 
-import logging
-import socket
 import statistics
-import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-from tunery.arrays import Array
-from tunery.records import PLAN, Record, Swap, pick_best
-from tunery_compiler.building.program import ModelProgram
+from tunery.records import Record, fastest_first
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
-from tunery_compiler.tuning.forked import CallFailed, Forked
-from tunery_compiler.tuning.history import RecordStore, candidate_of, choose, read_histories
-from tunery_compiler.tuning.rehearsal import FEWEST_ROUNDS, Lineup, Rehearsal
+from tunery_compiler.tuning.history import Choice, Evidence, RecordStore
+from tunery_compiler.tuning.rehearsal import FEWEST_ROUNDS, Lineup, Rehearse
 from tunery_compiler.tuning.tasks import Task
 
 _RIVALS = 2  # For each workload, and so the lineups beside the present one.
 _CLOSE, _CLOSE_ALGORITHM = 1.1, 1.3
 _LEAST_SHARE = 0.02  # Of the model's time. Less cannot repay the building of rivals.
 _REAL_GAIN, _STEADY = 0.98, 0.7
-
-Rehearse = Callable[[str, list[Lineup]], Any]  # Calls the named method of the model's `Rehearsal`.
 
 
 def planning_seconds(seconds: Mapping[Task, float], build_s: float, timing_s: float) -> float:
@@ -38,56 +29,53 @@ def planning_seconds(seconds: Mapping[Task, float], build_s: float, timing_s: fl
     return (len(seconds) + _RIVALS * len(weighty)) * build_s + sum(stages)
 
 
-def plan_locally(
-    key: str,
-    tasks: Sequence[Task],
-    store: RecordStore,
-    program: ModelProgram,
-    inputs: Mapping[str, Array],
-    timing_s: float,
-    deadline: float,
-) -> None:
-    stage = Forked(lambda: Rehearsal(program, inputs), program.target.concurrency)
-
-    def rehearse(method: str, lineups: list[Lineup]) -> Any:
-        return stage.call(method, lineups, timing_s, timeout_s=max(deadline - time.monotonic(), 0))
-
-    try:
-        make_plan(key, tasks, store, rehearse)
-    except CallFailed as failure:  # The best records alone still make a good artifact.
-        logging.getLogger(__name__).warning("No plan was made: %s", failure.message)
-    finally:
-        stage.close()
-
-
-def make_plan(key: str, tasks: Sequence[Task], store: RecordStore, rehearse: Rehearse) -> None:
-    """Store a plan under `key`, if there are close calls and it beats the one before."""
-    histories = read_histories(tasks, store, key)
-    choices = choose(tasks, histories, key)
-    present = {workload: choice.candidate for workload, choice in choices.items()}
-    best = {task: r for task in tasks if (r := pick_best(histories[task.key].records))}
+def make_plan(evidence: Evidence, store: RecordStore, rehearse: Rehearse) -> None:
+    """Store a plan, if there are close calls and it beats the one before."""
+    present = _lineup(evidence.choices())
+    seconds = {
+        task: best.record.seconds or 0 for task, best in evidence.best.items() if best.record
+    }
     rivals = {
-        task.workload: _rivals(task, histories[task.key].records, present[task.workload])
-        for task in _weighty({task: record.seconds or 0 for task, record in best.items()})
+        task.workload: _rivals(task, evidence.records(task), seconds[task], present[task.workload])
+        for task in _weighty(seconds)
     }
     lineups = [
         present | {workload: found[n] for workload, found in rivals.items() if n < len(found)}
         for n in range(max(map(len, rivals.values()), default=0))
     ]
-    if not lineups:
+    if lineups:
+        rounds = rehearse("kernel_seconds", [present, *lineups])
+        winners = {w: _winner(w, [present[w], *found], rounds) for w, found in rivals.items()}
+        _adopt_if_faster(present | winners, evidence, store, rehearse)
+
+
+def keep_earlier_if_faster(
+    earlier: Mapping[Workload, Choice], evidence: Evidence, store: RecordStore, rehearse: Rehearse
+) -> None:
+    """So that more tuning cannot make a model slower: a plan then keeps the kernels it had."""
+    lineup = _lineup(evidence.choices())
+    for task in evidence.best:
+        candidate = earlier[task.workload].candidate
+        if any(r.config_id == candidate.id and r.seconds for r in evidence.records(task)):
+            lineup[task.workload] = candidate
+    _adopt_if_faster(lineup, evidence, store, rehearse)
+
+
+def _lineup(choices: Mapping[Workload, Choice]) -> Lineup:
+    return {workload: choice.candidate for workload, choice in choices.items()}
+
+
+def _adopt_if_faster(
+    lineup: Lineup, evidence: Evidence, store: RecordStore, rehearse: Rehearse
+) -> None:
+    present = _lineup(evidence.choices())
+    if lineup == present:
         return
-    rounds = rehearse("kernel_seconds", [present, *lineups])
-    proposed = present | {
-        w: _winner(w, [present[w], *found], rounds) for w, found in rivals.items()
-    }
-    if proposed == present:
-        return
-    before, after = rehearse("model_seconds", [present, proposed])
+    before, after = rehearse("model_seconds", [present, lineup])
     ratio = statistics.median(new / old for old, new in zip(before, after, strict=True))
     if ratio < 1:
-        earlier = pick_best(histories[key].records)
-        seconds = ratio * ((earlier and earlier.seconds) or statistics.median(before))
-        store.add(_plan(key, best, proposed, seconds))
+        present_s = (evidence.plan and evidence.plan.seconds) or statistics.median(before)
+        store.add(evidence.plan_for(lineup, ratio * present_s))
 
 
 def _weighty(seconds: Mapping[Task, float]) -> list[Task]:
@@ -95,17 +83,22 @@ def _weighty(seconds: Mapping[Task, float]) -> list[Task]:
     return [task for task, s in seconds.items() if task.calls * s >= _LEAST_SHARE * total]
 
 
-def _rivals(task: Task, records: list[Record], present: Candidate) -> list[Candidate]:
+def _rivals(
+    task: Task, records: list[Record], best_s: float, present: Candidate
+) -> list[Candidate]:
     """Another algorithm first, then the default, which luck may have beaten, then the fastest."""
-    timed = [(r.seconds, candidate_of(task, r)) for r in records if r.seconds]
-    timed.sort(key=lambda pair: (pair[0], pair[1].id))
-    others = [(seconds / timed[0][0], c) for seconds, c in timed if c.id != present.id]
+    others = [
+        (ratio, candidate)
+        for record in fastest_first(records)
+        if (ratio := (record.seconds or 0) / best_s) < _CLOSE_ALGORITHM or task.listed(record)
+        if (candidate := task.candidate_of(record)) and candidate != present
+    ]
     unlike = [
         c for ratio, c in others if c.algorithm != present.algorithm and ratio < _CLOSE_ALGORITHM
     ]
-    default = [c for _, c in others if c.id == task.candidates[0].id]
+    default = [c for _, c in others if c == task.default]
     close = [c for ratio, c in others if ratio < _CLOSE]
-    return list({c.id: c for c in (*unlike[:1], *default, *close)}.values())[:_RIVALS]
+    return list(dict.fromkeys((*unlike[:1], *default, *close)))[:_RIVALS]
 
 
 def _winner(
@@ -119,25 +112,3 @@ def _winner(
         if is_steady and statistics.median(ratios) < least:
             winner, least = candidate, statistics.median(ratios)
     return winner
-
-
-def _plan(key: str, best: Mapping[Task, Record], lineup: Lineup, seconds: float) -> Record:
-    swaps = [
-        Swap(key=task.key, instead_of=record.config_id, use=lineup[task.workload].id)
-        for task, record in best.items()
-        if lineup[task.workload].id != record.config_id
-    ]
-    any_record = next(iter(best.values()))
-    return Record(
-        key=key,
-        workload={},
-        target=any_record.target,
-        versions={"tvm": any_record.versions["tvm"]},
-        template=PLAN,
-        knobs={},
-        swaps=swaps,
-        status="ok",
-        seconds=seconds,
-        tuner=PLAN,
-        device=socket.gethostname(),
-    )

@@ -1,9 +1,11 @@
-"""Runs the whole model with several lineups of kernels, by turns and in this process."""
+"""Runs the whole model with several lineups of kernels, by turns."""
 
+import contextlib
+import logging
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,9 +17,11 @@ from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.tuning.forked import CallFailed, Forked
 
 Result = TypeVar("Result")
 Lineup = dict[Workload, Candidate]
+Rehearse = Callable[[str, list[Lineup]], Any]  # Calls the named method of a `Rehearsal`.
 
 FEWEST_ROUNDS = 7
 _MOST_ROUNDS = 60
@@ -104,3 +108,27 @@ def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> li
         for measure, found in turns[:: -1 if number % 2 else 1]:  # So that none is always first.
             found.append(measure())
     return results
+
+
+class Stage:
+    """Keeps a `Rehearsal` in a process of its own, with what it has built."""
+
+    def __init__(self, program: ModelProgram, inputs: Mapping[str, Array]) -> None:
+        self._forked = Forked(lambda: Rehearsal(program, inputs), program.target.concurrency)
+
+    @contextlib.contextmanager
+    def rehearsing(self, timing_s: float, limit_s: float) -> Iterator[Rehearse]:
+        """If a rehearsal fails, the best records alone still make a good artifact."""
+        deadline = time.monotonic() + limit_s
+
+        def rehearse(method: str, lineups: list[Lineup]) -> Any:
+            timeout_s = max(deadline - time.monotonic(), 0)
+            return self._forked.call(method, lineups, timing_s, timeout_s=timeout_s)
+
+        try:
+            yield rehearse
+        except CallFailed as failure:
+            logging.getLogger(__name__).warning("A rehearsal failed: %s", failure.message)
+
+    def close(self) -> None:
+        self._forked.close()

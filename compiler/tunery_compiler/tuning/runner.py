@@ -7,6 +7,7 @@ from typing import Protocol
 
 from tunery.hardware import allowed_cores
 from tunery.records import TrialStatus
+from tunery.types import TuningOptions
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.bench import Bench
@@ -34,6 +35,9 @@ class Runner(Protocol):
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
         """These will be measured next, and may be built side by side."""
 
+    def check(self, candidate: Candidate, timeout_s: float) -> Outcome:
+        """Check a candidate, without timing it."""
+
     def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
         """Check and time a candidate. Its seconds are on the scale of those of `best`."""
 
@@ -41,23 +45,28 @@ class Runner(Protocol):
 class LocalRunner:
     """Builds on all cores and times by turns, so that a build never disturbs a timing."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, options: TuningOptions) -> None:
         # Builds differ in length, so a core that ends one early needs another.
         self.batch_size = min(3 * allowed_cores(), _LARGEST_BATCH)
-        self._bench = Forked(Bench, target.concurrency)
+        self._bench = Forked(lambda: Bench(options), target.concurrency)
 
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
         with contextlib.suppress(CallFailed):  # Measured alone, the culprit will fail again.
             self._bench.call("prepare", candidates, timeout_s=timeout_s)
 
+    def check(self, candidate: Candidate, timeout_s: float) -> Outcome:
+        return self._outcome("check", candidate, timeout_s=timeout_s)
+
     def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
-        try:
-            if best is None:
-                return Outcome("ok", self._bench.call("seconds", candidate, timeout_s=timeout_s))
-            ratio = self._bench.call("ratio", candidate, best.candidate, timeout_s=timeout_s)
-            return Outcome("ok", best.seconds * ratio)
-        except CallFailed as failure:
-            return Outcome(failure.status, error=failure.message)
+        if best is None:
+            return self._outcome("seconds", candidate, timeout_s=timeout_s)
+        return self._outcome("beside", candidate, best.candidate, best.seconds, timeout_s=timeout_s)
 
     def close(self) -> None:
         self._bench.close()
+
+    def _outcome(self, method: str, *arguments: object, timeout_s: float) -> Outcome:
+        try:
+            return Outcome("ok", self._bench.call(method, *arguments, timeout_s=timeout_s))
+        except CallFailed as failure:
+            return Outcome(failure.status, error=failure.message)

@@ -1,6 +1,8 @@
 """A model's distinct workloads, each with the key of its records."""
 
 import functools
+import json
+import socket
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +11,12 @@ from typing import Any
 import onnx_ir as ir
 
 from tunery.digests import json_digest
-from tunery.records import PLAN
+from tunery.records import PLAN, Entry, Record, workload_key
 from tunery.versions import tvm_version
 from tunery_compiler.graph.nodes import kernel_of, operands
-from tunery_compiler.kernels.catalogue import Candidate, candidates_for, templates_for
+from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.kernels.catalogue import Candidate, templates_for
+from tunery_compiler.kernels.template import Template
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
 
@@ -24,31 +28,67 @@ class Task:
     calls: int  # In one run of the model.
 
     @functools.cached_property
-    def identity(self) -> dict[str, Any]:
-        """All that a record's timing depends on, by the names of its fields."""
-        templates = templates_for(self.workload, self.target)
-        return {
-            "workload": self.workload.model_dump(mode="json"),
-            "target": self.target.hardware.identity(self.target.threads),
-            "versions": {"tvm": tvm_version()} | {t.name: str(t.version) for t in templates},
-        }
+    def subject(self) -> Entry:
+        """All that a timing depends on, but for the kernel."""
+        workload = json.loads(self.workload.model_dump_json())
+        target, versions = self.target.identity, {"tvm": tvm_version()}
+        key = workload_key(workload, target, versions)
+        return Entry(key=key, workload=workload, target=target, versions=versions)
+
+    @property
+    def key(self) -> str:
+        return self.subject.key
 
     @functools.cached_property
-    def key(self) -> str:
-        return json_digest(self.identity)
+    def templates(self) -> list[Template[Any]]:
+        return templates_for(self.workload, self.target)
+
+    @functools.cached_property
+    def auto_schedule(self) -> AutoScheduleTemplate:
+        return AutoScheduleTemplate(self.workload, self.target)
 
     @functools.cached_property
     def candidates(self) -> list[Candidate]:
-        return candidates_for(self.workload, self.target)
+        """In the order of the templates' spaces."""
+        return [Candidate(t, knobs) for t in self.templates for knobs in t.settings]
+
+    @functools.cached_property
+    def default(self) -> Candidate:
+        return min(self.candidates, key=lambda candidate: candidate.cycles)
+
+    def candidate_of(self, record: Record) -> Candidate | None:
+        """None if its template is gone, has another version, or has no such knobs."""
+        if record.template_id == self.auto_schedule.id:
+            is_sound = self.auto_schedule.admits(record.knobs)
+            return Candidate(self.auto_schedule, record.knobs) if is_sound else None
+        return self.listed(record)
+
+    def listed(self, record: Record) -> Candidate | None:
+        """The same, among `candidates` alone, which is quick."""
+        return self._by_id.get(record.config_id)
+
+    def record(self, candidate: Candidate, **fields: Any) -> Record:
+        return Record(
+            **dict(self.subject),
+            template=candidate.template.name,
+            template_version=candidate.template.version,
+            knobs=candidate.knobs,
+            device=socket.gethostname(),
+            **fields,
+        )
+
+    @functools.cached_property
+    def _by_id(self) -> dict[str, Candidate]:
+        return {candidate.id: candidate for candidate in self.candidates}
 
 
-def extract_tasks(graph: ir.Graph, target: Target) -> list[Task]:
+def tasks_of(graph: ir.Graph, target: Target) -> list[Task]:
     calls = Counter(kernel.workload for node in graph if (kernel := kernel_of(node)))
     return [Task(workload, target, count) for workload, count in calls.items()]
 
 
-def plan_key(graph: ir.Graph, tasks: Sequence[Task]) -> str:
-    """Stands for the graph's structure, and through its workloads for target and versions."""
+def plan_subject(graph: ir.Graph, tasks: Sequence[Task], target: Target) -> Entry:
+    """Its key stands for the graph's structure, and through its workloads for the target."""
     keys = {task.workload: task.key for task in tasks}
     places: dict[ir.Node | None, int] = {node: place for place, node in enumerate(graph)}
     structure = [
@@ -58,4 +98,5 @@ def plan_key(graph: ir.Graph, tasks: Sequence[Task]) -> str:
         ]
         for node in graph
     ]
-    return f"{PLAN}-{json_digest(structure)}"
+    key, versions = f"{PLAN}-{json_digest(structure)}", {"tvm": tvm_version()}
+    return Entry(key=key, workload={}, target=target.identity, versions=versions)

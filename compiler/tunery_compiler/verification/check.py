@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from tunery.arrays import Array
+from tunery.cores import Cores
 from tunery.errors import TuneryError
 from tunery.manifest import MANIFEST, Manifest
 from tunery.runtime import CompiledModel, load
@@ -17,7 +18,9 @@ from tunery_compiler.verification.reference import Case
 _TIMING_S, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
 
 
-def check_artifact(folder: Path, case: Case, report: Callable[[Verification], None]) -> None:
+def check_artifact(
+    folder: Path, case: Case, cores: Cores, report: Callable[[Verification], None]
+) -> None:
     model = load(folder)
     result = compare(model.run(case.inputs), case.expected)
     verification = Verification(
@@ -34,7 +37,8 @@ def check_artifact(folder: Path, case: Case, report: Callable[[Verification], No
             "Nothing was published.",
         )
     manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    manifest.verification, manifest.latency_ms = verification, _latency_ms(model, case.inputs)
+    with cores.held():
+        manifest.verification, manifest.latency_ms = verification, _latency_ms(model, case.inputs)
     write_manifest(folder, manifest)
 
 

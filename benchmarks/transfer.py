@@ -1,0 +1,177 @@
+"""Counts the trials that each tuner needs on workloads that its store has never seen.
+
+Every candidate of those workloads is timed first. The tuners then search these tables, with many
+seeds, so that all meet the same times and the best is known.
+"""
+
+import contextlib
+import random
+import statistics
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from benchmarks.models import MODELS
+from tunery.cores import Cores
+from tunery.hardware import detect_hardware
+from tunery.records import Record
+from tunery.types import TuningOptions, TuningSummary
+from tunery_compiler import RecordFile, extract_tasks, import_model, tune
+from tunery_compiler.imported import ImportedModel
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.tuning import timing
+from tunery_compiler.tuning.bench import Bench
+from tunery_compiler.tuning.forked import Forked
+from tunery_compiler.tuning.local_stores import MemoryStore
+from tunery_compiler.tuning.runner import Outcome, Timed
+from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.tuning.tasks import Task
+
+Table = dict[Candidate, float]  # Times, as multiples of the default's.
+
+_STORED = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
+_HELD_OUT = ("resnext50", "convnext_tiny", "shufflenet_v2", "densenet121")
+_PER_MODEL, _FEWEST_CANDIDATES, _LEAST_SHARE = 5, 20, 0.01
+_NEAR, _RETIMED = 1.05, 1.10
+_SEEDS = 10
+# Each has the tuner, its loss, and whether it starts from the store.
+_CONTENDERS = {
+    "xgb warm": ("xgb", "reg", True),
+    "xgb cold": ("xgb", "reg", False),
+    "rank warm": ("xgb", "rank", True),
+    "rank cold": ("xgb", "rank", False),
+    "ga": ("ga", "reg", False),
+    "random": ("random", "reg", False),
+}
+
+
+@click.command(help=__doc__)
+@click.option("--budget", default=60.0, help="Seconds of tuning for each model of the store.")
+def main(budget: float) -> None:
+    with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
+        folder = Path(scratch)
+        past = stored_records(folder, budget)
+        tasks = held_out(folder, past)
+        report({task: timed_table(task) for task in tasks}, past, folder)
+
+
+def stored_records(folder: Path, budget_s: float) -> list[Record]:
+    records = RecordFile(folder / "records.jsonl")
+    for name in _STORED:
+        tune(_imported(name, folder), records, TuningOptions(budget_s=budget_s))
+    return records.records
+
+
+def held_out(folder: Path, past: Sequence[Record]) -> list[Task]:
+    """A seeded draw of those that matter. None has a stored shape, even with another epilogue."""
+    seen = [record.workload | {"epilogue": None} for record in past]
+    draw, drawn = random.Random(0), []
+    for name in _HELD_OUT:
+        tasks = extract_tasks(_imported(name, folder))
+        total = sum(task.calls * task.default.cycles for task in tasks)
+        eligible = [
+            task
+            for task in tasks
+            if task.subject.workload | {"epilogue": None} not in seen
+            and len(task.candidates) >= _FEWEST_CANDIDATES
+            and task.calls * task.default.cycles >= _LEAST_SHARE * total
+        ]
+        drawn += draw.sample(eligible, min(_PER_MODEL, len(eligible)))
+    return drawn
+
+
+def _imported(name: str, folder: Path) -> ImportedModel:
+    model = MODELS[name](folder)
+    shapes = {name: array.shape for name, array in model.inputs.items()}
+    return import_model(model.path, shapes=shapes, threads=1)
+
+
+class _Survey:
+    def ratios(self, default: Candidate, candidates: list[Candidate]) -> list[float]:
+        bench = Bench(TuningOptions())
+        bench.prepare(candidates)
+
+        def ratio(candidate: Candidate, repeat: int) -> float:
+            ours, theirs = bench.timer(candidate), bench.timer(default)
+            return timing.seconds(lambda: ours() / theirs(), TuningOptions(repeat=repeat))
+
+        # The least of many timings is too low, so those that come close are timed again.
+        rough = [ratio(candidate, 3) for candidate in candidates]
+        limit = _RETIMED * min(rough)
+        return [ratio(c, 15) if r < limit else r for c, r in zip(candidates, rough, strict=True)]
+
+
+def timed_table(task: Task) -> Table:
+    with contextlib.closing(Forked(_Survey, threads=1)) as survey:
+        ratios = survey.call("ratios", task.default, task.candidates, timeout_s=3600)
+    return dict(zip(task.candidates, ratios, strict=True))
+
+
+class _Near(Exception):
+    """The search has come close enough to the best."""
+
+
+class _Replay:
+    """A runner that looks the times up."""
+
+    batch_size = 1
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.trials = 0
+
+    def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
+        pass
+
+    def check(self, candidate: Candidate, timeout_s: float) -> Outcome:
+        return Outcome("ok")
+
+    def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
+        self.trials += 1
+        if self._table[candidate] <= _NEAR * min(self._table.values()):
+            raise _Near
+        return Outcome("ok", self._table[candidate])
+
+
+def mean_trials(task: Task, table: Table, past: Sequence[Record], name: str, folder: Path) -> float:
+    tuner, loss, is_warm = _CONTENDERS[name]
+    counts = []
+    for seed in range(_SEEDS):
+        fields = {"tuner": tuner, "loss_type": loss, "seed": seed, "early_stopping": len(table)}
+        options, store = TuningOptions.model_validate(fields), MemoryStore(past if is_warm else ())
+        session = TuningSession([task], store, options, Cores(folder), TuningSummary(), False)
+        with contextlib.suppress(_Near):
+            session.run(replay := _Replay(table), lambda _: None)
+        counts.append(replay.trials)
+    return statistics.mean(counts)
+
+
+def report(tables: dict[Task, Table], past: Sequence[Record], folder: Path) -> None:
+    click.echo(f"{detect_hardware().cpu}, one thread, {len(past)} stored records")
+    click.echo(f"Trials to come within {_NEAR - 1:.0%} of the best, as a mean of {_SEEDS} seeds")
+    _row("Workload", "near/all", "default", *_CONTENDERS)
+    everywhere, missed = [], []
+    for task, table in tables.items():
+        best, workload = min(table.values()), task.workload
+        counts = [mean_trials(task, table, past, name, folder) for name in _CONTENDERS]
+        near = sum(ratio <= _NEAR * best for ratio in table.values())
+        label = f"{workload.operator} {workload.weight_shape} > {workload.output_shape}"
+        _row(label, f"{near}/{len(table)}", f"{table[task.default] / best:.2f}", *counts)
+        everywhere.append(counts)
+        missed += [counts] if table[task.default] > _NEAR * best else []
+    for label, rows in (
+        ("Mean of all", everywhere),
+        ("Mean where the default is not near", missed),
+    ):
+        _row(f"{label} ({len(rows)})", "", "", *map(statistics.mean, zip(*rows, strict=True)))
+
+
+def _row(label: str, *cells: str | float) -> None:
+    texts = (cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells)
+    click.echo(f"{label:<46}" + "".join(f"{text:>11}" for text in texts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""The options of `tunery compile` that fill a job's `tuning`."""
+
+from typing import Any
+
+import click
+
+from tunery.types import TuningOptions
+from tunery_cli import options
+
+_DEFAULTS = TuningOptions()
+
+
+def _names(_context: click.Context, _option: click.Parameter, items: tuple[str, ...]) -> Any:
+    return [name for item in items for name in item.split(",")] or None
+
+
+def _option(flags: str, kind: Any, explanation: str) -> Any:
+    name = flags.split("/")[0].removeprefix("--").replace("-", "_")
+    return click.option(flags, type=kind, default=getattr(_DEFAULTS, name), help=explanation)
+
+
+tuning_options = options.together(
+    click.option(
+        "--budget",
+        "budget_s",
+        default=f"{_DEFAULTS.budget_s:.0f}s",
+        callback=options.duration,
+        help="Wall time for tuning, as 90s, 5m or 1h.",
+    ),
+    _option("--trials", click.IntRange(0), "0 uses stored records and defaults only."),
+    _option("--tuner", str, "xgb, ga, random, gridsearch, metaschedule, or an installed one."),
+    _option(
+        "--loss-type", click.Choice(["reg", "rank"]), "Whether xgb learns times or their order."
+    ),
+    _option("--early-stopping", int, "Leave a workload after so many trials without a gain."),
+    click.option(
+        "--ops",
+        multiple=True,
+        callback=_names,
+        metavar="conv,dense",
+        help="Tune only these operators.",
+    ),
+    _option("--seed", int, "For the tuner's random choices."),
+    _option("--number", int, "The fewest calls in a repeat."),
+    _option("--repeat", int, "Repeats in a timing."),
+    _option("--min-repeat-ms", float, "The shortest that a repeat lasts."),
+    click.option(
+        "--timeout",
+        callback=options.duration,
+        help="The longest to build, and to time, one candidate.",
+    ),
+    _option(
+        "--enable-cpu-cache-flush/--disable-cpu-cache-flush",
+        bool,
+        "Time with cold weights, as a whole model has them.",
+    ),
+)

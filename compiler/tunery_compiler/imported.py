@@ -1,0 +1,42 @@
+"""A model that is ready to be tuned and built."""
+
+import gc
+from dataclasses import dataclass
+
+from tunery.records import Entry
+from tunery.types import FixedTensor
+from tunery_compiler.building.program import ModelProgram, lower_graph
+from tunery_compiler.building.relax_import import check_operators
+from tunery_compiler.graph import optimise
+from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.source import Source
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.history import Evidence, RecordStore
+from tunery_compiler.tuning.tasks import Task, plan_subject, tasks_of
+from tunery_compiler.verification.reference import Case, reference_case
+
+
+@dataclass(frozen=True, repr=False)
+class ImportedModel:
+    inputs: list[FixedTensor]
+    program: ModelProgram
+    tasks: list[Task]
+    plan_subject: Entry
+    case: Case
+
+    def evidence(self, store: RecordStore) -> Evidence:
+        return Evidence(self.tasks, self.plan_subject, store)
+
+
+def import_source(source: Source, target: Target) -> ImportedModel:
+    """All that can refuse the model, so that it comes before the budget is spent."""
+    model = load_graph(source)
+    check_operators(model.graph)
+    case = reference_case(source, model.graph)
+    optimise(model)
+    tasks = tasks_of(model.graph, target)
+    subject = plan_subject(model.graph, tasks, target)
+    imported = ImportedModel(source.inputs, lower_graph(model, target), tasks, subject, case)
+    del model
+    gc.collect()  # The graph holds a copy of the weights, and has cycles.
+    return imported

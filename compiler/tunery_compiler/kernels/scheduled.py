@@ -1,0 +1,65 @@
+"""Templates that are TVM schedules of a workload's plain definition."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import tvm_ffi
+from tvm import s_tir, te, tirx
+
+from tunery_compiler.kernels import definitions
+from tunery_compiler.kernels.program import as_index
+from tunery_compiler.kernels.template import Knobs, Template, Work
+from tunery_compiler.kernels.workloads import Shape
+from tunery_compiler.target import Target
+
+SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lowering.
+
+
+class ScheduleTemplate(Template[Work]):
+    """The base of outside templates. The workload's epilogue is added to what they define."""
+
+    def define(self, knobs: Knobs) -> list[Any]:
+        """Tensor expressions: the inputs, the packed weights if there are any, and the result."""
+        return definitions.define(self.workload)
+
+    @abstractmethod
+    def schedule(self, schedule: Any, knobs: Knobs) -> None:
+        """Transform a `tvm.s_tir.Schedule` of the definition."""
+
+    def unscheduled(self, knobs: Knobs) -> Any:
+        *arguments, result = self.define(knobs)
+        return te.create_prim_func([*arguments, *definitions.with_epilogue(self.workload, result)])
+
+    def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
+        schedule = s_tir.Schedule(self.unscheduled(knobs), seed=1)
+        self.schedule(schedule, knobs)
+        inner = within_threads(schedule.mod["main"], self.target)
+        parameters, views = [], []
+        for number, (shape, tensor) in enumerate(zip(shapes, inner.params, strict=True)):
+            sizes = [as_index(size) for size in shape]
+            parameters.append(tirx.decl_buffer(sizes, "float32", f"tensor{number}", layout=None))
+            views.append(tirx.DeclBuffer(tensor, data=parameters[-1].data))
+        attributes = dict(inner.attrs) | {"global_symbol": name, SCHEDULED: True}
+        return tirx.PrimFunc(parameters, tirx.SeqStmt([*views, inner.body])).with_attrs(attributes)
+
+
+def within_threads(function: Any, target: Target) -> Any:
+    """For one thread there must be no parallel loop, which would start a thread pool."""
+    if target.threads > 1:
+        return function
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+
+
+def _serial(loop: Any) -> Any:
+    if loop.kind != tirx.ForKind.PARALLEL:
+        return loop
+    return tirx.For(
+        loop.loop_var,
+        loop.min,
+        loop.extent,
+        tirx.ForKind.SERIAL,
+        loop.body,
+        annotations=loop.annotations,
+        step=loop.step,
+    )

@@ -1,0 +1,1 @@
+"""The search algorithms. `pyproject.toml` names each with an entry point."""

@@ -1,0 +1,123 @@
+"""Boosted trees that learn where the templates' own estimates are off."""
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from tunery.arrays import Array
+from tunery.types import TuningOptions
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.search import Result
+from tunery_compiler.tuning.tasks import Task
+
+_BOOSTING = {"max_depth": 4, "eta": 0.2, "nthread": 1, "base_score": 0}
+_LOSSES: dict[str, dict[str, Any]] = {
+    "reg": {"objective": "reg:pseudohubererror"},
+    "rank": {
+        "objective": "rank:pairwise",
+        "lambdarank_pair_method": "mean",
+        "lambdarank_num_pair_per_sample": 8,
+        "lambdarank_normalization": False,
+        "lambdarank_score_normalization": False,
+        "reg_lambda": 8,
+    },
+}
+_FEWEST_EXAMPLES = 6
+_FAILURE = 3  # A failed candidate counts as this many times slower than its workload's slowest.
+_LOGITS_PER_LOG = 20  # To the rank loss, a lead of 5% gives odds of about three to one.
+
+
+class CostModel:
+    """Times can be compared only within a workload, so it learns from groups of results."""
+
+    def __init__(
+        self,
+        options: TuningOptions,
+        groups: Iterable[Sequence[Result]],
+        rounds: int,
+        base: "CostModel | None" = None,
+    ) -> None:
+        """It corrects `base`, or else the estimates."""
+        self._base, self._ranks = base, options.loss_type == "rank"
+        self._booster: xgboost.Booster | None = None
+        usable = [g for g in groups if len(g) > 1 and any(result.seconds for result in g)]
+        candidates = [result.candidate for group in usable for result in group]
+        self.algorithms = {candidate.algorithm for candidate in candidates}
+        self._names = sorted({name for candidate in candidates for name in _features(candidate)})
+        if len(candidates) >= _FEWEST_EXAMPLES:
+            settings = _BOOSTING | _LOSSES[options.loss_type] | {"seed": options.seed}
+            self._booster = xgboost.train(settings, self._examples(usable, candidates), rounds)
+
+    def predict(self, candidates: Sequence[Candidate]) -> Array:
+        """Logarithms of their times, up to a constant for each workload."""
+        if self._booster is None:
+            return self._expected(candidates)
+        learnt = self._booster.inplace_predict(self._matrix(candidates), predict_type="margin")
+        return self._expected(candidates) + (-learnt / _LOGITS_PER_LOG if self._ranks else learnt)
+
+    def _examples(self, groups: list[Sequence[Result]], candidates: list[Candidate]) -> Any:
+        sizes, expected = [len(group) for group in groups], self._expected(candidates)
+        times = [_log_times(group) for group in groups]
+        data = xgboost.DMatrix(self._matrix(candidates), nthread=1)
+        if self._ranks:
+            speeds = np.concatenate([found.max() - found for found in times])
+            data.set_info(label=speeds, group=sizes, base_margin=-_LOGITS_PER_LOG * expected)
+        else:
+            errors = np.split(np.concatenate(times) - expected, np.cumsum(sizes)[:-1])
+            data.set_label(np.concatenate([error - np.median(error) for error in errors]))
+        return data
+
+    def _expected(self, candidates: Sequence[Candidate]) -> Array:
+        if self._base:
+            return self._base.predict(candidates)
+        return np.log([_cycles(candidate) for candidate in candidates])
+
+    def _matrix(self, candidates: Sequence[Candidate]) -> Array:
+        rows = map(_features, candidates)
+        return np.array([[row.get(name, np.nan) for name in self._names] for row in rows])
+
+
+def _log_times(group: Sequence[Result]) -> Array:
+    slowest = max(result.seconds or 0 for result in group)
+    return np.log([result.seconds or _FAILURE * slowest for result in group])
+
+
+def _cycles(candidate: Candidate) -> float:
+    """A candidate with no estimate starts level with the default."""
+    if math.isfinite(candidate.cycles):
+        return candidate.cycles
+    return _default_cycles(candidate.template.workload, candidate.template.target)
+
+
+@functools.lru_cache(maxsize=1024)
+def _default_cycles(workload: Workload, target: Target) -> float:
+    return Task(workload, target, calls=1).default.cycles
+
+
+@functools.lru_cache(maxsize=2**16)
+def _features(candidate: Candidate) -> dict[str, float]:
+    template, knobs = candidate.template, candidate.knobs
+    workload = template.workload
+    *pixels, channels = workload.output_shape
+    weights = math.prod(workload.weight_shape or ())
+    height, vectors = knobs.get("rows", knobs.get("pixels", 1)), knobs.get("vectors", 1)
+    return {f"knob {name}": value for name, value in knobs.items()} | {
+        f"template {template.name}": 1,
+        "estimate": _cycles(candidate) / _default_cycles(workload, template.target),
+        "pixels": math.prod(pixels),
+        "channels": channels,
+        "inputs": math.prod(workload.input_shapes[0]),
+        "weights": weights,
+        "depth": weights / channels,
+        "steps": len(workload.epilogue.steps),
+        "sums": height * vectors,
+        "block rows": height * knobs.get("block", 1),
+        "blocks": math.prod(pixels) / (height * knobs.get("block", 1)),
+        "panels": channels / (vectors * template.target.lanes),
+    }

@@ -1,0 +1,44 @@
+"""Decides which workload gets the next trial."""
+
+from collections import Counter
+
+from tunery_compiler.tuning.search import Search
+
+_REAL_GAIN = 0.99
+
+
+class Allocation:
+    def __init__(self, searches: list[Search], patience: int) -> None:
+        self._searches = searches
+        self._patience = patience
+        self._closed: set[Search] = set()
+        self._without_gain = Counter[Search]()
+        self._waiting = Counter[Search]()
+
+    def next(self) -> Search | None:
+        """Trials go to workloads in proportion to their share of the model's time."""
+        total = sum(search.task.calls * search.seconds for search in self._searches)
+
+        def priority(search: Search) -> float:
+            share = search.task.calls * search.seconds / total
+            least_share = 1 / (4 * len(self._searches))  # Its estimate may be far too low.
+            return max(share, least_share) / (1 + search.trials)
+
+        return max(filter(self._is_open, self._searches), key=priority, default=None)
+
+    def close(self, search: Search) -> None:
+        self._closed.add(search)
+
+    def begin_trial(self, search: Search) -> None:
+        """It counts as fruitless until it gains, so that a batch cannot outrun the patience."""
+        self._waiting[search] += 1
+
+    def end_trial(self, search: Search, seconds: float | None) -> None:
+        """Call it before `search` learns of the result."""
+        self._waiting[search] -= 1
+        gains = seconds and (search.best is None or seconds < _REAL_GAIN * search.best.seconds)
+        self._without_gain[search] = 0 if gains else self._without_gain[search] + 1
+
+    def _is_open(self, search: Search) -> bool:
+        fruitless = self._without_gain[search] + self._waiting[search]
+        return search not in self._closed and fruitless < self._patience

@@ -1,0 +1,93 @@
+"""Makes one job's trials, and stores each as it ends."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from tunery.errors import TuneryError
+from tunery.types import TuningOptions
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.tuning import timing
+from tunery_compiler.tuning.history import RecordStore
+from tunery_compiler.tuning.runner import Outcome, Runner
+from tunery_compiler.tuning.search import DEFAULT_TIMEOUT_S, Search
+
+_SLOWEST_RIVAL = 10  # How many times slower than the best a candidate may be, and not time out.
+
+
+class Trials:
+    def __init__(
+        self,
+        store: RecordStore,
+        runner: Runner,
+        options: TuningOptions,
+        left_s: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._runner = runner
+        self._options = options
+        self._left_s = left_s
+        self._sound: set[Candidate] = set()
+        self.outcomes: list[Outcome] = []
+
+    def refresh(self, search: Search) -> None:
+        key = search.task.key
+        search.update(self._store.history([key])[key].records)
+
+    def prepare(self, candidates: Sequence[Candidate]) -> None:
+        timeout_s = self._options.timeout or DEFAULT_TIMEOUT_S
+        self._runner.prepare(candidates, min(timeout_s, self._left_s()))
+
+    def has_sound_rival(self, search: Search) -> bool:
+        """A stored best is checked before it serves as the measure, or others get its blame."""
+        while search.best and search.best.candidate not in self._sound:
+            rival = search.best.candidate
+            timeout_s = max(self._options.timeout or 0, self._default_timeout_s(search))
+            outcome = self._runner.check(rival, min(timeout_s, self._left_s()))
+            if outcome.status == "ok":
+                self._sound.add(rival)
+            elif outcome.status in ("wrong", "crashed"):
+                self._store_outcome(search, rival, outcome)
+                self.refresh(search)
+            else:
+                logging.getLogger(__name__).warning("%s did not run: %s", rival.id, outcome.error)
+                return False
+        return True
+
+    def run(self, search: Search, candidate: Candidate) -> Outcome | None:
+        """None if the budget ran out, which says nothing about the candidate."""
+        left_s, timeout_s = self._left_s(), self._options.timeout or self._default_timeout_s(search)
+        if left_s <= 0:
+            return None
+        outcome = self._runner.measure(candidate, search.best, min(timeout_s, left_s))
+        if outcome.status == "timeout" and left_s < timeout_s:
+            return None
+        self._store_outcome(search, candidate, outcome)
+        self.outcomes.append(outcome)
+        if outcome.status == "ok":
+            self._sound.add(candidate)
+        return outcome
+
+    def check_some_worked(self) -> None:
+        if self.outcomes and all(outcome.status != "ok" for outcome in self.outcomes):
+            raise TuneryError(
+                "tuning_failed",
+                f"All {len(self.outcomes)} candidate kernels failed. "
+                f"The first: {self.outcomes[0].error}",
+            )
+
+    def _default_timeout_s(self, search: Search) -> float:
+        repeats_s = timing.longest_s(_SLOWEST_RIVAL * search.seconds / 2, self._options)
+        return DEFAULT_TIMEOUT_S + repeats_s
+
+    def _store_outcome(self, search: Search, candidate: Candidate, outcome: Outcome) -> None:
+        limit_s = self._options.timeout or DEFAULT_TIMEOUT_S
+        self._store.add(
+            search.task.record(
+                candidate,
+                status=outcome.status,
+                seconds=outcome.seconds,
+                timeout=limit_s if outcome.status == "timeout" else None,
+                error=outcome.error,
+                tuner=self._options.tuner,
+            )
+        )

@@ -1,0 +1,93 @@
+"""Lets the processes of one machine take turns on its cores, so that each times alone."""
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tunery.errors import TuneryError
+
+_POLL_S = 0.05
+
+
+class Cores:
+    """Those that this process may run on. Processes with no core in common never wait.
+
+    A core's lock is on a folder, which any user can open. The kernel frees it if its holder dies.
+    """
+
+    def __init__(self, folder: Path, on_wait: Callable[[float], None] = lambda _: None) -> None:
+        """`on_wait` is told of each stretch of waiting, in seconds."""
+        self._folder = folder
+        self._on_wait = on_wait
+        self._locks = contextlib.ExitStack()
+        self._is_held = False
+        self._waited_s = 0.0
+
+    def clock(self) -> float:
+        """Monotonic seconds, which stand still while this process waits for its turn."""
+        return time.monotonic() - self._waited_s
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        try:
+            self._take()
+            yield
+        finally:
+            self._release()
+
+    @contextlib.contextmanager
+    def lent(self) -> Iterator[None]:
+        """Let others have the cores for a while, if they are held."""
+        was_held = self._is_held
+        self._release()
+        yield
+        if was_held:
+            self._take()
+
+    def _take(self) -> None:
+        for core in sorted(os.sched_getaffinity(0)):
+            # Whoever waits keeps the queue's lock, so the last holder cannot go again at once.
+            with self._locked(f"queue{core}"):
+                self._locks.enter_context(self._locked(f"core{core}"))
+        self._is_held = True
+
+    def _release(self) -> None:
+        self._is_held = False
+        self._locks.close()
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        descriptor = self._open(name)
+        try:
+            while not _try_lock(descriptor):
+                start = time.monotonic()
+                time.sleep(_POLL_S)
+                waited_s = time.monotonic() - start
+                self._waited_s += waited_s
+                self._on_wait(waited_s)
+            yield
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: a fork may have a copy.
+            os.close(descriptor)
+
+    def _open(self, name: str) -> int:
+        try:
+            for folder, mode in ((self._folder, 0o1777), (self._folder / name, 0o755)):
+                with contextlib.suppress(FileExistsError):
+                    folder.mkdir(parents=True)
+                    folder.chmod(mode)
+            return os.open(self._folder / name, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            message = f"TUNERY_LOCK_DIR ({self._folder}) cannot be used: {error.strerror}."
+            raise TuneryError("invalid_setting", message) from error
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

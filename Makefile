@@ -18,6 +18,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.depth
+	$(BIN)/python -m benchmarks.reuse
+	$(BIN)/python -m benchmarks.transfer
 
 test: $(INSTALLED) $(MINIO)
 	$(BIN)/pytest

@@ -10,6 +10,7 @@ import statistics
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
@@ -32,18 +33,24 @@ from tunery_compiler.tuning.tasks import Task
 Table = dict[Candidate, float]  # Times, as multiples of the default's.
 
 _STORED = ("resnet18", "resnet50", "mobilenet_v2", "minilm")
-_HELD_OUT = ("resnext50", "convnext_tiny", "shufflenet_v2", "densenet121")
-_PER_MODEL, _FEWEST_CANDIDATES, _LEAST_SHARE = 5, 20, 0.01
+_HELD_OUT = [name for name in MODELS if name not in _STORED]
+_PER_MODEL, _FEWEST_CANDIDATES, _LEAST_SHARE = 4, 20, 0.01
 _NEAR, _RETIMED = 1.05, 1.10
-_SEEDS = 10
-# Each has the tuner, its loss, and whether it starts from the store.
+
+
+class Contender(NamedTuple):
+    options: TuningOptions
+    is_warm: bool
+    seeds: int
+
+
 _CONTENDERS = {
-    "xgb warm": ("xgb", "reg", True),
-    "xgb cold": ("xgb", "reg", False),
-    "rank warm": ("xgb", "rank", True),
-    "rank cold": ("xgb", "rank", False),
-    "ga": ("ga", "reg", False),
-    "random": ("random", "reg", False),
+    "rank, warm": Contender(TuningOptions(loss_type="rank"), True, 5),
+    "rank, cold": Contender(TuningOptions(loss_type="rank"), False, 5),
+    "reg, warm": Contender(TuningOptions(loss_type="reg"), True, 5),
+    "reg, cold": Contender(TuningOptions(loss_type="reg"), False, 5),
+    "ga": Contender(TuningOptions(tuner="ga"), False, 40),
+    "random": Contender(TuningOptions(tuner="random"), False, 40),
 }
 
 
@@ -67,7 +74,7 @@ def stored_records(folder: Path, budget_s: float) -> list[Record]:
 def held_out(folder: Path, past: Sequence[Record]) -> list[Task]:
     """A seeded draw of those that matter. None has a stored shape, even with another epilogue."""
     seen = [record.workload | {"epilogue": None} for record in past]
-    draw, drawn = random.Random(0), []
+    draw, drawn = random.Random(1), []
     for name in _HELD_OUT:
         tasks = extract_tasks(_imported(name, folder))
         total = sum(task.calls * task.default.cycles for task in tasks)
@@ -79,6 +86,7 @@ def held_out(folder: Path, past: Sequence[Record]) -> list[Task]:
             and task.calls * task.default.cycles >= _LEAST_SHARE * total
         ]
         drawn += draw.sample(eligible, min(_PER_MODEL, len(eligible)))
+        seen += [task.subject.workload | {"epilogue": None} for task in drawn]
     return drawn
 
 
@@ -110,17 +118,18 @@ def timed_table(task: Task) -> Table:
 
 
 class _Near(Exception):
-    """The search has come close enough to the best."""
+    """A tuner has proposed a candidate that is near the best."""
 
 
 class _Replay:
-    """A runner that looks the times up."""
+    """A runner that looks the times up. The default is every tuner's start, and no proposal."""
 
     batch_size = 1
 
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self.trials = 0
+    def __init__(self, table: Table, default: Candidate) -> None:
+        self._table, self._default = table, default
+        self._limit = _NEAR * min(table[c] for c in table if c != default)
+        self.proposals = 0
 
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
         pass
@@ -129,41 +138,46 @@ class _Replay:
         return Outcome("ok")
 
     def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
-        self.trials += 1
-        if self._table[candidate] <= _NEAR * min(self._table.values()):
-            raise _Near
+        if candidate != self._default:
+            self.proposals += 1
+            if self._table[candidate] <= self._limit:
+                raise _Near
         return Outcome("ok", self._table[candidate])
 
 
-def mean_trials(task: Task, table: Table, past: Sequence[Record], name: str, folder: Path) -> float:
-    tuner, loss, is_warm = _CONTENDERS[name]
+def mean_proposals(
+    task: Task, table: Table, past: Sequence[Record], contender: Contender, folder: Path
+) -> float:
     counts = []
-    for seed in range(_SEEDS):
-        fields = {"tuner": tuner, "loss_type": loss, "seed": seed, "early_stopping": len(table)}
-        options, store = TuningOptions.model_validate(fields), MemoryStore(past if is_warm else ())
+    for seed in range(contender.seeds):
+        options = contender.options.model_copy(update={"seed": seed, "early_stopping": len(table)})
+        store, replay = MemoryStore(past if contender.is_warm else ()), _Replay(table, task.default)
         session = TuningSession([task], store, options, Cores(folder), TuningSummary(), False)
         with contextlib.suppress(_Near):
-            session.run(replay := _Replay(table), lambda _: None)
-        counts.append(replay.trials)
+            session.run(replay, lambda _: None)
+        counts.append(replay.proposals)
     return statistics.mean(counts)
 
 
 def report(tables: dict[Task, Table], past: Sequence[Record], folder: Path) -> None:
     click.echo(f"{detect_hardware().cpu}, one thread, {len(past)} stored records")
-    click.echo(f"Trials to come within {_NEAR - 1:.0%} of the best, as a mean of {_SEEDS} seeds")
+    click.echo(f"Proposals until one is within {_NEAR - 1:.0%} of the best. rank and reg are xgb.")
     _row("Workload", "near/all", "default", *_CONTENDERS)
-    everywhere, missed = [], []
+    proposals, missed = [], []
     for task, table in tables.items():
         best, workload = min(table.values()), task.workload
-        counts = [mean_trials(task, table, past, name, folder) for name in _CONTENDERS]
+        counts = [mean_proposals(task, table, past, c, folder) for c in _CONTENDERS.values()]
         near = sum(ratio <= _NEAR * best for ratio in table.values())
         label = f"{workload.operator} {workload.weight_shape} > {workload.output_shape}"
         _row(label, f"{near}/{len(table)}", f"{table[task.default] / best:.2f}", *counts)
-        everywhere.append(counts)
-        missed += [counts] if table[task.default] > _NEAR * best else []
+        proposals.append(counts)
+        if table[task.default] > _NEAR * best:
+            missed.append([1 + count for count in counts])
+    at_once = [[1.0] * len(_CONTENDERS)] * (len(tables) - len(missed))
     for label, rows in (
-        ("Mean of all", everywhere),
-        ("Mean where the default is not near", missed),
+        ("Mean proposals", proposals),
+        ("Mean trials, the default first", missed + at_once),
+        ("The same, where the default is not near", missed),
     ):
         _row(f"{label} ({len(rows)})", "", "", *map(statistics.mean, zip(*rows, strict=True)))
 

@@ -2,40 +2,27 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 
 import tunery
 from tests.graphs import assert_matches_onnxruntime
+from tunery.cores import Cores
 from tunery.hardware import detect_hardware
-from tunery.records import History
+from tunery.settings import lock_dir
 from tunery.types import FixedTensor, TuningOptions, TuningSummary
 from tunery_compiler.pipeline import compile_model
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.local_stores import MemoryStore
 
 HOST = Target(detect_hardware(), threads=1)
 
 
-@dataclass
-class Notebook:
+class Notebook(MemoryStore):
     """A record store in memory, and a listener."""
 
-    records: list = field(default_factory=list)
-    settled_at: list = field(default_factory=list)
-    stages: list = field(default_factory=list)
-    summary: TuningSummary | None = None
-    verdict: object = None
-
-    def history(self, keys):
-        return {
-            key: History(
-                records=[r for r in self.records if r.key == key], settled_at=self.settled_at
-            )
-            for key in keys
-        }
-
-    def add(self, record):
-        self.records.append(record)
+    def __init__(self, entries=()):
+        super().__init__(entries)
+        self.stages, self.summary, self.verdict = [], None, None
 
     def stage(self, name):
         self.stages.append(name)
@@ -60,6 +47,7 @@ def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None,
         folder,
         store=notebook,
         options=TuningOptions(trials=trials),
+        cores=Cores(lock_dir()),
         spent=TuningSummary(),
         force=False,
         listener=notebook,

@@ -29,9 +29,7 @@ tuning_options = options.together(
     ),
     _option("--trials", click.IntRange(0), "0 uses stored records and defaults only."),
     _option("--tuner", str, "xgb, ga, random, gridsearch, metaschedule, or an installed one."),
-    _option(
-        "--loss-type", click.Choice(["reg", "rank"]), "Whether xgb learns times or their order."
-    ),
+    _option("--loss-type", click.Choice(["rank", "reg"]), "The loss of xgb's cost model."),
     _option("--early-stopping", int, "Leave a workload after so many trials without a gain."),
     click.option(
         "--ops",

@@ -95,8 +95,8 @@ class TuningOptions(Request):
         default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
     )
     tuner: str = Field(default="xgb", max_length=64, description="The search algorithm.")
-    loss_type: Literal["reg", "rank"] = Field(
-        default="reg", description="Whether `xgb` learns times or their order."
+    loss_type: Literal["rank", "reg"] = Field(
+        default="rank", description="Whether `xgb` learns the order of times, or the times."
     )
     early_stopping: int | None = Field(
         default=None,

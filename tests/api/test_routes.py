@@ -8,7 +8,9 @@ import pytest
 from openapi_spec_validator import validate
 
 from tests.graphs import Graph, small_cnn
+from tests.records import record
 from tunery.hardware import detect_hardware
+from tunery.record_files import as_line
 from tunery_api.app import create_app
 from tunery_api.dispatch import CeleryDispatcher
 from tunery_storage.workers import Host
@@ -73,6 +75,9 @@ def test_an_upload_is_never_held_in_memory(api, store, tmp_path):
     [
         ("/v1/models", "file", "invalid_model"),
         ("/v1/models", "model", "invalid_request"),
+        ("/v1/pins", "file", "invalid_records"),
+        ("/v1/records/import", "file", "invalid_records"),
+        ("/v1/records/import", "records", "invalid_request"),
         ("/v1/samples", "inputs", "invalid_arrays"),
         ("/v1/samples", "outputs", "invalid_request"),
     ],
@@ -90,7 +95,11 @@ def test_bad_uploads(api, route, part, code):
         ({"samples": "s"}, 404, "samples_not_found", "/v1/samples"),
         ({"threads": 0}, 422, "invalid_request", "threads"),
         ({"tuning": {"budget": 5}}, 422, "invalid_request", "budget"),
-        ({"tuning": {"tuner": "magic"}}, 422, "invalid_request", "xgb"),
+        ({"tuning": {"tuner": "magic"}}, 422, "unknown_tuner", "xgb"),
+        ({"tuning": {"ops": ["relu"]}}, 422, "invalid_request", "'conv'"),
+        ({"tuning": {"repeat": 0}}, 422, "invalid_request", "repeat"),
+        ({"pin": "p"}, 404, "pin_not_found", "/v1/pins"),
+        ({"pin": "p", "force": True}, 422, "invalid_request", "no trials"),
     ],
 )
 def test_bad_jobs(api, model, fields, status, code, words):
@@ -135,6 +144,35 @@ def test_host_means_the_workers_hardware(api, store, model):
         target["name"]: target["workers"] for target in api.get("/v1/targets").json["targets"]
     }
     assert listed == {"host": 0, gone: 0, live: 1, other: 1}
+
+
+def test_a_tuner_must_be_one_of_the_workers(api, store, model):
+    host = Host(hardware=detect_hardware(), compiler="1", tuners=("theirs",))
+    store.workers.register("a", host, 60)
+    assert submit(api, model, tuning={"tuner": "theirs"}).status_code == 201
+    assert_problem(submit(api, model, tuning={"tuner": "ga"}), 422, "unknown_tuner", "'theirs'")
+
+
+def test_records_go_in_and_out(api):
+    slow, fast = (as_line(record(rows, seconds)) for rows, seconds in ((1, 2.0), (2, 1.0)))
+    files = {"file": [(io.BytesIO(line.encode()), "f") for line in (slow, fast)]}
+    assert api.post("/v1/records/import", data=files).json["added"] == 2
+    assert api.get("/v1/records?threads=1").json["workloads"][0]["best"]["knobs"] == {"rows": 2}
+    assert api.get("/v1/records/export").text == slow + fast
+    assert api.get("/v1/records/export?best=true").text == fast
+    assert api.post("/v1/records/prune", json={}).json == {"removed": 1, "kept": 1}
+
+
+@pytest.mark.parametrize("query", ["?limit=0", "?threads=x", "?thread=1", "/export?best=maybe"])
+def test_a_bad_filter_is_not_ignored(api, query):
+    assert_problem(api.get(f"/v1/records{query}"), 422, "invalid_request")
+
+
+@pytest.mark.parametrize("body", [b"", b'{"keep": -1}', b'{"dryrun": true}', b"keep=5"])
+@pytest.mark.parametrize("media_type", ["application/json", "application/x-www-form-urlencoded"])
+def test_a_prune_that_is_not_understood_removes_nothing(api, body, media_type):
+    response = api.post("/v1/records/prune", data=body, content_type=media_type)
+    assert_problem(response, 422, "invalid_request")
 
 
 def test_readiness_follows_the_blob_store(api, store):

@@ -1,47 +1,47 @@
 """Choices made for a whole model."""
 
-import ctypes
-import faulthandler
-import time
+import contextlib
 
 import pytest
 
 import tunery
 from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
+from tests.tuning import segfault
 from tunery.records import Record, is_plan
-from tunery_compiler import apply_history_best
-from tunery_compiler.building.program import lower_graph
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.tuning.planning import make_plan, plan_locally
-from tunery_compiler.tuning.rehearsal import Rehearsal
-from tunery_compiler.tuning.tasks import extract_tasks, plan_key
+from tunery_compiler import pipeline
+from tunery_compiler.imported import import_source
+from tunery_compiler.tuning.planning import keep_earlier_if_faster, make_plan
+from tunery_compiler.tuning.rehearsal import Rehearsal, Stage
 
 
 class Model:
     def __init__(self, path, inputs):
         self.path, self.inputs = path, inputs
-        loaded = load_graph(source_of(path, inputs))
-        optimise(loaded)
-        self.tasks = extract_tasks(loaded.graph, HOST)
-        self.key = plan_key(loaded.graph, self.tasks)
-        self.program = lower_graph(loaded, HOST)
+        self.imported = import_source(source_of(path, inputs), HOST)
+        self.tasks, self.program = self.imported.tasks, self.imported.program
+        self.key = self.imported.plan_subject.key
+        self.ranked = sorted(self.tasks[0].candidates, key=lambda candidate: candidate.cycles)
         self.notebook = Notebook()
 
     def record(self, candidate, seconds):
         (task,) = self.tasks
-        names = {"template": candidate.template.name, "tuner": "xgb", "device": "test"}
-        fields = {"key": task.key, "knobs": candidate.knobs, **task.identity, **names}
-        self.notebook.add(Record(**fields, status="ok", seconds=seconds))
+        self.notebook.add(task.record(candidate, status="ok", seconds=seconds, tuner="xgb"))
 
     def plan_for_real(self):
-        deadline = time.monotonic() + 120
-        plan_locally(self.key, self.tasks, self.notebook, self.program, self.inputs, 0, deadline)
+        with (
+            contextlib.closing(Stage(self.program, self.inputs)) as stage,
+            stage.rehearsing(0, 120) as rehearse,
+        ):
+            make_plan(self.evidence, self.notebook, rehearse)
+
+    @property
+    def evidence(self):
+        return self.imported.evidence(self.notebook)
 
     @property
     def chosen(self):
-        (choice,) = apply_history_best(self.tasks, self.notebook, self.key).values()
+        (choice,) = self.evidence.choices().values()
         return choice.candidate.id
 
 
@@ -55,8 +55,8 @@ def product(folder, seed=0, activation="Elu"):
 def model(tmp_path):
     """Its best record is the second candidate's, and the first is a close call."""
     model = product(tmp_path)
-    model.record(model.tasks[0].candidates[0], 1.05)
-    model.record(model.tasks[0].candidates[1], 1.0)
+    model.record(model.ranked[0], 1.05)
+    model.record(model.ranked[1], 1.0)
     return model
 
 
@@ -69,7 +69,7 @@ def plan_with(model, kernel_ratios, model_ratio):
         (workload,) = lineups[0]
         return [[{workload: 1.0}] * len(kernel_ratios), [{workload: r} for r in kernel_ratios]]
 
-    make_plan(model.key, model.tasks, model.notebook, rehearse)
+    make_plan(model.evidence, model.notebook, rehearse)
 
 
 @pytest.mark.parametrize(
@@ -84,19 +84,52 @@ def plan_with(model, kernel_ratios, model_ratio):
 )
 def test_a_rival_must_win_clearly_and_end_to_end(model, kernel_ratios, model_ratio, winner):
     plan_with(model, kernel_ratios, model_ratio)
-    assert model.chosen == model.tasks[0].candidates[winner].id
+    assert model.chosen == model.ranked[winner].id
 
 
 def test_a_plan_yields_to_a_better_record(model):
     plan_with(model, [0.9] * 7, 0.95)
-    model.record(newer := model.tasks[0].candidates[2], 0.9)
+    model.record(newer := model.ranked[2], 0.9)
     assert model.chosen == newer.id
 
 
 def test_a_later_plan_can_undo_an_earlier_one(model):
-    for winner in (0, 1):
+    for winner in (0, 1, 0):
         plan_with(model, [0.9] * 7, 0.95)
-        assert model.chosen == model.tasks[0].candidates[winner].id
+        assert model.chosen == model.ranked[winner].id
+
+
+@pytest.mark.parametrize("had_a_plan", [False, True])
+@pytest.mark.parametrize("new_s", [0.9, 1.1])
+def test_new_winners_must_make_the_whole_model_faster(model, new_s, had_a_plan):
+    if had_a_plan:
+        plan_with(model, [0.9] * 7, 0.95)
+    earlier, old = model.evidence.choices(), model.chosen
+    model.record(new := model.ranked[2], 0.5)
+
+    def rehearse(_, lineups):
+        return [[new_s if new in lineup.values() else 1.0] * 7 for lineup in lineups]
+
+    keep_earlier_if_faster(earlier, model.evidence, model.notebook, rehearse)
+
+    assert model.chosen == (new.id if new_s < 1 else old)
+
+
+def test_a_job_that_improves_on_records_compares_the_whole_model(model, monkeypatch, tmp_path):
+    """Every trial seems to win, and the model is slower with any of them."""
+    old = model.chosen
+
+    def model_seconds(_, lineups, __):
+        return [[1.0 if old in [c.id for c in lineup.values()] else 2.0] for lineup in lineups]
+
+    monkeypatch.setattr("tunery_compiler.tuning.timing.ratio", lambda *_: 0.5)
+    monkeypatch.setattr(Rehearsal, "model_seconds", model_seconds)
+    monkeypatch.setattr(pipeline, "make_plan", lambda *_: None)
+
+    artifact = build(model.path, model.inputs, tmp_path / "out", model.notebook, trials=2)
+
+    assert model.evidence.best[model.tasks[0]].candidate.id != old
+    assert Record.model_validate_json((artifact / "records.jsonl").read_text()).config_id == old
 
 
 def test_a_plan_is_for_one_graph_whatever_its_weights(tmp_path):
@@ -109,7 +142,7 @@ def test_a_build_applies_the_plan_and_lists_the_records_it_chose(model, tmp_path
     plan_with(model, [0.9] * 7, 0.95)
     artifact = build(model.path, model.inputs, tmp_path / "out", model.notebook)
     listed = Record.model_validate_json((artifact / "records.jsonl").read_text())
-    assert listed.config_id == model.tasks[0].candidates[0].id
+    assert listed.config_id == model.ranked[0].id
     assert_matches_onnxruntime(tunery.load(artifact).run(model.inputs), model.path, model.inputs)
 
 
@@ -126,10 +159,6 @@ def test_a_rehearsal_times_every_workload_of_every_lineup(tmp_path):
 
 
 def test_a_rehearsal_that_crashes_costs_only_the_plan(model, monkeypatch, caplog):
-    def segfault(*_):
-        faulthandler.disable()
-        ctypes.string_at(0)
-
     monkeypatch.setattr(Rehearsal, "kernel_seconds", segfault)
     model.plan_for_real()
-    assert "crashed" in caplog.text and model.chosen == model.tasks[0].candidates[1].id
+    assert "crashed" in caplog.text and model.chosen == model.ranked[1].id

@@ -2,43 +2,43 @@
 
 import pytest
 
+from tests.records import plan, record, subject
 from tunery.hardware import detect_hardware
-from tunery.records import Record, Swap
+from tunery.records import Lookup, Swap
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage.builds import Build, build_key
 from tunery_storage.leases import LeaseLost
 from tunery_storage.tables import POOL
 
 HARDWARE = detect_hardware()
+CONV, POOLING = subject("conv"), subject("max_pool")
 
 
-def record(rows, seconds, status="ok"):
-    fields = {"key": "conv", "workload": {}, "target": {}, "versions": {}, "template": "t"}
-    return Record(
-        **fields, knobs={"rows": rows}, status=status, seconds=seconds, tuner="xgb", device="d"
-    )
-
-
-def request(force=False, samples=None, **tuning):
-    return JobRequest(model="m", force=force, samples=samples, tuning={"budget_s": 60} | tuning)
+def request(force=False, samples=None, pin=None, **tuning):
+    tuning = {"budget_s": 60} | tuning
+    return JobRequest(model="m", force=force, samples=samples, pin=pin, tuning=tuning)
 
 
 @pytest.fixture
 def publish(store, tmp_path):
-    """Ends a job whose `conv` has a record, and whose `pool` got no trial."""
+    """Ends a job whose convolution has a record, and whose pooling got no trial."""
     (tmp_path / "model.so").write_bytes(b"code")
     store.records.add("p", record(4, 2.0))
     build = Build(
         key="k",
-        applied={"conv": record(4, 2.0).config_id, "pool": None},
+        lookups=[
+            Lookup(subject=CONV, templates=["t@1"], best=record(4, 2.0).config_id),
+            Lookup(subject=POOLING),
+        ],
         samples=None,
         files={"model.so": store.blobs.put(tmp_path / "model.so")},
         verification=Verification(status="passed"),
         latency_ms=1,
     )
 
-    def publish(wanted, cancelled=False, applied=()):
-        build.applied.update(applied)
+    def publish(wanted, cancelled=False, **changes):
+        build.lookups[0] = build.lookups[0].model_copy(update=changes)
+        build.lookups[2:] = [Lookup(subject=plan([]).subject)]
         lease = store.leases.claim(store.jobs.create("p", wanted, [], None, "q").id, HARDWARE)
         if cancelled:
             store.jobs.cancel("p", lease.job.id)
@@ -61,6 +61,14 @@ def publish(store, tmp_path):
         (request(trials=10), request(), False),
         (request(trials=0), request(trials=0), True),
         (request(trials=0), request(trials=1), False),
+        (request(), request(tuner="ga", seed=5), True),
+        (request(early_stopping=2), request(), False),
+        (request(), request(early_stopping=2), True),
+        (request(ops=["conv"]), request(ops=["nn.conv2d"]), True),
+        (request(ops=["conv"]), request(), False),
+        (request(), request(ops=["dense"], force=True), True),
+        (request(pin="f"), request(pin="f"), True),
+        (request(pin="f"), request(), False),
     ],
 )
 def test_a_hit_is_a_request_that_would_cause_no_trials(store, publish, first, second, is_hit):
@@ -103,13 +111,15 @@ def test_a_cancelled_job_settles_and_publishes_nothing(store, publish):
     with pytest.raises(LeaseLost):
         publish(request(), cancelled=True)
     assert store.builds.find_hit("p", "k", request(trials=0)) is None
-    assert store.records.history("p", ["conv"])["conv"].settled_at == []
+    assert store.records.history("p", [CONV.key])[CONV.key].settled_at == []
 
 
 def test_the_build_key_holds_model_shapes_target_threads_and_versions():
-    def key(model="m", size=1, hardware=HARDWARE, threads=1, compiler="1"):
+    def key(model="m", size=1, hardware=HARDWARE, threads=1, compiler="1", pin=None):
         inputs = [FixedTensor(name="x", dtype="float32", shape=[size])]
-        return build_key(JobRequest(model=model, threads=threads), inputs, hardware, compiler)
+        return build_key(
+            JobRequest(model=model, threads=threads, pin=pin), inputs, hardware, compiler
+        )
 
     other = HARDWARE.model_copy(update={"cpu": "other"})
     keys = [
@@ -119,17 +129,33 @@ def test_the_build_key_holds_model_shapes_target_threads_and_versions():
         key(hardware=other),
         key(threads=2),
         key(compiler="2"),
+        key(pin="f"),
     ]
     assert len(set(keys)) == len(keys)
 
 
 def test_a_plan_is_no_kernel_but_a_new_one_ends_the_hit(store, publish):
-    publish(request(), applied={"plan-1": None})
+    publish(request())
     assert store.builds.find_hit("p", "k", request()).tuning.kernels == 2
-
-    swaps = [Swap(key="conv", instead_of="a", use="b")]
-    changes = {"key": "plan-1", "template": "plan", "swaps": swaps}
-    store.records.add("p", record(1, 1.0).model_copy(update=changes))
-
-    assert store.records.history("p", ["plan-1"])["plan-1"].records[0].swaps == swaps
+    store.records.add("p", plan([Swap(key=CONV.key, instead_of="a", use="b")]))
     assert store.builds.find_hit("p", "k", request()) is None
+
+
+def test_a_record_that_the_build_passed_over_hides_no_better_one(store, publish):
+    store.records.add("p", unusable := record(99, 0.1))
+    publish(request(), passed_over=[unusable.config_id])
+    assert store.builds.find_hit("p", "k", request())
+    store.records.add("p", record(6, 1.0))
+    assert store.builds.find_hit("p", "k", request()) is None
+
+
+def test_a_new_template_unsettles_its_workloads(store, publish):
+    publish(request())
+    publish(request(trials=0), templates=["t@1", "outside@1"])
+    assert store.builds.find_hit("p", "k", request()) is None
+
+
+def test_a_pinned_build_stays_a_hit_whatever_arrives(store, publish):
+    publish(request(pin="f"))
+    store.records.add("p", record(6, 1.0))
+    assert store.builds.find_hit("p", "k", request(pin="f"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 
 import psutil
 import pytest
@@ -10,6 +11,7 @@ from benchmarks.service import running_service
 from tests.commands import wait_for
 from tests.graphs import Graph, small_cnn
 from tunery import Client, InputError, JobRequest
+from tunery.cores import Cores
 
 # Python runs this in each process of the service. It breaks one template, in the compiler child.
 WRONG_KERNEL = """
@@ -111,6 +113,20 @@ def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):
     with service_and_client(tmp_path / "home", TUNERY_BUILD_TIMEOUT_S="0.2") as (service, client):
         assert client.wait(submit(client, cnn, budget_s=0)).error.code == "compiler_timeout"
         assert not processes(service, "tunery_worker.child")
+
+
+def test_waiting_for_the_cores_counts_towards_neither_budget_nor_deadline(tmp_path):
+    graph, locks = Graph(), tmp_path / "locks"
+    y = graph.MatMul(graph.input("x", [8, 8]), graph.weights(8, 8))
+    settings = {"TUNERY_BUILD_TIMEOUT_S": "15", "TUNERY_LOCK_DIR": str(locks)}
+    with service_and_client(tmp_path / "home", **settings) as (_, client):
+        with Cores(locks).held():
+            job = submit(client, graph.save(tmp_path / "m.onnx", y), budget_s=5, trials=1)
+            wait_for(lambda: client.job(job).stage == "tuning")
+            time.sleep(20)
+            assert client.job(job).tuning.trials == 0
+        finished = client.wait(job)
+    assert (finished.state, finished.tuning.trials) == ("succeeded", 1)
 
 
 def test_a_wrong_kernel_fails_the_job_and_publishes_nothing(tmp_path, cnn):

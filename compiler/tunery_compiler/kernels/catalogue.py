@@ -54,7 +54,7 @@ class Candidate:
         return isinstance(other, Candidate) and self._identity == other._identity
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return hash((self.id, self.template.workload))
 
     @property
     def _identity(self) -> tuple[str, Workload, Target]:

@@ -194,7 +194,7 @@ def _conv(work: Conv, source: Tensor, weights: Tensor) -> Tensor:
 def _pool(work: Pool, image: Tensor) -> Tensor:
     if work.operator == "max_pool":
         window, taps = _windows(work, image, -math.inf)
-        largest = te.comm_reducer(tirx.Max, lambda _: splat(-math.inf, 1))
+        largest = te.comm_reducer(lambda x, y: tirx.Max(x, y), lambda _: splat(-math.inf, 1))
         return _output(work, lambda *at: largest(window(*at), taps))
 
     def counted(axis: Axis, output: Expr) -> Expr:

@@ -76,7 +76,7 @@ def step_name(position: int) -> str:
     return f"step{position}"
 
 
-class Step(BaseModel, frozen=True, ser_json_inf_nan="strings"):
+class Step(BaseModel, frozen=True):
     """An argument is a number, or names the kernel's result, an operand or an earlier step."""
 
     operation: str

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import xgboost
@@ -16,19 +15,17 @@ from tunery_compiler.target import Target
 from tunery_compiler.tuning.search import Result
 from tunery_compiler.tuning.tasks import Task
 
-_BOOSTING = {"max_depth": 4, "eta": 0.2, "nthread": 1, "base_score": 0}
-_LOSSES: dict[str, dict[str, Any]] = {
-    "reg": {"objective": "reg:pseudohubererror"},
-    "rank": {
-        "objective": "rank:pairwise",
-        "lambdarank_pair_method": "mean",
-        "lambdarank_num_pair_per_sample": 8,
-        "lambdarank_normalization": False,
-        "lambdarank_score_normalization": False,
-        "reg_lambda": 8,
-    },
+_BOOSTING = {"max_depth": 5, "eta": 0.1, "colsample_bynode": 0.5, "nthread": 1, "base_score": 0}
+_RANKING = {
+    "objective": "rank:pairwise",
+    "lambdarank_pair_method": "mean",
+    "lambdarank_num_pair_per_sample": 8,
+    "lambdarank_normalization": False,
+    "lambdarank_score_normalization": False,
+    "reg_lambda": 8,
 }
-_FEWEST_EXAMPLES = 6
+_OUTLIER = 0.2  # To the regression loss, a larger error counts as no more than this.
+_FEWEST_EXAMPLES = 4
 _FAILURE = 3  # A failed candidate counts as this many times slower than its workload's slowest.
 _LOGITS_PER_LOG = 20  # To the rank loss, a lead of 5% gives odds of about three to one.
 
@@ -51,8 +48,7 @@ class CostModel:
         self.algorithms = {candidate.algorithm for candidate in candidates}
         self._names = sorted({name for candidate in candidates for name in _features(candidate)})
         if len(candidates) >= _FEWEST_EXAMPLES:
-            settings = _BOOSTING | _LOSSES[options.loss_type] | {"seed": options.seed}
-            self._booster = xgboost.train(settings, self._examples(usable, candidates), rounds)
+            self._booster = self._train(usable, candidates, rounds)
 
     def predict(self, candidates: Sequence[Candidate]) -> Array:
         """Logarithms of their times, up to a constant for each workload."""
@@ -61,17 +57,24 @@ class CostModel:
         learnt = self._booster.inplace_predict(self._matrix(candidates), predict_type="margin")
         return self._expected(candidates) + (-learnt / _LOGITS_PER_LOG if self._ranks else learnt)
 
-    def _examples(self, groups: list[Sequence[Result]], candidates: list[Candidate]) -> Any:
+    def _train(
+        self, groups: list[Sequence[Result]], candidates: list[Candidate], rounds: int
+    ) -> xgboost.Booster:
         sizes, expected = [len(group) for group in groups], self._expected(candidates)
         times = [_log_times(group) for group in groups]
         data = xgboost.DMatrix(self._matrix(candidates), nthread=1)
         if self._ranks:
             speeds = np.concatenate([found.max() - found for found in times])
             data.set_info(label=speeds, group=sizes, base_margin=-_LOGITS_PER_LOG * expected)
-        else:
-            errors = np.split(np.concatenate(times) - expected, np.cumsum(sizes)[:-1])
-            data.set_label(np.concatenate([error - np.median(error) for error in errors]))
-        return data
+            return xgboost.train(_BOOSTING | _RANKING, data, rounds)
+        wanted, group_of = np.concatenate(times) - expected, np.repeat(range(len(sizes)), sizes)
+
+        def loss(learnt: Array, _: object) -> tuple[Array, Array]:
+            errors = learnt - wanted
+            errors -= (np.bincount(group_of, errors) / sizes)[group_of]
+            return np.clip(errors, -_OUTLIER, _OUTLIER), np.ones_like(errors)
+
+        return xgboost.train(_BOOSTING, data, rounds, obj=loss)
 
     def _expected(self, candidates: Sequence[Candidate]) -> Array:
         if self._base:

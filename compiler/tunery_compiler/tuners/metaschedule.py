@@ -41,7 +41,7 @@ class MetaScheduleTuner(Tuner):
             if rounds:
                 self._waiting[search] = self._round(search)
             for candidate in self._waiting[search]:
-                if not search.is_measured(candidate) and candidate not in search.proposed:
+                if search.is_new(candidate):
                     return candidate
         return None
 

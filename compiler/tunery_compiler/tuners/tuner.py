@@ -67,5 +67,5 @@ class CheckedTuner:
 
 def _is_untried(candidate: Candidate, search: Search) -> bool:
     if candidate.template is search.task.auto_schedule:
-        return not search.is_measured(candidate) and candidate not in search.proposed
+        return search.is_new(candidate)
     return candidate in search.untried

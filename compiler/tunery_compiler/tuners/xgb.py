@@ -13,10 +13,11 @@ from tunery_compiler.tuners.cost_model import CostModel
 from tunery_compiler.tuners.tuner import Tuner
 from tunery_compiler.tuning.search import Result, Search
 
-_EXPLORATION = 0.25  # The share of trials drawn from the better third, rather than from the top.
+# The share of trials drawn from the better third, not the top. It grows as the top runs out.
+_MOST_EXPLORATION, _EXPLORATION_PER_TRIAL = 0.25, 0.02
 _CLOSE_ALGORITHM = 1.5
 # A model of all that was stored is trained once, and a small one on top of it as results arrive.
-_ROUNDS_ON_THE_PAST, _ROUNDS_ON_THE_JOB = 150, 25
+_ROUNDS_ON_THE_PAST, _ROUNDS_ON_THE_JOB = 120, 25
 
 
 class XgbTuner(Tuner):
@@ -39,7 +40,8 @@ class XgbTuner(Tuner):
         ranked = [untried[place] for place in ranking]
         if newcomer := self._untested_algorithm(search, ranked):
             return newcomer
-        explores = search.random.random() < _EXPLORATION
+        exploration = min(_MOST_EXPLORATION, _EXPLORATION_PER_TRIAL * search.trials)
+        explores = search.random.random() < exploration
         return ranked[search.random.randrange(len(ranked) // 3 + 1) if explores else 0]
 
     def _trained(self, search: Search) -> CostModel:
@@ -53,7 +55,7 @@ class XgbTuner(Tuner):
 
     def _untested_algorithm(self, search: Search, ranked: list[Candidate]) -> Candidate | None:
         """Estimates err most between algorithms, so each that stands a chance gets a trial."""
-        tried = (*search.proposed, *(result.candidate for result in search.results))
+        tried = (*search.pending, *(result.candidate for result in search.results))
         known = self._past.algorithms | {candidate.algorithm for candidate in tried}
         limit = _CLOSE_ALGORITHM * search.task.default.cycles
         close = (c for c in ranked if c.cycles < limit or math.isinf(c.cycles))

@@ -13,7 +13,6 @@ class Allocation:
         self._patience = patience
         self._closed: set[Search] = set()
         self._without_gain = Counter[Search]()
-        self._waiting = Counter[Search]()
 
     def next(self) -> Search | None:
         """Trials go to workloads in proportion to their share of the model's time."""
@@ -29,16 +28,12 @@ class Allocation:
     def close(self, search: Search) -> None:
         self._closed.add(search)
 
-    def begin_trial(self, search: Search) -> None:
-        """It counts as fruitless until it gains, so that a batch cannot outrun the patience."""
-        self._waiting[search] += 1
-
-    def end_trial(self, search: Search, seconds: float | None) -> None:
-        """Call it before `search` learns of the result."""
-        self._waiting[search] -= 1
+    def note(self, search: Search, seconds: float | None) -> None:
+        """A trial's result, of which `search` must not know yet."""
         gains = seconds and (search.best is None or seconds < _REAL_GAIN * search.best.seconds)
         self._without_gain[search] = 0 if gains else self._without_gain[search] + 1
 
     def _is_open(self, search: Search) -> bool:
-        fruitless = self._without_gain[search] + self._waiting[search]
+        # Those that are pending count too, so that a batch cannot outrun the patience.
+        fruitless = self._without_gain[search] + len(search.pending)
         return search not in self._closed and fruitless < self._patience

@@ -35,14 +35,14 @@ class Search:
         self.records: list[Record] = []
         self.best: Timed | None = None
         self.deadline = 0.0  # By `time.monotonic`, for the next proposal.
-        self.proposed: list[Candidate] = []
+        self.pending: list[Candidate] = []  # Proposed, and not yet measured.
         self._timeout_s = options.timeout or DEFAULT_TIMEOUT_S
         self._measured: set[str] = set()
 
     @property
     def untried(self) -> list[Candidate]:
         """In the order of the templates' spaces."""
-        spent = self._measured | {candidate.id for candidate in self.proposed}
+        spent = self._spent
         return [candidate for candidate in self.task.candidates if candidate.id not in spent]
 
     @property
@@ -53,14 +53,18 @@ class Search:
     @property
     def trials(self) -> int:
         """By all jobs, with those that are about to be made."""
-        return len(self._measured | {candidate.id for candidate in self.proposed})
+        return len(self._spent)
 
     @property
     def seconds(self) -> float:
         return self.best.seconds if self.best else estimated_s(self.task)
 
-    def is_measured(self, candidate: Candidate) -> bool:
-        return candidate.id in self._measured
+    @property
+    def _spent(self) -> set[str]:
+        return self._measured | {candidate.id for candidate in self.pending}
+
+    def is_new(self, candidate: Candidate) -> bool:
+        return candidate.id not in self._spent
 
     def update(self, records: list[Record]) -> None:
         # What timed out under a shorter limit than this job's has not had its chance.

@@ -110,15 +110,13 @@ class TuningSession:
             size = min(size, self._options.trials - self._count)
         batch: Batch = []
         while len(batch) < size and self._left_s() > 0 and (search := self._allocation.next()):
-            if all(search is not other for other, _ in batch):
+            if not search.pending:
                 trials.refresh(search)
             search.deadline = time.monotonic() + self._left_s()
             # The default goes first, so that no tuner can leave a worse kernel as the best.
             default = search.task.default
-            is_first = search.best is None and default in search.untried
-            if candidate := default if is_first else tuner.propose(search):
-                search.proposed.append(candidate)
-                self._allocation.begin_trial(search)
+            if candidate := default if search.is_new(default) else tuner.propose(search):
+                search.pending.append(candidate)
                 batch.append((search, candidate))
             else:
                 self._allocation.close(search)
@@ -132,13 +130,14 @@ class TuningSession:
         self._building_s += self._cores.clock() - start
         for search, candidate in batch:
             trials.refresh(search)  # A job on other cores may be at this workload too.
+            search.pending.remove(candidate)
             outcome = None
             if not trials.has_sound_rival(search):
                 self._allocation.close(search)
-            elif not search.is_measured(candidate):
+            elif search.is_new(candidate):
                 outcome = trials.run(search, candidate)
-            self._allocation.end_trial(search, outcome.seconds if outcome else None)
             if outcome:
+                self._allocation.note(search, outcome.seconds)
                 trials.refresh(search)
                 self._count += 1
                 self._tuned.add(search.task)

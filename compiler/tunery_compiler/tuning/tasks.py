@@ -30,7 +30,8 @@ class Task:
     @functools.cached_property
     def subject(self) -> Entry:
         """All that a timing depends on, but for the kernel."""
-        workload = json.loads(self.workload.model_dump_json())
+        # JSON has no infinity, which may be the bound of a clip.
+        workload = json.loads(json.dumps(self.workload.model_dump()), parse_constant=str)
         target, versions = self.target.identity, {"tvm": tvm_version()}
         key = workload_key(workload, target, versions)
         return Entry(key=key, workload=workload, target=target, versions=versions)

@@ -1,0 +1,91 @@
+"""Workloads' plain definitions, and MetaSchedule's traces of them."""
+
+import random
+import typing
+
+import pytest
+from tvm.s_tir import meta_schedule
+
+import tunery
+from tests.compiling import HOST, Notebook, build, source_of
+from tests.graphs import assert_matches_onnxruntime, small_cnn
+from tests.tuning import SMALL
+from tests.workloads import workload_for
+from tunery import native
+from tunery.types import Operator
+from tunery_compiler.imported import import_source
+from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
+from tunery_compiler.kernels.epilogue import OPERATIONS, Epilogue, Step
+from tunery_compiler.kernels.workloads import parse_workload
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.bench import Kernel, Problem
+
+
+def sampled(template, seed=1):
+    """A candidate, and the schedule that TVM's own search drew for it."""
+    context = template.context(seed, meta_schedule.search_strategy.ReplayTrace())
+    context.pre_tuning(1, 1, template.sketches())
+    (drawn,) = context.generate_measure_candidates()
+    return Candidate(template, template.knobs_of(drawn.sch)), drawn.sch
+
+
+def assert_right(candidate):
+    problem, target = Problem(candidate.template.workload), candidate.template.target
+    native.PoolOwner(target.threads).call(lambda: Kernel(candidate, problem))
+    assert problem.output == pytest.approx(problem.expected, abs=5e-4)
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
+def test_a_trace_of_any_workload_replays_from_its_knobs_and_is_right(name, seed):
+    workload = workload_for(name, random.Random(f"{name}{seed}"))
+    target = Target(HOST.hardware, threads=1 + seed % 2)
+    candidate, drawn = sampled(AutoScheduleTemplate(workload, target), seed)
+    afresh = AutoScheduleTemplate(workload, target)
+
+    assert afresh.admits(candidate.knobs)
+    assert afresh.replay(candidate.knobs).mod.script() == drawn.mod.script()
+    assert_right(candidate)
+
+
+def test_every_step_of_an_epilogue_can_be_scheduled():
+    steps, previous = [], "result"
+    for name, operation in OPERATIONS.items():
+        constants = (0.7, 2.0)[: operation.__code__.co_argcount - 2]
+        steps.append(Step(operation=name, arguments=("result", *constants)))
+        steps.append(Step(operation="add", arguments=(previous, f"step{len(steps) - 1}")))
+        previous = f"step{len(steps) - 1}"
+    workload = SMALL.workload.model_copy(update={"epilogue": Epilogue(steps=steps)})
+    assert_right(sampled(AutoScheduleTemplate(workload, HOST))[0])
+
+
+def test_every_workload_can_be_named_in_ops_and_read_from_its_record():
+    workloads = [workload_for(template.name, random.Random(0)) for template in TEMPLATES]
+    assert {workload.operator for workload in workloads} == set(typing.get_args(Operator))
+    assert [parse_workload(w.model_dump(mode="json")) for w in workloads] == workloads
+
+
+def test_knobs_that_are_no_trace_are_not_admitted():
+    template = SMALL.auto_schedule
+    knobs = sampled(template)[0].knobs
+    for name in knobs:
+        for value in (-3, 2**31 - 1):
+            assert not template.admits(knobs | {name: value}), (name, value)
+        assert not template.admits({other: knobs[other] for other in knobs if other != name})
+    assert not template.admits(knobs | {"more": 1})
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_artifact_is_built_from_stored_traces_the_same_each_time(threads, tmp_path):
+    path, inputs = small_cnn(tmp_path / "m.onnx")
+    tasks = import_source(source_of(path, inputs), Target(HOST.hardware, threads)).tasks
+    fields = {"status": "ok", "seconds": 1.0, "tuner": "metaschedule"}
+    notebook = Notebook(task.record(sampled(task.auto_schedule)[0], **fields) for task in tasks)
+
+    first = build(path, inputs, tmp_path / "first", notebook, threads)
+    second = build(path, inputs, tmp_path / "second", threads=threads, pin=first / "records.jsonl")
+
+    assert (first / "records.jsonl").read_text().count('"template":"metaschedule"') == len(tasks)
+    assert (first / "model.so").read_bytes() == (second / "model.so").read_bytes()
+    assert_matches_onnxruntime(tunery.load(second).run(inputs), path, inputs)

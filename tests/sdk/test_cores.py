@@ -1,0 +1,84 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tunery.cores import Cores
+from tunery.errors import TuneryError
+
+HOLDER = """
+import os, pathlib, sys
+from tunery.cores import Cores
+os.sched_setaffinity(0, {int(sys.argv[2])})
+with Cores(pathlib.Path(sys.argv[1])).held():
+    print(flush=True)
+    sys.stdin.read()
+"""
+CORES = sorted(os.sched_getaffinity(0))
+
+
+class Waited(Exception):
+    pass
+
+
+def is_free(folder, cores=CORES):
+    def give_up(_):
+        raise Waited
+
+    def attempt():
+        os.sched_setaffinity(0, cores)  # Of this thread alone.
+        with Cores(folder, give_up).held():
+            pass
+
+    with ThreadPoolExecutor(1) as pool:
+        return not isinstance(pool.submit(attempt).exception(), Waited)
+
+
+def test_a_process_blocks_only_its_own_cores_and_only_while_it_lives(tmp_path):
+    command = [sys.executable, "-c", HOLDER, tmp_path, str(CORES[-1])]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        assert not is_free(tmp_path)
+        assert len(CORES) == 1 or is_free(tmp_path, CORES[:-1])
+        holder.kill()
+    assert is_free(tmp_path)
+
+
+def test_a_waiter_goes_before_the_holders_next_turn_and_its_clock_stands_still(tmp_path):
+    waits, is_waiting, turns = [], threading.Event(), []
+    first, second = Cores(tmp_path), Cores(tmp_path, lambda s: (waits.append(s), is_waiting.set()))
+
+    def wait():
+        with second.held():
+            turns.append("second")
+
+    with ThreadPoolExecutor(1) as pool:
+        with first.held():
+            pool.submit(wait)
+            is_waiting.wait()
+        with first.held():
+            turns.append("first")
+
+    assert turns == ["second", "first"]
+    assert second.clock() + sum(waits) <= time.monotonic()
+
+
+def test_lent_cores_come_back(tmp_path):
+    cores = Cores(tmp_path)
+    with cores.held():
+        with cores.lent():
+            assert is_free(tmp_path)
+        assert not is_free(tmp_path)
+    with cores.lent():
+        pass
+    assert is_free(tmp_path)
+
+
+def test_an_unusable_folder_names_its_setting(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(TuneryError, match="TUNERY_LOCK_DIR"), Cores(tmp_path / "file").held():
+        pass

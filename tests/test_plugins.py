@@ -1,0 +1,142 @@
+"""The manual's tuner and template, installed with pip."""
+
+import json
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+import tunery
+from benchmarks.service import running_service
+from tests.commands import tunery_command
+from tests.compiling import HOST
+from tests.documents import code_blocks
+from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.tuning import SMALL
+from tunery import Client, JobRequest, TuneryError
+from tunery.versions import compiler_version
+from tunery_compiler.kernels import outside
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.tuning.bench import Kernel, Problem
+from tunery_compiler.tuning.tasks import Task
+
+SOURCE = "\n".join(code_blocks("extending.md", "python"))
+(SETTINGS,) = map(tomllib.loads, code_blocks("extending.md", "toml"))
+
+
+def package_files(source):
+    points = "".join(
+        f"[{group}]\n" + "".join(f"{name} = {value}\n" for name, value in named.items())
+        for group, named in SETTINGS["project"]["entry-points"].items()
+    )
+    about = {
+        "METADATA": "Metadata-Version: 2.1\nName: my-plugin\nVersion: 1\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": points,
+        "RECORD": "",
+    }
+    return {"my_plugin.py": source} | {f"my_plugin-1.dist-info/{n}": t for n, t in about.items()}
+
+
+def installed_with_pip(folder):
+    wheel = folder / "my_plugin-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name, text in package_files(SOURCE).items():
+            archive.writestr(name, text)
+    pip = [sys.executable, "-m", "pip", "install", "--no-index", "--disable-pip-version-check"]
+    subprocess.run([*pip, "--target", folder / "site", wheel], check=True)
+    return {"PYTHONPATH": str(folder / "site")}
+
+
+def test_an_installed_tuner_and_template_serve_jobs_and_can_be_removed(tmp_path):
+    graph, home, out = Graph(), tmp_path / "home", tmp_path / "out"
+    y = graph.Gemm(graph.input("x", [24, 32]), graph.weights(32, 40), graph.weights(40))
+    path = graph.save(tmp_path / "m.onnx", graph.Tanh(y))
+    with running_service(home, installed_with_pip(tmp_path)) as service, Client(service.url) as api:
+        tuning = {"tuner": "backwards", "trials": 4}
+        request = JobRequest(model=api.upload_model(path).id, tuning=tuning)
+        assert api.wait(api.submit(request).id).state == "succeeded"
+        with (tmp_path / "all.jsonl").open("wb") as file:
+            api.export_records(file, operator="dense")
+        lines = list(map(json.loads, (tmp_path / "all.jsonl").open()))
+        theirs = [line for line in lines if line["template"] == "striped_dense"]
+        assert [(line["tuner"], line["status"]) for line in theirs] == [("backwards", "ok")] * 3
+
+        (tmp_path / "won.jsonl").write_text(json.dumps(theirs[0] | {"seconds": 1e-9}))
+        api.import_records(tmp_path / "won.jsonl")
+        api.prune_records(operator="plan", keep=0)
+        api.download(api.wait(api.submit(request).id).id, out)
+    assert "striped_dense" in (out / "records.jsonl").read_text()
+    assert_matches_onnxruntime(tunery.load(out).run(graph.values), path, graph.values)
+
+    without = [
+        tunery_command(home, "compile", path, "-o", out, "--trials=4", "--json") for _ in "12"
+    ]
+    jobs = [json.loads(done.stdout) for done in without]
+    assert [(job["cache"], job["tuning"]["trials"]) for job in jobs] == [("miss", 0), ("hit", 0)]
+    assert '"template":"dense"' in (out / "records.jsonl").read_text()
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    """Into this process, until the test ends."""
+
+    def forget():
+        outside._installed.cache_clear()
+        compiler_version.cache_clear()
+        sys.modules.pop("my_plugin", None)
+
+    def install(source):
+        for name, text in package_files(source).items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+        forget()
+        return Task(SMALL.workload, HOST, 1)
+
+    yield install
+    forget()
+
+
+OWN_LAYOUT = """
+from tvm import te
+
+def define(self, knobs):
+    work = self.workload
+    x, w = te.placeholder((work.rows, work.depth)), te.placeholder((work.columns, work.depth))
+    k = te.reduce_axis((0, work.depth))
+    return [x, w, te.compute(work.output_shape, lambda r, c: te.sum(x[r, k] * w[c, k], k), "dense")]
+
+StripedDense.define = define
+StripedDense.pack = lambda self, weights, knobs: weights.T
+"""
+
+
+def test_a_template_may_bring_its_own_layout_and_changes_no_key_or_default(install):
+    key, default, compiler = SMALL.key, SMALL.default, compiler_version()
+    task = install(SOURCE + OWN_LAYOUT)
+    problem = Problem(task.workload)
+
+    Kernel(Candidate(task.templates[-1], {"width": 8}), problem)
+
+    assert problem.output == pytest.approx(problem.expected, abs=1e-4)
+    assert (task.key, task.default) == (key, default) and compiler_version() != compiler
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("import absent", "does not load: No module named 'absent'"),
+        ("StripedDense = int", "no subclass"),
+        ("StripedDense.name = 'dense'", "`name` of its own"),
+        ("del StripedDense.version", "whole `version`"),
+        ("StripedDense.space = lambda self: [{'width': 'wide'}]", "whole numbers"),
+        ("StripedDense.space = lambda self: 1 / 0", "division by zero"),
+    ],
+)
+def test_a_faulty_template_is_named(install, fault, words):
+    task = install(f"{SOURCE}\n{fault}")
+    with pytest.raises(TuneryError, match=f"'striped_dense'.*{words}"):
+        assert task.candidates

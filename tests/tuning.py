@@ -1,0 +1,65 @@
+"""Runs a tuning session on tasks alone."""
+
+import contextlib
+import ctypes
+import faulthandler
+
+from tests.compiling import HOST
+from tunery.cores import Cores
+from tunery.settings import lock_dir
+from tunery.types import TuningOptions, TuningSummary
+from tunery_compiler.kernels.workloads import Dense
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.history import best_of
+from tunery_compiler.tuning.runner import LocalRunner, Outcome
+from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.tuning.tasks import Task
+
+SMALL = Task(Dense(rows=24, depth=32, columns=64), HOST, calls=1)
+
+
+def tune(tasks, notebook, runner=None, spent=None, force=False, planner=None, **fields):
+    options, spent = TuningOptions(**fields), spent or TuningSummary()
+    session = TuningSession(tasks, notebook, options, Cores(lock_dir()), spent, force)
+    with contextlib.closing(LocalRunner(HOST, options)) as local:
+        session.run(runner or local, notebook.tuning, planner)
+    return session.summary
+
+
+def chosen(task, notebook):
+    return best_of(task, notebook.history([task.key])[task.key].records)
+
+
+def segfault(*_):
+    faulthandler.disable()  # Its dump would look like a failure of the suite.
+    ctypes.string_at(0)
+
+
+def surprising(candidate):
+    """A rule that the estimates know nothing of."""
+    knobs = candidate.knobs
+    return candidate.cycles * (1.6 if knobs["unroll"] == 4 else 1) * (1 + 0.4 * knobs["prefetch"])
+
+
+class SimulatedMachine:
+    """Its times follow a rule. For tests of the search alone."""
+
+    target = Target(HOST.hardware.model_copy(update={"level": "x86-64-v3", "l2_bytes": 2**19}), 1)
+
+    def __init__(self, cycles=surprising, batch_size=2):
+        self.cycles, self.batch_size = cycles, batch_size
+        self.measured = []
+
+    @classmethod
+    def task(cls, rows=200, depth=256, columns=192, calls=1):
+        return Task(Dense(rows=rows, depth=depth, columns=columns), cls.target, calls)
+
+    def prepare(self, candidates, timeout_s):
+        pass
+
+    def check(self, candidate, timeout_s):
+        return Outcome("ok")
+
+    def measure(self, candidate, best, timeout_s):
+        self.measured.append(candidate)
+        return Outcome("ok", self.cycles(candidate) / 3e9)

@@ -1,0 +1,121 @@
+"""Seeded workloads for each template."""
+
+from tunery_compiler.kernels.epilogue import Epilogue, Step
+from tunery_compiler.kernels.workloads import (
+    Attention,
+    Axis,
+    Concatenate,
+    Conv,
+    Dense,
+    MatMul,
+    Normalise,
+    Pool,
+    Softmax,
+    Transpose,
+    View,
+)
+
+RESIDUAL = Epilogue(
+    operands=("channel", "element"),
+    steps=(
+        Step(operation="add", arguments=("result", "operand0")),
+        Step(operation="subtract", arguments=("step0", "operand1")),
+        Step(operation="leaky_relu", arguments=("step1", 0.1)),
+    ),
+)
+
+
+def axis(draw, kernel=None, stride=None, dilation=None, ceil_mode=False):
+    kernel = kernel or draw.choice([1, 2, 3, 3, 5, 7, 35])
+    stride, dilation = stride or draw.randint(1, 3), dilation or draw.choice([1, 1, 2])
+    before, after = draw.randint(0, kernel // 2), draw.randint(0, kernel // 2)
+    span = (kernel - 1) * dilation + 1
+    size = span + draw.randint(0, 17)
+    outputs = (size + before + after - span + (stride - 1) * ceil_mode) // stride + 1
+    if ceil_mode and (outputs - 1) * stride >= size + before:
+        outputs -= 1
+    return Axis(
+        size=size,
+        kernel=kernel,
+        stride=stride,
+        dilation=dilation,
+        before=before,
+        after=after,
+        outputs=outputs,
+    )
+
+
+def view(draw, shape, may_repeat=(), gap=0):
+    """Axes in any order but for the last. Those in `may_repeat` may have a stride of 0."""
+    strides, step = [0] * len(shape), 1
+    for place in [len(shape) - 1, *draw.sample(range(len(shape) - 1), len(shape) - 1)]:
+        if place not in may_repeat or draw.random() < 0.5:
+            strides[place], step = step, step * shape[place] + gap
+    return View(size=step + gap, offset=gap, strides=strides)
+
+
+def attention(draw):
+    batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
+    queries, keys = (draw.choice([1, 4, 17, 50, 130, 200]) for _ in "qk")
+    depth, columns = (draw.choice([1, 8, 20, 64]) for _ in "dc")
+    shapes = [(queries, depth), (keys, depth), (keys, columns)]
+    inputs = [view(draw, (*batch, *s), range(len(batch)), draw.choice([0, 5])) for s in shapes]
+    if draw.random() < 0.6:
+        inputs.append(view(draw, (*batch, keys, queries), range(len(batch) + 2)))
+    return Attention(
+        batch=batch,
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        columns=columns,
+        scale=draw.choice([1, -0.3]),
+        inputs=inputs,
+        output=view(draw, (*batch, queries, columns)),
+        zeroes_nan=draw.random() < 0.5,
+    )
+
+
+def workload_for(name, draw):
+    def size():
+        return draw.choice([1, 3, 8, 17, 32, 50, 96])
+
+    common = {"epilogue": draw.choice([Epilogue(), RESIDUAL])}
+    if name == "dense":
+        return Dense(rows=size(), depth=size() * draw.choice([1, 24]), columns=size(), **common)
+    if name == "attention":
+        return attention(draw)
+    if name == "softmax":
+        return Softmax(rows=size(), channels=size() + 1, **common)
+    if name == "normalise":
+        centres = draw.random() < 0.5
+        return Normalise(rows=size(), channels=size() + 7, centres=centres, epsilon=0.1, **common)
+    if name == "concatenate":
+        return Concatenate(
+            rows=size(), widths=[size() for _ in range(draw.randint(1, 4))], **common
+        )
+    common["batch"] = draw.randint(1, 3)
+    if name == "matmul":
+        return MatMul(rows=size(), depth=size(), columns=size(), **common)
+    if name == "transpose":
+        return Transpose(rows=size(), columns=size(), **common)
+    if name == "winograd_conv":
+        y, x = axis(draw, 3, 1, 1), axis(draw, 3, 1, 1)
+        return Conv(y=y, x=x, channels=size() + 7, filters=size() + 7, **common)
+    if name.endswith("pool"):
+        y, x = (axis(draw, ceil_mode=draw.random() < 0.5) for _ in "yx")
+        counts_padding = draw.random() < 0.5
+        return Pool(
+            operator=name, y=y, x=x, channels=size(), counts_padding=counts_padding, **common
+        )
+    common |= {"y": axis(draw, kernel=draw.randint(1, 4)), "x": axis(draw)}
+    if name == "depthwise_conv":
+        channels = size() + 1
+        return Conv(channels=channels, filters=channels, groups=channels, **common)
+    if name == "grouped_conv":
+        groups, width = draw.randint(2, 7), draw.choice([2, 4, 8, 16])
+        return Conv(channels=groups * width, filters=groups * width, groups=groups, **common)
+    groups, depth = draw.choice([1, 1, 2, 3]), draw.choice([1, 3, 16])
+    filters, planar = groups * (size() + 1), depth < 16 and draw.random() < 0.5
+    return Conv(
+        channels=groups * depth, filters=filters, groups=groups, planar_input=planar, **common
+    )

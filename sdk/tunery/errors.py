@@ -47,10 +47,11 @@ def last_line(error: BaseException | str) -> str:
 
 
 def invalid_fields(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'the document'}: {problem['msg']}"
+    problems = (
+        (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
         for problem in error.errors()
     )
+    return "; ".join(f"{field}: {cause}" if field else cause for field, cause in problems)
 
 
 def validated(kind: type[Document], fields: Mapping[str, Any]) -> Document:

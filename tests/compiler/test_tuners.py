@@ -1,6 +1,7 @@
 """What all tuners promise, and what tells each from the others."""
 
 import math
+import random
 import statistics
 
 import numpy as np
@@ -8,9 +9,11 @@ import pytest
 
 from tests.compiling import Notebook
 from tests.tuning import SMALL, SimulatedMachine, segfault, surprising, tune
+from tests.workloads import workload_for
 from tunery.errors import TuneryError
 from tunery.types import TuningOptions
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 from tunery_compiler.target import Target
 from tunery_compiler.tuners import metaschedule
 from tunery_compiler.tuners.cost_model import CostModel
@@ -145,6 +148,18 @@ def test_metaschedule_evolves_towards_what_its_stored_traces_reward():
         return statistics.mean(math.log(cycles(candidate)) for candidate in candidates)
 
     assert typical(resumed) < typical(first[1:17]) - math.log(2)
+
+
+@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
+def test_metaschedule_finds_traces_for_every_kind_of_workload(name):
+    template = AutoScheduleTemplate(workload_for(name, random.Random(name)), TASK.target)
+    found = metaschedule.Evolution(0).round(template, [], seed=1)
+    assert found and all(map(template.admits, found))
+
+
+def test_metaschedule_goes_on_while_its_traces_gain_on_each_other():
+    slower = iter([1, *range(200, 0, -10)])
+    assert len(proposals("metaschedule", 8, lambda _: next(slower), early_stopping=3)) == 8
 
 
 def test_a_crash_of_metaschedule_costs_only_its_trials(monkeypatch, caplog):

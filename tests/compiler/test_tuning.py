@@ -18,6 +18,7 @@ from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.epilogue import Epilogue, Step
 from tunery_compiler.kernels.workloads import Softmax
 from tunery_compiler.target import Target
+from tunery_compiler.tuning import bench
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
 
@@ -134,6 +135,18 @@ def test_a_faulty_candidate_is_recorded_and_never_wins(status, monkeypatch):
     assert chosen(SMALL, notebook).candidate != SMALL.default
     fallback = chosen(SMALL, Notebook(notebook.records[:1]))
     assert (fallback.candidate == SMALL.default) == (status == "timeout")
+
+
+def test_a_kernel_that_is_right_only_once_is_wrong(monkeypatch):
+    load = bench.load_kernel
+
+    def once(*arguments):
+        calls = iter([load(*arguments)])
+        return lambda *tensors: next(calls, lambda *_: None)(*tensors)
+
+    monkeypatch.setattr(bench, "load_kernel", once)
+    with pytest.raises(TuneryError, match="output is off"):
+        tune([SMALL], Notebook(), trials=1)
 
 
 @pytest.mark.parametrize("status", ["wrong", "crashed"])

@@ -74,7 +74,6 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
         return self.context(seed=1).generate_design_space()
 
     def context(self, seed: int, strategy: Any = None, threads: int = 1) -> Any:
-        # The plain rules serve every CPU: the others only add integer intrinsics.
         mutators = {
             mutator: chance
             for mutator, chance in meta_schedule.Mutator.create("llvm").items()
@@ -82,7 +81,7 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
             if not isinstance(mutator, meta_schedule.mutator.MutateParallel)
         }
         generator = meta_schedule.space_generator.PostOrderApply(
-            sch_rules=meta_schedule.ScheduleRule.create("llvm"),
+            sch_rules=self._rules(),
             postprocs=meta_schedule.Postproc.create("llvm"),
             mutator_probs=mutators,
         )
@@ -93,6 +92,15 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
         context = api.TuneContext(module, target, generator, strategy, "main", threads, seed, quiet)
         api.TuneContextInitialize(context)
         return context
+
+    def _rules(self) -> list[Any]:
+        # The plain rules serve every CPU: the others only add integer intrinsics.
+        rules, kinds = meta_schedule.ScheduleRule.create("llvm"), meta_schedule.schedule_rule
+        if self.workload.operator != "attention":
+            return list(rules)
+        # With its four reductions, the rules that move blocks often fail, or give wrong results.
+        moving = (kinds.AutoInline, kinds.AddRFactor, kinds.RandomComputeLocation)
+        return [rule for rule in rules if not isinstance(rule, moving)]
 
     @functools.cached_property
     def _verdicts(self) -> dict[frozenset[tuple[str, int]], bool]:

@@ -137,22 +137,22 @@ def _attention(work: Attention, *inputs: Tensor) -> Tensor:
         scaled = products(*at) * work.scale
         return scaled + read(3, [*head, key, query]) if len(inputs) > 3 else scaled
 
-    def mix(*at: Expr) -> Expr:
-        (*head, query, column), key = at, _across(work.keys, "key")
-        return te.sum(powers(*head, query, key) * read(2, [*head, key, column]), key)
-
-    def element(position: Expr) -> Expr:
-        axes = zip(work.output.strides, by_head, strict=True)
-        at = [position // stride % size if size > 1 else 0 for stride, size in axes]
+    def share(*at: Expr) -> Expr:
         total = totals(*at[:-1])
-        value = mixed(*at) / total
+        value = powers(*at) / total
         return tirx.Select(total > 0.0, value, splat(0, 1)) if work.zeroes_nan else value
 
+    def element(*stored: Expr) -> Expr:
+        *head, query, column = (stored[order.index(axis)] for axis in range(len(order)))
+        key = _across(work.keys, "key")
+        return te.sum(shares(*head, query, key) * read(2, [*head, key, column]), key)
+
     by_head = (*work.batch, work.queries, work.columns)
+    order = sorted(range(len(by_head)), key=lambda axis: -work.output.strides[axis])  # In memory.
     products = te.compute((*work.batch, work.queries, work.keys), product, "products")
     powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"))
-    mixed = te.compute(by_head, mix, "mixed")
-    return _output(work, element)
+    shares = te.compute(products.shape, share, "shares")
+    return te.compute([by_head[axis] for axis in order], element, work.operator)
 
 
 def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tuple[Any, list[Any]]:

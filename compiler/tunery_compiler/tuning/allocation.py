@@ -1,7 +1,9 @@
 """Decides which workload gets the next trial."""
 
+import math
 from collections import Counter
 
+from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.tuning.search import Search
 
 _REAL_GAIN = 0.99
@@ -28,9 +30,13 @@ class Allocation:
     def close(self, search: Search) -> None:
         self._closed.add(search)
 
-    def note(self, search: Search, seconds: float | None) -> None:
+    def note(self, search: Search, candidate: Candidate, seconds: float | None) -> None:
         """A trial's result, of which `search` must not know yet."""
-        gains = seconds and (search.best is None or seconds < _REAL_GAIN * search.best.seconds)
+        bar_s = search.best.seconds if search.best else math.inf
+        if candidate.template is search.task.auto_schedule:  # Its traces start far behind.
+            traces = (r for r in search.records if r.template_id == candidate.template.id)
+            bar_s = min((trace.seconds for trace in traces if trace.seconds), default=math.inf)
+        gains = seconds is not None and seconds < _REAL_GAIN * bar_s
         self._without_gain[search] = 0 if gains else self._without_gain[search] + 1
 
     def _is_open(self, search: Search) -> bool:

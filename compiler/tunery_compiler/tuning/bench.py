@@ -55,11 +55,12 @@ class Kernel:
         self._function = load_kernel(code, "kernel")
         arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
         self._arguments = [native.ffi().from_dlpack(array) for array in arrays]
-        problem.output.fill(np.nan)  # So that an element left unwritten shows.
-        self._function(*self._arguments)
-        error = np.abs(problem.output - problem.expected).max()
-        if not error <= _TOLERANCE * np.abs(problem.expected).max():
-            raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
+        for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
+            problem.output.fill(np.nan)  # So that an element left unwritten shows.
+            self._function(*self._arguments)
+            error = np.abs(problem.output - problem.expected).max()
+            if not error <= _TOLERANCE * np.abs(problem.expected).max():
+                raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
         self._weight_slots = {len(problem.inputs): array.shape for array in packed}
         for slot in self._weight_slots:
             self._arguments[slot] = None

@@ -137,7 +137,7 @@ class TuningSession:
             elif search.is_new(candidate):
                 outcome = trials.run(search, candidate)
             if outcome:
-                self._allocation.note(search, outcome.seconds)
+                self._allocation.note(search, candidate, outcome.seconds)
                 trials.refresh(search)
                 self._count += 1
                 self._tuned.add(search.task)

@@ -85,3 +85,9 @@ def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
     ours = [template(workload, target) for template in TEMPLATES if template.accepts(workload)]
     taken = (PLAN, AutoScheduleTemplate.name, *(template.name for template in TEMPLATES))
     return ours + outside_templates(workload, target, taken)
+
+
+@functools.lru_cache(maxsize=4096)
+def default_cycles(workload: Workload, target: Target) -> float:
+    """The least estimate."""
+    return min(t.estimate(knobs) for t in templates_for(workload, target) for knobs in t.settings)

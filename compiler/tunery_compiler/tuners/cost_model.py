@@ -9,11 +9,8 @@ import xgboost
 
 from tunery.arrays import Array
 from tunery.types import TuningOptions
-from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Workload
-from tunery_compiler.target import Target
+from tunery_compiler.kernels.catalogue import Candidate, default_cycles
 from tunery_compiler.tuning.search import Result
-from tunery_compiler.tuning.tasks import Task
 
 _BOOSTING = {"max_depth": 5, "eta": 0.1, "colsample_bynode": 0.5, "nthread": 1, "base_score": 0}
 _RANKING = {
@@ -95,12 +92,7 @@ def _cycles(candidate: Candidate) -> float:
     """A candidate with no estimate starts level with the default."""
     if math.isfinite(candidate.cycles):
         return candidate.cycles
-    return _default_cycles(candidate.template.workload, candidate.template.target)
-
-
-@functools.lru_cache(maxsize=1024)
-def _default_cycles(workload: Workload, target: Target) -> float:
-    return Task(workload, target, calls=1).default.cycles
+    return default_cycles(candidate.template.workload, candidate.template.target)
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -112,7 +104,7 @@ def _features(candidate: Candidate) -> dict[str, float]:
     height, vectors = knobs.get("rows", knobs.get("pixels", 1)), knobs.get("vectors", 1)
     return {f"knob {name}": value for name, value in knobs.items()} | {
         f"template {template.name}": 1,
-        "estimate": _cycles(candidate) / _default_cycles(workload, template.target),
+        "estimate": _cycles(candidate) / default_cycles(workload, template.target),
         "pixels": math.prod(pixels),
         "channels": channels,
         "inputs": math.prod(workload.input_shapes[0]),

@@ -75,8 +75,7 @@ def tune_model(
     listener.stage("tuning")
     earlier = model.evidence(store).choices()
     session = TuningSession(tasks, store, options, cores, spent, force)
-    at_start = session.summary
-    listener.tuning(at_start)
+    listener.tuning(session.summary)
     with (
         contextlib.closing(LocalRunner(model.program.target, options)) as runner,
         contextlib.closing(Stage(model.program, model.case.inputs)) as stage,
@@ -90,7 +89,7 @@ def tune_model(
         session.run(runner, listener.tuning, plan)
         listener.tuning(session.summary)
         runner.close()
-        if at_start.reused and session.summary.tuned:
+        if session.summary.tuned:
             listener.stage("comparing")
             with cores.held(), stage.rehearsing(_COMPARING_S, _LONGEST_COMPARISON_S) as rehearse:
                 keep_earlier_if_faster(earlier, model.evidence(store), store, rehearse)

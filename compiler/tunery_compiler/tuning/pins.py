@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tunery.errors import InputError
 from tunery.record_files import read_entries
-from tunery.records import Record, pick_best
+from tunery.records import Record, is_plan, pick_best
 from tunery_compiler.tuning.local_stores import MemoryStore
 from tunery_compiler.tuning.tasks import Task
 
@@ -15,7 +15,9 @@ def pinned_store(path: Path, tasks: Sequence[Task]) -> MemoryStore:
     records, keys = store.records, {task.key for task in tasks}
     for task in tasks:
         _check_task(task, [r for r in records if r.workload == task.subject.workload])
-    if strays := [record for record in records if record.key not in keys]:
+    if strays := [
+        record for record in records if record.key not in keys and not is_plan(record.key)
+    ]:
         raise _refusal(
             f"{len(strays)} of them are for workloads that this job lacks, such as a "
             f"{strays[0].operator}. Use the model and shapes that they were written for"

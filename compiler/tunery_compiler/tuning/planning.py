@@ -52,7 +52,7 @@ def make_plan(evidence: Evidence, store: RecordStore, rehearse: Rehearse) -> Non
 def keep_earlier_if_faster(
     earlier: Mapping[Workload, Choice], evidence: Evidence, store: RecordStore, rehearse: Rehearse
 ) -> None:
-    """So that more tuning cannot make a model slower: a plan then keeps the kernels it had."""
+    """So that tuning cannot make a model slower: a plan then keeps the kernels it had."""
     lineup = _lineup(evidence.choices())
     for task in evidence.best:
         candidate = earlier[task.workload].candidate
@@ -87,12 +87,12 @@ def _rivals(
     task: Task, records: list[Record], best_s: float, present: Candidate
 ) -> list[Candidate]:
     """Another algorithm first, then the default, which luck may have beaten, then the fastest."""
-    others = [
-        (ratio, candidate)
-        for record in fastest_first(records)
-        if (ratio := (record.seconds or 0) / best_s) < _CLOSE_ALGORITHM or task.listed(record)
-        if (candidate := task.candidate_of(record)) and candidate != present
-    ]
+    others = []
+    for record in fastest_first(records):
+        ratio = (record.seconds or 0) / best_s
+        if ratio < _CLOSE_ALGORITHM or record.config_id == task.default.id:
+            candidate = task.candidate_of(record)
+            others += [(ratio, candidate)] if candidate and candidate != present else []
     unlike = [
         c for ratio, c in others if c.algorithm != present.algorithm and ratio < _CLOSE_ALGORITHM
     ]

@@ -6,6 +6,7 @@ import faulthandler
 
 from tests.compiling import HOST
 from tunery.cores import Cores
+from tunery.hardware import Hardware
 from tunery.settings import lock_dir
 from tunery.types import TuningOptions, TuningSummary
 from tunery_compiler.kernels.workloads import Dense
@@ -44,7 +45,18 @@ def surprising(candidate):
 class SimulatedMachine:
     """Its times follow a rule. For tests of the search alone."""
 
-    target = Target(HOST.hardware.model_copy(update={"level": "x86-64-v3", "l2_bytes": 2**19}), 1)
+    # Nothing of the real CPU: a task's key seeds its search, which must go alike on every machine.
+    target = Target(
+        Hardware(
+            cpu="Simulated",
+            triple="x86_64-linux-gnu",
+            level="x86-64-v3",
+            features=(),
+            l2_bytes=2**19,
+            cores=2,
+        ),
+        threads=1,
+    )
 
     def __init__(self, cycles=surprising, batch_size=2):
         self.cycles, self.batch_size = cycles, batch_size

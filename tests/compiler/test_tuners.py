@@ -81,7 +81,7 @@ def test_ga_breeds_the_knobs_of_the_fastest():
         return sum(value != goal[name] for name, value in candidate.knobs.items())
 
     def late_distance(tuner):
-        runs = (proposals(tuner, 36, lambda c: 1 + distance(c), seed=seed) for seed in range(5))
+        runs = (proposals(tuner, 36, lambda c: 1 + distance(c), seed=seed) for seed in range(20))
         return statistics.mean(distance(candidate) for run in runs for candidate in run[18:])
 
     assert late_distance("ga") < 0.75 * late_distance("random")

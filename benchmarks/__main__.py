@@ -23,7 +23,7 @@ from tunery.types import DEFAULT_BUDGET_S
 from tunery_cli.progress import show_progress
 from tunery_compiler.verification.comparison import compare
 
-TUNED, UNTUNED, FMA_LOOP = "Tunery", "With no trials", "FMA loop"
+TUNED, UNTUNED, CONTROL, FMA_LOOP = "Tunery", "With no trials", "Loaded again", "FMA loop"
 _KERNELS_SHOWN = 3
 
 
@@ -83,6 +83,7 @@ def _report_job(client: Client, request: JobRequest, job: Job) -> None:
 
 def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
+    artifacts[CONTROL] = tunery.load(folder / TUNED)  # Its distance from the first is noise.
     peers = race.peers(model, threads)
     runs = {name: partial(each.run, model.inputs) for name, each in artifacts.items()} | peers
     expected = peers[race.ONNX_RUNTIME]()

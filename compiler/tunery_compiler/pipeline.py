@@ -14,7 +14,7 @@ from tunery_compiler.source import Source
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import RecordStore
 from tunery_compiler.tuning.pins import pinned_store
-from tunery_compiler.tuning.planning import keep_earlier_if_faster, make_plan
+from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
 from tunery_compiler.tuning.rehearsal import Stage
 from tunery_compiler.tuning.runner import LocalRunner
 from tunery_compiler.tuning.session import TuningSession
@@ -92,7 +92,7 @@ def tune_model(
         if session.summary.tuned:
             listener.stage("comparing")
             with cores.held(), stage.rehearsing(_COMPARING_S, _LONGEST_COMPARISON_S) as rehearse:
-                keep_earlier_if_faster(earlier, model.evidence(store), store, rehearse)
+                keep_earlier_unless_beaten(earlier, model.evidence(store), store, rehearse)
     return session.summary
 
 

@@ -11,7 +11,7 @@ from tests.tuning import segfault
 from tunery.records import Record, is_plan
 from tunery_compiler import pipeline
 from tunery_compiler.imported import import_source
-from tunery_compiler.tuning.planning import keep_earlier_if_faster, make_plan
+from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
 from tunery_compiler.tuning.rehearsal import Rehearsal, Stage
 
 
@@ -60,12 +60,12 @@ def model(tmp_path):
     return model
 
 
-def plan_with(model, kernel_ratios, model_ratio):
+def plan_with(model, kernel_ratios, model_ratios=(0.95,) * 7):
     """As if the rival took these shares of the present lineup's time."""
 
     def rehearse(method, lineups):
         if method == "model_seconds":
-            return [[1.0], [model_ratio]]
+            return [[1.0] * 7, model_ratios]
         (workload,) = lineups[0]
         return [[{workload: 1.0}] * len(kernel_ratios), [{workload: r} for r in kernel_ratios]]
 
@@ -73,46 +73,51 @@ def plan_with(model, kernel_ratios, model_ratio):
 
 
 @pytest.mark.parametrize(
-    ("kernel_ratios", "model_ratio", "winner"),
+    ("kernel_ratios", "model_ratios", "winner"),
     [
-        ([0.9] * 7, 0.95, 0),
-        ([0.9] * 7, 1.01, 1),
-        ([0.995] * 7, 0.95, 1),
-        ([0.5] * 4 + [1.2] * 3, 0.95, 1),
+        ([0.9] * 7, [0.95] * 7, 0),
+        ([0.9] * 7, [1.01] * 7, 1),
+        ([0.9] * 7, [0.95] * 4 + [1.05] * 3, 1),
+        ([0.995] * 7, [0.95] * 7, 1),
+        ([0.5] * 4 + [1.2] * 3, [0.95] * 7, 1),
     ],
-    ids=["faster", "slower end to end", "no real gain", "unsteady"],
+    ids=["faster", "slower end to end", "a tie end to end", "no real gain", "unsteady"],
 )
-def test_a_rival_must_win_clearly_and_end_to_end(model, kernel_ratios, model_ratio, winner):
-    plan_with(model, kernel_ratios, model_ratio)
+def test_a_rival_must_win_clearly_and_end_to_end(model, kernel_ratios, model_ratios, winner):
+    plan_with(model, kernel_ratios, model_ratios)
     assert model.chosen == model.ranked[winner].id
 
 
 def test_a_plan_yields_to_a_better_record(model):
-    plan_with(model, [0.9] * 7, 0.95)
+    plan_with(model, [0.9] * 7)
     model.record(newer := model.ranked[2], 0.9)
     assert model.chosen == newer.id
 
 
 def test_a_later_plan_can_undo_an_earlier_one(model):
     for winner in (0, 1, 0):
-        plan_with(model, [0.9] * 7, 0.95)
+        plan_with(model, [0.9] * 7)
         assert model.chosen == model.ranked[winner].id
 
 
 @pytest.mark.parametrize("had_a_plan", [False, True])
-@pytest.mark.parametrize("new_s", [0.9, 1.1])
-def test_new_winners_must_make_the_whole_model_faster(model, new_s, had_a_plan):
+@pytest.mark.parametrize(
+    ("wins", "losses", "is_kept"),
+    [(7, 0, True), (6, 1, True), (40, 20, True), (0, 7, False), (4, 3, False), (33, 27, False)],
+)
+def test_new_winners_must_make_the_whole_model_faster(model, wins, losses, is_kept, had_a_plan):
     if had_a_plan:
-        plan_with(model, [0.9] * 7, 0.95)
+        plan_with(model, [0.9] * 7)
     earlier, old = model.evidence.choices(), model.chosen
     model.record(new := model.ranked[2], 0.5)
 
     def rehearse(_, lineups):
-        return [[new_s if new in lineup.values() else 1.0] * 7 for lineup in lineups]
+        new_s, old_s = [0.9] * wins + [1.1] * losses, [1.0] * (wins + losses)
+        return [new_s if new in lineup.values() else old_s for lineup in lineups]
 
-    keep_earlier_if_faster(earlier, model.evidence, model.notebook, rehearse)
+    keep_earlier_unless_beaten(earlier, model.evidence, model.notebook, rehearse)
 
-    assert model.chosen == (new.id if new_s < 1 else old)
+    assert model.chosen == (new.id if is_kept else old)
 
 
 def test_a_job_that_improves_on_records_compares_the_whole_model(model, monkeypatch, tmp_path):
@@ -120,7 +125,7 @@ def test_a_job_that_improves_on_records_compares_the_whole_model(model, monkeypa
     old = model.chosen
 
     def model_seconds(_, lineups, __):
-        return [[1.0 if old in [c.id for c in lineup.values()] else 2.0] for lineup in lineups]
+        return [[1.0 if old in [c.id for c in each.values()] else 2.0] * 7 for each in lineups]
 
     monkeypatch.setattr("tunery_compiler.tuning.timing.ratio", lambda *_: 0.5)
     monkeypatch.setattr(Rehearsal, "model_seconds", model_seconds)
@@ -139,7 +144,7 @@ def test_a_plan_is_for_one_graph_whatever_its_weights(tmp_path):
 
 
 def test_a_build_applies_the_plan_and_lists_the_records_it_chose(model, tmp_path):
-    plan_with(model, [0.9] * 7, 0.95)
+    plan_with(model, [0.9] * 7)
     artifact = build(model.path, model.inputs, tmp_path / "out", model.notebook)
     listed = Record.model_validate_json((artifact / "records.jsonl").read_text())
     assert listed.config_id == model.ranked[0].id

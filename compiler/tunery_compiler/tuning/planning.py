@@ -4,8 +4,9 @@ A trial times a kernel alone. In a model it finds its data in other caches, or o
 a runner-up can be the faster. The swaps that hold up end to end are stored as a plan.
 """
 
+import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tunery.records import Record, fastest_first
 from tunery_compiler.kernels.catalogue import Candidate
@@ -18,6 +19,8 @@ _RIVALS = 2  # For each workload, and so the lineups beside the present one.
 _CLOSE, _CLOSE_ALGORITHM = 1.1, 1.3
 _LEAST_SHARE = 0.02  # Of the model's time. Less cannot repay the building of rivals.
 _REAL_GAIN, _STEADY = 0.98, 0.7
+_SURE = 1.64  # Standard deviations. Luck goes so far one time in twenty.
+_JUST_AHEAD = 0.999  # The plan with the fewest seconds counts, so a new one needs fewer.
 
 
 def planning_seconds(seconds: Mapping[Task, float], build_s: float, timing_s: float) -> float:
@@ -46,36 +49,45 @@ def make_plan(evidence: Evidence, store: RecordStore, rehearse: Rehearse) -> Non
     if lineups:
         rounds = rehearse("kernel_seconds", [present, *lineups])
         winners = {w: _winner(w, [present[w], *found], rounds) for w, found in rivals.items()}
-        _adopt_if_faster(present | winners, evidence, store, rehearse)
+        if (lineup := present | winners) != present:
+            present_s, lineup_s = rehearse("model_seconds", [present, lineup])
+            if _is_surely_faster(lineup_s, than=present_s):
+                store.add(_plan(evidence, lineup, lineup_s, present_s))
 
 
-def keep_earlier_if_faster(
+def keep_earlier_unless_beaten(
     earlier: Mapping[Workload, Choice], evidence: Evidence, store: RecordStore, rehearse: Rehearse
 ) -> None:
     """So that tuning cannot make a model slower: a plan then keeps the kernels it had."""
-    lineup = _lineup(evidence.choices())
+    present = _lineup(evidence.choices())
+    lineup = dict(present)
     for task in evidence.best:
         candidate = earlier[task.workload].candidate
         if any(r.config_id == candidate.id and r.seconds for r in evidence.records(task)):
             lineup[task.workload] = candidate
-    _adopt_if_faster(lineup, evidence, store, rehearse)
+    if lineup != present:
+        present_s, lineup_s = rehearse("model_seconds", [present, lineup])
+        if not _is_surely_faster(present_s, than=lineup_s):
+            store.add(_plan(evidence, lineup, lineup_s, present_s))
 
 
 def _lineup(choices: Mapping[Workload, Choice]) -> Lineup:
     return {workload: choice.candidate for workload, choice in choices.items()}
 
 
-def _adopt_if_faster(
-    lineup: Lineup, evidence: Evidence, store: RecordStore, rehearse: Rehearse
-) -> None:
-    present = _lineup(evidence.choices())
-    if lineup == present:
-        return
-    before, after = rehearse("model_seconds", [present, lineup])
-    ratio = statistics.median(new / old for old, new in zip(before, after, strict=True))
-    if ratio < 1:
-        present_s = (evidence.plan and evidence.plan.seconds) or statistics.median(before)
-        store.add(evidence.plan_for(lineup, ratio * present_s))
+def _is_surely_faster(seconds: Sequence[float], than: Sequence[float]) -> bool:
+    """A sign test: whether it won more rounds than luck explains."""
+    lead = sum(1 if own < other else -1 for own, other in zip(seconds, than, strict=True))
+    return lead > _SURE * math.sqrt(len(seconds))
+
+
+def _plan(
+    evidence: Evidence, lineup: Lineup, lineup_s: Sequence[float], present_s: Sequence[float]
+) -> Record:
+    """Its seconds are on the scale of the plan that it replaces."""
+    ratio = statistics.median(new / old for new, old in zip(lineup_s, present_s, strict=True))
+    scale_s = (evidence.plan and evidence.plan.seconds) or statistics.median(present_s)
+    return evidence.plan_for(lineup, min(ratio, _JUST_AHEAD) * scale_s)
 
 
 def _weighty(seconds: Mapping[Task, float]) -> list[Task]:

@@ -83,7 +83,7 @@ def _report_job(client: Client, request: JobRequest, job: Job) -> None:
 
 def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
-    artifacts[CONTROL] = tunery.load(folder / TUNED)  # Its distance from the first is noise.
+    artifacts[CONTROL] = tunery.load(folder / TUNED)
     peers = race.peers(model, threads)
     runs = {name: partial(each.run, model.inputs) for name, each in artifacts.items()} | peers
     expected = peers[race.ONNX_RUNTIME]()
@@ -94,16 +94,18 @@ def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     _row("Error", f"{results[TUNED].max_error:.1e} of ONNX Runtime's largest output")
 
     loop, loop_operations = peak.fma_loop()
-    times = race.median_ms(runs | {FMA_LOOP: loop}, threads)
-    peer = min(times[name] for name in peers)
+    times = race.by_turns(runs | {FMA_LOOP: loop}, threads)
+    speed_ups = {name: min(times.speed_up(name, over=peer) for peer in peers) for name in runs}
     for name in runs:
-        _row(name, f"{times[name]:.2f} ms, {peer / times[name]:.2f}x the faster peer's speed")
-    rate = work.operations(model) / times[TUNED] / 1e6
-    most = threads * loop_operations / times[FMA_LOOP] / 1e6
+        _row(name, f"{times.ms(name):.2f} ms, {speed_ups[name]:.2f}x the faster peer's speed")
+    _row("Tuning's gain", f"{times.speed_up(TUNED, over=UNTUNED):.3f}x")
+    _row("Noise", f"{times.speed_up(TUNED, over=CONTROL):.3f}x, for one artifact loaded twice")
+    rate = work.operations(model) / times.ms(TUNED) / 1e6
+    most = threads * loop_operations / times.ms(FMA_LOOP) / 1e6
     _row("Arithmetic", f"{rate:.0f} GFLOP/s, {rate / most:.0%} of the FMA peak of {most:.0f}")
     for line in work.slowest_kernels(artifacts[TUNED], model, folder / TUNED, _KERNELS_SHOWN):
         _row("Slow kernel", line)
-    return peer / times[TUNED]
+    return speed_ups[TUNED]
 
 
 def _row(label: str, text: str) -> None:

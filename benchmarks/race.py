@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from benchmarks.models.writer import BenchmarkModel
 from tunery.arrays import Array
@@ -11,8 +12,8 @@ from tunery.arrays import Array
 Run = Callable[[], dict[str, Array]]
 
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
-_ROUNDS = 25
-_TURN_S = 0.1  # A turn has at least one timed call, after one to warm up.
+_ROUNDS = 60
+_TURN_S = 0.03  # A turn has at least one timed call, after one to warm up.
 _IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
 
 
@@ -43,11 +44,23 @@ def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
     }
 
 
-def median_ms(runs: Mapping[str, Callable[[], object]], threads: int) -> dict[str, float]:
-    """The median over the rounds, so that a slow spell of the machine counts alike for all."""
+@dataclass(frozen=True)
+class Times:
+    seconds: Mapping[str, list[float]]  # For each contender and round.
+
+    def ms(self, name: str) -> float:
+        return 1000 * statistics.median(self.seconds[name])
+
+    def speed_up(self, name: str, over: str) -> float:
+        """Round by round, so that a slow spell of the machine counts alike for both."""
+        rounds = zip(self.seconds[name], self.seconds[over], strict=True)
+        return statistics.median(other / own for own, other in rounds)
+
+
+def by_turns(runs: Mapping[str, Callable[[], object]], threads: int) -> Times:
     turns: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(_ROUNDS):
-        for name, run in runs.items():
+    for number in range(_ROUNDS):
+        for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
             if threads > 1:
                 _settle()
             run()
@@ -57,7 +70,7 @@ def median_ms(runs: Mapping[str, Callable[[], object]], threads: int) -> dict[st
                 run()
                 seconds.append(time.perf_counter() - start)
             turns[name].append(statistics.median(seconds))
-    return {name: 1000 * statistics.median(seconds) for name, seconds in turns.items()}
+    return Times(turns)
 
 
 def _settle() -> None:

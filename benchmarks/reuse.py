@@ -51,11 +51,11 @@ def main() -> None:
         runs = {
             name: partial(tunery.load(folder / name).run, model.inputs) for name in (first, *others)
         }
-        times = race.median_ms(runs, threads=1)
+        times = race.by_turns(runs, threads=1)
         for name in others:
             libraries = {(folder / each / "model.so").read_bytes() for each in (first, name)}
             library = "the same" if len(libraries) == 1 else "another"
-            speed = times[first] / times[name]
+            speed = times.speed_up(name, over=first)
             print(f"{name:<24}{speed:.3f}x the first's speed, {library} model.so")
 
 

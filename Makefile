@@ -22,7 +22,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.transfer
 
 test: $(INSTALLED) $(MINIO)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -38,7 +38,7 @@ def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_pat
 
     with (
         running_service(home, storage_settings) as service,
-        httpx.Client(base_url=service.url) as http,
+        httpx.Client(base_url=service.url, timeout=60) as http,  # The first request awaits start.
     ):
         request = {"model": post_file(http, "/v1/models", file=path), "tuning": {"trials": 6}}
         job = finish(http, request)

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+
 from tunery.processes import module_command
 
 _START_S = 60
@@ -43,6 +45,8 @@ def running_service(
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"The service did not start:\n{log.read_text()}")
             time.sleep(0.05)
+        # The port is open before the API has started, so the first request waits for it.
+        httpx.get(f"{listening[1]}/healthz", timeout=_START_S, trust_env=False).raise_for_status()
         yield Service(listening[1], process, log)
     finally:
         process.terminate()

@@ -38,7 +38,7 @@ def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_pat
 
     with (
         running_service(home, storage_settings) as service,
-        httpx.Client(base_url=service.url, timeout=60) as http,  # The first request awaits start.
+        httpx.Client(base_url=service.url) as http,
     ):
         request = {"model": post_file(http, "/v1/models", file=path), "tuning": {"trials": 6}}
         job = finish(http, request)
@@ -71,6 +71,6 @@ def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_pat
 
     # The API alone, restarted: a hit needs no worker.
     with running_service(home, storage_settings, workers=0) as service:
-        hit = httpx.post(f"{service.url}/v1/jobs", json=request, timeout=60).json()
+        hit = httpx.post(f"{service.url}/v1/jobs", json=request).json()
     assert (hit["state"], hit["cache"]) == ("succeeded", "hit")
     assert (hit["tuning"]["trials"], hit["tuning"]["seconds"]) == (0, 0)

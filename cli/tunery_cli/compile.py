@@ -4,15 +4,18 @@ import signal
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
 from tunery.client import Client
-from tunery.errors import TuneryError
-from tunery.types import Job, JobRequest
+from tunery.errors import InputError, TuneryError, quoted
+from tunery.types import Job, JobRequest, Model
 from tunery_cli.connection import connect
-from tunery_cli.options import writing_to
+from tunery_cli.options import UNNAMED, writing_to
 from tunery_cli.progress import show_progress
+
+_Value = TypeVar("_Value")
 
 
 def compile_files(
@@ -30,7 +33,11 @@ def compile_files(
     with connect(server) as client:
         if pin:
             request.pin = client.upload_pin(pin).id
-        request.model = client.upload_model(*files).id
+        model = client.upload_model(*files)
+        request.model = model.id
+        assert isinstance(request.shapes, dict) and request.dtypes is not None
+        request.shapes = _named(request.shapes, model, "--shape")
+        request.dtypes = _named(request.dtypes, model, "--dtype")
         if sample_inputs:
             request.samples = client.upload_samples(sample_inputs, sample_outputs).id
         job = _wait(client, client.submit(request), request)
@@ -45,6 +52,18 @@ def compile_files(
         raise TuneryError("cancelled", "The job was cancelled. What it had measured is kept.")
     if not as_json:
         click.echo(_summary(job, output))
+
+
+def _named(values: dict[str, _Value], model: Model, option: str) -> dict[str, _Value]:
+    if UNNAMED not in values:
+        return values
+    names = [spec.name for spec in model.inputs]
+    if len(names) != 1:
+        raise InputError(
+            "unknown_input",
+            f"The model's inputs are {quoted(names)}. Say which one is meant: {option} NAME=...",
+        )
+    return {names[0]: values[UNNAMED]}
 
 
 def _check_writable(output: Path) -> None:

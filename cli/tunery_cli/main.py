@@ -61,7 +61,7 @@ def worker() -> None:
     multiple=True,
     callback=options.shapes,
     metavar="NAME=1,3,224,224",
-    help="The shape of an input that has open dimensions.",
+    help="The shape of an input that has open dimensions. A sole input needs no NAME=.",
 )
 @click.option(
     "--dtype",
@@ -69,7 +69,7 @@ def worker() -> None:
     multiple=True,
     callback=options.by_name,
     metavar="NAME=float32",
-    help="The type that an input must have.",
+    help="The type of an MXNet input [default: float32]. For ONNX, the type it must have.",
 )
 @click.option("--target", default=HOST, help="The hardware to build for.")
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
@@ -90,7 +90,11 @@ def compile_command(
     as_json: bool,
     **fields: Any,
 ) -> None:
-    """Tune, build and verify a model. FILE... is the model and its external data."""
+    """Tune, build and verify a model.
+
+    FILE... is an ONNX model with its external data, an MXNet symbol with its params, or one
+    archive of either.
+    """
     from tunery_cli.compile import compile_files
 
     if sample_outputs and not sample_inputs:

@@ -12,6 +12,8 @@ from tunery.errors import InputError
 
 _SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
+UNNAMED = ""  # Stands for the model's only input.
+
 Decorator = Callable[[Any], Any]
 
 server = click.option("--server", envvar="TUNERY_SERVER", help="Use this server, not TUNERY_HOME.")
@@ -42,7 +44,7 @@ def by_name(
     values: dict[str, str] = {}
     for item in items:
         name, _, value = item.rpartition("=")  # A tensor's name may hold "=" itself.
-        if not name:
+        if name == UNNAMED and len(items) > 1:
             raise click.BadParameter(f"{item!r} names no input. Write it as {option.metavar}.")
         if name in values:
             raise click.BadParameter(f"input {name!r} is given twice.")
@@ -58,8 +60,8 @@ def shapes(
 
 def _dimensions(text: str) -> list[int]:
     bare = text.strip("[]() ").removesuffix(",")
-    sizes = [size.strip() for size in re.split("[,x]", bare)] if bare else []
-    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+    sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", bare) if bare else []
+    if not all(size.isdecimal() and len(size) < 20 and int(size) > 0 for size in sizes):
         raise click.BadParameter(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224.")
     return [int(size) for size in sizes]
 

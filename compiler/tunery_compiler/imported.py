@@ -9,7 +9,7 @@ from tunery_compiler.building.program import ModelProgram, lower_graph
 from tunery_compiler.building.relax_import import check_operators
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.source import Source
+from tunery_compiler.source import Source, as_onnx
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Task, plan_subject, tasks_of
@@ -30,6 +30,11 @@ class ImportedModel:
 
 def import_source(source: Source, target: Target) -> ImportedModel:
     """All that can refuse the model, so that it comes before the budget is spent."""
+    with as_onnx(source) as converted:
+        return _import_onnx(converted, target)
+
+
+def _import_onnx(source: Source, target: Target) -> ImportedModel:
     model = load_graph(source)
     check_operators(model.graph)
     case = reference_case(source, model.graph)

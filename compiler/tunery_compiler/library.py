@@ -31,7 +31,7 @@ from tunery_compiler.tuning.local_stores import RecordFile
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.verification.check import check_artifact
-from tunery_formats.onnx_files import read_onnx_in_place
+from tunery_formats.model_files import read_in_place
 from tunery_formats.shapes import pin_inputs
 
 FilePath = str | os.PathLike[str]
@@ -40,12 +40,14 @@ FilePath = str | os.PathLike[str]
 def import_model(
     path: FilePath,
     *,
+    params: FilePath | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    dtypes: Mapping[str, str] | None = None,
     threads: int | None = None,
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
-    """Read an ONNX file, with any external data beside it, for this machine's CPU."""
+    """Read an ONNX file, or an MXNet symbol and its `params`, for this machine's CPU."""
     given = {name: list(shape) for name, shape in (shapes or {}).items()}
     validated(JobRequest, {"model": "", "shapes": given, "threads": threads})
     inputs, outputs = (Path(file) if file else None for file in (sample_inputs, sample_outputs))
@@ -53,11 +55,11 @@ def import_model(
         raise InputError(
             "invalid_samples", "sample_outputs needs the sample_inputs that gave them."
         )
-    contents = read_onnx_in_place(Path(path))
+    contents = read_in_place(Path(path), Path(params) if params else None)
     model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
-    pinned = pin_inputs(model, given, {}, _samples(inputs, outputs) if inputs else None)
+    pinned = pin_inputs(model, given, dtypes or {}, _samples(inputs, outputs) if inputs else None)
     hardware = detect_hardware()
-    source = Source(Path(path), pinned, inputs, outputs)
+    source = Source(Path(path), pinned, inputs, outputs, params=Path(params) if params else None)
     return import_source(source, Target(hardware, threads or hardware.cores))
 
 

@@ -10,7 +10,7 @@ from tunery.records import Lookup
 from tunery.types import TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.imported import ImportedModel, import_source
-from tunery_compiler.source import Source
+from tunery_compiler.source import Source, as_onnx
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import RecordStore
 from tunery_compiler.tuning.pins import pinned_store
@@ -99,4 +99,6 @@ def tune_model(
 def verify_again(source: Source, folder: Path, cores: Cores, listener: Listener) -> None:
     """Check a stored artifact against other samples."""
     listener.stage("verifying")
-    check_artifact(folder, reference_case(source), cores, listener.verification)
+    with as_onnx(source) as converted:
+        case = reference_case(converted)
+    check_artifact(folder, case, cores, listener.verification)

@@ -1,15 +1,19 @@
-"""Finds the ONNX model among uploaded files, checks that it is whole, and reads its signature."""
+"""Checks that an ONNX model is whole, finds its external data, and reads its signature."""
 
-from collections.abc import Callable, Iterator
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from tunery.errors import InputError, last_line, quoted
 from tunery.types import TensorSpec
-from tunery_formats.sniffing import describe_unreadable
-from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload
+from tunery_formats.sniffing import ONNX_START, describe_stand_in, describe_unreadable, start_of
+from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
 _Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
 
@@ -29,11 +33,28 @@ _INTERFACE_DTYPES = {
 }
 
 
-def read_onnx(uploads: list[Upload]) -> ModelContents:
-    def find(location: PurePosixPath) -> list[Path]:
-        return [u.path for u in uploads if PurePosixPath(u.name).name == location.name]
+def read_onnx(main: Upload, companions: list[Upload]) -> ModelContents:
+    # An upload loses folders, and file systems change the case and the form of letters.
+    keys: list[Callable[[PurePosixPath], str]] = [
+        str,
+        lambda path: _plain(str(path)),
+        lambda path: path.name,
+        lambda path: _plain(path.name),
+    ]
+    found: dict[tuple[int, str], list[Path]] = defaultdict(list)
+    for file in companions:
+        for rank, key in enumerate(keys):
+            found[rank, key(PurePosixPath(file.name))].append(file.path)
 
-    return _read(_main_file(uploads), find)
+    def find(location: PurePosixPath) -> list[Path]:
+        wanted = PurePosixPath(main.name).parent / location
+        return next(filter(None, (found[rank, key(wanted)] for rank, key in enumerate(keys))), [])
+
+    return _read(main, find)
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def read_onnx_in_place(path: Path) -> ModelContents:
@@ -42,10 +63,7 @@ def read_onnx_in_place(path: Path) -> ModelContents:
     def find(location: PurePosixPath) -> list[Path]:
         return [file for file in [path.parent / location] if file.is_file()]
 
-    try:
-        return _read(Upload(name=str(path), path=path), find)
-    except OSError as error:
-        raise InputError("unreadable_file", f"Cannot read {path}: {error.strerror}.") from error
+    return _read(Upload(name=str(path), path=path), find)
 
 
 def _read(main: Upload, find: _Finder) -> ModelContents:
@@ -53,12 +71,14 @@ def _read(main: Upload, find: _Finder) -> ModelContents:
     graph = model.graph
     _check_connected(graph, main.name)
     files = {MAIN_FILE: main.path}
-    for tensor in _tensors(graph):
+    in_functions = (t for function in model.functions for t in _attribute_tensors(function.node))
+    for tensor in (*_tensors(graph), *in_functions):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, path = _external_file(tensor, find)
             files[location] = path
         else:
             _check_inline_data(tensor, main.name)
+    _check_distinct(files)
     # Old exporters list the weights as inputs too.
     weights = {tensor.name for tensor in graph.initializer}
     return ModelContents(
@@ -69,17 +89,6 @@ def _read(main: Upload, find: _Finder) -> ModelContents:
     )
 
 
-def _main_file(uploads: list[Upload]) -> Upload:
-    models = [upload for upload in uploads if upload.name.lower().endswith(".onnx")] or uploads
-    if len(models) != 1:
-        raise InputError(
-            "invalid_model",
-            f"Cannot tell which of {quoted(upload.name for upload in models)} is the model. "
-            "Send exactly one file named *.onnx, with its external data if it has any.",
-        )
-    return models[0]
-
-
 def _parse(upload: Upload) -> onnx.ModelProto:
     try:
         model = onnx.ModelProto.FromString(upload.path.read_bytes())
@@ -87,7 +96,12 @@ def _parse(upload: Upload) -> onnx.ModelProto:
         model = onnx.ModelProto()
     # A file cut between two fields still parses. The opsets follow the graph.
     if not (model.ir_version and model.graph.output and model.opset_import):
-        raise InputError("invalid_model", f"{upload.name!r} is {describe_unreadable(upload.path)}.")
+        if start_of(upload.path).startswith(ONNX_START):
+            otherwise = "an ONNX model that is cut off or damaged. Copy or export it again"
+        else:
+            otherwise = "not an ONNX model, nor an MXNet symbol. Export the model to ONNX"
+        description = describe_unreadable(upload.path, otherwise)
+        raise InputError("invalid_model", f"{upload.name!r} is {description}.")
     return model
 
 
@@ -108,11 +122,20 @@ def _check_connected(graph: onnx.GraphProto, name: str) -> None:
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
-    for node in graph.node:
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _attribute_tensors(graph.node)
+
+
+def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    for node in nodes:
         for attribute in node.attribute:
             if attribute.HasField("t"):
                 yield attribute.t
             yield from attribute.tensors
+            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
+                if sparse.HasField("values"):
+                    yield from (sparse.values, sparse.indices)
             for subgraph in (attribute.g, *attribute.graphs):
                 yield from _tensors(subgraph)
 
@@ -129,14 +152,17 @@ def _check_inline_data(tensor: onnx.TensorProto, name: str) -> None:
 
 
 def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
+    # Protobuf gives bytes for a string that is not UTF-8.
+    entries = {e.key: e.value if isinstance(e.value, str) else "" for e in tensor.external_data}
     location = PurePosixPath(entries.get("location", ""))
     extent = [entries.get("offset", "0"), entries.get("length", "0")]
     if (
         location.is_absolute()
         or ".." in location.parts
-        or location.name in ("", MAIN_FILE)
-        or not all(number.isdecimal() for number in extent)
+        or location.name == ""
+        or location.parts[0] in (MAIN_FILE, SYMBOL_FILE)
+        or "\0" in str(location)
+        or not all(number.isdecimal() and len(number) < 20 for number in extent)
     ):
         raise InputError(
             "invalid_model",
@@ -149,7 +175,10 @@ def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
             "incomplete_model",
             f"The model keeps its weights in {str(location)!r}. Send that file with it, once.",
         )
-    needed, size = sum(map(int, extent)), matches[0].stat().st_size
+    offset, length = map(int, extent)
+    needed, size = offset + max(length, _least_size(tensor)), matches[0].stat().st_size
+    if needed and (stand_in := describe_stand_in(matches[0])):
+        raise InputError("incomplete_model", f"{location.name!r} is {stand_in}.")
     if size < needed:
         raise InputError(
             "incomplete_model",
@@ -159,8 +188,28 @@ def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
     return str(location), matches[0]
 
 
+def _least_size(tensor: onnx.TensorProto) -> int:
+    """In bytes. The other types may pack several elements into one."""
+    dtype = _INTERFACE_DTYPES.get(tensor.data_type)
+    return math.prod(tensor.dims) * np.dtype(dtype).itemsize if dtype else 0
+
+
+def _check_distinct(files: dict[str, Path]) -> None:
+    locations: dict[Path, str] = {}
+    for location, path in files.items():
+        if (other := locations.setdefault(path, location)) != location:
+            raise InputError(
+                "incomplete_model",
+                f"The model keeps weights in both {other!r} and {location!r}, and one file was "
+                "sent for the two. Send the model's folder as an archive.",
+            )
+
+
 def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
     tensor = value.type.tensor_type
+    if not all(isinstance(t, str) for t in (value.name, *(d.dim_param for d in tensor.shape.dim))):
+        message = f"The model is damaged: the names of {value.name!r} are not text."
+        raise InputError("invalid_model", message)
     if tensor.elem_type not in _INTERFACE_DTYPES:
         raise InputError(
             "unsupported_type",

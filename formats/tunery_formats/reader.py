@@ -7,8 +7,9 @@ from tunery.arrays import describe_arrays, read_npz
 from tunery.errors import InputError
 from tunery.processes import end_with_parent
 from tunery.types import JobError
-from tunery_formats.onnx_files import read_onnx
-from tunery_formats.uploads import Answer, Question
+from tunery_formats.archives import unpacked
+from tunery_formats.model_files import read_model
+from tunery_formats.uploads import Answer, Question, Upload
 
 _BASE_MEMORY = 4 * 2**30
 _MEMORY_PER_BYTE = 4
@@ -16,8 +17,11 @@ _MEMORY_PER_BYTE = 4
 
 def _answer(question: Question) -> Answer:
     try:
-        if question.kind == "model":
-            return Answer(model=read_onnx(question.uploads))
+        _cap_memory(question.uploads)
+        if question.folder:
+            files = unpacked(question.uploads, question.folder)
+            _cap_memory(files)
+            return Answer(model=read_model(files, question.folder))
         return Answer(
             arrays=[describe_arrays(read_npz(u.path, repr(u.name))) for u in question.uploads]
         )
@@ -28,14 +32,16 @@ def _answer(question: Question) -> Answer:
         return Answer(error=JobError.of(InputError("unreadable_upload", message)))
 
 
+def _cap_memory(files: list[Upload]) -> None:
+    cap = _BASE_MEMORY + _MEMORY_PER_BYTE * sum(file.path.stat().st_size for file in files)
+    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
+    if ceiling == resource.RLIM_INFINITY or cap < ceiling:
+        resource.setrlimit(resource.RLIMIT_AS, (cap, ceiling))
+
+
 def main() -> None:
     end_with_parent()
     question = Question.model_validate_json(sys.stdin.buffer.read())
-    size = sum(upload.path.stat().st_size for upload in question.uploads)
-    cap = _BASE_MEMORY + _MEMORY_PER_BYTE * size
-    _, ceiling = resource.getrlimit(resource.RLIMIT_AS)
-    if ceiling == resource.RLIM_INFINITY or cap < ceiling:
-        resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
     sys.stdout.buffer.write(_answer(question).model_dump_json().encode())
 
 

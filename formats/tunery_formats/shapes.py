@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tunery.errors import InputError, quoted
 from tunery.types import FixedTensor, Model, Samples, TensorSpec
+from tunery_formats.mxnet.params import DTYPES
 
 
 def pin_inputs(
@@ -13,6 +14,8 @@ def pin_inputs(
     samples: Samples | None = None,
 ) -> list[FixedTensor]:
     _check_names(model, [*shapes, *dtypes])
+    if model.format == "mxnet":
+        model = _with_types(model, dtypes, samples)
     given = dict(shapes)
     if samples is not None:
         _check_samples(model, samples, shapes)
@@ -41,6 +44,24 @@ def pin_inputs(
         FixedTensor(name=spec.name, dtype=spec.dtype, shape=pinned[spec.name] or [])
         for spec in model.inputs
     ]
+
+
+def _with_types(model: Model, dtypes: Mapping[str, str], samples: Samples | None) -> Model:
+    """MXNet's files have none, so the request and the samples choose."""
+    sampled = [*samples.inputs, *(samples.outputs or [])] if samples else []
+    chosen = {array.name: array.dtype for array in sampled} | dict(dtypes)
+
+    def typed(spec: TensorSpec) -> TensorSpec:
+        dtype = chosen.get(spec.name, spec.dtype)
+        if dtype not in DTYPES:
+            raise InputError(
+                "invalid_dtype",
+                f"{spec.name!r} cannot be {dtype!r}. MXNet has {', '.join(DTYPES)}.",
+            )
+        return spec.model_copy(update={"dtype": dtype})
+
+    inputs, outputs = (list(map(typed, specs)) for specs in (model.inputs, model.outputs))
+    return model.model_copy(update={"inputs": inputs, "outputs": outputs})
 
 
 def _check_names(model: Model, names: Iterable[str]) -> None:
@@ -103,7 +124,8 @@ def _filled(spec: TensorSpec, known: Mapping[str, int]) -> list[int] | None:
 
 def _open_dimensions(specs: list[TensorSpec]) -> InputError:
     listed = "; ".join(f"{spec.name!r} is {spec.describe()}" for spec in specs)
-    example = ",".join(str(dim if isinstance(dim, int) else 1) for dim in specs[0].shape or [1])
+    sizes = [1, 3, 224, 224] if specs[0].shape is None else specs[0].shape
+    example = ",".join(str(dim if isinstance(dim, int) else 1) for dim in sizes)
     return InputError(
         "shape_required",
         f"The model leaves dimensions open: {listed}. Give the sizes, as in "

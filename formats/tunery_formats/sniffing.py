@@ -1,27 +1,71 @@
-"""Says what a file is, when it is not the model it was meant to be."""
+"""Says what a file is, from its first bytes."""
 
-from pathlib import Path
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 
-_KNOWN_STARTS = {
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` and send the real file",
-    b"<": "an HTML or XML page. Download the raw file, not the page that shows it",
-    b"{": "a JSON file. Send an ONNX model",
-    b"PK\x03\x04": "a zip archive or a PyTorch checkpoint. Unpack it, or export it to ONNX",
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-    b"\x80": "a Python pickle. Export the model to ONNX",
-    b"\x89HDF": "an HDF5 file. Convert the model to ONNX",
-    # An ONNX file opens with field 1, its IR version.
-    b"\x08": "an ONNX model that is cut off or damaged. Copy or export it again",
+ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+PARAMS_START = (0x112).to_bytes(8, "little")
+ONNX_START = b"\x08"  # Field 1, the IR version.
+
+_PYTORCH = "a PyTorch file. Export the model with torch.onnx.export"
+_TENSORFLOW = "a TensorFlow or Keras model. Convert it to ONNX with tf2onnx"
+_STAND_INS = {
+    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` and send the real file",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--|error)": (
+        "an HTML or XML page. Download the raw file, not the page that shows it"
+    ),
+}
+_OTHER_FORMATS = {
+    rb"\x80\x02\x8a\x0al\xfc\x9cF": _PYTORCH,
+    rb"\x80[\x02-\x05]": "a Python pickle, such as PyTorch saves. Export the model to ONNX",
+    rb"\x89HDF": "an HDF5 file, such as Keras saves. Convert the model to ONNX with tf2onnx",
+    rb"....TFL3": "a TensorFlow Lite model. Convert it to ONNX with tf2onnx",
+    # A SavedModel: its version, then a graph whose header has a version or a list of operators.
+    rb"\x08\x01\x12[\x80-\xff]*[\x00-\x7f]\x0a[\x80-\xff]*[\x00-\x7f][\x0a\x12\x22]": _TENSORFLOW,
+    # A frozen graph: a node with a name and an operator.
+    rb"\x0a[\x80-\xff]*[\x00-\x7f]\x0a.[ -~]+\x12.[A-Z]": _TENSORFLOW,
+    rb'....\x00{4}\{"': "a safetensors file, which holds weights alone. Export the model to ONNX",
+    rb"GGUF": "a GGUF file. Export the model to ONNX",
+    rb"PK\x03\x04|\x1f\x8b": "an archive or a PyTorch file. Unpack it, or export the model to ONNX",
+    rb"7z\xbc\xaf|Rar!|\x28\xb5\x2f\xfd": "packed with 7-Zip, RAR or zstd. Use zip or tar.gz",
+}
+_FOREIGN_MEMBERS = {
+    "data.pkl": _PYTORCH,
+    "archive_format": _PYTORCH,
+    "saved_model.pb": _TENSORFLOW,
+    "model.weights.h5": _TENSORFLOW,
 }
 
 
-def describe_unreadable(path: Path) -> str:
+def start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        start = file.read(256)
-    if not start:
-        return "empty. Copy or export the model again"
-    start = start.removeprefix(b"\xef\xbb\xbf").lstrip()
-    for magic, description in _KNOWN_STARTS.items():
-        if start.startswith(magic):
-            return description
-    return "not an ONNX model. Export the model to ONNX and send that file"
+        return file.read(4096)
+
+
+def is_symbol(start: bytes) -> bool:
+    text = start.replace(b"\0", b"")  # Windows PowerShell writes UTF-16.
+    return bool(re.match(rb'\W{0,8}\s*\{.*?"(nodes|arg_nodes)"\s*:', text, re.DOTALL))
+
+
+def describe_stand_in(path: Path) -> str | None:
+    """What a failed download or checkout has left in a file's place, if it is that."""
+    start = start_of(path)
+    return _first_match(_STAND_INS, start) if start else "empty. Copy or export it again"
+
+
+def describe_unreadable(path: Path, otherwise: str) -> str:
+    return describe_stand_in(path) or _first_match(_OTHER_FORMATS, start_of(path)) or otherwise
+
+
+def describe_foreign_members(names: Sequence[str]) -> str | None:
+    """What an archive is, if it is another framework's model and holds none of ours."""
+    if any(name.lower().endswith((".onnx", ".params")) for name in names):
+        return None
+    found = (_FOREIGN_MEMBERS.get(PurePosixPath(name).name) for name in names)
+    return next(filter(None, found), None)
+
+
+def _first_match(descriptions: dict[bytes, str], start: bytes) -> str | None:
+    matching = (text for form, text in descriptions.items() if re.match(form, start, re.DOTALL))
+    return next(matching, None)

@@ -2,7 +2,6 @@
 
 import subprocess
 from pathlib import Path
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -10,8 +9,9 @@ from tunery.errors import InputError
 from tunery.processes import describe_exit, helper_environment, module_command
 from tunery.types import FixedTensor, JobError, TensorSpec
 
-# What a stored model's own file is called, so that its identity does not depend on its name.
+# What a stored model's own files are called, so that its identity does not depend on their names.
 MAIN_FILE = "tunery-main.onnx"
+SYMBOL_FILE, PARAMS_FILE = "tunery-symbol.json", "tunery.params"
 
 _TIMEOUT_S = 300
 
@@ -31,8 +31,8 @@ class ModelContents(BaseModel):
 
 
 class Question(BaseModel):
-    kind: Literal["model", "arrays"]
     uploads: list[Upload]
+    folder: Path | None = None  # Given for a model, to unpack it in. Else the uploads are arrays.
 
 
 class Answer(BaseModel):
@@ -41,15 +41,16 @@ class Answer(BaseModel):
     error: JobError | None = None
 
 
-def inspect_model(uploads: list[Upload]) -> ModelContents:
-    model = _ask(Question(kind="model", uploads=uploads)).model
+def inspect_model(uploads: list[Upload], folder: Path) -> ModelContents:
+    """The files of the result may lie in `folder`."""
+    model = _ask(Question(uploads=uploads, folder=folder)).model
     assert model is not None
     return model
 
 
 def inspect_arrays(uploads: list[Upload]) -> list[list[FixedTensor]]:
     """What each .npz file holds."""
-    return _ask(Question(kind="arrays", uploads=uploads)).arrays
+    return _ask(Question(uploads=uploads)).arrays
 
 
 def _ask(question: Question) -> Answer:

@@ -1,6 +1,6 @@
 """The errors that reach users. Each has a stable `code` and a message that names the cause."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -38,6 +38,20 @@ class UnavailableError(TuneryError):
 
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(repr(name) for name in names) or "none"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    return quoted(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def unsupported_operators(nodes: Mapping[str, Sequence[str]]) -> InputError:
+    """`nodes` has the names of each operator's nodes."""
+    listed = "; ".join(f"{operator} ({some(names)})" for operator, names in sorted(nodes.items()))
+    return InputError(
+        "unsupported_operator",
+        f"The model uses operators that Tunery cannot compile: {listed}. "
+        "Export it with other operators, or cut these nodes out of the graph.",
+    )
 
 
 def last_line(error: BaseException | str) -> str:

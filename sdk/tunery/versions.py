@@ -18,15 +18,16 @@ def tvm_version() -> str:
 
 @functools.cache
 def compiler_version() -> str:
-    """Changes with any line of the compiler, and with the outside templates that are installed.
+    """Changes with any line of the compiler or the converters, and with the outside templates.
 
     So the artifact cache cannot outlive a fix.
     """
-    package = importlib.util.find_spec("tunery_compiler")
-    assert package is not None and package.origin is not None
     digest = hashlib.sha256()
-    for source in sorted(Path(package.origin).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    for name in ("tunery_compiler", "tunery_formats"):
+        package = importlib.util.find_spec(name)
+        assert package is not None and package.origin is not None
+        for source in sorted(Path(package.origin).parent.rglob("*.py")):
+            digest.update(source.read_bytes())
     for point in plugins.installed(plugins.TEMPLATES).values():
         digest.update(f"{point.name} {point.value} {point.dist and point.dist.version}".encode())
     return f"{TUNERY_VERSION}+{digest.hexdigest()[:12]}.tvm{tvm_version()}"

@@ -15,7 +15,7 @@ from tunery.manifest import MANIFEST, Manifest
 from tunery.records import Lookup
 from tunery.types import JobError
 from tunery.versions import compiler_version
-from tunery_formats.uploads import MAIN_FILE
+from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.leases import Lease, LeaseLost
 from tunery_storage.store import Store
@@ -163,8 +163,11 @@ class _Attempt:
             pin_files = self._store.pins.get(job.project, request.pin).files
             pin = self._fetch(pin_files, self._folder / "pin")
         assert job.threads is not None
+        model = self._fetch(model_files, self._folder / "model")
+        is_onnx = MAIN_FILE in model
         return messages.Assignment(
-            model=self._fetch(model_files, self._folder / "model")[MAIN_FILE],
+            model=model[MAIN_FILE if is_onnx else SYMBOL_FILE],
+            params=None if is_onnx else model[PARAMS_FILE],
             inputs=job.inputs,
             sample_inputs=samples.get(SAMPLE_INPUTS),
             sample_outputs=samples.get(SAMPLE_OUTPUTS),

@@ -77,6 +77,7 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
         assignment.sample_inputs,
         assignment.sample_outputs,
         assignment.pin,
+        assignment.params,
     )
     if assignment.verify_only:
         verify_again(source, assignment.output, worker.cores, worker)

@@ -16,6 +16,7 @@ class Assignment(BaseModel):
 
     kind: Literal["assignment"] = "assignment"
     model: Path
+    params: Path | None = None
     inputs: list[FixedTensor]
     sample_inputs: Path | None
     sample_outputs: Path | None

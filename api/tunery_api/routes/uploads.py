@@ -1,5 +1,8 @@
 """Uploading models, samples and pins. Blobs are stored before the row that names them."""
 
+import tempfile
+from pathlib import Path
+
 from apiflask import APIBlueprint
 
 from tunery.digests import FileDigest
@@ -16,7 +19,7 @@ blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")
 @blueprint.post("/models")
 @blueprint.output(Model, status_code=201)
 def upload_model() -> Model:
-    """Upload a model, with its external data if it has any."""
+    """Upload an ONNX or MXNet model: its files in any order, or one archive of them."""
     with received_files(store().settings.scratch) as parts:
         if parts.keys() != {"file"}:
             raise wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
@@ -68,8 +71,9 @@ def _known_model(uploads: list[Upload]) -> Model | None:
 
 
 def _new_model(uploads: list[Upload]) -> Model:
-    contents = inspect_model(uploads)
-    files = {name: store().blobs.put(path) for name, path in contents.files.items()}
+    with tempfile.TemporaryDirectory(prefix="upload-", dir=store().settings.scratch) as folder:
+        contents = inspect_model(uploads, Path(folder))
+        files = {name: store().blobs.put(path) for name, path in contents.files.items()}
     model = Model(
         id=content_id(files),
         format=contents.format,

@@ -14,12 +14,11 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from tunery.arrays import Array
-from tunery.errors import InputError, last_line, quoted
+from tunery.errors import InputError, last_line, quoted, unsupported_operators
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.workloads import Shape, Workload
 
 MAIN = "main"
-_MOST_NAMES_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -52,17 +51,7 @@ def check_operators(graph: ir.Graph) -> None:
         if node.domain or node.op_type not in known:
             unknown[f"{node.domain}.{node.op_type}".lstrip(".")] += nodes.sources_of(node)
     if unknown:
-        listed = "; ".join(f"{name} ({_some(names)})" for name, names in sorted(unknown.items()))
-        raise InputError(
-            "unsupported_operator",
-            f"The model uses operators that Tunery cannot compile: {listed}. "
-            "Export it with other operators, or cut these nodes out of the graph.",
-        )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES_LISTED
-    return quoted(names[:_MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
+        raise unsupported_operators(unknown)
 
 
 def import_graph(graph: ir.Graph) -> Imported:

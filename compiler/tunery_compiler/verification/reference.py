@@ -38,7 +38,10 @@ def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
         guesses = [samples]
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
-    return Case(inputs, expected, origin, f"onnxruntime {runtime.__version__}")
+    reference = f"onnxruntime {runtime.__version__}"
+    if source.is_converted:  # A fault of the conversion would be on both sides.
+        reference += " on Tunery's conversion from MXNet"
+    return Case(inputs, expected, origin, reference)
 
 
 def _onnxruntime() -> Any:

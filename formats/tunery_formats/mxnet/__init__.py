@@ -1,0 +1,1 @@
+"""Reads MXNet symbols and parameters, and converts them to ONNX. It does not use MXNet."""

@@ -145,10 +145,10 @@ class Tensor:
     def __truediv__(self, other: Operand) -> "Tensor":
         return self.apply("Div", other)
 
-    def __lt__(self, other: Operand) -> "Tensor":
+    def __lt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("Less", other)
 
-    def __gt__(self, other: Operand) -> "Tensor":
+    def __gt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("Greater", other)
 
     def __and__(self, other: "Tensor") -> "Tensor":

@@ -94,8 +94,8 @@ def _packed(rows: Tensor, is_kept: Tensor) -> Tensor:
 def _survivors(boxes: Tensor, classes: Tensor | None, is_valid: Tensor, overlap: float) -> Tensor:
     graph = boxes.graph
     classes = classes.cast("int32") if classes else graph.full(is_valid.shape, 0, "int32")
-    inputs = [boxes.cast("float32"), classes, is_valid, graph.constant(np.float32([overlap]))]
-    return graph.call(SUPPRESS, inputs, like=is_valid)
+    limit = graph.constant(np.array([overlap], np.float32))
+    return graph.call(SUPPRESS, [boxes.cast("float32"), classes, is_valid, limit], like=is_valid)
 
 
 @operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression")

@@ -24,8 +24,8 @@ def reshape(call: Call, data: Tensor) -> Tensor:
 
 
 def _decoded(shape: Sequence[int], codes: Sequence[int]) -> list[int]:
-    sizes, unread = [], iter(codes)
-    position = 0
+    sizes: list[int] = []
+    unread, position = iter(codes), 0
     for code in unread:
         if code == _KEEP_THE_REST:
             sizes += shape[position:]

@@ -7,7 +7,7 @@ classes there are. The compiler has a kernel for this function. ONNX Runtime run
 import onnx.parser
 
 # boxes: float[batch, count, 4] as corners, the best first. classes: int32[batch, count].
-# valid: bool[batch, count]. overlap: float[1].
+# valid: int32[batch, count], 0 or 1. overlap: float[1].
 # kept: the valid boxes that overlap no better kept box of their class by more than `overlap`.
 SUPPRESS = onnx.parser.parse_function("""
 <domain: "tunery.formats", opset_import: ["" : 17]>
@@ -22,7 +22,8 @@ Suppress (boxes, classes, valid, overlap) => (kept) {
     low, high = Split <axis = 2> (boxes)
     sides = Sub (high, low)
     areas = ReduceProd <axes = [2], keepdims = 0> (sides)
-    kept = Loop (count, "", valid) <body = turn (int64 rank, bool going, bool[b, n] before)
+    is_valid = Cast <to = 9> (valid)
+    is_left = Loop (count, "", is_valid) <body = turn (int64 rank, bool going, bool[b, n] before)
             => (bool going_on, bool[b, n] after) {
         at = Reshape (rank, one)
         its_low = Gather <axis = 1> (low, at)
@@ -48,5 +49,6 @@ Suppress (boxes, classes, valid, overlap) => (kept) {
         after = And (before, stays)
         going_on = Identity (going)
     }>
+    kept = Cast <to = 6> (is_left)
 }
 """)

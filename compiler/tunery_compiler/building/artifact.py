@@ -20,7 +20,7 @@ from tunery.manifest import (
 from tunery.record_files import as_text
 from tunery.types import FixedTensor
 from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
-from tunery_compiler.building.native import compile_objects, export_library
+from tunery_compiler.building.native import compile_objects
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.workloads import Workload
@@ -49,7 +49,7 @@ def write_artifact(
         )
         for signature in program.kernels
     ]
-    export_library(program.executable, compile_objects(functions, program.target), folder / LIBRARY)
+    program.export(compile_objects(functions, program.target), folder / LIBRARY)
 
     variant = Variant(
         function=MAIN,

@@ -1,6 +1,8 @@
 """Lowers the imported graph to all of the model but its templates' kernels and their weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import tvm
@@ -12,7 +14,7 @@ from tunery.errors import InputError, last_line
 from tunery.manifest import KernelCall
 from tunery.types import TensorSpec
 from tunery_compiler.building.default_schedule import schedule_by_default
-from tunery_compiler.building.native import compile_program
+from tunery_compiler.building.native import compile_objects, compile_program, export_library
 from tunery_compiler.building.provenance import covered_nodes, kernel_names, mark_sources
 from tunery_compiler.building.relax_import import (
     MAIN,
@@ -32,6 +34,7 @@ class ModelProgram:
     """`main` takes the inputs, the kernels' packed weights, and then the constants."""
 
     executable: Any
+    routines: list[bytes]  # As object files.
     kernels: dict[KernelSignature, str]
     weights: list[tuple[KernelSignature, Array]]
     constants: list[Any]
@@ -44,6 +47,10 @@ class ModelProgram:
         weights = [packed] if packed else []
         shapes = [*signature.inputs, *weights, *signature.operands, signature.output]
         return candidate.function(self.kernels[signature], shapes)
+
+    def export(self, kernels: Sequence[bytes], path: Path) -> None:
+        """Link it with the object files of its templates' kernels."""
+        export_library(self.executable, [*self.routines, *kernels], path)
 
 
 def lower_graph(model: ModelGraph, target: Target) -> ModelProgram:
@@ -62,8 +69,10 @@ def lower_graph(model: ModelGraph, target: Target) -> ModelProgram:
             "The usual cause is a shape that depends on data: export with fixed shapes.",
         ) from error
     outputs = [_spec(*pair) for pair in zip(model.output_names, results, strict=True)]
+    functions = [r.function(name, kinds, target) for (r, kinds), name in imported.routines.items()]
+    routines = compile_objects(functions, target)
     return ModelProgram(
-        executable, imported.kernels, imported.weights, constants, outputs, calls, target
+        executable, routines, imported.kernels, imported.weights, constants, outputs, calls, target
     )
 
 

@@ -16,6 +16,8 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from tunery.arrays import Array
 from tunery.errors import InputError, last_line, quoted, unsupported_operators
 from tunery_compiler.graph import nodes
+from tunery_compiler.kernels.recurrence import GATES
+from tunery_compiler.kernels.routine import Kind, Routine
 from tunery_compiler.kernels.workloads import Shape, Workload
 
 MAIN = "main"
@@ -37,6 +39,7 @@ class Imported:
 
     module: Any = None
     kernels: dict[KernelSignature, str] = field(default_factory=dict)
+    routines: dict[tuple[Routine, tuple[Kind, ...]], str] = field(default_factory=dict)
     weights: list[tuple[KernelSignature, Array]] = field(default_factory=list)
     # The source nodes of the variable that each graph node ends in, by the variable's name.
     sources: dict[str, list[str]] = field(default_factory=dict)
@@ -44,11 +47,11 @@ class Imported:
 
 def check_operators(graph: ir.Graph) -> None:
     # A Dropout that loading has left may be in training mode, which TVM would ignore.
-    known = {"If", *onnx_frontend._get_convert_map()} - {"Dropout"}
+    known = {"If", *GATES, *onnx_frontend._get_convert_map()} - {"Dropout"}
     unknown: dict[str, list[str]] = defaultdict(list)
     for node in ir.traversal.RecursiveGraphIterator(graph):
         # TVM ignores domains, and would take a custom operator for the standard one of its name.
-        if node.domain or node.op_type not in known:
+        if (node.domain or node.op_type not in known) and not nodes.routine_of(node):
             unknown[f"{node.domain}.{node.op_type}".lstrip(".")] += nodes.sources_of(node)
     if unknown:
         raise unsupported_operators(unknown)
@@ -61,6 +64,11 @@ def import_graph(graph: ir.Graph) -> Imported:
 def rebuilt(function: Any, parameters: list[Any], body: Any) -> Any:
     changed = relax.Function(parameters, body, function.ret_ty, function.is_pure, function.attrs)
     return relax.BlockBuilder().normalize(changed)
+
+
+def _kind(value: ir.Value) -> Kind:
+    assert value.dtype is not None
+    return nodes.shape(value), value.dtype.numpy().name
 
 
 class _Importer:
@@ -78,14 +86,14 @@ class _Importer:
 
     def run(self) -> Imported:
         for position, value in enumerate(self._graph.inputs):
-            assert value.dtype is not None
-            kind = relax.TensorType(nodes.shape(value), value.dtype.numpy().name)
+            kind = relax.TensorType(*_kind(value))
             self._values[value.name] = self._parameter(f"input{position}", kind)
         with self._builder.function(MAIN):
             for node in self._graph:
-                kernel = nodes.kernel_of(node)
-                if kernel:
+                if kernel := nodes.kernel_of(node):
                     self._values[node.outputs[0].name] = self._call(node, kernel)
+                elif routine := nodes.routine_of(node):
+                    self._call_routine(node, routine)
                 else:
                     self._convert(node)
                 self._name_results(node)
@@ -127,6 +135,17 @@ class _Importer:
             arguments.insert(count, self._parameter(f"weights{len(result.weights)}", flat))
             result.weights.append((signature, kernel.weights))
         return relax.call_dps_packed(name, arguments, relax.TensorType(signature.output, "float32"))
+
+    def _call_routine(self, node: ir.Node, routine: Routine) -> None:
+        inputs = nodes.operands(node)
+        signature = routine, tuple(map(_kind, (*inputs, *node.outputs)))
+        known = self._result.routines
+        name = known.setdefault(signature, f"tunery_{routine.name}_{len(known)}")
+        kinds = [relax.TensorType(*_kind(output)) for output in node.outputs]
+        call = relax.call_dps_packed(name, [self._tensor(value) for value in inputs], kinds)
+        results = self._builder.emit(call)
+        for position, output in enumerate(node.outputs):
+            self._values[output.name] = results[position] if kinds[1:] else results
 
     def _convert(self, node: ir.Node) -> None:
         inner = [n for graph in nodes.subgraphs(node) for n in graph.all_nodes()]

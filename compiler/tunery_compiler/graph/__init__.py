@@ -14,12 +14,16 @@ from tunery_compiler.graph.lower_concatenations import lower_concatenations
 from tunery_compiler.graph.lower_convolutions import lower_convolutions
 from tunery_compiler.graph.lower_matmuls import lower_matmuls
 from tunery_compiler.graph.lower_pooling import lower_pooling
+from tunery_compiler.graph.lower_recurrent import lower_recurrent
 from tunery_compiler.graph.lower_row_wise import lower_row_wise
+from tunery_compiler.graph.lower_top_k import lower_top_k
 from tunery_compiler.graph.lower_transposes import lower_transposes
 from tunery_compiler.graph.nodes import remove_dead_nodes
 from tunery_compiler.graph.remove_copies import remove_copies
 
 PASSES = [
+    lower_recurrent,
+    lower_top_k,
     expand_batch_norm,
     expand_gemm,
     fuse_attention,

@@ -8,7 +8,9 @@ from onnx_ir.passes import common
 from tunery.errors import InputError, last_line
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import fold_constants
+from tunery_compiler.kernels.suppression import Suppression
 from tunery_compiler.source import Source
+from tunery_formats.suppression import SUPPRESS
 
 _OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 
@@ -23,7 +25,10 @@ def load_graph(source: Source) -> ModelGraph:
     try:
         model = ir.load(source.model, format="protobuf")
         output_names = [str(value.name) for value in model.graph.outputs]
-        common.InlinePass()(model)
+        if source.is_converted:
+            _keep_suppressions(model.graph)
+        else:
+            common.InlinePass()(model)
         common.TopologicalSortPass()(model)
         common.RemoveInitializersFromInputsPass()(model)
     except (ValueError, RuntimeError) as error:
@@ -45,6 +50,13 @@ def load_graph(source: Source) -> ModelGraph:
     return ModelGraph(graph, output_names)
 
 
+def _keep_suppressions(graph: ir.Graph) -> None:
+    """A conversion's only function. Its results come with their shapes."""
+    for node in graph:
+        if (node.domain, node.op_type) == (SUPPRESS.domain, SUPPRESS.name):
+            node.meta["routine"] = Suppression()
+
+
 def _check_opset(graph: ir.Graph) -> None:
     opset = graph.opset_imports.setdefault("", graph.opset_imports.get("ai.onnx", _OLDEST_OPSET))
     if opset < _OLDEST_OPSET:
@@ -58,7 +70,7 @@ def _check_opset(graph: ir.Graph) -> None:
 def _forget_declared_shapes(graph: ir.Graph) -> None:
     """They describe the shapes of the export, which the pinned ones may differ from."""
     for node in graph:
-        for output in node.outputs:
+        for output in () if nodes.routine_of(node) else node.outputs:
             output.shape = None
     for value in graph.initializers.values():
         assert value.const_value is not None

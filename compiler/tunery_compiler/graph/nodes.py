@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery.errors import InputError, quoted
+from tunery_compiler.kernels.routine import Routine
 from tunery_compiler.kernels.workloads import Shape, Workload
 
 KERNEL_DOMAIN = "tunery"
@@ -25,6 +26,10 @@ class Kernel:
 
 def kernel_of(node: ir.Node) -> Kernel | None:
     return node.meta.get("kernel")
+
+
+def routine_of(node: ir.Node) -> Routine | None:
+    return node.meta.get("routine")
 
 
 def sources_of(node: ir.Node) -> list[str]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import settle
+from tunery_compiler.kernels.routine import Routine
 
 # Passes write only operators that mean the same in every supported opset.
 _OPSET = 13
@@ -17,6 +18,12 @@ _OPSET = 13
 
 def _new_value() -> ir.Value:
     return ir.Value(name=uuid.uuid4().hex)  # No such name reaches an artifact.
+
+
+def _typed_value(shape: Sequence[int], dtype: ir.DataType) -> ir.Value:
+    value = _new_value()
+    value.dtype, value.shape = dtype, ir.Shape(shape)
+    return value
 
 
 def new_constant(data: ArrayLike) -> ir.Value:
@@ -61,12 +68,28 @@ class Rewrite:
             return value
         return self.operator("Reshape", value, new_constant(np.array(shape, np.int64)))
 
+    def slice(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
+        if stop - start == nodes.shape(value)[axis]:
+            return value
+        bounds = (new_constant(np.array([number], np.int64)) for number in (start, stop, axis))
+        return self.operator("Slice", value, *bounds)
+
+    def routine(
+        self,
+        routine: Routine,
+        inputs: Sequence[ir.Value],
+        results: Sequence[tuple[Sequence[int], ir.DataType]],
+    ) -> list[ir.Value]:
+        outputs = [_typed_value(*result) for result in results]
+        node = ir.node(routine.name, inputs, domain=nodes.KERNEL_DOMAIN, outputs=outputs)
+        self._insert(node).meta["routine"] = routine
+        return outputs
+
     def kernel(
         self, kernel: nodes.Kernel, inputs: Sequence[ir.Value], shape: Sequence[int]
     ) -> ir.Value:
         """`shape` is the workload's output shape, or any other view of the same memory."""
-        output = _new_value()
-        output.dtype, output.shape = ir.DataType.FLOAT, ir.Shape(shape)
+        output = _typed_value(shape, ir.DataType.FLOAT)
         node = ir.node(
             kernel.workload.operator, inputs, domain=nodes.KERNEL_DOMAIN, outputs=[output]
         )

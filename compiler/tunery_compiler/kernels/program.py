@@ -40,9 +40,10 @@ def spans(total: int, size: int) -> list[tuple[int, int]]:
 
 
 class Memory:
-    """Flat float32 memory."""
+    """Flat memory, whatever its shape."""
 
-    def __init__(self, program: "Program", buffer: Expr) -> None:
+    def __init__(self, program: "Program", buffer: Expr, shape: Sequence[int]) -> None:
+        self.shape = tuple(shape)
         self._program = program
         self._buffer = buffer
 
@@ -74,7 +75,7 @@ class Memory:
 
 
 class Register:
-    """A vector variable."""
+    """A variable."""
 
     def __init__(self, program: "Program", initial: Expr) -> None:
         self._program = program
@@ -104,18 +105,18 @@ class Program:
     def add(self, statement: Any) -> None:
         self._scopes[-1].append(statement)
 
-    def parameter(self, name: str, shape: Sequence[int]) -> Memory:
-        tensor = tirx.decl_buffer([as_index(size) for size in shape], "float32", name, layout=None)
-        flat = tirx.decl_buffer([as_index(math.prod(shape))], "float32", name, layout=None)
+    def parameter(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Memory:
+        tensor = tirx.decl_buffer([as_index(size) for size in shape], dtype, name, layout=None)
+        flat = tirx.decl_buffer([as_index(math.prod(shape))], dtype, name, layout=None)
         self._parameters.append(tensor)
         self.add(tirx.DeclBuffer(flat, data=tensor.data))
-        return Memory(self, flat)
+        return Memory(self, flat, shape)
 
     def scratch(self, name: str, size: int) -> Memory:
         """Memory that lasts until the enclosing loop's iteration ends."""
         buffer = tirx.decl_buffer([as_index(size)], "float32", name, layout=None)
         self.add(tirx.AllocBuffer(buffer))
-        return Memory(self, buffer)
+        return Memory(self, buffer, [size])
 
     def let(self, value: Expr | int) -> Expr:
         """Compute `value` once, here."""
@@ -143,6 +144,13 @@ class Program:
         yield
         body = _sequence(self._scopes.pop())
         self.add(tirx.IfThenElse(condition, body, None))
+
+    @contextlib.contextmanager
+    def as_long_as(self, condition: Expr) -> Iterator[None]:
+        self._scopes.append([])
+        yield
+        body = _sequence(self._scopes.pop())
+        self.add(tirx.While(condition, body))
 
     def pieces(self, name: str, total: int, size: int) -> Iterator[tuple[Index, int]]:
         """Loop over `total` in pieces of `size`, yielding a piece's start and its fixed length.

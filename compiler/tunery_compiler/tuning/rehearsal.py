@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from tunery import native
 from tunery.arrays import Array, aligned_copy, on_huge_pages
 from tunery.profiling import KernelClock
-from tunery_compiler.building.native import compile_objects, export_library
+from tunery_compiler.building.native import compile_objects
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.catalogue import Candidate
@@ -71,7 +71,7 @@ class Rehearsal:
         self._objects.update(zip((keys[s] for s in missing), built, strict=True))
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.so")
-            export_library(program.executable, [self._objects[k] for k in keys.values()], path)
+            program.export([self._objects[k] for k in keys.values()], path)
             machine = native.start_machine(native.open_library(path.read_bytes()))
         if clock:
             machine["set_instrument"](native.ffi().convert(clock))

@@ -214,6 +214,7 @@ class Builder:
         """Its result has the shape and the type of `like`."""
         self._functions[function.name] = function
         node = self._add(function.name, inputs, 1, {"domain": function.domain})
+        self._graph.value_info.append(_value_info(like, node.output[0]))
         return Tensor(self, node.output[0], like.shape, like.dtype)
 
     def output(self, name: str, tensor: Tensor) -> None:

@@ -95,7 +95,8 @@ def _survivors(boxes: Tensor, classes: Tensor | None, is_valid: Tensor, overlap:
     graph = boxes.graph
     classes = classes.cast("int32") if classes else graph.full(is_valid.shape, 0, "int32")
     limit = graph.constant(np.array([overlap], np.float32))
-    return graph.call(SUPPRESS, [boxes.cast("float32"), classes, is_valid, limit], like=is_valid)
+    flags = is_valid.cast("int32")
+    return graph.call(SUPPRESS, [boxes.cast("float32"), classes, flags, limit], like=flags) > 0
 
 
 @operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression")

@@ -7,7 +7,7 @@ MINIO := .tools/minio/bin/minio
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install demo bench test lint lock
+.PHONY: install demo bench test test-mxnet mxnet-fixtures lint lock
 
 install: $(INSTALLED)
 
@@ -24,6 +24,13 @@ bench: $(INSTALLED)
 test: $(INSTALLED) $(MINIO)
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
+mxnet-fixtures: $(INSTALLED)
+	$(BIN)/python scripts/mxnet_cases.py tests/mxnet_models/cases.tar.xz
+
+test-mxnet: $(INSTALLED)
+	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
+	MXNET_CASES=.tools/mxnet-models $(BIN)/pytest tests/mxnet_models/test_against_mxnet.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -33,6 +40,8 @@ lint: $(INSTALLED)
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --no-header --universal --python-version 3.11 \
 		--group dev -o requirements.lock pyproject.toml
+	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --no-emit-package opencv-python \
+		-o tests/oracle/requirements.lock tests/oracle/requirements.in
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

@@ -8,34 +8,39 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery.types import FixedTensor
 from tunery_compiler.graph import nodes
+from tunery_compiler.kernels.recurrence import GATES
 
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
-    *("Transpose", "Unsqueeze"),
+    *("Transpose", "Unsqueeze", "Clip", "Mod"),
 )
+_NEUTRAL = {"Add": 0, "Mul": 1}  # MXNet's models broadcast so.
 
 
 def input_guesses(graph: ir.Graph, inputs: list[FixedTensor]) -> Iterator[dict[str, Array]]:
     """From the most telling to the most harmless. The reference shows which a model accepts."""
-    bounds = {value.name: _index_bound(value) for value in graph.inputs}
+    ranges = {value.name: _meaningful_values(value) for value in graph.inputs}
     for caution in range(4):
         random = np.random.default_rng(0)
         yield {
-            spec.name: np.asarray(_draw(spec, bounds[spec.name], caution, random), spec.dtype)
+            spec.name: np.asarray(_draw(spec, ranges[spec.name], caution, random), spec.dtype)
             for spec in inputs
         }
 
 
-def _draw(spec: FixedTensor, bound: int | None, caution: int, random: np.random.Generator) -> Array:
+def _draw(
+    spec: FixedTensor, values: range | None, caution: int, random: np.random.Generator
+) -> Array:
     dtype, shape = np.dtype(spec.dtype), spec.shape
     if caution < 3 and (dtype.kind == "b" or "mask" in spec.name.lower()):
         mask = np.array(random.random(shape) < 0.8)
         mask[(..., slice(1)) if shape else ...] = True  # No row is masked whole.
         return mask
+    if values and caution < 2:  # MXNet's token ids and lengths are floats.
+        stop = values.stop if dtype.kind == "f" else min(values.stop, np.iinfo(dtype).max)
+        return random.integers(values.start, stop, shape)
     if dtype.kind == "f":
         return random.standard_normal(shape) if caution == 0 else random.uniform(0.1, 0.9, shape)
-    if bound is not None and caution < 2:
-        return random.integers(0, min(bound, np.iinfo(dtype).max), shape)
     if caution == 0 and dtype.itemsize == 1:  # Pixels or quantised values.
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)
     if caution < 2:
@@ -43,14 +48,34 @@ def _draw(spec: FixedTensor, bound: int | None, caution: int, random: np.random.
     return np.full(shape, 1 if caution == 2 else 0)
 
 
-def _index_bound(value: ir.Value) -> int | None:
-    """The size of the smallest table that `value` indexes, as token ids do an embedding."""
-    bounds = []
+def _meaningful_values(value: ir.Value) -> range | None:
+    """Those that fit every table that it indexes, and every sequence whose length it gives."""
+    found = []
     for node, position in value.uses():
+        first = nodes.operands(node)[0]
         if nodes.is_operator(node, "Gather", "GatherElements") and position == 1:
-            table = nodes.operands(node)[0]
-            if nodes.has_shape(table):
-                bounds.append(nodes.shape(table)[nodes.attribute(node, "axis", 0)])
-        elif nodes.is_operator(node, *_KEEP_VALUES) and (position == 0 or node.op_type == "Concat"):
-            bounds += [bound for output in node.outputs if (bound := _index_bound(output))]
-    return min(bounds, default=None)
+            if nodes.has_shape(first):
+                found.append(range(nodes.shape(first)[nodes.attribute(node, "axis", 0)]))
+        elif position and (steps := _steps_limited_by(node, position)):
+            found.append(range(1, steps + 1))
+        elif _keeps_values(node, position):
+            found += filter(None, map(_meaningful_values, node.outputs))
+    starts, stops = [each.start for each in found], [each.stop for each in found]
+    return range(max(starts, default=0), min(stops, default=0)) or None
+
+
+def _steps_limited_by(node: ir.Node, position: int) -> int | None:
+    first = nodes.operands(node)[0]
+    if nodes.is_operator(node, *GATES) and position == 4 and nodes.has_shape(first):
+        return nodes.shape(first)[nodes.attribute(node, "layout", 0)]
+    times = nodes.constant(first) if nodes.is_operator(node, "Less") else None
+    if times is not None and times.size > 1 and (times.ravel() == np.arange(times.size)).all():
+        return times.size
+    return None
+
+
+def _keeps_values(node: ir.Node, position: int) -> bool:
+    if nodes.is_operator(node, *_NEUTRAL):
+        other = nodes.constant(node.inputs[1 - position])
+        return other is not None and bool((other == _NEUTRAL[node.op_type]).all())
+    return nodes.is_operator(node, *_KEEP_VALUES) and (position == 0 or node.op_type == "Concat")

@@ -117,7 +117,9 @@ class _Conversion:
             return [_Value.of(self._variable(node.name))]
         call = Call(node.attributes, self._graph, self._take_open_size)
         results = OPERATORS[node.operator].convert(call, *(value.tensor for value in inputs))
-        is_half = node.operator not in _CASTS and any(value.is_half for value in inputs)
+        widens = node.operator == "amp_multicast" and not call.flag("cast_narrow")
+        halves = [value.is_half for value in inputs]
+        is_half = node.operator not in _CASTS and (all(halves) if widens else any(halves))
         tensors = [results] if isinstance(results, Tensor) else results
         return [_Value.of(tensor, is_half) for tensor in tensors]
 

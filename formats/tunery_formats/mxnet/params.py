@@ -72,7 +72,8 @@ class _Reader:
         storage = self._number("i") if version in (_V2, _V3) else _DENSE
         if storage not in (_DENSE, _ROW_SPARSE, _CSR):
             raise ValueError(f"an array is stored in the unknown way {storage}")
-        stored_shape = self._shape() if storage != _DENSE else None
+        if storage != _DENSE:
+            self._shape()  # That of the stored values. MXNet may write it before it knows it.
         # The oldest files have no version, and begin with the rank.
         shape = self._shape() if version in (_V1, _V2, _V3) else self._sizes(version, "I")
         if shape is None or (shape == () and version != _V3):
@@ -80,7 +81,8 @@ class _Reader:
         self._take(8)  # The device that it was on.
         dtype = self._dtype()
         index_kinds = [(self._dtype(), self._shape() or (0,)) for _ in range(storage)]
-        values = self._data(dtype, shape if storage == _DENSE else stored_shape or (0,))
+        stored = (math.prod(index_kinds[-1][1]), *shape[storage:]) if index_kinds else shape
+        values = self._data(dtype, stored)
         indices = [self._data(*kind) for kind in index_kinds]
         return Parameter(shape, _densifier(shape, values, *indices) if indices else lambda: values)
 
@@ -127,7 +129,6 @@ def _densifier(shape: Shape, values: Array, *indices: Array) -> Callable[[], Arr
         indices = (np.repeat(np.arange(len(counts)), counts), columns)
     if values.size and (
         len(indices) > len(shape)
-        or values.shape != (len(indices[0]), *shape[len(indices) :])
         or any(i.min() < 0 or i.max() >= size for i, size in zip(indices, shape, strict=False))
     ):
         raise ValueError("a sparse array's indices do not fit its shape")

@@ -77,15 +77,10 @@ def log_softmax(call: Call, data: Tensor) -> Tensor:
     return _logits(call, data).apply("LogSoftmax", axis=data.axis(call.integer("axis", -1)))
 
 
-def _softmax_of_each_sample(data: Tensor) -> Tensor:
-    return data.reshape(data.shape[0], -1).apply("Softmax", axis=1).reshape(*data.shape)
-
-
 @operator("SoftmaxActivation")
 def softmax_activation(call: Call, data: Tensor) -> Tensor:
-    if call.choice("mode", "instance", "channel", default="instance") == "channel":
-        return data.apply("Softmax", axis=1)
-    return _softmax_of_each_sample(data)
+    mode = call.choice("mode", "instance", "channel", default="instance")
+    return data.apply("Softmax", axis=1 if mode == "channel" else -1)
 
 
 @operator("SoftmaxOutput", "Softmax", takes_label=True)
@@ -94,7 +89,7 @@ def softmax_output(call: Call, data: Tensor) -> Tensor:
         return data.apply("Softmax", axis=1)
     if call.flag("preserve_shape"):
         return data.apply("Softmax", axis=-1)
-    return _softmax_of_each_sample(data)
+    return data.reshape(data.shape[0], -1).apply("Softmax", axis=1).reshape(*data.shape)
 
 
 @operator("LogisticRegressionOutput", takes_label=True)
@@ -103,7 +98,8 @@ def logistic_regression_output(_: Call, data: Tensor) -> Tensor:
 
 
 @operator("LinearRegressionOutput", "MAERegressionOutput", "SVMOutput", takes_label=True)
-@operator("BlockGrad", "stop_gradient", "MakeLoss", "make_loss", "_copy", "identity")
+@operator("BlockGrad", "stop_gradient", "MakeLoss", "_copy", "identity")
+@operator("make_loss", name_output=lambda _call, _index: "loss")
 @operator("cast_storage", "_CrossDeviceCopy", "_contrib_gradientmultiplier")
 def identity(_: Call, data: Tensor) -> Tensor:
     return data

@@ -11,7 +11,7 @@ import numpy as np
 from tunery_formats.mxnet.builder import Tensor, check_size, integers
 from tunery_formats.mxnet.operators.call import Call, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.ordering import best
-from tunery_formats.mxnet.operators.registry import operator
+from tunery_formats.mxnet.operators.registry import numbered, operator
 from tunery_formats.suppression import SUPPRESS
 
 
@@ -99,7 +99,7 @@ def _survivors(boxes: Tensor, classes: Tensor | None, is_valid: Tensor, overlap:
     return graph.call(SUPPRESS, [boxes.cast("float32"), classes, flags, limit], like=flags) > 0
 
 
-@operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression")
+@operator("_contrib_box_nms", "_contrib_box_non_maximum_suppression", name_output=numbered)
 def box_nms(call: Call, data: Tensor) -> Tensor:
     rows = data.reshape(-1, *data.shape[-2:])
     expect_rank(rows, 3)

@@ -87,8 +87,8 @@ def _logical(op_type: str) -> _Binary:
 
 # By the name that `broadcast_NAME`, `_NAME` and `_NAME_scalar` share.
 _BINARY: dict[str, _Binary] = {
-    **dict.fromkeys(["add", "plus"], _same("Add")),
-    **dict.fromkeys(["sub", "minus"], _same("Sub")),
+    "plus": _same("Add"),
+    "minus": _same("Sub"),
     "mul": _same("Mul"),
     "div": _same("Div"),
     "mod": modulo,
@@ -106,6 +106,7 @@ _BINARY: dict[str, _Binary] = {
     "logical_or": _logical("Or"),
     "logical_xor": _logical("Xor"),
 }
+_ARITHMETIC = {"plus": "add", "minus": "sub", "mul": "mul", "div": "div"}  # Their other names.
 
 
 def _register_unary(name: str, function: _Unary) -> None:
@@ -116,19 +117,18 @@ def _register_unary(name: str, function: _Unary) -> None:
 
 def _register_binary(name: str, function: _Binary) -> None:
     old_name = name.title().replace("_", "")  # As in `_PlusScalar`, until 0.8.
-    is_arithmetic = name in ("add", "sub", "mul", "div")
+    short = _ARITHMETIC.get(name, name)
 
-    @operator(f"broadcast_{name}")
+    @operator(f"broadcast_{name}", f"broadcast_{short}")
     def broadcasting(_: Call, a: Tensor, b: Tensor) -> Tensor:
         return function(a, b)
 
-    @operator(f"_{name}", f"_{name.title()}", *[f"elemwise_{name}"] * is_arithmetic)
+    @operator(
+        f"_{name}", f"_{short}", f"_{old_name}", *[f"elemwise_{short}"] * (name in _ARITHMETIC)
+    )
     def of_equal_shapes(_: Call, a: Tensor, b: Tensor) -> Tensor:
         expect_shape(b, "second input", *a.shape)
         return function(a, b)
-
-    if name in ("add", "sub"):
-        return
 
     @operator(f"_{name}_scalar", f"_{old_name}Scalar")
     def with_scalar(call: Call, data: Tensor) -> Tensor:
@@ -184,5 +184,6 @@ def cast(call: Call, data: Tensor) -> Tensor:
 
 
 @operator("amp_multicast", name_output=numbered)
-def cast_to_widest(_: Call, *inputs: Tensor) -> list[Tensor]:
-    return [tensor.cast(np.result_type(*(other.dtype for other in inputs))) for tensor in inputs]
+def cast_to_common_type(call: Call, *inputs: Tensor) -> list[Tensor]:
+    choose = min if call.flag("cast_narrow") else max
+    return [tensor.cast(choose(other.dtype for other in inputs)) for tensor in inputs]

@@ -22,7 +22,8 @@ def _window(call: Call, data: Tensor) -> tuple[list[int], list[int], list[int], 
     kernel = call.integers("kernel")
     expect_rank(data, len(kernel) + 2)
     strides, dilations = (call.integers(name, [1] * len(kernel)) for name in ("stride", "dilate"))
-    pads = call.integers("pad", [0] * len(kernel))
+    pads = call.integers("pad", [])
+    pads = pads if any(pads) else [0] * len(kernel)  # "Same" pooling has three zeros for one axis.
     if not len(kernel) == len(strides) == len(dilations) == len(pads) > 0:
         raise ValueError("its kernel, stride and pad differ in length")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:

@@ -3,6 +3,7 @@
 import gc
 from dataclasses import dataclass
 
+from tunery.errors import InputError
 from tunery.records import Entry
 from tunery.types import FixedTensor
 from tunery_compiler.building.program import ModelProgram, lower_graph
@@ -13,7 +14,7 @@ from tunery_compiler.source import Source, as_onnx
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Task, plan_subject, tasks_of
-from tunery_compiler.verification.reference import Case, reference_case
+from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +43,18 @@ def _import_onnx(source: Source, target: Target) -> ImportedModel:
     tasks = tasks_of(model.graph, target)
     subject = plan_subject(model.graph, tasks, target)
     imported = ImportedModel(source.inputs, lower_graph(model, target), tasks, subject, case)
+    _check_sample_types(case, imported.program)
     del model
     gc.collect()  # The graph holds a copy of the weights, and has cycles.
     return imported
+
+
+def _check_sample_types(case: Case, program: ModelProgram) -> None:
+    """MXNet's files do not say the outputs' types, so that submitting could not check them."""
+    for output in program.outputs if case.reference == SAMPLE_OUTPUTS else ():
+        if (dtype := case.expected[output.name].dtype.name) != output.dtype:
+            raise InputError(
+                "invalid_samples",
+                f"Sample {output.name!r} is {dtype}, but the model's is {output.dtype}. "
+                "Convert it before saving.",
+            )

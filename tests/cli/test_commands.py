@@ -72,7 +72,7 @@ def test_compile_and_run_with_awkward_names_external_data_and_samples(home, tmp_
         ("unsupported operator", [], "Det"),
         (None, ["--target", "mars"], "no target 'mars'"),
         (None, ["--budget", "soon"], "90s"),
-        (None, ["--shape", "1,3"], "NAME="),
+        (None, ["--shape", "1,3", "--shape", "image=1"], "NAME="),
         (None, ["--tuner", "magic"], "xgb"),
         (None, ["--server", "localhost"], "http://"),
     ],

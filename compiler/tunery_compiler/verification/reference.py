@@ -15,6 +15,8 @@ from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
 from tunery_compiler.verification.generated_inputs import input_guesses
 
+SAMPLE_OUTPUTS = "sample outputs"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -28,7 +30,7 @@ def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
     """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
     if samples is not None and source.sample_outputs:
-        return Case(samples, read_npz(source.sample_outputs), "samples", "sample outputs")
+        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS)
     runtime = _onnxruntime()
     session = _open(runtime, source.model)
     guesses: Iterable[dict[str, Array]]

@@ -21,15 +21,21 @@ _IR_VERSION = 8
 _LARGEST_INLINE = 1024  # In bytes. Bigger constants are weights, which decide no shape.
 _ALIGNMENT = 64
 _MOST_ELEMENTS = 2**31 - 1  # As in MXNet's standard builds.
+_MOST_COMPUTED = 2**23
 _MOST_NODES = 200_000
 
 Shape = tuple[int, ...]
 Operand: TypeAlias = "Tensor | Array | float"  # A number takes the type of the tensor beside it.
 
 
-def check_size(shape: Sequence[int]) -> None:
-    if min(shape, default=1) < 1 or math.prod(shape) > _MOST_ELEMENTS:
+def check_size(shape: Sequence[int], most: int = _MOST_ELEMENTS) -> None:
+    if min(shape, default=1) < 1 or math.prod(shape) > most:
         raise ValueError(f"it would need a tensor of shape {list(shape)}")
+
+
+def check_table_size(shape: Sequence[int]) -> None:
+    """For what is computed while converting, where a few bytes of text must not fill the memory."""
+    check_size(shape, _MOST_COMPUTED)
 
 
 def integers(values: Iterable[int]) -> Array:

@@ -20,6 +20,7 @@ NO_PARAMS = PARAMS_START + bytes(24)  # A file that holds no array.
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)  # Also how many arrays of indices each has.
 _HIGHEST_RANK = 32
+_BASE_DENSE_SIZE, _MOST_ZEROS_PER_VALUE = 2**24, 1000  # Sparse arrays are compiled as dense ones.
 
 Shape = tuple[int, ...]
 
@@ -134,6 +135,8 @@ def _densifier(shape: Shape, values: Array, *indices: Array) -> Callable[[], Arr
         raise ValueError("a sparse array's indices do not fit its shape")
 
     def load() -> Array:
+        if math.prod(shape) > _BASE_DENSE_SIZE + _MOST_ZEROS_PER_VALUE * values.size:
+            raise ValueError(f"{values.size} values are too few to fill {list(shape)}")
         dense = np.zeros(shape, values.dtype)
         if values.size:
             dense[indices] = values

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tunery_formats.mxnet.builder import Tensor, check_size, integers
+from tunery_formats.mxnet.builder import Tensor, check_table_size, integers
 from tunery_formats.mxnet.operators.call import Call, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.ordering import best
 from tunery_formats.mxnet.operators.registry import numbered, operator
@@ -21,7 +21,7 @@ def anchors(call: Call, features: Tensor) -> Tensor:
     height, width = features.shape[2:]
     sizes, ratios = call.numbers("sizes", [1]), call.numbers("ratios", [1])
     kinds = [*((size, ratios[0]) for size in sizes), *((sizes[0], ratio) for ratio in ratios[1:])]
-    check_size([height, width, len(kinds), 4])
+    check_table_size([height, width, len(kinds), 4])
     halves = np.array([[s * height / width * math.sqrt(r), s / math.sqrt(r)] for s, r in kinds]) / 2
     steps, offsets = call.numbers("steps", [-1, -1]), call.numbers("offsets", [0.5, 0.5])
     if min(steps) <= 0:

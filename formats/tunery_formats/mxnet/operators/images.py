@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tunery_formats.mxnet.builder import Tensor, check_size, integers
+from tunery_formats.mxnet.builder import Tensor, check_table_size, integers
 from tunery_formats.mxnet.operators.call import Call, expect_rank
 from tunery_formats.mxnet.operators.layers import deconvolution
 from tunery_formats.mxnet.operators.registry import operator
@@ -61,7 +61,6 @@ def _new_size(call: Call, mode: str, side: str, size: int) -> int:
 def adaptive_average_pooling(call: Call, image: Tensor) -> Tensor:
     expect_rank(image, 4)
     outputs = (call.integers("output_size", [1]) * 2)[:2]
-    check_size([*outputs, max(image.shape[2:])])
     sides = list(zip(image.shape[2:], outputs, strict=True))
     if outputs == [1, 1]:
         return image.apply("GlobalAveragePool")
@@ -69,6 +68,7 @@ def adaptive_average_pooling(call: Call, image: Tensor) -> Tensor:
         window = [size // count for size, count in sides]
         return image.apply("AveragePool", kernel_shape=window, strides=window)
     for size, count in sides[::-1]:  # The windows differ in size, so each row is a product.
+        check_table_size([size, count])
         positions, edges = np.arange(size)[:, None], np.arange(count + 1) * size
         covers = (positions >= edges[:-1] // count) & (positions < -(-edges[1:] // count))
         means = image.apply("MatMul", (covers / covers.sum(0)).astype(image.dtype))

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tunery_formats.mxnet.builder import Tensor, check_size, integers
+from tunery_formats.mxnet.builder import Tensor, check_table_size, integers
 from tunery_formats.mxnet.operators.call import Call, Unsupported, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.registry import AFTER_THE_DATA, operator
 
@@ -148,6 +148,7 @@ def _pool(call: Call, data: Tensor, kind: str) -> Tensor:
         return means * math.prod(kernel)
     if counts_padding and pads == before * 2:
         return means
+    check_table_size(means.shape[2:])
     shares = (
         _counted_shares(outputs, counts_padding, *axis)
         for outputs, axis in zip(means.shape[2:], axes, strict=True)
@@ -166,7 +167,6 @@ def _counted_shares(
     outputs: int, counts_padding: bool, size: int, kernel: int, stride: int, pad: int
 ) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
     """How much of each window MXNet divides by. What juts out past the padding never counts."""
-    check_size([outputs])
     starts = np.arange(outputs) * stride - pad
     first, end = (-pad, size + pad) if counts_padding else (0, size)
     return (np.clip(starts + kernel, first, end) - np.clip(starts, first, end)) / kernel

@@ -8,6 +8,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from tests.graphs import Graph, small_cnn
+from tests.mxnet_models.cases import CASES
 from tests.records import record
 from tunery.hardware import detect_hardware
 from tunery.record_files import as_line
@@ -54,6 +55,19 @@ def test_a_models_identity_is_its_content_and_its_name_is_no_path(api, model, tm
         {"name": "image", "dtype": "float32", "shape": ["batch", 3, 12, 12]}
     ]
     assert not list(tmp_path.rglob("other name.onnx"))
+
+
+def test_an_mxnet_upload_lists_its_inputs_and_a_job_names_those_without_a_shape(api):
+    case = CASES["bert_gluonnlp_0_10"]
+    files = [(io.BytesIO(path.read_bytes()), path.name) for path in (case.params, case.symbol)]
+
+    model = api.post("/v1/models", data={"file": files}).json
+    refused = submit(api, model["id"], shapes={"data1": [2, 9]})
+
+    assert model["format"] == "mxnet"
+    assert {spec["name"]: spec["shape"] for spec in model["inputs"]} == dict.fromkeys(case.inputs)
+    assert_problem(refused, 422, "shape_required", "--shape data0=")
+    assert "'data2'" in refused.json["detail"] and "data1" not in refused.json["detail"]
 
 
 def test_an_upload_is_never_held_in_memory(api, store, tmp_path):

@@ -94,7 +94,7 @@ def test_the_batch_may_come_first(tmp_path):
 def test_a_form_without_a_kernel_is_refused_by_name(attributes, tmp_path):
     graph = Graph()
     outputs = recurrent(graph, "LSTM", 4, **attributes)
-    with pytest.raises(InputError, match="cannot compile LSTM with .*'LSTM0'"):
+    with pytest.raises(InputError, match=r"cannot compile LSTM with .*'LSTM0'"):
         check_graph(graph, outputs, tmp_path)
 
 

@@ -94,11 +94,12 @@ class _Layer:
         if form.cell == "GRU" and not form.resets_product:
             self._gru_in_two_phases(before)
             return
-        cell = {"RNN": self._plain, "GRU": self._gru, "LSTM": self._lstm}[form.cell]
+        cells: dict[str, Callable[..., list[Expr]]]
+        cells = {"RNN": self._plain, "GRU": self._gru, "LSTM": self._lstm}
         with program.loop("step", self.steps) as step:
             self._copy(self.states, before, self.state_size)
             for place, products in self._products(step, before, range(self.gates)):
-                self._finish(place, *cell(place, *products))
+                self._finish(place, *cells[form.cell](place, *products))
 
     def _plain(self, place: _Place, product: Expr) -> list[Expr]:
         return [self._gate(place, 0, product, 0)]

@@ -11,6 +11,7 @@ from tests.compiling import check_graph, covered, operators, source_of, template
 from tests.graphs import Graph
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.graph.nodes import kernel_of
 
 
 def test_batch_norm_bias_residual_and_activation_join_the_convolution(tmp_path):
@@ -55,6 +56,26 @@ def test_activations_join_the_kernel(activation, tmp_path):
     graph = Graph(opset=20)
     x = graph.MatMul(graph.input("x", [2, 5, 30]), graph.weights(30, 21))
     assert templates(check_graph(graph, [ACTIVATIONS[activation](graph, x)], tmp_path)) == [True]
+
+
+def test_the_order_of_branches_and_terms_does_not_change_the_kernels(tmp_path):
+    def workloads(order_of_branches, order_of_terms):
+        graph = Graph()
+        x = graph.input("x", [1, 8, 6, 6])
+
+        def branch(sizes):
+            y = x
+            for size in sizes:
+                y = graph.Conv(y, graph.weights(8, 8, size, size), pads=[size // 2] * 4)
+            return y
+
+        total = graph.Add(*order_of_terms([branch(s) for s in order_of_branches([[3, 3], [1]])]))
+        y = graph.Mul(*order_of_terms([total, graph.Sigmoid(total)]))
+        model = load_graph(source_of(graph.save(tmp_path / "m.onnx", y), graph.values))
+        optimise(model)
+        return frozenset(kernel.workload for node in model.graph if (kernel := kernel_of(node)))
+
+    assert len({workloads(a, b) for a in (iter, reversed) for b in (iter, reversed)}) == 1
 
 
 def test_clip_with_attributes_joins_the_kernel(tmp_path):

@@ -60,14 +60,18 @@ class Case:
         mx.model.save_checkpoint(self.prefix, 0, symbol, weights, statistics)
         self.record()
 
-    def export(self, network):
-        """As Gluon does it. The inputs are `data`, or `data0`, `data1` and so on."""
+    def export(self, network, damped=()):
+        """As Gluon does it. The inputs are `data`, or `data0`, `data1` and so on.
+
+        Parameters with one of the `damped` words in their names are drawn much smaller.
+        """
         network.initialize(force_reinit=True)
         network.hybridize()
         network(*(mx.nd.array(array, dtype=array.dtype) for array in self.inputs.values()))
         for name, parameter in network.collect_params().items():
             if not isinstance(parameter, mx.gluon.Constant):
-                parameter.set_data(self._draw(name, parameter.data()))
+                scale = 0.02 if any(word in name for word in damped) else 1
+                parameter.set_data(self._draw(name, parameter.data()) * scale)
         network.export(self.prefix)
         self.record()
 

@@ -52,8 +52,10 @@ if __name__ == "__main__":
             ("yolo3_mobilenet1.0_voc", 416),
         ]:
             with writing(name) as case:
-                case.image(size)
-                case.export(model_zoo.get_model(name, pretrained=False, pretrained_base=False))
+                # Scores that saturate or repeat would leave the boxes' order to rounding.
+                case.normal(1, 3, size, size, name="data")
+                network = model_zoo.get_model(name, pretrained=False, pretrained_base=False)
+                case.export(network, damped=["convpredictor", "yolooutput"])
     else:
         with writing("ssd_gluoncv") as case:
             small_gluoncv_ssd(case)

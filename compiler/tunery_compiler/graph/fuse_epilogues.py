@@ -1,7 +1,8 @@
 """Moves the element-wise nodes behind each kernel into its epilogue.
 
 They may branch and join again, as in x * sigmoid(x) or an exporter's spelled-out GELU, so long as
-only the last one's result is needed elsewhere.
+only the last one's result is needed elsewhere. The order in which an exporter wrote the branches of
+a sum has no effect on the workloads, so that the same layers find the same records.
 """
 
 import math
@@ -23,6 +24,7 @@ from tunery_compiler.kernels.epilogue import (
 Term = ir.Value | float
 
 _MOST_STEPS = 16
+_COMMUTATIVE = ("add", "multiply")
 _POWERS = {2.0: "square", 3.0: "cube"}
 _PLAIN = {
     "Add": "add",
@@ -39,11 +41,22 @@ _PLAIN = {
 
 def fuse_epilogues(graph: ir.Graph) -> None:
     position = {node: n for n, node in enumerate(graph)}
-    for node in list(graph):
+    depths = _kernels_before(graph)
+    # Where two kernels' results meet, the one on the longer branch takes the sum.
+    for node in sorted(graph, key=depths.__getitem__, reverse=True):
         kernel = nodes.kernel_of(node)
         if kernel and kernel.workload.takes_epilogue and (members := _fusable_run(node, position)):
             fused = _fuse(node, kernel, members)
             position[fused] = position[members[-1]]
+
+
+def _kernels_before(graph: ir.Graph) -> dict[ir.Node, int]:
+    """For each node, how many the longest path to it has."""
+    depths: dict[ir.Node, int] = {}
+    for node in graph:
+        earlier = (each for each in node.predecessors() if each in depths)
+        depths[node] = max((depths[e] + bool(nodes.kernel_of(e)) for e in earlier), default=0)
+    return depths
 
 
 def _operation(node: ir.Node) -> tuple[str, list[Term]] | None:
@@ -153,9 +166,11 @@ def _fuse(node: ir.Node, kernel: nodes.Kernel, members: list[ir.Node]) -> ir.Nod
             continue
         found = _operation(member)
         assert found is not None
-        step = Step(operation=found[0], arguments=tuple(map(argument, found[1])))
+        operation, arguments = found[0], list(map(argument, found[1]))
+        if operation in _COMMUTATIVE:
+            arguments.sort(key=str, reverse=True)
         names[member.outputs[0]] = step_name(len(steps))
-        steps.append(step)
+        steps.append(Step(operation=operation, arguments=tuple(arguments)))
 
     epilogue = Epilogue(operands=tuple(operands.values()), steps=tuple(steps))
     kernel.workload = kernel.workload.model_copy(update={"epilogue": epilogue})

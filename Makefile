@@ -20,6 +20,8 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python -m benchmarks.reuse
 	$(BIN)/python -m benchmarks.transfer
+	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
+	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 
 test: $(INSTALLED) $(MINIO)
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile

@@ -22,7 +22,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(TUNERY_VERSION)
 def tunery() -> None:
-    """Compile ONNX models into native libraries, tuned for the machine they run on."""
+    """Compile ONNX and MXNet models into native libraries, tuned for the machine they run on."""
 
 
 tunery.add_command(records)

@@ -1,0 +1,47 @@
+"""Shows that a ResNet-18 from MXNet takes its ONNX twin's records, and is as fast."""
+
+import argparse
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import tunery
+from benchmarks import race
+from benchmarks.models import MODELS
+from benchmarks.service import running_service
+from tunery import Client, JobRequest
+from tunery.hardware import detect_hardware
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("export", type=Path, help="a folder with Gluon's resnet18_v1, exported")
+    export = parser.parse_args().export
+    print(f"{detect_hardware().cpu}, one thread. Seconds are from upload to finished job.")
+    with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
+        folder = Path(scratch)
+        twin = MODELS["resnet18"](folder)
+        (image,) = twin.inputs.values()
+        files = {
+            "ONNX": [twin.path],
+            "MXNet": [*export.glob("*-symbol.json"), *export.glob("*.params")],
+        }
+        runs = {}
+        with running_service(folder / "home") as service, Client(service.url) as client:
+            for label, paths in files.items():
+                start, upload = time.perf_counter(), client.upload_model(*paths)
+                name = upload.inputs[0].name
+                request = JobRequest(model=upload.id, shapes={name: list(image.shape)}, threads=1)
+                job = client.wait(client.submit(request).id)
+                print(f"{label:<8}{time.perf_counter() - start:6.1f} s  {job.tuning}")
+                client.download(job.id, folder / label)
+                runs[label] = partial(tunery.load(folder / label).run, {name: image})
+        runs["copy"] = partial(tunery.load(folder / "ONNX").run, twin.inputs)
+        times = race.by_turns(runs, threads=1)
+        speed, noise = (times.speed_up(label, over="ONNX") for label in ("MXNet", "copy"))
+        print(f"MXNet's has {speed:.3f}x the twin's speed, and a copy of the twin {noise:.3f}x.")
+
+
+if __name__ == "__main__":
+    main()

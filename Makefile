@@ -24,7 +24,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 
 test: $(INSTALLED) $(MINIO)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 mxnet-fixtures: $(INSTALLED)
 	$(BIN)/python scripts/mxnet_cases.py tests/mxnet_models/cases.tar.xz

@@ -25,7 +25,11 @@ class Service:
 
 def environment_for(home: Path) -> dict[str, str]:
     """The caller's own Tunery settings are left out, so that no real store is touched."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("TUNERY_")}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("TUNERY_") or name == "TUNERY_LOCK_DIR"
+    }
     return kept | {"TUNERY_HOME": str(home)}
 
 

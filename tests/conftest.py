@@ -14,6 +14,7 @@ from tunery.settings import Settings
 from tunery_storage.store import Store
 
 MINIO = Path(__file__).parents[1] / ".tools/minio/bin/minio"
+LONGEST_FILES = ("test_installation.py", "test_real_models.py", "test_failures.py")
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.
 for name in [name for name in os.environ if name.startswith(("TUNERY_", "AWS_"))]:
@@ -28,6 +29,17 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY=secrets.token_hex(16),
     AWS_DEFAULT_REGION="us-east-1",
 )
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files start first, so that the test processes end together."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_core_locks(tmp_path_factory):
+    """No test asserts a speed, so test processes need not take turns on the cores."""
+    os.environ["TUNERY_LOCK_DIR"] = str(tmp_path_factory.mktemp("locks"))
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """Shows what stored records save: for retrained weights, for shared layers, and with --force."""
 
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import tunery
 from benchmarks import race
 from benchmarks.models import MODELS
 from benchmarks.service import running_service
-from tunery import Client, JobRequest
+from benchmarks.timed_job import run_timed_job
+from tunery import Client
 from tunery.hardware import detect_hardware
 
 
@@ -38,15 +38,11 @@ def main() -> None:
             "ResNet-18 with --force": (model.path, True),
             "ResNet-50": (relative.path, False),
         }
-        shapes = {name: list(array.shape) for name, array in model.inputs.items()}
+        (image,) = model.inputs.values()
         with running_service(folder / "home") as service, Client(service.url) as client:
             client.upload_model(relative.path)  # Once this is answered, the service has started.
             for label, (path, force) in steps.items():
-                start, upload = time.perf_counter(), client.upload_model(path)
-                request = JobRequest(model=upload.id, shapes=shapes, threads=1, force=force)
-                job = client.wait(client.submit(request).id)
-                print(f"{label:<24}{time.perf_counter() - start:6.1f} s  {job.tuning}")
-                client.download(job.id, folder / label)
+                run_timed_job(client, [path], image.shape, folder / label, force)
         first, *others, _ = steps
         runs = {
             name: partial(tunery.load(folder / name).run, model.inputs) for name in (first, *others)

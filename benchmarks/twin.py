@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import tunery
 from benchmarks import race
 from benchmarks.models import MODELS
 from benchmarks.service import running_service
-from tunery import Client, JobRequest
+from benchmarks.timed_job import run_timed_job
+from tunery import Client
 from tunery.hardware import detect_hardware
 
 
@@ -30,13 +30,9 @@ def main() -> None:
         runs = {}
         with running_service(folder / "home") as service, Client(service.url) as client:
             for label, paths in files.items():
-                start, upload = time.perf_counter(), client.upload_model(*paths)
-                name = upload.inputs[0].name
-                request = JobRequest(model=upload.id, shapes={name: list(image.shape)}, threads=1)
-                job = client.wait(client.submit(request).id)
-                print(f"{label:<8}{time.perf_counter() - start:6.1f} s  {job.tuning}")
-                client.download(job.id, folder / label)
-                runs[label] = partial(tunery.load(folder / label).run, {name: image})
+                run_timed_job(client, paths, image.shape, folder / label)
+                model = tunery.load(folder / label)
+                runs[label] = partial(model.run, {model.inputs[0].name: image})
         runs["copy"] = partial(tunery.load(folder / "ONNX").run, twin.inputs)
         times = race.by_turns(runs, threads=1)
         speed, noise = (times.speed_up(label, over="ONNX") for label in ("MXNet", "copy"))

@@ -3,7 +3,6 @@
 import gc
 from dataclasses import dataclass
 
-from tunery.errors import InputError
 from tunery.records import Entry
 from tunery.types import FixedTensor
 from tunery_compiler.building.program import ModelProgram, lower_graph
@@ -15,6 +14,7 @@ from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Task, plan_subject, tasks_of
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
+from tunery_formats.shapes import check_sample_type
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,9 +52,4 @@ def _import_onnx(source: Source, target: Target) -> ImportedModel:
 def _check_sample_types(case: Case, program: ModelProgram) -> None:
     """MXNet's files do not say the outputs' types, so that submitting could not check them."""
     for output in program.outputs if case.reference == SAMPLE_OUTPUTS else ():
-        if (dtype := case.expected[output.name].dtype.name) != output.dtype:
-            raise InputError(
-                "invalid_samples",
-                f"Sample {output.name!r} is {dtype}, but the model's is {output.dtype}. "
-                "Convert it before saving.",
-            )
+        check_sample_type(output.name, case.expected[output.name].dtype.name, output.dtype)

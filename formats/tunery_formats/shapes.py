@@ -46,6 +46,14 @@ def pin_inputs(
     ]
 
 
+def check_sample_type(name: str, dtype: str, expected: str) -> None:
+    if dtype != expected:
+        raise InputError(
+            "invalid_samples",
+            f"Sample {name!r} is {dtype}, but the model's is {expected}. Convert it before saving.",
+        )
+
+
 def _with_types(model: Model, dtypes: Mapping[str, str], samples: Samples | None) -> Model:
     """MXNet's files have none, so the request and the samples choose."""
     sampled = [*samples.inputs, *(samples.outputs or [])] if samples else []
@@ -100,12 +108,7 @@ def _check_samples(model: Model, samples: Samples, shapes: Mapping[str, list[int
                 f"model's are {quoted(dtypes)}. Save one array under each of the model's names.",
             )
         for array in arrays:
-            if array.dtype != dtypes[array.name]:
-                raise InputError(
-                    "invalid_samples",
-                    f"Sample {array.name!r} is {array.dtype}, but the model's is "
-                    f"{dtypes[array.name]}. Convert it before saving.",
-                )
+            check_sample_type(array.name, array.dtype, dtypes[array.name])
     for array in samples.inputs:
         if shapes.get(array.name, array.shape) != array.shape:
             raise InputError(

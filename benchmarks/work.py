@@ -22,7 +22,9 @@ def operations(model: BenchmarkModel) -> int:
         for n, a in model.inputs.items()
     ]
     total = 0
-    for node in nodes.find(load_graph(Source(model.path, inputs)).graph, "Conv", "MatMul", "Gemm"):
+    for node in nodes.find(
+        load_graph(Source(model.path, [inputs])).graph, "Conv", "MatMul", "Gemm"
+    ):
         left, right = (nodes.shape(value) for value in nodes.operands(node)[:2])
         depth = math.prod(right[1:]) if node.op_type == "Conv" else left[-1]
         total += 2 * depth * math.prod(nodes.shape(node.outputs[0]))

@@ -9,10 +9,17 @@ from tunery.cores import Cores
 from tunery.hardware import detect_hardware
 from tunery.settings import lock_dir
 from tunery.types import FixedTensor, TuningOptions, TuningSummary
+from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.building.program import ProgramWriter
+from tunery_compiler.building.support import check_operators
+from tunery_compiler.graph import optimise
+from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.pipeline import compile_model
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.history import best_of
 from tunery_compiler.tuning.local_stores import MemoryStore
+from tunery_compiler.tuning.tasks import structure_of, tasks_of
 
 HOST = Target(detect_hardware(), threads=1)
 
@@ -36,7 +43,7 @@ class Notebook(MemoryStore):
 
 def source_of(path, inputs, **samples):
     specs = [FixedTensor(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in inputs.items()]
-    return Source(path, specs, **samples)
+    return Source(path, [specs], **samples)
 
 
 def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None, **samples):
@@ -52,6 +59,20 @@ def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None,
         force=False,
         listener=notebook,
     )
+    return folder
+
+
+def unverified(path, inputs, folder, threads=1):
+    """An artifact of default kernels that has never been run."""
+    target = Target(HOST.hardware, threads)
+    writer, model = ProgramWriter(target), load_graph(source_of(path, inputs))
+    check_operators(model.graph)
+    optimise(model)
+    writer.add(model)
+    choices = {
+        task.workload: best_of(task, []) for task in tasks_of(structure_of(model.graph), target)
+    }
+    write_artifact(writer.finish(), choices, folder)
     return folder
 
 

@@ -35,8 +35,8 @@ def compile_files(
             request.pin = client.upload_pin(pin).id
         model = client.upload_model(*files)
         request.model = model.id
-        assert isinstance(request.shapes, dict) and request.dtypes is not None
-        request.shapes = _named(request.shapes, model, "--shape")
+        assert isinstance(request.shapes, list) and request.dtypes is not None
+        request.shapes = [_named(shapes, model, "--shape") for shapes in request.shapes]
         request.dtypes = _named(request.dtypes, model, "--dtype")
         if sample_inputs:
             request.samples = client.upload_samples(sample_inputs, sample_outputs).id

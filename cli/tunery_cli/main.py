@@ -61,7 +61,8 @@ def worker() -> None:
     multiple=True,
     callback=options.shapes,
     metavar="NAME=1,3,224,224",
-    help="The shape of an input that has open dimensions. A sole input needs no NAME=.",
+    help="The shape of an input that has open dimensions. A sole input needs no NAME=. "
+    "Repeat an input for each further set of shapes.",
 )
 @click.option(
     "--dtype",

@@ -38,24 +38,38 @@ def duration(_context: click.Context, _option: click.Parameter, text: str | None
     return float(match[1]) * _SECONDS_PER[match[2]]
 
 
-def by_name(
-    _context: click.Context, option: click.Parameter, items: Sequence[str]
-) -> dict[str, str]:
-    values: dict[str, str] = {}
+def _grouped(option: click.Parameter, items: Sequence[str]) -> dict[str, list[str]]:
+    values: dict[str, list[str]] = {}
     for item in items:
         name, _, value = item.rpartition("=")  # A tensor's name may hold "=" itself.
-        if name == UNNAMED and len(items) > 1:
-            raise click.BadParameter(f"{item!r} names no input. Write it as {option.metavar}.")
-        if name in values:
-            raise click.BadParameter(f"input {name!r} is given twice.")
-        values[name] = value
+        values.setdefault(name, []).append(value)
+    if UNNAMED in values and len(values) > 1:
+        problem = f"{values[UNNAMED][0]!r} names no input. Write it as {option.metavar}."
+        raise click.BadParameter(problem)
     return values
 
 
+def by_name(
+    _context: click.Context, option: click.Parameter, items: Sequence[str]
+) -> dict[str, str]:
+    values = _grouped(option, items)
+    if repeated := [name for name, given in values.items() if given[1:]]:
+        raise click.BadParameter(f"input {repeated[0]!r} is given twice.")
+    return {name: value for name, (value,) in values.items()}
+
+
 def shapes(
-    context: click.Context, option: click.Parameter, items: Sequence[str]
-) -> dict[str, list[int]]:
-    return {name: _dimensions(text) for name, text in by_name(context, option, items).items()}
+    _context: click.Context, option: click.Parameter, items: Sequence[str]
+) -> list[dict[str, list[int]]]:
+    """An input's first shape is in the first set, and so on. A sole shape is in all sets."""
+    values = _grouped(option, items)
+    count = max(map(len, values.values()), default=1)
+    if uneven := [name for name, given in values.items() if len(given) not in (1, count)]:
+        raise click.BadParameter(f"give input {uneven[0]!r} one shape, or {count} like the others.")
+    return [
+        {name: _dimensions(given[n % len(given)]) for name, given in values.items()}
+        for n in range(count)
+    ]
 
 
 def _dimensions(text: str) -> list[int]:

@@ -3,27 +3,27 @@
 import gc
 from dataclasses import dataclass
 
+from tunery.manifest import Variant
 from tunery.records import Entry
-from tunery.types import FixedTensor
-from tunery_compiler.building.program import ModelProgram, lower_graph
-from tunery_compiler.building.relax_import import check_operators
+from tunery_compiler.building.program import ModelProgram, ProgramWriter
+from tunery_compiler.building.support import check_operators
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.source import Source, as_onnx
+from tunery_compiler.source import Source, each_shape_set
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
-from tunery_compiler.tuning.tasks import Task, plan_subject, tasks_of
+from tunery_compiler.tuning.tasks import Structure, Task, plan_subject, structure_of, tasks_of
+from tunery_compiler.verification.generated_inputs import input_guesses
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
 from tunery_formats.shapes import check_sample_type
 
 
 @dataclass(frozen=True, repr=False)
 class ImportedModel:
-    inputs: list[FixedTensor]
     program: ModelProgram
     tasks: list[Task]
     plan_subject: Entry
-    case: Case
+    cases: list[Case]  # One for each set of shapes.
 
     def evidence(self, store: RecordStore) -> Evidence:
         return Evidence(self.tasks, self.plan_subject, store)
@@ -31,25 +31,25 @@ class ImportedModel:
 
 def import_source(source: Source, target: Target) -> ImportedModel:
     """All that can refuse the model, so that it comes before the budget is spent."""
-    with as_onnx(source) as converted:
-        return _import_onnx(converted, target)
+    writer, cases, structure = ProgramWriter(target), [], Structure()
+    for single in each_shape_set(source):
+        model = load_graph(single)
+        check_operators(model.graph)
+        guesses = list(
+            input_guesses(model.graph, single.inputs) if not single.sample_inputs else ()
+        )
+        optimise(model)
+        structure += structure_of(model.graph)
+        variant = writer.add(model)
+        del model
+        gc.collect()  # The graph holds a copy of the weights, and has cycles.
+        cases.append(reference_case(single, guesses))
+        _check_sample_types(cases[-1], variant)
+    tasks = tasks_of(structure, target)
+    return ImportedModel(writer.finish(), tasks, plan_subject(structure, tasks, target), cases)
 
 
-def _import_onnx(source: Source, target: Target) -> ImportedModel:
-    model = load_graph(source)
-    check_operators(model.graph)
-    case = reference_case(source, model.graph)
-    optimise(model)
-    tasks = tasks_of(model.graph, target)
-    subject = plan_subject(model.graph, tasks, target)
-    imported = ImportedModel(source.inputs, lower_graph(model, target), tasks, subject, case)
-    _check_sample_types(case, imported.program)
-    del model
-    gc.collect()  # The graph holds a copy of the weights, and has cycles.
-    return imported
-
-
-def _check_sample_types(case: Case, program: ModelProgram) -> None:
+def _check_sample_types(case: Case, variant: Variant) -> None:
     """MXNet's files do not say the outputs' types, so that submitting could not check them."""
-    for output in program.outputs if case.reference == SAMPLE_OUTPUTS else ():
+    for output in variant.outputs if case.reference == SAMPLE_OUTPUTS else ():
         check_sample_type(output.name, case.expected[output.name].dtype.name, output.dtype)

@@ -32,24 +32,25 @@ from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.verification.check import check_artifact
 from tunery_formats.model_files import read_in_place
-from tunery_formats.shapes import pin_inputs
+from tunery_formats.shapes import pin_shape_sets
 
 FilePath = str | os.PathLike[str]
+Shapes = Mapping[str, Sequence[int]]
 
 
 def import_model(
     path: FilePath,
     *,
     params: FilePath | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | Sequence[Shapes] | None = None,
     dtypes: Mapping[str, str] | None = None,
     threads: int | None = None,
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
     """Read an ONNX file, or an MXNet symbol and its `params`, for this machine's CPU."""
-    given = {name: list(shape) for name, shape in (shapes or {}).items()}
-    validated(JobRequest, {"model": "", "shapes": given, "threads": threads})
+    fields = {"model": "", "shapes": shapes, "dtypes": dtypes, "threads": threads}
+    request = validated(JobRequest, fields)
     inputs, outputs = (Path(file) if file else None for file in (sample_inputs, sample_outputs))
     if outputs and not inputs:
         raise InputError(
@@ -57,7 +58,7 @@ def import_model(
         )
     contents = read_in_place(Path(path), Path(params) if params else None)
     model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
-    pinned = pin_inputs(model, given, dtypes or {}, _samples(inputs, outputs) if inputs else None)
+    pinned = pin_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
     hardware = detect_hardware()
     source = Source(Path(path), pinned, inputs, outputs, params=Path(params) if params else None)
     return import_source(source, Target(hardware, threads or hardware.cores))
@@ -111,8 +112,8 @@ def build(
     with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as name:
         staging = Path(name)
         ours = {task.workload: choices[task.workload] for task in model.tasks}
-        write_artifact(model.program, model.inputs, ours, staging)
-        check_artifact(staging, model.case, Cores(lock_dir()), verdicts.append)
+        write_artifact(model.program, ours, staging)
+        check_artifact(staging, model.cases, Cores(lock_dir()), verdicts.append)
         for file in sorted(staging.iterdir(), key=lambda file: file.name == MANIFEST):
             file.replace(folder / file.name)
     return verdicts[0]

@@ -10,7 +10,7 @@ from tunery.records import Lookup
 from tunery.types import TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.imported import ImportedModel, import_source
-from tunery_compiler.source import Source, as_onnx
+from tunery_compiler.source import Source, each_shape_set
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import RecordStore
 from tunery_compiler.tuning.pins import pinned_store
@@ -55,10 +55,10 @@ def compile_model(
 
     listener.stage("building")
     evidence = model.evidence(store)
-    write_artifact(model.program, model.inputs, evidence.choices(), folder)
+    write_artifact(model.program, evidence.choices(), folder)
 
     listener.stage("verifying")
-    check_artifact(folder, model.case, cores, listener.verification)
+    check_artifact(folder, model.cases, cores, listener.verification)
     return evidence.lookups()
 
 
@@ -78,7 +78,7 @@ def tune_model(
     listener.tuning(session.summary)
     with (
         contextlib.closing(LocalRunner(model.program.target, options)) as runner,
-        contextlib.closing(Stage(model.program, model.case.inputs)) as stage,
+        contextlib.closing(Stage(model.program, [case.inputs for case in model.cases])) as stage,
     ):
 
         def plan(timing_s: float, limit_s: float) -> None:
@@ -99,6 +99,5 @@ def tune_model(
 def verify_again(source: Source, folder: Path, cores: Cores, listener: Listener) -> None:
     """Check a stored artifact against other samples."""
     listener.stage("verifying")
-    with as_onnx(source) as converted:
-        case = reference_case(converted)
-    check_artifact(folder, case, cores, listener.verification)
+    cases = [reference_case(single) for single in each_shape_set(source)]
+    check_artifact(folder, cases, cores, listener.verification)

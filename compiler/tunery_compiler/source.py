@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tunery.arrays import read_npz
 from tunery.types import FixedTensor
 from tunery_formats.mxnet.conversion import convert
 
@@ -13,12 +14,28 @@ from tunery_formats.mxnet.conversion import convert
 @dataclass(frozen=True)
 class Source:
     model: Path  # An ONNX file with any external data beside it or, with `params`, an MXNet symbol.
-    inputs: list[FixedTensor]
+    shape_sets: list[list[FixedTensor]]
     sample_inputs: Path | None = None
     sample_outputs: Path | None = None
     pin: Path | None = None  # Records to build from, in place of the store.
     params: Path | None = None
     is_converted: bool = False
+
+    @property
+    def inputs(self) -> list[FixedTensor]:
+        (only,) = self.shape_sets
+        return only
+
+
+def each_shape_set(source: Source) -> Iterator[Source]:
+    """As ONNX, with one set of shapes, and with the samples if they have those."""
+    samples = read_npz(source.sample_inputs) if source.sample_inputs else {}
+    for inputs in source.shape_sets:
+        single = replace(source, shape_sets=[inputs])
+        if samples and any(list(samples[spec.name].shape) != spec.shape for spec in inputs):
+            single = replace(single, sample_inputs=None, sample_outputs=None)
+        with as_onnx(single) as converted:
+            yield converted
 
 
 @contextlib.contextmanager

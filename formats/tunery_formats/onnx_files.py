@@ -17,7 +17,7 @@ from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
 _Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
 
-_INTERFACE_DTYPES = {
+DTYPES = {
     onnx.TensorProto.DataType.Value(onnx_name): name
     for onnx_name, name in [
         ("FLOAT", "float32"),
@@ -190,7 +190,7 @@ def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
 
 def _least_size(tensor: onnx.TensorProto) -> int:
     """In bytes. The other types may pack several elements into one."""
-    dtype = _INTERFACE_DTYPES.get(tensor.data_type)
+    dtype = DTYPES.get(tensor.data_type)
     return math.prod(tensor.dims) * np.dtype(dtype).itemsize if dtype else 0
 
 
@@ -210,11 +210,11 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
     if not all(isinstance(t, str) for t in (value.name, *(d.dim_param for d in tensor.shape.dim))):
         message = f"The model is damaged: the names of {value.name!r} are not text."
         raise InputError("invalid_model", message)
-    if tensor.elem_type not in _INTERFACE_DTYPES:
+    if tensor.elem_type not in DTYPES:
         raise InputError(
             "unsupported_type",
             f"{value.name!r} is not a tensor of a supported type. A model's inputs and outputs "
-            f"can be {', '.join(_INTERFACE_DTYPES.values())}.",
+            f"can be {', '.join(DTYPES.values())}.",
         )
     # Some exporters write an open dimension as -1.
     shape: list[int | str | None] = [
@@ -223,6 +223,6 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
     ]
     return TensorSpec(
         name=value.name,
-        dtype=_INTERFACE_DTYPES[tensor.elem_type],
+        dtype=DTYPES[tensor.elem_type],
         shape=shape if tensor.HasField("shape") else None,
     )

@@ -3,8 +3,32 @@
 from collections.abc import Iterable, Mapping
 
 from tunery.errors import InputError, quoted
-from tunery.types import FixedTensor, Model, Samples, TensorSpec
+from tunery.types import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery_formats.mxnet.params import DTYPES
+
+
+def pin_shape_sets(
+    model: Model, request: JobRequest, samples: Samples | None
+) -> list[list[FixedTensor]]:
+    """The distinct sets, in the request's order. Samples must fit one of them."""
+    wanted = request.shapes if isinstance(request.shapes, list) else [request.shapes or {}]
+    wanted = wanted or [{}]
+    sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
+    if samples and all(_misfit(sampled, shapes) for shapes in wanted):
+        name, shape = _misfit(sampled, wanted[0]) or ("", [])
+        raise InputError(
+            "invalid_samples",
+            f"Sample {name!r} has shape {sampled[name]}, but the job asks for {shape}. "
+            "Make them agree, or leave the shape out.",
+        )
+    pinned = [pin_inputs(model, shapes, request.dtypes or {}, samples) for shapes in wanted]
+    return [inputs for n, inputs in enumerate(pinned) if inputs not in pinned[:n]]
+
+
+def _misfit(
+    sampled: Mapping[str, list[int]], shapes: Mapping[str, list[int]]
+) -> tuple[str, list[int]] | None:
+    return next((pair for pair in shapes.items() if sampled.get(pair[0], pair[1]) != pair[1]), None)
 
 
 def pin_inputs(
@@ -16,10 +40,11 @@ def pin_inputs(
     _check_names(model, [*shapes, *dtypes])
     if model.format == "mxnet":
         model = _with_types(model, dtypes, samples)
-    given = dict(shapes)
+    sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
     if samples is not None:
-        _check_samples(model, samples, shapes)
-        given.update({sample.name: sample.shape for sample in samples.inputs})
+        _check_samples(model, samples)
+    # Samples of another set of shapes fill only what this one leaves open.
+    given = dict(shapes) if _misfit(sampled, shapes) else {**shapes, **sampled}
 
     named_dimensions: dict[str, set[int]] = {}
     for spec in model.inputs:
@@ -37,7 +62,10 @@ def pin_inputs(
     # One input's "batch" settles another's, unless the given shapes disagree about it.
     known = {name: sizes.pop() for name, sizes in named_dimensions.items() if len(sizes) == 1}
 
-    pinned = {spec.name: given.get(spec.name, _filled(spec, known)) for spec in model.inputs}
+    pinned = {
+        spec.name: given.get(spec.name, _filled(spec, known, sampled.get(spec.name)))
+        for spec in model.inputs
+    }
     if unknown := [spec for spec in model.inputs if pinned[spec.name] is None]:
         raise _open_dimensions(unknown)
     return [
@@ -93,7 +121,7 @@ def _check_fit(spec: TensorSpec, shape: list[int]) -> None:
         )
 
 
-def _check_samples(model: Model, samples: Samples, shapes: Mapping[str, list[int]]) -> None:
+def _check_samples(model: Model, samples: Samples) -> None:
     for role, specs, arrays in (
         ("inputs", model.inputs, samples.inputs),
         ("outputs", model.outputs, samples.outputs),
@@ -109,19 +137,17 @@ def _check_samples(model: Model, samples: Samples, shapes: Mapping[str, list[int
             )
         for array in arrays:
             check_sample_type(array.name, array.dtype, dtypes[array.name])
-    for array in samples.inputs:
-        if shapes.get(array.name, array.shape) != array.shape:
-            raise InputError(
-                "invalid_samples",
-                f"Sample {array.name!r} has shape {array.shape}, but the job asks for "
-                f"{shapes[array.name]}. Make them agree, or leave the shape out.",
-            )
 
 
-def _filled(spec: TensorSpec, known: Mapping[str, int]) -> list[int] | None:
+def _filled(
+    spec: TensorSpec, known: Mapping[str, int], sample: list[int] | None
+) -> list[int] | None:
     if spec.shape is None:
-        return None
+        return sample
     sizes = [known.get(dim) if isinstance(dim, str) else dim for dim in spec.shape]
+    if sample is not None:
+        _check_fit(spec, sample)
+        return [own if size is None else size for size, own in zip(sizes, sample, strict=True)]
     return None if None in sizes else [size or 0 for size in sizes]
 
 

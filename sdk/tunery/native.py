@@ -16,9 +16,15 @@ from tunery.errors import TuneryError
 
 Result = TypeVar("Result")
 
+REFUSAL = "TuneryRefusal"  # The kind of error with which an artifact's own checks fail.
+
 _CPU, _POOLED_ALLOCATOR = 1, 2
 _SHARE_GIVEN_CORES = -3  # TVM's affinity mode kSpecifyThreadShareAllCore.
 _SPIN_SETTING, _SPINS = "TVM_THREAD_POOL_SPIN_COUNT", 3000
+
+
+class Refusal(Exception):
+    """An artifact has found its inputs' values unusable."""
 
 
 @functools.cache
@@ -31,6 +37,7 @@ def ffi() -> Any:
         raise TuneryError("runtime_missing", "Running a model needs the apache-tvm package.")
     library = Path(package.origin).parent / "lib" / "libtvm_runtime.so"
     ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    tvm_ffi.register_error(REFUSAL, Refusal)
     return tvm_ffi
 
 

@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ValidationError
 
 from tunery import native
-from tunery.arrays import Array, aligned_empty
+from tunery.arrays import Array, aligned_empty, describe_arrays
 from tunery.digests import FileDigest
 from tunery.errors import InputError, TuneryError, invalid_fields, last_line, quoted
 from tunery.hardware import allowed_cores, cpu_features
-from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest
+from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
 from tunery.profiling import KernelClock
+from tunery.types import FixedTensor
 from tunery.versions import tvm_version
 from tunery.weights import load_weights
 
@@ -37,76 +38,111 @@ def load(directory: str | os.PathLike[str]) -> "CompiledModel":
     return CompiledModel(folder, manifest)
 
 
+class _Entry:
+    """The function for one set of shapes."""
+
+    def __init__(self, variant: Variant, weights: Mapping[str, Any]) -> None:
+        self.variant = variant
+        self._buffers = {
+            spec.name: aligned_empty(spec.shape, spec.dtype) for spec in variant.inputs
+        }
+        self._arguments = [native.ffi().from_dlpack(buffer) for buffer in self._buffers.values()]
+        self._arguments += [weights[name] for name in variant.parameters]
+
+    def misfit(self, arrays: Mapping[str, Array]) -> str | None:
+        """The name of an input that it cannot take."""
+        pairs = ((name, arrays[name], own) for name, own in self._buffers.items())
+        return next(
+            (n for n, a, own in pairs if (a.shape, a.dtype) != (own.shape, own.dtype)), None
+        )
+
+    def compute(self, function: Any, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        for name, array in arrays.items():
+            np.copyto(self._buffers[name], array)
+        try:
+            results = function(*self._arguments)
+        except native.Refusal as error:
+            raise InputError("invalid_inputs", str(error)) from None
+        except Exception as error:
+            raise TuneryError("run_failed", f"The model failed: {last_line(error)}") from error
+        # Copies, because the VM reuses its memory in the next call.
+        return {
+            spec.name: np.from_dlpack(result).copy()
+            for spec, result in zip(self.variant.outputs, results, strict=True)
+        }
+
+
 class CompiledModel:
     """A loaded artifact. Get one from `load`. Calls from several threads take turns."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        variant = _read_document(folder / GRAPH, Graph).variants[0]
-        self.inputs = variant.inputs
-        self.outputs = variant.outputs
+        variants = _read_document(folder / GRAPH, Graph).variants
+        self.inputs, self.outputs = variants[0].inputs, variants[0].outputs
+        self.shape_sets = [variant.inputs for variant in variants]
         self.threads = min(manifest.target.threads, allowed_cores())
 
-        ffi = native.ffi()
         self._library = native.open_library((folder / LIBRARY).read_bytes())
-        self._function_name = variant.function
-        self._machine = native.start_machine(self._library)
-        self._function = self._machine[variant.function]
-        weights = load_weights(folder / PARAMS)
-        self._buffers = {spec.name: aligned_empty(spec.shape, spec.dtype) for spec in self.inputs}
-        self._arguments = [ffi.from_dlpack(buffer) for buffer in self._buffers.values()]
-        self._arguments += [weights[name] for name in variant.parameters]
+        self._machine, weights = native.start_machine(self._library), load_weights(folder / PARAMS)
+        self._functions = {_Entry(v, weights): self._machine[v.function] for v in variants}
         self._turn = threading.Lock()
         # A library built for one thread has no parallel loop, so it never starts a pool.
         self._pool = native.PoolOwner(self.threads) if manifest.target.threads > 1 else None
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Compute the outputs, by the model's own names and in its order."""
-        return self._call(self._function, inputs)
+        entry, arrays = self._checked(inputs)
+        return self._call(entry, self._functions[entry], arrays)
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> dict[str, float]:
         """Run once. Returns the seconds in each kernel of `graph.json`, the slowest first."""
+        entry, arrays = self._checked(inputs)
         # A machine of its own, because an instrument cannot be taken off again.
         machine, clock = native.start_machine(self._library), KernelClock()
         machine["set_instrument"](native.ffi().convert(clock))
-        self._call(machine[self._function_name], inputs)
-        return dict(sorted(clock.seconds.items(), key=lambda entry: -entry[1]))
+        self._call(entry, machine[entry.variant.function], arrays)
+        return dict(sorted(clock.seconds.items(), key=lambda item: -item[1]))
 
-    def _call(self, function: Any, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        arrays = self._checked(inputs)
+    def _call(self, entry: _Entry, function: Any, arrays: dict[str, Array]) -> dict[str, Array]:
         with self._turn:
             if self._pool is None:
-                return self._compute(function, arrays)
-            return self._pool.call(lambda: self._compute(function, arrays))
+                return entry.compute(function, arrays)
+            return self._pool.call(lambda: entry.compute(function, arrays))
 
-    def _compute(self, function: Any, arrays: dict[str, Array]) -> dict[str, Array]:
-        for name, array in arrays.items():
-            np.copyto(self._buffers[name], array)
-        try:
-            results = function(*self._arguments)
-        except Exception as error:
-            raise TuneryError("run_failed", f"The model failed: {last_line(error)}") from error
-        # Copies, because the VM reuses its memory in the next call.
-        return {
-            spec.name: np.from_dlpack(result).copy()
-            for spec, result in zip(self.outputs, results, strict=True)
-        }
+    def _checked(self, inputs: Mapping[str, ArrayLike]) -> tuple[_Entry, dict[str, Array]]:
+        names = [spec.name for spec in self.inputs]
+        if inputs.keys() != set(names):
+            message = f"The model's inputs are {quoted(names)}, but it got {quoted(inputs)}."
+            raise InputError("invalid_inputs", message)
+        arrays = {name: _as_array(name, inputs[name]) for name in names}
+        for entry in self._functions:
+            if (name := entry.misfit(arrays)) is None:
+                return entry, arrays
+        given = describe_arrays(arrays)
+        if self.shape_sets[1:]:
+            choices = "; or ".join(map(_listed, self.shape_sets))
+            message = f"The model takes {choices}. It got {_listed(given)}."
+        else:
+            place = names.index(str(name))
+            wanted, found = (_kind(specs[place]) for specs in (self.inputs, given))
+            message = f"Input {name!r} must be {wanted}, but it is {found}."
+        raise InputError("invalid_inputs", message)
 
-    def _checked(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        if inputs.keys() != self._buffers.keys():
-            raise InputError(
-                "invalid_inputs",
-                f"The model's inputs are {quoted(self._buffers)}, but it got {quoted(inputs)}.",
-            )
-        arrays = {name: np.asarray(inputs[name]) for name in self._buffers}
-        for name, array in arrays.items():
-            wanted = self._buffers[name]
-            if array.shape != wanted.shape or array.dtype != wanted.dtype:
-                raise InputError(
-                    "invalid_inputs",
-                    f"Input {name!r} must be {wanted.dtype}{list(wanted.shape)}, "
-                    f"but it is {array.dtype}{list(array.shape)}.",
-                )
-        return arrays
+
+def _as_array(name: str, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError) as error:
+        message = f"Input {name!r} is no array: {last_line(error)}"
+        raise InputError("invalid_inputs", message) from error
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _kind(spec: FixedTensor) -> str:
+    return f"{spec.dtype}{spec.shape}"
+
+
+def _listed(specs: list[FixedTensor]) -> str:
+    return ", ".join(f"{spec.name!r} as {_kind(spec)}" for spec in specs)
 
 
 def _damaged(path: Path, problem: str) -> InputError:

@@ -9,6 +9,7 @@ from tunery.errors import InputError, TuneryError
 
 HOST = "host"
 DEFAULT_BUDGET_S = 120.0
+MOST_SHAPE_SETS = 64
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
@@ -124,7 +125,7 @@ class TuningOptions(Request):
 class JobRequest(Request):
     model: str
     target: str = HOST
-    shapes: Shapes | list[Shapes] | None = None
+    shapes: Shapes | Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)] | None = None
     dtypes: dict[str, str] | None = None
     threads: int | None = Field(default=None, ge=1, le=1024)
     samples: str | None = None
@@ -161,6 +162,11 @@ class Verification(BaseModel):
     max_error: float | None = Field(
         default=None, description="As a share of the output's largest expected magnitude."
     )
+    rounding_spread: float | None = Field(
+        default=None,
+        description="If a quantised model needed that allowance: how far its rounding alone "
+        "moves the reference, as such a share.",
+    )
 
 
 class JobError(BaseModel):
@@ -185,7 +191,8 @@ class Job(BaseModel):
     model: str
     target: str
     threads: int | None
-    inputs: list[FixedTensor]
+    inputs: list[FixedTensor] = Field(description="Those of the first set of shapes.")
+    shape_sets: list[list[FixedTensor]] = []
     tuning: TuningSummary
     verification: Verification
     latency_ms: float | None

@@ -33,10 +33,10 @@ class Hit:
 
 
 def build_key(
-    request: JobRequest, inputs: list[FixedTensor], hardware: Hardware, compiler: str
+    request: JobRequest, shape_sets: list[list[FixedTensor]], hardware: Hardware, compiler: str
 ) -> str:
     threads = request.threads or hardware.cores
-    specs = [spec.model_dump() for spec in inputs]
+    specs = [spec.model_dump() for inputs in shape_sets for spec in inputs]
     target = [hardware.identity(threads), threads]
     return json_digest([request.model, specs, target, compiler, request.pin])
 

@@ -32,6 +32,7 @@ class JobRow(BaseModel, from_attributes=True):
     project: str
     request: JobRequest
     inputs: list[FixedTensor]
+    more_inputs: list[list[FixedTensor]]  # The sets of shapes after the first.
     hardware: Hardware | None
     queue: str
     state: JobState = "queued"
@@ -50,6 +51,10 @@ class JobRow(BaseModel, from_attributes=True):
     def threads(self) -> int | None:
         return self.request.threads or (self.hardware.cores if self.hardware else None)
 
+    @property
+    def shape_sets(self) -> list[list[FixedTensor]]:
+        return [self.inputs, *self.more_inputs]
+
     def public(self) -> Job:
         return Job(
             id=self.id,
@@ -60,6 +65,7 @@ class JobRow(BaseModel, from_attributes=True):
             target=self.hardware.name if self.hardware else self.request.target,
             threads=self.threads,
             inputs=self.inputs,
+            shape_sets=self.shape_sets,
             tuning=self.tuning,
             verification=self.verification,
             latency_ms=self.latency_ms,
@@ -88,7 +94,7 @@ class Jobs:
         self,
         project: str,
         request: JobRequest,
-        inputs: list[FixedTensor],
+        shape_sets: list[list[FixedTensor]],
         hardware: Hardware | None,
         queue: str,
         hit: Hit | None = None,
@@ -98,7 +104,8 @@ class Jobs:
             id=uuid.uuid4().hex,
             project=project,
             request=request,
-            inputs=inputs,
+            inputs=shape_sets[0],
+            more_inputs=shape_sets[1:],
             hardware=hardware,
             queue=queue,
             cache="hit" if hit else "miss",

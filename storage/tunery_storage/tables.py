@@ -29,6 +29,7 @@ jobs = Table(
     Column("project", String, nullable=False),
     Column("request", JSON, nullable=False),
     Column("inputs", JSON, nullable=False),
+    Column("more_inputs", JSON, nullable=False, server_default="[]"),
     Column("hardware", JSON),
     Column("queue", String, nullable=False),
     Column("state", String, nullable=False),

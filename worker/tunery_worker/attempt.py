@@ -121,7 +121,7 @@ class _Attempt:
 
     def run(self) -> Build:
         job, output = self._job, self._folder / "output"
-        key = build_key(job.request, job.inputs, self._host.hardware, self._host.compiler)
+        key = build_key(job.request, job.shape_sets, self._host.hardware, self._host.compiler)
         hit = self._cached(key, output)
         if hit and hit.is_verified:
             return hit.build
@@ -168,7 +168,7 @@ class _Attempt:
         return messages.Assignment(
             model=model[MAIN_FILE if is_onnx else SYMBOL_FILE],
             params=None if is_onnx else model[PARAMS_FILE],
-            inputs=job.inputs,
+            shape_sets=job.shape_sets,
             sample_inputs=samples.get(SAMPLE_INPUTS),
             sample_outputs=samples.get(SAMPLE_OUTPUTS),
             pin=pin.get(PIN_FILE),

@@ -73,7 +73,7 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
 
     source = Source(
         assignment.model,
-        assignment.inputs,
+        assignment.shape_sets,
         assignment.sample_inputs,
         assignment.sample_outputs,
         assignment.pin,

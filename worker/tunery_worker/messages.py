@@ -17,7 +17,7 @@ class Assignment(BaseModel):
     kind: Literal["assignment"] = "assignment"
     model: Path
     params: Path | None = None
-    inputs: list[FixedTensor]
+    shape_sets: list[list[FixedTensor]]
     sample_inputs: Path | None
     sample_outputs: Path | None
     pin: Path | None

@@ -6,11 +6,11 @@ from apiflask import APIBlueprint
 from flask import request
 
 from tunery import plugins
-from tunery.errors import ConflictError, InputError
+from tunery.errors import ConflictError
 from tunery.types import Artifact, ArtifactList, FixedTensor, Job, JobRequest
 from tunery_api.context import dispatcher, project, store
 from tunery_api.targets import resolve_target
-from tunery_formats.shapes import pin_inputs
+from tunery_formats.shapes import pin_shape_sets
 from tunery_storage.builds import build_key
 
 blueprint = APIBlueprint("jobs", __name__, url_prefix="/v1/jobs")
@@ -21,7 +21,7 @@ blueprint = APIBlueprint("jobs", __name__, url_prefix="/v1/jobs")
 @blueprint.output(Job, status_code=201)
 def create_job(wanted: JobRequest) -> Job:
     """Create a job. A cache hit comes back already succeeded."""
-    inputs = _pinned_inputs(wanted)
+    shape_sets = _shape_sets(wanted)
     host = resolve_target(wanted.target, dispatcher().sightings())
     # Before the first worker, the best guess at its tuners is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
@@ -30,10 +30,10 @@ def create_job(wanted: JobRequest) -> Job:
     hardware = hit = None
     if host is not None:
         hardware = host.hardware
-        key = build_key(wanted, inputs, hardware, host.compiler)
+        key = build_key(wanted, shape_sets, hardware, host.compiler)
         hit = store().builds.find_hit(project(), key, wanted)
     queue = dispatcher().queue_for(hardware)
-    job = store().jobs.create(project(), wanted, inputs, hardware, queue, hit)
+    job = store().jobs.create(project(), wanted, shape_sets, hardware, queue, hit)
     if job.state == "queued":
         dispatcher().announce(job.id, queue)
     return job.public()
@@ -75,10 +75,7 @@ def list_artifacts(job_id: str) -> ArtifactList:
     return ArtifactList(artifacts=artifacts)
 
 
-def _pinned_inputs(wanted: JobRequest) -> list[FixedTensor]:
+def _shape_sets(wanted: JobRequest) -> list[list[FixedTensor]]:
     model = store().models.get(project(), wanted.model).document
     samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
-    shape_sets = wanted.shapes if isinstance(wanted.shapes, list) else [wanted.shapes or {}]
-    if len(shape_sets) > 1:
-        raise InputError("invalid_shape", "A job takes one set of shapes. Create a job for each.")
-    return pin_inputs(model, shape_sets[0] if shape_sets else {}, wanted.dtypes or {}, samples)
+    return pin_shape_sets(model, wanted, samples)

@@ -1,10 +1,14 @@
 """Writes an artifact's files."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tvm
 
+from tunery.arrays import Array
 from tunery.digests import FileDigest
 from tunery.manifest import (
     GRAPH,
@@ -15,33 +19,47 @@ from tunery.manifest import (
     Graph,
     Manifest,
     ManifestTarget,
-    Variant,
 )
 from tunery.record_files import as_text
-from tunery.types import FixedTensor
 from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
+from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.native import compile_objects
 from tunery_compiler.building.program import ModelProgram
-from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Choice
 
 
-def write_artifact(
-    program: ModelProgram,
-    inputs: list[FixedTensor],
-    choices: Mapping[Workload, Choice],
-    folder: Path,
-) -> None:
+class _Parameters:
+    """Those with the same content are stored once, whichever sets of shapes they serve."""
+
+    def __init__(self) -> None:
+        self.tensors: dict[str, Any] = {}
+        self._names: dict[tuple[object, ...], str] = {}
+
+    def add(self, kind: str, values: Array) -> str:
+        values = np.asarray(values, order="C")
+        key = values.dtype.name, values.shape, hashlib.sha256(values.reshape(-1).data).digest()
+        if key not in self._names:
+            self._names[key] = name = f"{kind}{len(self._names)}"
+            self.tensors[name] = tvm.runtime.tensor(values)
+        return self._names[key]
+
+
+def write_artifact(program: ModelProgram, choices: Mapping[Workload, Choice], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    parameters, packed_sizes = {}, {}
-    for position, (signature, weights) in enumerate(program.weights):
-        packed = choices[signature.workload].candidate.pack(weights)
-        parameters[f"weights{position}"] = tvm.runtime.tensor(packed)
-        packed_sizes[signature] = packed.shape
-    parameters |= {f"constant{n}": tensor for n, tensor in enumerate(program.constants)}
-    tvm.runtime.save_param_dict_to_file(parameters, str(folder / PARAMS))
+    parameters, packed_sizes, variants = _Parameters(), {}, []
+    for function in program.functions:
+        names = []
+        for each in function.parameters:
+            if isinstance(each, Weights):
+                packed = choices[each.signature.workload].candidate.pack(each.values)
+                packed_sizes[each.signature] = packed.shape
+                names.append(parameters.add("weights", packed))
+            else:
+                names.append(parameters.add("constant", each))
+        variants.append(function.variant.model_copy(update={"parameters": names}))
+    tvm.runtime.save_param_dict_to_file(parameters.tensors, str(folder / PARAMS))
 
     functions = [
         program.kernel(
@@ -51,14 +69,7 @@ def write_artifact(
     ]
     program.export(compile_objects(functions, program.target), folder / LIBRARY)
 
-    variant = Variant(
-        function=MAIN,
-        inputs=inputs,
-        outputs=program.outputs,
-        parameters=list(parameters),
-        calls=program.calls,
-    )
-    (folder / GRAPH).write_text(Graph(variants=[variant]).model_dump_json(indent=1), "utf-8")
+    (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     records = [record for choice in choices.values() for record in choice.grounds]
     (folder / RECORDS).write_text(as_text(records), "utf-8")
     write_manifest(folder, _manifest(folder, program.target))

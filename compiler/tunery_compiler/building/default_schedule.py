@@ -7,7 +7,7 @@ from typing import Any
 from tvm import s_tir, tirx
 from tvm.error import InternalError
 
-from tunery_compiler.kernels.scheduled import within_threads
+from tunery_compiler.kernels.scheduled import SCHEDULED, within_threads
 from tunery_compiler.target import Target
 
 _SPATIAL = tirx.IterVar.DataPar
@@ -15,6 +15,8 @@ _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads co
 
 
 def schedule_by_default(function: Any, target: Target) -> Any:
+    if SCHEDULED not in function.attrs:  # It is written as it shall run.
+        return function
     if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
         # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
         with contextlib.suppress(InternalError):
@@ -24,11 +26,10 @@ def schedule_by_default(function: Any, target: Target) -> Any:
 
 def _scheduled(function: Any, target: Target) -> Any:
     schedule = s_tir.Schedule(function)
-    for step in (_inline, _vectorise):
-        for block in schedule.get_child_blocks(schedule.get_sblock("root")):
-            # A step that TVM refuses changes nothing, and each that it takes keeps the meaning.
-            with contextlib.suppress(s_tir.ScheduleError):
-                step(schedule, block, target)
+    (block,) = schedule.get_child_blocks(schedule.get_sblock("root"))
+    # A step that TVM refuses changes nothing, and each that it takes keeps the meaning.
+    with contextlib.suppress(s_tir.ScheduleError):
+        _vectorise(schedule, block, target)
     return schedule.mod["main"]
 
 
@@ -41,22 +42,9 @@ def _extents(schedule: Any, block: Any) -> list[int] | None:
     return None
 
 
-def _is_spatial(schedule: Any, block: Any) -> bool:
-    return all(axis.iter_type == _SPATIAL for axis in schedule.get(block).iter_vars)
-
-
-def _inline(schedule: Any, block: Any, _: Target) -> None:
-    """Only where that computes no value twice."""
-    consumers = schedule.get_consumers(block)
-    if len(consumers) == 1 and _is_spatial(schedule, block):
-        ours, theirs = _extents(schedule, block), _extents(schedule, consumers[0])
-        if ours and theirs and math.prod(theirs) <= math.prod(ours):
-            schedule.compute_inline(block)
-
-
 def _vectorise(schedule: Any, block: Any, target: Target) -> None:
     extents = _extents(schedule, block)
-    if not extents or 0 in extents or schedule.get_child_blocks(block):
+    if not extents:
         return
     statement = schedule.get(block)
     spatial: list[tuple[Any, Any, int]] = []
@@ -71,9 +59,9 @@ def _vectorise(schedule: Any, block: Any, target: Target) -> None:
     along_rows = bool(summed) and (not spatial or _reads_along(statement, summed[-1][1]))
     loop, _, extent = (summed if along_rows else spatial)[-1]
     lanes = math.gcd(extent, target.lanes)
-    is_float = all(str(write.source.dtype) == "float32" for write in statement.writes)
+    is_float = str(statement.writes[0].source.dtype) == "float32"
     outer = [loop for loop, _, _ in spatial]
-    if lanes >= 4 and is_float and len(statement.writes) == 1:  # LLVM vectorises what is left.
+    if lanes >= 4 and is_float:  # LLVM vectorises what is left.
         rest, inner = schedule.split(loop, [None, lanes])
         if along_rows:
             # Each lane sums its own share, and the block is left to add up the lanes.

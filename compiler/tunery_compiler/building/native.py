@@ -10,7 +10,7 @@ from typing import Any
 
 import tvm
 import ziglang
-from tvm import relax, tirx
+from tvm import tirx
 from tvm.tirx import compilation_pipeline
 
 from tunery import native
@@ -20,6 +20,8 @@ from tunery_compiler.building.without_libm import without_libm
 from tunery_compiler.kernels.program import Program
 from tunery_compiler.kernels.scheduled import SCHEDULED
 from tunery_compiler.target import Target
+
+_TOGETHER = 12
 
 
 def _pipeline(name: str, *passes: Any) -> str:
@@ -40,39 +42,46 @@ _FOR_SCHEDULES = _pipeline("tunery.schedules", tirx.get_tir_pipeline("s_tir")[0]
 
 
 def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
-    module = tvm.IRModule({str(function.attrs["global_symbol"]): function})
-    if SCHEDULED in function.attrs:
-        with _lowering_schedules():
+    return _compile([function], target, checked)
+
+
+def _compile(functions: Sequence[Any], target: Target, checked: bool) -> Any:
+    module = tvm.IRModule({str(each.attrs["global_symbol"]): each for each in functions})
+    if SCHEDULED in functions[0].attrs:
+        # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
+        with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
             return tirx.build(module, target.llvm, pipeline=_FOR_SCHEDULES)
     return tirx.build(module, target.llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
 
 
-def _lowering_schedules() -> Any:
-    # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
-    return tvm.transform.PassContext(config={"tirx.disable_cse_tir": True})
-
-
-def compile_program(module: Any, target: Target) -> Any:
-    """A lowered Relax module. The kernels that it calls by name are linked to it later."""
-    if not any(isinstance(function, tirx.PrimFunc) for function in module.functions.values()):
-        # TVM would stand in an empty C file, and then need a C compiler.
-        module["tunery_nothing"] = Program(threaded=False).finish("tunery_nothing")
-    with _lowering_schedules():
-        llvm = tvm.target.Target(target.llvm)
-        return relax.build(module, llvm, relax_pipeline=None, tir_pipeline=_FOR_SCHEDULES).mod
-
-
 def compile_objects(functions: Sequence[Any], target: Target, checked: bool = True) -> list[bytes]:
     """An object file for each kernel, built on all cores."""
+    return _objects([[function] for function in functions], target, checked)
 
-    def compile_one(function: Any) -> bytes:
-        module = compile_kernel(function, target, checked)
+
+def compile_together(functions: Sequence[Any], target: Target) -> list[bytes]:
+    """Object files with several kernels each, which is quicker for small ones."""
+    kinds = ([f for f in functions if (SCHEDULED in f.attrs) == kind] for kind in (True, False))
+    groups = [each[n : n + _TOGETHER] for each in kinds for n in range(0, len(each), _TOGETHER)]
+    return _objects(groups, target, checked=True)
+
+
+def _objects(groups: Sequence[Sequence[Any]], target: Target, checked: bool) -> list[bytes]:
+    def compile_group(functions: Sequence[Any]) -> bytes:
+        module = _compile(functions, target, checked)
         with tempfile.NamedTemporaryFile(suffix=".o") as file:
             module.write_to_file(file.name)
             return Path(file.name).read_bytes()
 
     with ThreadPoolExecutor(allowed_cores()) as pool:
-        return list(pool.map(compile_one, functions))
+        return list(pool.map(compile_group, groups))
+
+
+def loadable(executable: Any, target: Target) -> Any:
+    """A VM program that finds its kernels by name, in the library that it is exported to."""
+    nothing = Program(threaded=False).finish("tunery_nothing")
+    executable.import_module(compile_kernel(nothing, target))
+    return executable
 
 
 def export_library(program: Any, objects: Sequence[bytes], path: Path) -> None:

@@ -39,16 +39,9 @@ def _expand_store(store: Any) -> Any:
             guards.append(call)
         elif name in _VECTOR_FUNCTIONS and str(call.ty.dtype).startswith("float32"):
             return _VECTOR_FUNCTIONS[name](VectorMath(let), call.args[0])
-        elif name == "tirx.pow" and _is_two(call.args[1]):
-            return (base := let(call.args[0])) * base
         return call
 
     expanded = tvm_ffi.structural_map(store, (tvm.ir.Call, expand))
     tvm_ffi.structural_walk(store, (tirx.Let, guards.append))
     # A value must not move ahead of a condition that guards it, or of a name that it uses.
     return tirx.SeqStmt([*statements, expanded]) if statements and not guards else store
-
-
-def _is_two(value: Any) -> bool:
-    scalar = value.value if isinstance(value, tirx.Broadcast) else value
-    return isinstance(scalar, tirx.FloatImm) and scalar.value == 2

@@ -16,14 +16,14 @@ from tunery_compiler.graph.lower_matmuls import lower_matmuls
 from tunery_compiler.graph.lower_pooling import lower_pooling
 from tunery_compiler.graph.lower_recurrent import lower_recurrent
 from tunery_compiler.graph.lower_row_wise import lower_row_wise
-from tunery_compiler.graph.lower_top_k import lower_top_k
 from tunery_compiler.graph.lower_transposes import lower_transposes
 from tunery_compiler.graph.nodes import remove_dead_nodes
 from tunery_compiler.graph.remove_copies import remove_copies
+from tunery_compiler.graph.widen_halves import widen_halves
 
 PASSES = [
+    widen_halves,
     lower_recurrent,
-    lower_top_k,
     expand_batch_norm,
     expand_gemm,
     fuse_attention,
@@ -44,6 +44,7 @@ PASSES = [
 
 
 def optimise(model: ModelGraph) -> None:
-    for rewrite in PASSES:
-        rewrite(model.graph)
-        remove_dead_nodes(model.graph)
+    for graph in (model.graph, *model.graph.subgraphs()):
+        for rewrite in PASSES:
+            rewrite(graph)
+            remove_dead_nodes(graph)

@@ -29,7 +29,7 @@ _COORDINATES: dict[str, Callable[[Array, float, int], Array]] = {
 
 def expand_resizing(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Resize"):
-        if graph.opset_imports[""] < 11 or (scales := _image_scales(node)) is None:
+        if nodes.opset_of(node) < 11 or (scales := _image_scales(node)) is None:
             continue
         mode = nodes.attribute(node, "mode", "nearest")
         coordinates = nodes.attribute(node, "coordinate_transformation_mode", "half_pixel")

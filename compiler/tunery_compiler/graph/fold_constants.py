@@ -25,15 +25,11 @@ RANDOM_OPERATORS = (
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
 
 
-def fold_constants(graph: ir.Graph) -> None:
-    for node in graph:
-        settle(graph, node, graph.opset_imports[""])
-
-
-def settle(graph: ir.Graph, node: ir.Node, opset: int) -> None:
+def settle(node: ir.Node) -> None:
     """Type the node's outputs. If they are constant, give them their data and drop the node."""
-    if node.domain != "" or not onnx.defs.has(node.op_type, opset) or nodes.subgraphs(node):
+    if nodes.schema_of(node) is None or nodes.subgraphs(node):
         return
+    opset = nodes.opset_of(node)
     if nodes.is_operator(node, "Constant"):
         tensors = [ir.convenience.get_const_tensor(node.outputs[0])]
     else:
@@ -41,9 +37,7 @@ def settle(graph: ir.Graph, node: ir.Node, opset: int) -> None:
         tensors = [ir.tensor(array) for array in _evaluate(node, opset)]
     if not tensors:
         return
-    graph.remove(node)
-    for position in range(len(node.inputs)):
-        node.replace_input_with(position, None)
+    nodes.remove(node)
     for output, tensor in zip(node.outputs, tensors, strict=False):
         assert tensor is not None
         nodes.set_constant(output, tensor)
@@ -53,7 +47,7 @@ def _infer(node: ir.Node, opset: int) -> None:
     inputs = nodes.operands(node)
     if any(value.type is None for value in inputs):
         return
-    if nodes.is_operator(node, "MaxPool", "AveragePool"):
+    if nodes.is_operator(node, "MaxPool", "AveragePool", "LpPool"):
         # In ceil mode, older schemas count a last window of padding alone. No runtime does.
         opset = max(opset, 22)
     types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}
@@ -62,6 +56,11 @@ def _infer(node: ir.Node, opset: int) -> None:
         for value in inputs
         if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
     }
+    if nodes.is_operator(node, "Range"):  # Runtimes take a list of one number too.
+        for kind in types.values():
+            del kind.tensor_type.shape.dim[:]
+        for tensor in data.values():
+            del tensor.dims[:]
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, opset),
@@ -101,8 +100,7 @@ def _evaluate(node: ir.Node, opset: int) -> list[Array]:
 
 def evaluate_on(node: ir.Node, data: Array) -> list[Array]:
     """The outputs if `data` were the first input, and the others are constant. Else empty."""
-    assert node.graph is not None
-    return _run(node, node.graph.opset_imports[""], {str(nodes.operands(node)[0].name): data})
+    return _run(node, nodes.opset_of(node), {str(nodes.operands(node)[0].name): data})
 
 
 def _run(node: ir.Node, opset: int, given: dict[str, Array]) -> list[Array]:

@@ -3,52 +3,40 @@
 import numpy as np
 import onnx_ir as ir
 
-from tunery.errors import InputError, quoted
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.kernels.program import ceil_div
-from tunery_compiler.kernels.recurrence import ACTIVATIONS, BLOCK, GATES, Recurrence
-
-_DEFAULT_ACTIVATIONS = {
-    "RNN": ("tanh",),
-    "GRU": ("sigmoid", "tanh"),
-    "LSTM": ("sigmoid", "tanh", "tanh"),
-}
-_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+from tunery_compiler.kernels.recurrence import (
+    ACTIVATIONS,
+    BACKWARDS,
+    BLOCK,
+    DEFAULT_ACTIVATIONS,
+    GATES,
+    Recurrence,
+)
 
 
 def lower_recurrent(graph: ir.Graph) -> None:
     for node in nodes.find(graph, *GATES):
         inputs = nodes.operands(node)
-        if inputs[0].dtype != ir.DataType.FLOAT or not all(map(nodes.has_elements, inputs)):
-            raise _unsupported(node, "inputs that are not float32 of fixed, non-empty shapes")
-        _Layer(node).lower()
+        is_plain = inputs[0].dtype == ir.DataType.FLOAT and all(map(nodes.has_elements, inputs))
+        if is_plain and (form := _form(node)):
+            _Layer(node, form).lower()
 
 
-def _unsupported(node: ir.Node, form: str) -> InputError:
-    return InputError(
-        "unsupported_operator",
-        f"Tunery cannot compile {node.op_type} with {form} ({quoted(nodes.sources_of(node))}). "
-        "Export the model without that.",
-    )
-
-
-def _form(node: ir.Node) -> Recurrence:
-    direction = nodes.attribute(node, "direction", "forward")
-    if direction not in _BACKWARDS:
-        raise _unsupported(node, f"the direction {direction!r}")
-    if nodes.attribute(node, "input_forget", 0):
-        raise _unsupported(node, "input_forget")
-    ways, defaults = len(_BACKWARDS[direction]), _DEFAULT_ACTIVATIONS[node.op_type]
+def _form(node: ir.Node) -> Recurrence | None:
+    backwards = BACKWARDS.get(nodes.attribute(node, "direction", "forward"))
+    if backwards is None or nodes.attribute(node, "input_forget", 0):
+        return None
+    ways, defaults = len(backwards), DEFAULT_ACTIVATIONS[node.op_type]
     names = tuple(name.lower() for name in nodes.attribute(node, "activations", defaults * ways))
     each_way = names[: len(defaults)]
-    if names[: len(defaults) * ways] != each_way * ways or len(each_way) < len(defaults):
-        raise _unsupported(node, "other activations for each direction")
-    if unknown := [name for name in each_way if name not in ACTIVATIONS]:
-        raise _unsupported(node, f"the activation {quoted(unknown)}")
+    is_alike = len(each_way) == len(defaults) and names[: len(defaults) * ways] == each_way * ways
+    if not is_alike or not set(each_way) <= ACTIVATIONS.keys():
+        return None
     return Recurrence(
         cell=node.op_type,
-        backwards=_BACKWARDS[direction],
+        backwards=backwards,
         activations=each_way,
         clip=nodes.attribute(node, "clip"),
         resets_product=bool(nodes.attribute(node, "linear_before_reset", 0)),
@@ -59,8 +47,8 @@ def _form(node: ir.Node) -> Recurrence:
 class _Layer:
     """Weights are rearranged by ordinary operators, which fold where they are constant."""
 
-    def __init__(self, node: ir.Node) -> None:
-        self._node, self._form, self._rewrite = node, _form(node), Rewrite(node)
+    def __init__(self, node: ir.Node, form: Recurrence) -> None:
+        self._node, self._form, self._rewrite = node, form, Rewrite(node)
         self._batch_first = bool(nodes.attribute(node, "layout", 0))
         data, _, recurrent = nodes.operands(node)[:3]
         self._data = self._time_first(data)
@@ -81,6 +69,10 @@ class _Layer:
                 (nodes.shape(states), ir.DataType.FLOAT),
             ],
         )
+        if (lengths := self._given(4)) is not None:  # An empty sequence ends in zeros.
+            has_steps = rewrite.operator("Greater", lengths, new_constant(np.int32(0)))
+            by_row = rewrite.reshape(has_steps, (self._batch, 1))
+            last = rewrite.operator("Where", by_row, last, new_constant(np.float32(0)))
         sequence, last = (rewrite.slice(value, 3, 0, self._units) for value in (sequence, last))
         finals = (
             rewrite.reshape(rewrite.slice(last, 0, n, n + 1), nodes.shape(last)[1:])

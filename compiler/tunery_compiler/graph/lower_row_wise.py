@@ -23,9 +23,8 @@ def lower_row_wise(graph: ir.Graph) -> None:
 
 
 def softmax_axes(node: ir.Node) -> list[int]:
-    assert node.graph is not None
     rank = len(nodes.shape(node.outputs[0]))
-    if node.graph.opset_imports[""] >= 13:
+    if nodes.opset_of(node) >= 13:
         return [nodes.attribute(node, "axis", -1) % rank]
     return list(range(nodes.attribute(node, "axis", 1) % rank, rank))
 

@@ -1,10 +1,12 @@
 """Questions about nodes and values that every pass asks."""
 
 import math
+import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 
 from tunery.arrays import Array
@@ -40,6 +42,21 @@ def sources_of(node: ir.Node) -> list[str]:
 def absorb(node: ir.Node, others: Iterable[ir.Node]) -> None:
     names = [name for member in (node, *others) for name in sources_of(member)]
     node.meta["sources"] = list(dict.fromkeys(names))
+
+
+def new_name() -> str:
+    return uuid.uuid4().hex  # No such name reaches an artifact.
+
+
+def opset_of(node: ir.Node) -> int:
+    """Passes and inlined functions write nodes of other opsets than the model's."""
+    assert node.version is not None
+    return node.version
+
+
+def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
+    is_known = node.domain == "" and onnx.defs.has(node.op_type, opset_of(node))
+    return onnx.defs.get_schema(node.op_type, opset_of(node)) if is_known else None
 
 
 def is_operator(node: ir.Node, *op_types: str) -> bool:
@@ -116,6 +133,18 @@ def shape(value: ir.Value) -> Shape:
     return value.shape.numpy()
 
 
+def pattern(value: ir.Value) -> list[int | None] | None:
+    """As much of a tensor's shape as is known."""
+    if value.shape is None or not isinstance(value.type, ir.TensorType):
+        return None
+    return [size if isinstance(size, int) else None for size in value.shape]
+
+
+def dtype(value: ir.Value) -> str:
+    assert value.dtype is not None
+    return value.dtype.numpy().name
+
+
 def has_elements(value: ir.Value) -> bool:
     """Whether its shape is fixed and not empty."""
     return has_shape(value) and 0 not in shape(value)
@@ -164,10 +193,27 @@ def sole_consumer(value: ir.Value) -> ir.Node | None:
 
 
 def redirect(old: ir.Value, new: ir.Value) -> None:
+    source, graph = old.producer(), old.graph
+    if old.is_graph_output() and new.graph not in (None, graph):  # It must be the graph's own.
+        assert source is not None and isinstance(graph, ir.Graph)
+        own = ir.Value(name=new_name(), type=new.type, shape=new.shape)
+        copy = ir.node("Identity", [new], outputs=[own], version=13)
+        graph.append(copy)
+        absorb(copy, [source])
+        graph.outputs[:] = [own if value is old else value for value in graph.outputs]
     old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def remove(node: ir.Node) -> None:
+    """With its subgraphs, so that it no longer counts as a use of anything."""
+    assert node.graph is not None
+    node.graph.remove(node)
+    for user in (node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())):
+        for position in range(len(user.inputs)):
+            user.replace_input_with(position, None)
 
 
 def remove_dead_nodes(graph: ir.Graph) -> None:
     for node in reversed(graph):
         if not any(map(is_used, node.outputs)):
-            graph.remove(node, safe=True)
+            remove(node)

@@ -1,6 +1,5 @@
 """Builds the nodes that replace another."""
 
-import uuid
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +11,11 @@ from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import settle
 from tunery_compiler.kernels.routine import Routine
 
-# Passes write only operators that mean the same in every supported opset.
-_OPSET = 13
+_OPSET = 13  # That of the nodes which passes write.
 
 
 def _new_value() -> ir.Value:
-    return ir.Value(name=uuid.uuid4().hex)  # No such name reaches an artifact.
+    return ir.Value(name=nodes.new_name())
 
 
 def _typed_value(shape: Sequence[int], dtype: ir.DataType) -> ir.Value:
@@ -45,17 +43,21 @@ class Rewrite:
         """The new nodes do the work of these earlier ones too."""
         self._covered[:0] = others
 
-    def operator(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        node = self._insert(ir.node(op_type, inputs, attributes, outputs=[_new_value()]))
-        settle(self._graph, node, _OPSET)
+    def operator(
+        self, op_type: str, *inputs: ir.Value, opset: int = _OPSET, **attributes: Any
+    ) -> ir.Value:
+        node = ir.node(op_type, inputs, attributes, outputs=[_new_value()], version=opset)
+        settle(self._insert(node))
         return node.outputs[0]
 
     def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
         """The same operator on other inputs."""
         merged = {**self._old.attributes, **attributes}
-        outputs = [_new_value() for _ in self._old.outputs]
-        node = self._insert(ir.node(self._old.op_type, inputs, merged, outputs=outputs))
-        settle(self._graph, node, self._graph.opset_imports[""])
+        outputs = [_new_value() if old.name else ir.Value(name="") for old in self._old.outputs]
+        node = ir.node(
+            self._old.op_type, inputs, merged, outputs=outputs, version=self._old.version
+        )
+        settle(self._insert(node))
         return outputs
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:

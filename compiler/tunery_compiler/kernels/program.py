@@ -42,7 +42,7 @@ def spans(total: int, size: int) -> list[tuple[int, int]]:
 class Memory:
     """Flat memory, whatever its shape."""
 
-    def __init__(self, program: "Program", buffer: Expr, shape: Sequence[int]) -> None:
+    def __init__(self, program: "Program", buffer: Expr, shape: Sequence[Index]) -> None:
         self.shape = tuple(shape)
         self._program = program
         self._buffer = buffer
@@ -105,11 +105,11 @@ class Program:
     def add(self, statement: Any) -> None:
         self._scopes[-1].append(statement)
 
-    def parameter(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Memory:
+    def parameter(self, name: str, shape: Sequence[Index], dtype: str = "float32") -> Memory:
         tensor = tirx.decl_buffer([as_index(size) for size in shape], dtype, name, layout=None)
         flat = tirx.decl_buffer([as_index(math.prod(shape))], dtype, name, layout=None)
         self._parameters.append(tensor)
-        self.add(tirx.DeclBuffer(flat, data=tensor.data))
+        self._scopes[0].insert(0, tirx.DeclBuffer(flat, data=tensor.data))
         return Memory(self, flat, shape)
 
     def scratch(self, name: str, size: int) -> Memory:

@@ -21,6 +21,12 @@ from tunery_compiler.target import Target
 
 BLOCK = CACHE_LINE  # The units are padded to whole blocks.
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+DEFAULT_ACTIVATIONS = {
+    "RNN": ("tanh",),
+    "GRU": ("sigmoid", "tanh"),
+    "LSTM": ("sigmoid", "tanh", "tanh"),
+}
 ACTIVATIONS: dict[str, Callable[[VectorMath, Expr], Expr]] = {
     "relu": lambda maths, x: maths.maximum(x, 0),
     "sigmoid": VectorMath.sigmoid,
@@ -51,6 +57,9 @@ class Recurrence(Routine):
     clip: float | None
     resets_product: bool  # A GRU's `linear_before_reset`.
     has_peepholes: bool
+
+    def ranges(self, shapes: Sequence[Sequence[int]]) -> list[tuple[int, range, str]]:
+        return [(3, range(shapes[0][0] + 1), "a sequence's length")]
 
     def emit(self, program: Program, target: Target, tensors: Sequence[Memory]) -> None:
         _Layer(self, program, target, *tensors).emit()

@@ -24,7 +24,8 @@ class TopK(Routine):
         data, values, positions = tensors
         *rows, length = data.shape
         count = values.shape[-1]
-        with program.loop("row", math.prod(rows), parallel=True) as row:
+        row_count = tirx.Select(as_index(count) > 0, as_index(math.prod(rows)), as_index(0))
+        with program.loop("row", row_count, parallel=True) as row:
             heap = _Heap(program, values, positions, row * count, self.largest)
 
             def entry(position: Index) -> _Entry:

@@ -12,14 +12,15 @@ from typing import Any, TypeVar
 from tunery import native
 from tunery.arrays import Array, aligned_copy, on_huge_pages
 from tunery.profiling import KernelClock
+from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.native import compile_objects
 from tunery_compiler.building.program import ModelProgram
-from tunery_compiler.building.relax_import import MAIN
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.tuning.forked import CallFailed, Forked
 
 Result = TypeVar("Result")
+Inputs = Sequence[Mapping[str, Array]]  # For each set of shapes.
 Lineup = dict[Workload, Candidate]
 Rehearse = Callable[[str, list[Lineup]], Any]  # Calls the named method of a `Rehearsal`.
 
@@ -28,12 +29,18 @@ _MOST_ROUNDS = 60
 
 
 class Rehearsal:
-    def __init__(self, program: ModelProgram, inputs: Mapping[str, Array]) -> None:
+    def __init__(self, program: ModelProgram, inputs: Inputs) -> None:
         self._program = program
-        self._inputs = [native.ffi().from_dlpack(aligned_copy(a)) for a in inputs.values()]
+        self._arguments = [
+            [
+                each if isinstance(each, Weights) else native.ffi().from_dlpack(aligned_copy(each))
+                for each in (*(given[spec.name] for spec in f.variant.inputs), *f.parameters)
+            ]
+            for f, given in zip(program.functions, inputs, strict=True)
+        ]
         self._objects: dict[tuple[str, str], bytes] = {}
         self._sizes: dict[tuple[Workload, str], int] = {}
-        self._weights: dict[tuple[int, int], Any] = {}
+        self._weights: dict[tuple[Weights, int], Any] = {}
 
     def kernel_seconds(
         self, lineups: Sequence[Lineup], duration_s: float
@@ -62,8 +69,9 @@ class Rehearsal:
 
     def _stage(self, lineup: Lineup, clock: KernelClock | None = None) -> Callable[[], float]:
         program = self._program
-        weights = [self._packed(place, lineup) for place in range(len(program.weights))]
-        sizes = {s: tuple(w.shape) for (s, _), w in zip(program.weights, weights, strict=True)}
+        weights = (each for given in self._arguments for each in given if isinstance(each, Weights))
+        packed = {each: self._packed(each, lineup) for each in weights}
+        sizes = {each.signature: tuple(tensor.shape) for each, tensor in packed.items()}
         keys = {s: (name, lineup[s.workload].id) for s, name in program.kernels.items()}
         missing = [signature for signature, key in keys.items() if key not in self._objects]
         functions = [program.kernel(s, lineup[s.workload], sizes.get(s)) for s in missing]
@@ -76,27 +84,32 @@ class Rehearsal:
         if clock:
             machine["set_instrument"](native.ffi().convert(clock))
 
+        calls = [
+            (machine[function.variant.function], [packed.get(each, each) for each in given])
+            for function, given in zip(program.functions, self._arguments, strict=True)
+        ]
+
         def run() -> float:
             start = time.perf_counter()
-            machine[MAIN](*self._inputs, *weights, *program.constants)
+            for function, arguments in calls:
+                function(*arguments)
             return time.perf_counter() - start
 
         run()
         return run
 
-    def _packed(self, place: int, lineup: Lineup) -> Any:
+    def _packed(self, weights: Weights, lineup: Lineup) -> Any:
         """Packings of one size share their memory. Results are then wrong, but times are not."""
-        signature, original = self._program.weights[place]
-        candidate = lineup[signature.workload]
-        key = signature.workload, candidate.id
-        if (place, self._sizes.get(key)) not in self._weights:
-            packed = candidate.pack(original)
+        candidate = lineup[weights.signature.workload]
+        key = weights.signature.workload, candidate.id
+        if (weights, self._sizes.get(key)) not in self._weights:
+            packed = candidate.pack(weights.values)
             self._sizes[key] = packed.size
-            if (place, packed.size) not in self._weights:
+            if (weights, packed.size) not in self._weights:
                 (memory,) = on_huge_pages([packed.shape])
                 memory[...] = packed
-                self._weights[place, packed.size] = native.ffi().from_dlpack(memory)
-        return self._weights[place, self._sizes[key]]
+                self._weights[weights, packed.size] = native.ffi().from_dlpack(memory)
+        return self._weights[weights, self._sizes[key]]
 
 
 def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> list[list[Result]]:
@@ -113,7 +126,7 @@ def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> li
 class Stage:
     """Keeps a `Rehearsal` in a process of its own, with what it has built."""
 
-    def __init__(self, program: ModelProgram, inputs: Mapping[str, Array]) -> None:
+    def __init__(self, program: ModelProgram, inputs: Inputs) -> None:
         self._forked = Forked(lambda: Rehearsal(program, inputs), program.target.concurrency)
 
     @contextlib.contextmanager

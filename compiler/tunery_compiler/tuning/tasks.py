@@ -83,21 +83,29 @@ class Task:
         return {candidate.id: candidate for candidate in self.candidates}
 
 
-def tasks_of(graph: ir.Graph, target: Target) -> list[Task]:
-    calls = Counter(kernel.workload for node in graph if (kernel := kernel_of(node)))
+# For each node, its workload or its operator, and the places of the nodes that feed it.
+Structure = list[tuple[Workload | str, list[int | None]]]
+
+
+def structure_of(graph: ir.Graph) -> Structure:
+    places: dict[ir.Node | None, int] = {node: n for n, node in enumerate(graph.all_nodes())}
+    return [
+        (
+            kernel.workload if (kernel := kernel_of(node)) else node.op_type,
+            [places.get(value.producer()) for value in operands(node)],
+        )
+        for node in graph.all_nodes()
+    ]
+
+
+def tasks_of(structure: Structure, target: Target) -> list[Task]:
+    calls = Counter(work for work, _ in structure if not isinstance(work, str))
     return [Task(workload, target, count) for workload, count in calls.items()]
 
 
-def plan_subject(graph: ir.Graph, tasks: Sequence[Task], target: Target) -> Entry:
+def plan_subject(structure: Structure, tasks: Sequence[Task], target: Target) -> Entry:
     """Its key stands for the graph's structure, and through its workloads for the target."""
-    keys = {task.workload: task.key for task in tasks}
-    places: dict[ir.Node | None, int] = {node: place for place, node in enumerate(graph)}
-    structure = [
-        [
-            keys[kernel.workload] if (kernel := kernel_of(node)) else node.op_type,
-            [places.get(value.producer()) for value in operands(node)],
-        ]
-        for node in graph
-    ]
-    key, versions = f"{PLAN}-{json_digest(structure)}", {"tvm": tvm_version()}
+    keys: dict[Workload | str, str] = {task.workload: task.key for task in tasks}
+    named = [[keys.get(work, work), places] for work, places in structure]
+    key, versions = f"{PLAN}-{json_digest(named)}", {"tvm": tvm_version()}
     return Entry(key=key, workload={}, target=target.identity, versions=versions)

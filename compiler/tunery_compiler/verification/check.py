@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tunery.arrays import Array
@@ -12,33 +12,42 @@ from tunery.manifest import MANIFEST, Manifest
 from tunery.runtime import CompiledModel, load
 from tunery.types import Verification
 from tunery_compiler.building.artifact import write_manifest
-from tunery_compiler.verification.comparison import compare
+from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.reference import Case
+from tunery_compiler.verification.rounding import rounding_spreads
 
 _TIMING_S, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
 
 
 def check_artifact(
-    folder: Path, case: Case, cores: Cores, report: Callable[[Verification], None]
+    folder: Path, cases: Sequence[Case], cores: Cores, report: Callable[[Verification], None]
 ) -> None:
-    model = load(folder)
-    result = compare(model.run(case.inputs), case.expected)
+    """There is a case for each set of shapes. The latency is that of the first."""
+    model, results = load(folder), list[Comparison]()
+    for case in cases:
+        outputs = model.run(case.inputs)
+        results.append(compare(outputs, case.expected))
+        if results[-1].mismatch and (spreads := rounding_spreads(case)):
+            results[-1] = compare(outputs, case.expected, spreads)
+    result = combined(results)
     verification = Verification(
         status="failed" if result.mismatch else "passed",
-        reference=case.reference,
-        inputs=case.origin,
+        reference=" and ".join(dict.fromkeys(case.reference for case in cases)),
+        inputs=max(case.origin for case in cases),  # Samples, if any has them.
         max_error=result.max_error,
+        rounding_spread=result.spread or None,
     )
     report(verification)
     if result.mismatch:
         raise TuneryError(
             "verification_failed",
-            f"The compiled model disagrees with {case.reference}: {result.mismatch}. "
+            f"The compiled model disagrees with {verification.reference}: {result.mismatch}. "
             "Nothing was published.",
         )
     manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
     with cores.held():
-        manifest.verification, manifest.latency_ms = verification, _latency_ms(model, case.inputs)
+        manifest.latency_ms = _latency_ms(model, cases[0].inputs)
+    manifest.verification = verification
     write_manifest(folder, manifest)
 
 

@@ -1,6 +1,6 @@
 """The rule by which outputs match."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,30 +9,46 @@ from tunery.arrays import Array
 from tunery.errors import quoted
 
 _TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 1e-2
+_SPREADS = 2  # A spread is the largest of a few draws, which one more draw can pass.
 
 
 @dataclass(frozen=True)
 class Comparison:
     max_error: float | None  # None where a mismatch has no size.
     mismatch: str | None = None
+    spread: float = 0.0  # As a share, like the error.
 
 
-def compare(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> Comparison:
+def compare(
+    actual: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    spreads: Mapping[str, float] | None = None,
+) -> Comparison:
+    """`spreads` say how far the reference itself is uncertain about an output's elements."""
     if actual.keys() != expected.keys():
         return Comparison(None, f"the outputs are {quoted(actual)}, not {quoted(expected)}")
-    results = [_compare_one(f"output {name!r}", actual[name], expected[name]) for name in expected]
+    return combined(
+        [
+            _compare_one(f"output {name!r}", actual[name], wanted, (spreads or {}).get(name, 0))
+            for name, wanted in expected.items()
+        ]
+    )
+
+
+def combined(results: Sequence[Comparison]) -> Comparison:
     errors = [result.max_error for result in results if result.max_error is not None]
     return Comparison(
         max(errors, default=0.0) if len(errors) == len(results) else None,
         "; ".join(result.mismatch for result in results if result.mismatch) or None,
+        max((result.spread for result in results), default=0.0),
     )
 
 
-def _compare_one(name: str, actual: Array, expected: Array) -> Comparison:
+def _compare_one(name: str, actual: Array, expected: Array, spread: float) -> Comparison:
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
         return Comparison(None, f"{name} is {found}, not {wanted}")
-    if expected.dtype.kind != "f":
+    if expected.dtype.kind != "f" and not spread:
         if count := np.count_nonzero(actual != expected):
             return Comparison(None, f"{name} differs in {count} of {expected.size} elements")
         return Comparison(0.0)
@@ -50,7 +66,8 @@ def _compare_one(name: str, actual: Array, expected: Array) -> Comparison:
         return Comparison(None, f"{name} should be all zeros, but reaches {difference:.3g}")
     error = difference / magnitude
     tolerance = _FLOAT16_TOLERANCE if expected.dtype == np.float16 else _TOLERANCE
+    tolerance = tolerance * (expected.dtype.kind == "f") + _SPREADS * spread / magnitude
     problem = (
-        f"{name} is off by {error:.3g} of its largest magnitude, where {tolerance:g} is allowed"
+        f"{name} is off by {error:.3g} of its largest magnitude, where {tolerance:.3g} is allowed"
     )
-    return Comparison(error, problem if error > tolerance else None)
+    return Comparison(error, problem if error > tolerance else None, spread / magnitude)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import onnx_ir as ir
 
 from tunery.arrays import Array, read_npz
 from tunery.errors import InputError, last_line
@@ -24,26 +23,26 @@ class Case:
     expected: dict[str, Array]
     origin: Literal["samples", "generated"]
     reference: str
+    model: Path | None = None  # The file as uploaded, if that is ONNX.
 
 
-def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
-    """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
+def reference_case(source: Source, guesses: Iterable[dict[str, Array]] | None = None) -> Case:
+    """`guesses` are the inputs to try if there are no samples. By default they are made here."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
+    model = None if source.is_converted else source.model
     if samples is not None and source.sample_outputs:
-        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS)
-    runtime = _onnxruntime()
-    session = _open(runtime, source.model)
-    guesses: Iterable[dict[str, Array]]
-    if samples is None:
-        guesses = input_guesses(load_graph(source).graph if graph is None else graph, source.inputs)
-    else:
+        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, model)
+    session = open_session(source.model)
+    if samples is not None:
         guesses = [samples]
+    elif guesses is None:
+        guesses = input_guesses(load_graph(source).graph, source.inputs)
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
-    reference = f"onnxruntime {runtime.__version__}"
+    reference = f"onnxruntime {_onnxruntime().__version__}"
     if source.is_converted:  # A fault of the conversion would be on both sides.
         reference += " on Tunery's conversion from MXNet"
-    return Case(inputs, expected, origin, reference)
+    return Case(inputs, expected, origin, reference, model)
 
 
 def _onnxruntime() -> Any:
@@ -53,12 +52,21 @@ def _onnxruntime() -> Any:
     return onnxruntime
 
 
-def _open(runtime: Any, model: Path) -> Any:
+def open_session(model: Path, altered: bytes | None = None) -> Any:
+    """`altered` is run in place of the file, with the external data that lies beside that."""
+    runtime = _onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    # Its quicker ways with quantised models round otherwise, and can overflow on some CPUs.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    folder_setting = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(folder_setting, str(model.absolute().parent))
     try:
-        return runtime.InferenceSession(str(model), options, providers=["CPUExecutionProvider"])
+        return runtime.InferenceSession(
+            altered or str(model), options, providers=["CPUExecutionProvider"]
+        )
     except Exception as error:
         cause = last_line(error).replace(str(model), "the upload")
         raise InputError(

@@ -1,0 +1,38 @@
+"""Finds all that the compiler lacks for a graph, so that one refusal names it all."""
+
+from collections import defaultdict
+
+import onnx_ir as ir
+
+from tunery.errors import quoted, unsupported_operators
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.inline_functions import is_function
+from tunery_compiler.operators import CONVERTERS
+from tunery_formats.onnx_files import DTYPES
+
+
+def check_operators(graph: ir.Graph) -> None:
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for node in graph.all_nodes():
+        if what := _lacking(node):
+            lacking[what] += [name for name in nodes.sources_of(node) if name not in lacking[what]]
+    if lacking:
+        raise unsupported_operators(lacking)
+
+
+def _lacking(node: ir.Node) -> str | None:
+    if nodes.routine_of(node):
+        return None
+    name = f"{node.domain}.{node.op_type}".lstrip(".")
+    if name not in CONVERTERS:
+        # A function is left as it is behind an unknown operator, which hides its inputs' types.
+        is_hidden = is_function(node) and any(v.type is None for v in nodes.operands(node))
+        return None if is_hidden else name
+    if unknown := sorted(node.attributes.keys() - CONVERTERS[name].attributes):
+        return f"{name} with the attribute {quoted(unknown)}"
+    for value in (*nodes.operands(node), *filter(nodes.is_used, node.outputs)):
+        if value.dtype is not None and value.dtype not in DTYPES:
+            return f"{name} on {value.dtype.name.lower()}"
+    if name == "Dropout" and len(node.inputs) > 2 and nodes.constant(node.inputs[2]):
+        return "Dropout in training mode"
+    return None

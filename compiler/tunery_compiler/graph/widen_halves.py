@@ -1,0 +1,39 @@
+"""Float16 is computed in float32, so that sums are accurate and templates apply.
+
+A value is rounded to float16 only where the model casts it, or where it leaves its graph.
+"""
+
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.rewrite import Rewrite
+
+_HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
+
+
+def widen_halves(graph: ir.Graph) -> None:
+    wide: dict[ir.Value, ir.Value] = {}
+    for node in list(graph):
+        halves = [value for value in nodes.operands(node) if value.dtype == _HALF]
+        if not halves or _needs_halves(node):
+            continue
+        rewrite = Rewrite(node)
+        for value in halves:
+            if value not in wide:
+                wide[value] = rewrite.operator("Cast", value, to=_FLOAT)
+        results = rewrite.like_old([value and wide.get(value, value) for value in node.inputs])
+        for n, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
+            if (old.dtype, new.dtype) == (_HALF, _FLOAT):
+                results[n] = rewrite.operator("Cast", new, to=_HALF)
+                wide[results[n]] = new
+        rewrite.finish(*results)
+
+
+def _needs_halves(node: ir.Node) -> bool:
+    values = (*nodes.operands(node), *node.outputs)
+    return (
+        node.domain != ""
+        or node.op_type in ("BitCast", "Cast", "Identity", "IsInf")
+        or bool(nodes.subgraphs(node))
+        or not all(isinstance(v.type, ir.TensorType) for v in values if nodes.is_used(v))
+    )

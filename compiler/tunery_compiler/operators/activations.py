@@ -1,0 +1,74 @@
+"""Activation functions. Each takes a number, and then its operator's attributes."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tunery_compiler.operators.registry import converts, option
+from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.scalars import Value
+from tunery_compiler.tensors.tensor import Tensor
+
+
+def _leaky_relu(x: Value, alpha: Value = 0.01) -> Value:
+    return s.where(x < 0, x * alpha, x)
+
+
+def _elu(x: Value, alpha: float = 1.0) -> Value:
+    return s.where(x < 0, alpha * s.expm1(x), x)
+
+
+def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return s.clamp(alpha * x + beta, 0.0, 1.0)
+
+
+def _softplus(x: Value) -> Value:
+    return s.maximum(0.0, x) + s.log1p(s.exp(-s.absolute(x)))
+
+
+def _shrink(x: Value, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    x = x if s.is_float(s.dtype_of(x)) else s.cast(x, "float64")
+    return s.where(x < -lambd, x + bias, s.where(x > lambd, x - bias, 0))
+
+
+ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Celu": lambda x, alpha=1.0: s.where(x > 0, x, alpha * s.expm1(x / alpha)),
+    "Elu": _elu,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
+    "LeakyRelu": _leaky_relu,
+    "Mish": lambda x: x * s.tanh(_softplus(x)),
+    "Relu": lambda x: s.maximum(0, x),
+    "Selu": lambda x, alpha=1.6732631921768188, gamma=1.0507010221481323: gamma * _elu(x, alpha),
+    "Shrink": _shrink,
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (1 + s.absolute(x)),
+    "Swish": lambda x, alpha=1.0: x * s.sigmoid(alpha * x),
+    "ThresholdedRelu": lambda x, alpha=1.0: s.where(x > alpha, x, 0),
+}
+
+
+def activate(b: Builder, data: Tensor, **attributes: Any) -> Tensor:
+    activation = ACTIVATIONS[b.node.operator]
+    return b.map(lambda x: activation(x, **attributes), data)
+
+
+for _name, _activation in ACTIVATIONS.items():
+    converts(_name, also=inspect.signature(_activation).parameters)(activate)
+
+
+@converts("PRelu")
+def parametric_relu(b: Builder, data: Tensor, slope: Tensor) -> Tensor:
+    return b.map(_leaky_relu, data, slope)
+
+
+@converts("Gelu")
+def gelu(b: Builder, data: Tensor, approximate: str = "none") -> Tensor:
+    forms: dict[str, Callable[[Value], Value]] = {
+        "none": lambda x: s.erf(x * math.sqrt(0.5)),
+        "tanh": lambda x: s.tanh((x * x * x * 0.044715 + x) * math.sqrt(2 / math.pi)),
+    }
+    step = option(b, approximate, forms)
+    return b.map(lambda x: x * 0.5 * (step(x) + 1), data)

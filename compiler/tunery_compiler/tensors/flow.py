@@ -1,0 +1,141 @@
+"""Branches and loops. What their bodies take from outside must be stored beforehand."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.bytecode import Register
+from tunery_compiler.tensors.scalars import Size, Value
+from tunery_compiler.tensors.tensor import Tensor
+
+Pattern = Sequence[int | None]  # A shape, with None for each size that can change.
+
+_FIRST_CAPACITY = 16
+
+
+@dataclass
+class Step:
+    """What one round of a loop gives."""
+
+    carried: Sequence[Tensor]
+    stacked: Sequence[Tensor] = ()
+    goes_on: Tensor | None = None
+
+
+def pattern_of(*shapes: Sequence[Size]) -> Pattern:
+    return [
+        first if s.is_known(first) and all(s.is_same(first, other) for other in others) else None
+        for first, *others in zip(*shapes, strict=True)
+    ]
+
+
+class _Variable:
+    def __init__(self, b: Builder, dtype: str, pattern: Pattern, register: Register) -> None:
+        self.dtype, self.pattern, self.register, self._b = dtype, pattern, register, b
+
+    @classmethod
+    def holding(cls, b: Builder, tensor: Tensor, pattern: Pattern) -> "_Variable":
+        variable = cls(b, tensor.dtype, pattern, Register())
+        variable.set(tensor)
+        return variable
+
+    def get(self) -> Tensor:
+        """What it holds now, also after it is set again."""
+        b, register = self._b, Register()
+        b.assembler.assign(register, self.register)
+        held = b.held_in(register, b.sizes_of(register, self.pattern), self.dtype)
+        # A view has TVM's own strides. Kernels refuse those that NumPy gives an empty array.
+        return held if s.is_known(*held.shape) else b.view(held, held.shape).stored()
+
+    def set(self, tensor: Tensor) -> None:
+        b = self._b
+        if (tensor.rank, tensor.dtype) != (len(self.pattern), self.dtype):
+            raise b.unsupported("a value whose rank or type changes from round to round")
+        wanted = [
+            n if size is None else size for n, size in zip(tensor.shape, self.pattern, strict=True)
+        ]
+        b.require_shape(tensor.shape, wanted, "a carried value")
+        b.assembler.assign(self.register, tensor.register)
+
+
+def _flag(b: Builder, condition: Value) -> Register:
+    return b.compute((), "bool", lambda _: condition).register
+
+
+def branch(
+    b: Builder, condition: Value, bodies: Sequence[Callable[[], Sequence[Tensor]]]
+) -> list[Tensor]:
+    """The results of the first body if `condition` holds, else those of the second."""
+    flags = [_flag(b, condition), _flag(b, s.negate(condition))]
+    registers: list[Register] = []
+    outcomes = []
+    for flag, body in zip(flags, bodies, strict=True):
+        with b.assembler.when(flag), b.inner_scope():
+            outcomes.append(body())
+            registers = registers or [Register() for _ in outcomes[0]]
+            for register, result in zip(registers, outcomes[-1], strict=True):
+                b.assembler.assign(register, result.register)
+    results = []
+    for register, one, other in zip(registers, *outcomes, strict=True):
+        if (one.rank, one.dtype) != (other.rank, other.dtype):
+            raise b.unsupported("branches whose results differ in rank or type")
+        results.append(_Variable(b, one.dtype, pattern_of(one.shape, other.shape), register).get())
+    return results
+
+
+def repeat(
+    b: Builder,
+    body: Callable[[Tensor, list[Tensor]], Step],
+    count: Size | None,
+    carried: Sequence[Tensor],
+    patterns: Sequence[Pattern] | None = None,
+    goes_on: Tensor | None = None,
+) -> list[Tensor]:
+    """`body` takes the round's number and the carried values.
+
+    Returns the last of those, and then all rounds' stacked values along a new first axis. Without
+    `goes_on`, only `count` ends the loop.
+    """
+    patterns = patterns or [pattern_of(tensor.shape) for tensor in carried]
+    variables = [_Variable.holding(b, *pair) for pair in zip(carried, patterns, strict=True)]
+    counter = _Variable.holding(b, b.constant(0, "int64"), ())
+    going = _Variable.holding(b, (goes_on or b.constant(True)).reshape(()), ())
+    (most,) = b.fixed(2**62 if count is None else s.clamp(count, 0, 2**62))
+    b.flush_checks()
+    with b.assembler.loop(), b.inner_scope():
+        number = counter.get()
+        b.assembler.leave_unless(_flag(b, going.get()[()] & (number[()] < most)))
+        step = body(number, [variable.get() for variable in variables])
+        stacks = [_push(b, tensor, number[()]) for tensor in step.stacked]
+        for variable, tensor in zip(variables, step.carried, strict=True):
+            variable.set(tensor)
+        if goes_on and step.goes_on:
+            going.set(step.goes_on.reshape(()))
+        counter.set(b.map(lambda n: n + 1, number))
+    rounds = counter.get()[()] if goes_on else most
+    filled = (stack.get() for stack in stacks)
+    return [*(v.get() for v in variables), *(b.view(t, (rounds, *t.shape[1:])) for t in filled)]
+
+
+def _push(b: Builder, tensor: Tensor, place: Size) -> _Variable:
+    """Puts `tensor` on a stack, which doubles whenever it is full."""
+    pattern = [None, *pattern_of(tensor.stored().shape)]
+    stack = _Variable(b, tensor.dtype, pattern, Register())
+    nothing = b.constant(np.zeros([size or 0 for size in pattern], tensor.dtype))
+    b.assembler.assign(stack.register, nothing.register, before_loop=True)
+    old = stack.get()
+    capacity, *shape = old.shape
+    is_alike = s.all_of(x == y for x, y in zip(shape, tensor.shape, strict=True))
+    b.require((place == 0) | is_alike, "a stacked value changes its shape")
+    with b.assembler.when(_flag(b, place == capacity)), b.inner_scope():
+        larger = b.empty((s.maximum(2 * capacity, _FIRST_CAPACITY), *tensor.shape), tensor.dtype)
+        with b.serial() as code, code.each(old.shape) as index:
+            code.store(larger, index, old[index])
+        stack.set(larger)
+    roomy = stack.get()
+    with b.serial() as code, code.each(tensor.shape) as index:
+        code.store(roomy, (place, *index), tensor[index])
+    return stack

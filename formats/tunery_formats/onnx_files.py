@@ -211,10 +211,12 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
         message = f"The model is damaged: the names of {value.name!r} are not text."
         raise InputError("invalid_model", message)
     if tensor.elem_type not in DTYPES:
+        names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
+        kind = names.get(tensor.elem_type, value.type.WhichOneof("value") or "unknown")
         raise InputError(
             "unsupported_type",
-            f"{value.name!r} is not a tensor of a supported type. A model's inputs and outputs "
-            f"can be {', '.join(DTYPES.values())}.",
+            f"{value.name!r} is not a tensor of a supported type ({kind}). A model's inputs and "
+            f"outputs can be {', '.join(DTYPES.values())}.",
         )
     # Some exporters write an open dimension as -1.
     shape: list[int | str | None] = [

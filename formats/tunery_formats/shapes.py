@@ -21,7 +21,7 @@ def pin_shape_sets(
             f"Sample {name!r} has shape {sampled[name]}, but the job asks for {shape}. "
             "Make them agree, or leave the shape out.",
         )
-    pinned = [pin_inputs(model, shapes, request.dtypes or {}, samples) for shapes in wanted]
+    pinned = [_pin_inputs(model, shapes, request.dtypes or {}, samples) for shapes in wanted]
     return [inputs for n, inputs in enumerate(pinned) if inputs not in pinned[:n]]
 
 
@@ -31,11 +31,11 @@ def _misfit(
     return next((pair for pair in shapes.items() if sampled.get(pair[0], pair[1]) != pair[1]), None)
 
 
-def pin_inputs(
+def _pin_inputs(
     model: Model,
     shapes: Mapping[str, list[int]],
     dtypes: Mapping[str, str],
-    samples: Samples | None = None,
+    samples: Samples | None,
 ) -> list[FixedTensor]:
     _check_names(model, [*shapes, *dtypes])
     if model.format == "mxnet":

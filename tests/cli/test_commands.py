@@ -69,7 +69,7 @@ def test_compile_and_run_with_awkward_names_external_data_and_samples(home, tmp_
         ("not a model", [], "not an ONNX model"),
         ("cut off", [], "cut off"),
         ("open dimension", [], "--shape image=1,3,12,12"),
-        ("unsupported operator", [], "Det"),
+        ("unsupported operator", [], "Bernoulli"),
         (None, ["--target", "mars"], "no target 'mars'"),
         (None, ["--budget", "soon"], "90s"),
         (None, ["--shape", "1,3", "--shape", "image=1"], "NAME="),
@@ -81,7 +81,7 @@ def test_bad_input_exits_with_2_and_says_why(fault, options, words, home, tmp_pa
     path, _ = small_cnn(tmp_path / "m.onnx", batch="n" if fault == "open dimension" else 1)
     if fault == "unsupported operator":
         graph = Graph()
-        graph.save(path, graph.Det(graph.input("x", [2, 2])))
+        graph.save(path, graph.Bernoulli(graph.input("x", [2, 2])))
     elif fault in ("not a model", "cut off"):
         path.write_bytes(b"hello" if fault == "not a model" else path.read_bytes()[:500])
 

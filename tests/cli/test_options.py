@@ -15,8 +15,15 @@ def shapes(*items):
 )
 @pytest.mark.parametrize("name", ["data", "input:0", "a/b:0", "x=y", "x"])
 def test_a_shape_is_read_however_it_is_typed(name, text):
-    assert shapes(f"{name}={text}") == {name: [1, 3, 22]}
-    assert shapes(text) == {options.UNNAMED: [1, 3, 22]}
+    assert shapes(f"{name}={text}") == [{name: [1, 3, 22]}]
+    assert shapes(text) == [{options.UNNAMED: [1, 3, 22]}]
+
+
+def test_a_repeated_input_gives_a_set_for_each_shape():
+    assert shapes("a=1,4", "b=7", "a=8,4") == [{"a": [1, 4], "b": [7]}, {"a": [8, 4], "b": [7]}]
+    assert shapes("1,4", "8,4") == [{options.UNNAMED: [1, 4]}, {options.UNNAMED: [8, 4]}]
+    with pytest.raises(click.BadParameter, match="give input 'b' one shape, or 3"):
+        shapes("a=1", "a=2", "a=3", "b=1", "b=2")
 
 
 @pytest.mark.parametrize("text", ["1,,3", "-1,3", "0x3", "1.5", "n,3", "data:1,3", "9" * 5000])

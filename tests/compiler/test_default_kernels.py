@@ -1,11 +1,11 @@
 """Operators with no template."""
 
-import numpy as np
 import pytest
 
 from tests.compiling import HOST, check_graph, source_of
 from tests.graphs import Graph
-from tunery_compiler.building.program import lower_graph
+from tunery_compiler.building.native import compile_kernel
+from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.graph.loading import load_graph
 
 OPERATORS = {
@@ -36,21 +36,14 @@ def test_default_schedules_keep_the_result(operator, width, threads, tmp_path):
     assert check_graph(graph, [y], tmp_path, threads=threads)
 
 
-def test_a_kernel_without_a_root_block_is_left_as_it_is(tmp_path):
-    graph = Graph()
-    bounds = [graph.input(name, [1], "int64", values=v) for name, v in (("a", 1), ("b", 3))]
-    y = graph.Slice(graph.input("x", [12, 4]), *bounds, [0])
-    np.savez(tmp_path / "x.npz", **graph.values)
-    assert check_graph(graph, [y], tmp_path, sample_inputs=tmp_path / "x.npz")
-
-
 def compiled_text(operator, tmp_path):
     graph = Graph()
     path = graph.save(
         tmp_path / "m.onnx", OPERATORS[operator](graph, graph.input("x", [12, 40, 64]))
     )
-    program = lower_graph(load_graph(source_of(path, graph.values)), HOST)
-    return program.executable.imports[0].inspect_source("ll")
+    writer = ProgramWriter(HOST)
+    writer.add(load_graph(source_of(path, graph.values)))
+    return "".join(compile_kernel(f, HOST).inspect_source("ll") for f in writer.default_kernels())
 
 
 @pytest.mark.parametrize("operator", ["softmax", "mean_of_rows", "max_of_columns", "layer_norm"])

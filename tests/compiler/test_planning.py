@@ -30,7 +30,7 @@ class Model:
 
     def plan_for_real(self):
         with (
-            contextlib.closing(Stage(self.program, self.inputs)) as stage,
+            contextlib.closing(Stage(self.program, [self.inputs])) as stage,
             stage.rehearsing(0, 120) as rehearse,
         ):
             make_plan(self.evidence, self.notebook, rehearse)
@@ -154,7 +154,7 @@ def test_a_build_applies_the_plan_and_lists_the_records_it_chose(model, tmp_path
 def test_a_rehearsal_times_every_workload_of_every_lineup(tmp_path):
     model = Model(*small_cnn(tmp_path / "m.onnx"))
     lineups = [{task.workload: task.candidates[n] for task in model.tasks} for n in (0, -1)]
-    rehearsal = Rehearsal(model.program, model.inputs)
+    rehearsal = Rehearsal(model.program, [model.inputs])
 
     by_kernel = rehearsal.kernel_seconds(lineups, 0)
 

@@ -1,6 +1,6 @@
 """Models that are refused, before any tuning and with the cause."""
 
-import numpy as np
+import onnx
 import pytest
 
 from tests.compiling import Notebook, build
@@ -21,36 +21,31 @@ def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
     graph = Graph()
     x = graph.input("x", [2, 2])
     outputs = [
-        graph.Det(x, name="first"),
-        graph.Det(graph.Relu(x), name="second"),
+        graph.Bernoulli(x, name="first"),
+        graph.Bernoulli(graph.Relu(x), name="second"),
+        graph.Cast(graph.Cast(x, to=onnx.TensorProto.BFLOAT16, name="narrow"), to=1, name="wide"),
+        graph.Dropout(x, 0.5, True, name="training"),
         graph.Relu(x, name="lookalike", domain="com.example"),
         graph.RandomNormal(shape=[2], name="noise"),
     ]
     error = refusal(graph, outputs, tmp_path)
     assert error.code == "unsupported_operator"
     for part in (
-        "Det ('first', 'second')",
+        "Bernoulli ('first', 'second')",
+        "Cast on bfloat16 ('narrow', 'wide')",
+        "Dropout in training mode ('training')",
         "com.example.Relu ('lookalike')",
         "RandomNormal ('noise')",
     ):
         assert part in error.message
 
 
-@pytest.mark.parametrize("known_at", ["build time", "run time"])
-def test_dropout_that_may_be_training_is_a_random_operator(known_at, tmp_path):
-    graph = Graph()
-    training = True if known_at == "build time" else graph.input("on", [], "bool", values=False)
-    y = graph.Dropout(graph.input("x", [8]), 0.5, training)
-    assert "Dropout" in refusal(graph, [y], tmp_path).message
-
-
 def test_an_unsupported_form_of_an_operator_names_its_node(tmp_path):
     graph = Graph()
-    sizes = graph.input("sizes", [2], "int64", values=[1, 3])
-    parts = graph.Split(graph.input("x", [4]), sizes, outputs=2, name="cut")
-    np.savez(tmp_path / "x.npz", **graph.values)
-    error = refusal(graph, parts, tmp_path, sample_inputs=tmp_path / "x.npz")
-    assert (error.code, "Split ('cut')" in error.message) == ("unsupported_operator", True)
+    sizes = graph.Unique(graph.input("sizes", [2], "int64", values=[1, 4]))
+    error = refusal(graph, [graph.Reshape(graph.input("x", [4]), sizes, name="fold")], tmp_path)
+    assert error.code == "unsupported_operator"
+    assert "Reshape with a list of settings whose length depends on data ('fold')" in error.message
 
 
 @pytest.mark.parametrize("operator", ["MatMul", "Add"])
@@ -67,7 +62,10 @@ def test_shapes_that_do_not_fit_the_graph_name_the_node(operator, tmp_path):
 
 def test_an_ancient_opset(tmp_path):
     graph = Graph(opset=6)
-    assert refusal(graph, [graph.Relu(graph.input("x", [2]))], tmp_path).code == "unsupported_opset"
+    assert (
+        refusal(graph, [graph.Add(graph.input("x", [2]), 1.0)], tmp_path).code
+        == "unsupported_opset"
+    )
 
 
 def test_a_cycle(tmp_path):

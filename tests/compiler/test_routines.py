@@ -7,7 +7,6 @@ import pytest
 import tunery
 from tests.compiling import build, check_graph, operators
 from tests.graphs import Graph
-from tunery.errors import InputError
 from tunery_compiler.kernels.recurrence import GATES
 
 
@@ -84,18 +83,35 @@ def test_the_batch_may_come_first(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "attributes",
+    ("cell", "attributes"),
     [
-        {"input_forget": 1},
-        {"activations": ["Softsign", "Tanh", "Tanh"]},
-        {"direction": "bidirectional", "activations": ["Tanh"] * 3 + ["Relu"] * 3},
+        ("LSTM", {"input_forget": 1, "clip": 0.8}),
+        ("LSTM", {"activations": ["Softsign", "Tanh", "Softplus"], "direction": "reverse"}),
+        ("LSTM", {"direction": "bidirectional", "activations": ["Tanh"] * 3 + ["Relu"] * 3}),
+        ("GRU", {"activations": ["HardSigmoid", "Elu"], "activation_alpha": [0.3, 0.7]}),
+        ("GRU", {"activations": ["Sigmoid", "Softsign"], "linear_before_reset": 1}),
+        (
+            "RNN",
+            {"activations": ["ScaledTanh"], "activation_alpha": [2.0], "activation_beta": [0.4]},
+        ),
     ],
 )
-def test_a_form_without_a_kernel_is_refused_by_name(attributes, tmp_path):
+def test_forms_that_the_routine_lacks_run_as_a_loop(cell, attributes, tmp_path):
     graph = Graph()
-    outputs = recurrent(graph, "LSTM", 4, **attributes)
-    with pytest.raises(InputError, match=r"cannot compile LSTM with .*'LSTM0'"):
-        check_graph(graph, outputs, tmp_path)
+    outputs = recurrent(graph, cell, 4, given=EVERYTHING, **attributes)
+    assert "recurrence" not in operators(check_graph(graph, outputs, tmp_path))
+
+
+@pytest.mark.parametrize("activation", ["Tanh", "Softsign"])
+def test_lengths_may_be_zero_but_not_out_of_range(activation, tmp_path):
+    graph = Graph()
+    outputs = recurrent(graph, "GRU", 4, given=EVERYTHING, activations=["Sigmoid", activation])
+    graph.values["GRU0lengths"][0] = 0
+    check_graph(graph, outputs, tmp_path)
+    for length in (-1, 6):
+        graph.values["GRU0lengths"][0] = length
+        with pytest.raises(tunery.InputError, match="length is outside the range 0 to 5"):
+            tunery.load(tmp_path / "out").run(graph.values)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])

@@ -1,8 +1,8 @@
 import pytest
 
 from tunery.errors import InputError
-from tunery.types import FixedTensor, Model, Samples, TensorSpec
-from tunery_formats.shapes import pin_inputs
+from tunery.types import FixedTensor, JobRequest, Model, Samples, TensorSpec
+from tunery_formats.shapes import pin_shape_sets
 
 MODEL = Model(
     id="m",
@@ -20,12 +20,22 @@ def samples(dtype="int64", name="ids"):
     return Samples(id="s", inputs=[ids, FixedTensor(name="state", dtype="float32", shape=[3, 8])])
 
 
+def pinned(shapes, dtypes=None, given=None):
+    sets = pin_shape_sets(MODEL, JobRequest(model="m", shapes=shapes, dtypes=dtypes), given)
+    return [[spec.shape for spec in inputs] for inputs in sets]
+
+
 def test_a_named_dimension_is_given_once():
-    assert [spec.shape for spec in pin_inputs(MODEL, {"ids": [2, 7]}, {})] == [[2, 7], [2, 8]]
+    assert pinned({"ids": [2, 7]}) == [[[2, 7], [2, 8]]]
 
 
 def test_samples_fix_open_dimensions():
-    assert [spec.shape for spec in pin_inputs(MODEL, {}, {}, samples())] == [[3, 5], [3, 8]]
+    assert pinned({}, given=samples()) == [[[3, 5], [3, 8]]]
+
+
+def test_samples_fit_one_set_and_fill_what_the_others_leave_open():
+    sets = [{"state": [1, 8]}, {"ids": [3, 5]}, {"ids": [1, 5]}]
+    assert pinned(sets, given=samples()) == [[[1, 5], [1, 8]], [[3, 5], [3, 8]]]
 
 
 @pytest.mark.parametrize(
@@ -38,11 +48,12 @@ def test_samples_fix_open_dimensions():
         ({"ids": [1, 1], "state": [1, 9]}, {}, None, "invalid_shape", "float32[batch, 8]"),
         ({"ids": [1, 1]}, {"ids": "int32"}, None, "invalid_dtype", "is int64 in the model"),
         ({"ids": [1, 1]}, {}, samples(), "invalid_samples", "Make them agree"),
+        ([{"ids": [1, 5]}, {"ids": [2, 5]}], {}, samples(), "invalid_samples", "Make them agree"),
         ({}, {}, samples(dtype="int32"), "invalid_samples", "is int32"),
         ({}, {}, samples(name="arr_0"), "invalid_samples", "'arr_0'"),
     ],
 )
 def test_a_request_that_does_not_fit_says_why(shapes, dtypes, given, code, words):
     with pytest.raises(InputError) as caught:
-        pin_inputs(MODEL, shapes, dtypes, given)
+        pinned(shapes, dtypes, given)
     assert caught.value.code == code and words in caught.value.message

@@ -67,7 +67,7 @@ def test_the_library_takes_params_and_types():
     case = CASES["gluon_recurrent"]
     options = {"shapes": {"data": (3, 8)}, "dtypes": {"data": "int32"}}
     model = import_model(case.symbol, params=case.params, **options)
-    assert [spec.dtype for spec in model.inputs] == ["int32"]
+    assert [array.dtype for array in model.cases[0].inputs.values()] == ["int32"]
     with pytest.raises(tunery.InputError, match="Give `params`"):
         import_model(case.symbol, **options)
 

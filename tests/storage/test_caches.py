@@ -39,7 +39,7 @@ def publish(store, tmp_path):
     def publish(wanted, cancelled=False, **changes):
         build.lookups[0] = build.lookups[0].model_copy(update=changes)
         build.lookups[2:] = [Lookup(subject=plan([]).subject)]
-        lease = store.leases.claim(store.jobs.create("p", wanted, [], None, "q").id, HARDWARE)
+        lease = store.leases.claim(store.jobs.create("p", wanted, [[]], None, "q").id, HARDWARE)
         if cancelled:
             store.jobs.cancel("p", lease.job.id)
         lease.publish(build, TuningSummary())
@@ -118,7 +118,7 @@ def test_the_build_key_holds_model_shapes_target_threads_and_versions():
     def key(model="m", size=1, hardware=HARDWARE, threads=1, compiler="1", pin=None):
         inputs = [FixedTensor(name="x", dtype="float32", shape=[size])]
         return build_key(
-            JobRequest(model=model, threads=threads, pin=pin), inputs, hardware, compiler
+            JobRequest(model=model, threads=threads, pin=pin), [inputs], hardware, compiler
         )
 
     other = HARDWARE.model_copy(update={"cpu": "other"})

@@ -10,7 +10,7 @@ HARDWARE = detect_hardware()
 
 
 def new_job(store, queue="q"):
-    return store.jobs.create("p", JobRequest(model="m"), [], None, queue).id
+    return store.jobs.create("p", JobRequest(model="m"), [[]], None, queue).id
 
 
 def lapse(store, lease):

@@ -103,10 +103,10 @@ def test_a_job_outlives_its_worker_within_one_budget(shared, cnn, ending):
 def test_an_unsupported_operator_is_the_inputs_fault(shared, tmp_path):
     _, client = shared
     graph = Graph()
-    path = graph.save(tmp_path / "m.onnx", graph.Det(graph.input("x", [2, 2]), name="volume"))
+    path = graph.save(tmp_path / "m.onnx", graph.Bernoulli(graph.input("x", [2, 2]), name="volume"))
     error = client.wait(submit(client, path)).error
     assert (error.code, error.fault) == ("unsupported_operator", "input")
-    assert "Det ('volume')" in error.message
+    assert "Bernoulli ('volume')" in error.message
 
 
 def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):

@@ -46,10 +46,7 @@ class Conversion:
 
     def convert(self, graph: ir.Graph) -> list[Tensor]:
         b = self.b
-        inputs = [
-            b.held_in(b.assembler.parameter(), nodes.shape(value), nodes.dtype(value))
-            for value in graph.inputs
-        ]
+        inputs = [b.input(nodes.shape(value), nodes.dtype(value)) for value in graph.inputs]
         results = [result.stored() for result in self._run(graph, *inputs)]
         b.flush_checks()
         return results

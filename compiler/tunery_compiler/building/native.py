@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 import ziglang
 from tvm import tirx
 from tvm.tirx import compilation_pipeline
@@ -21,7 +22,8 @@ from tunery_compiler.kernels.program import Program
 from tunery_compiler.kernels.scheduled import SCHEDULED
 from tunery_compiler.target import Target
 
-_TOGETHER = 12
+# LLVM 22's loop vectoriser can assume that an index such as `i % 4` never wraps, and omit the test.
+_FOR_REMAINDERS = {"cl-opt": ["-vectorize-loops:bool=0"]}
 
 
 def _pipeline(name: str, *passes: Any) -> str:
@@ -42,39 +44,45 @@ _FOR_SCHEDULES = _pipeline("tunery.schedules", tirx.get_tir_pipeline("s_tir")[0]
 
 
 def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
-    return _compile([function], target, checked)
+    return _compile([function], target.llvm, checked)
 
 
-def _compile(functions: Sequence[Any], target: Target, checked: bool) -> Any:
+def _compile(functions: Sequence[Any], llvm: dict[str, Any], checked: bool = True) -> Any:
     module = tvm.IRModule({str(each.attrs["global_symbol"]): each for each in functions})
     if SCHEDULED in functions[0].attrs:
         # LLVM shares subexpressions too. TVM would move calls out of `without_libm`'s sight.
         with tvm.transform.PassContext(config={"tirx.disable_cse_tir": True}):
-            return tirx.build(module, target.llvm, pipeline=_FOR_SCHEDULES)
-    return tirx.build(module, target.llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
+            return tirx.build(module, llvm, pipeline=_FOR_SCHEDULES)
+    return tirx.build(module, llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
 
 
 def compile_objects(functions: Sequence[Any], target: Target, checked: bool = True) -> list[bytes]:
     """An object file for each kernel, built on all cores."""
-    return _objects([[function] for function in functions], target, checked)
-
-
-def compile_together(functions: Sequence[Any], target: Target) -> list[bytes]:
-    """Object files with several kernels each, which is quicker for small ones."""
-    kinds = ([f for f in functions if (SCHEDULED in f.attrs) == kind] for kind in (True, False))
-    groups = [each[n : n + _TOGETHER] for each in kinds for n in range(0, len(each), _TOGETHER)]
-    return _objects(groups, target, checked=True)
-
-
-def _objects(groups: Sequence[Sequence[Any]], target: Target, checked: bool) -> list[bytes]:
-    def compile_group(functions: Sequence[Any]) -> bytes:
-        module = _compile(functions, target, checked)
-        with tempfile.NamedTemporaryFile(suffix=".o") as file:
-            module.write_to_file(file.name)
-            return Path(file.name).read_bytes()
-
     with ThreadPoolExecutor(allowed_cores()) as pool:
-        return list(pool.map(compile_group, groups))
+        return list(pool.map(lambda f: _object(compile_kernel(f, target, checked)), functions))
+
+
+def compile_defaults(functions: Sequence[Any], target: Target) -> list[bytes]:
+    """Object files for the kernels without a template. On one core: LLVM's options are global."""
+    groups: dict[tuple[bool, bool], list[Any]] = {}
+    for each in functions:
+        groups.setdefault((SCHEDULED in each.attrs, _takes_remainders(each)), []).append(each)
+    return [
+        _object(_compile(group, {**target.llvm, **(_FOR_REMAINDERS if is_risky else {})}))
+        for (_, is_risky), group in groups.items()
+    ]
+
+
+def _takes_remainders(function: Any) -> bool:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(function.body, ((tirx.FloorMod, tirx.Mod), found.append))
+    return bool(found)
+
+
+def _object(module: Any) -> bytes:
+    with tempfile.NamedTemporaryFile(suffix=".o") as file:
+        module.write_to_file(file.name)
+        return Path(file.name).read_bytes()
 
 
 def loadable(executable: Any, target: Target) -> Any:

@@ -12,7 +12,7 @@ from tunery.manifest import Variant
 from tunery.types import FixedTensor, TensorSpec
 from tunery_compiler.building.conversion import Conversion, KernelSignature, Weights
 from tunery_compiler.building.default_schedule import schedule_by_default
-from tunery_compiler.building.native import compile_together, export_library, loadable
+from tunery_compiler.building.native import compile_defaults, export_library, loadable
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
@@ -83,6 +83,6 @@ class ProgramWriter:
         return [schedule_by_default(each, self._target) for each in self._kernels.functions()]
 
     def finish(self) -> ModelProgram:
-        objects = compile_together(self.default_kernels(), self._target)
+        objects = compile_defaults(self.default_kernels(), self._target)
         executable = loadable(self._program.get().mod, self._target)
         return ModelProgram(executable, objects, self._templates, self._functions, self._target)

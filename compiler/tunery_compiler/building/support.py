@@ -33,6 +33,8 @@ def _lacking(node: ir.Node) -> str | None:
     for value in (*nodes.operands(node), *filter(nodes.is_used, node.outputs)):
         if value.dtype is not None and value.dtype not in DTYPES:
             return f"{name} on {value.dtype.name.lower()}"
-    if name == "Dropout" and len(node.inputs) > 2 and nodes.constant(node.inputs[2]):
-        return "Dropout in training mode"
+    if name == "Dropout":
+        ratio, is_training = [*node.inputs, None, None][1:3]
+        if nodes.constant(is_training) and nodes.constant(ratio) != 0:
+            return "Dropout in training mode"
     return None

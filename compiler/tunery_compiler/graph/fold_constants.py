@@ -8,6 +8,7 @@ import math
 import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx.numpy_helper import from_array, to_array
 from onnx.reference import ReferenceEvaluator
 
 from tunery.arrays import Array
@@ -56,6 +57,9 @@ def _infer(node: ir.Node, opset: int) -> None:
         for value in inputs
         if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
     }
+    if nodes.is_operator(node, "Pad"):  # Its inference reads only the wider of its axes' types.
+        for name in (str(axes.name) for axes in node.inputs[3:] if axes and axes.name in data):
+            data[name] = from_array(to_array(data[name]).astype(np.int64))
     if nodes.is_operator(node, "Range"):  # Runtimes take a list of one number too.
         for kind in types.values():
             del kind.tensor_type.shape.dim[:]

@@ -27,6 +27,7 @@ def fuse_attention(graph: ir.Graph) -> None:
     for softmax in list(nodes.find(graph, "Softmax")):
         if not nodes.suits_templates(softmax):
             continue
+        _zero_rows_later(softmax.outputs[0])
         shape = nodes.shape(softmax.outputs[0])
         if (
             len(shape) < 2
@@ -38,6 +39,24 @@ def fuse_attention(graph: ir.Graph) -> None:
         first, second = _scores(softmax, match), _weighing(softmax, match)
         if first and second and nodes.shape(second.outputs[0])[:-1] == shape[:-1]:
             _fuse(first, second, match, flipped)
+
+
+def _zero_rows_later(weights: ir.Value) -> None:
+    """ONNX's Attention zeroes the weights of wholly masked queries. Their results will do."""
+    choice = nodes.sole_consumer(weights)
+    if choice is None or not nodes.is_operator(choice, "Where"):
+        return
+    condition, zero, _ = nodes.operands(choice)
+    product = nodes.sole_consumer(choice.outputs[0])
+    if not product or not _is_product(product) or product.inputs[1] is choice.outputs[0]:
+        return
+    is_by_rows = nodes.has_shape(condition) and nodes.shape(condition)[-1:] == (1,)
+    if is_by_rows and nodes.number(zero) == 0 and weights.shape == choice.outputs[0].shape:
+        rewrite, flags = Rewrite(product), nodes.constant(condition)
+        result = rewrite.operator("MatMul", weights, nodes.operands(product)[1])
+        is_needed = flags is None or flags.any()
+        rewrite.finish(rewrite.operator("Where", condition, zero, result) if is_needed else result)
+        nodes.remove(choice)
 
 
 def _is_product(node: ir.Node) -> bool:
@@ -144,9 +163,9 @@ def _fuse(
     if match.maskings:
         early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
         mask = _mask(early, match.maskings)
-        if mask not in flipped:
-            flipped[mask] = flip(mask, early)
-        inputs.append(views.source_view(flipped[mask], (*batch, keys, queries)))
+        if (known := nodes.constant(mask)) is None or known.any():
+            flipped[mask] = flipped.get(mask) or flip(mask, early)
+            inputs.append(views.source_view(flipped[mask], (*batch, keys, queries)))
     work = Attention(
         batch=tuple(batch),
         queries=queries,

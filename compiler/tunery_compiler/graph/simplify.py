@@ -141,7 +141,7 @@ def _describe(value: ir.Value, like: ir.Value, pattern: Sequence[int | None] | N
 
 
 def _bypass_identities(graph: ir.Graph) -> None:
-    for node in nodes.find(graph, "Identity", "Dropout"):
+    for node in list(nodes.find(graph, "Identity", "Dropout")):
         training = node.inputs[2] if len(node.inputs) > 2 else None
         if training is None or nodes.constant(training) == 0:
             nodes.redirect(node.outputs[0], nodes.operands(node)[0])

@@ -67,8 +67,8 @@ def parametric_relu(b: Builder, data: Tensor, slope: Tensor) -> Tensor:
 @converts("Gelu")
 def gelu(b: Builder, data: Tensor, approximate: str = "none") -> Tensor:
     forms: dict[str, Callable[[Value], Value]] = {
-        "none": lambda x: s.erf(x * math.sqrt(0.5)),
-        "tanh": lambda x: s.tanh((x * x * x * 0.044715 + x) * math.sqrt(2 / math.pi)),
+        "none": lambda x: 0.5 * (s.erf(x * math.sqrt(0.5)) + 1),
+        "tanh": lambda x: s.sigmoid((x * x * x * 0.044715 + x) * math.sqrt(8 / math.pi)),
     }
     step = option(b, approximate, forms)
-    return b.map(lambda x: x * 0.5 * (step(x) + 1), data)
+    return b.map(lambda x: x * step(x), data)

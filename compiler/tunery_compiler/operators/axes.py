@@ -1,5 +1,6 @@
 """Axes, which a model may name only at run time."""
 
+import math
 from collections.abc import Sequence
 
 from tunery_compiler.tensors import scalars as s
@@ -43,6 +44,13 @@ def without(b: Builder, shape: Sequence[Size], axes: Sequence[Size]) -> list[Siz
     b.require(s.count_of(flags) == len(axes), "an axis is named twice")
     places = [s.where(flags[n], -1, n - s.count_of(flags[:n])) for n in range(len(shape))]
     return by_axis(b, places, shape, [0] * (len(shape) - len(axes)))
+
+
+def around(shape: Sequence[Size], axis: Size) -> Index:
+    """The number of elements before the axis, along it, and after it."""
+    outer = math.prod(s.where(n < axis, size, 1) for n, size in enumerate(shape))
+    inner = math.prod(s.where(n > axis, size, 1) for n, size in enumerate(shape))
+    return outer, s.pick(shape, axis), inner
 
 
 def replaced(values: Sequence[Size], axis: int, *new: Size) -> Index:

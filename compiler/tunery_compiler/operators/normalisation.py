@@ -17,14 +17,17 @@ def softmax(b: Builder, data: Tensor, axis: int | None = None) -> Tensor:
     rows, axis = as_rows(b, data, axis)
     rows.share()
     peak = reduced(b, QUICK_MAXIMUM, rows, [axis])
-    powers = b.map(lambda x, top: s.exp(x - top), rows, peak)
-    total = reduced(b, SUM, powers, [axis])
-    if b.node.operator == "LogSoftmax":
-        result = b.map(lambda x, top, log: x - top - log, rows, peak, b.map(s.log, total))
-    else:
-        powers.share()
-        result = b.map(lambda x, y: x / y, powers, total)
-    return result.reshape(data.shape)
+    if b.node.operator == "Softmax":
+        powers = b.map(lambda x, top: s.exp(x - top), rows, peak).stored()
+        return b.map(lambda x, y: x / y, powers, reduced(b, SUM, powers, [axis])).reshape(
+            data.shape
+        )
+    # The peak's own 1 stays out of the sum, where it would swamp a sure class's small loss.
+    lesser = b.map(lambda x, top: s.where(x - top == 0, 0, s.exp(x - top)), rows, peak)
+    ties = b.map(lambda x, top: x - top == 0, rows, peak)
+    rest, count = (reduced(b, SUM, each, [axis]) for each in (lesser, ties))
+    logs = b.map(lambda x, y: s.log1p(x + (y - 1)), rest, count)
+    return b.map(lambda x, top, log: x - top - log, rows, peak, logs).reshape(data.shape)
 
 
 def _moments(b: Builder, data: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from tunery_compiler.operators.axes import axes_of, axis_of, flags_of, replaced, without
+from tunery_compiler.operators.axes import around, axes_of, axis_of, flags_of, replaced, without
 from tunery_compiler.operators.registry import Setting, converts, numbers
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import MAXIMUM, MINIMUM, PRODUCT, SUM, Builder, Combiner
@@ -122,10 +122,7 @@ def running_total(
     b: Builder, data: Tensor, axis: Tensor, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
     combiner = SUM if b.node.operator == "CumSum" else PRODUCT
-    chosen = axis_of(b, axis.number(), data.rank)
-    outer = math.prod(s.where(n < chosen, size, 1) for n, size in enumerate(data.shape))
-    inner = math.prod(s.where(n > chosen, size, 1) for n, size in enumerate(data.shape))
-    rows = data.reshape((outer, s.pick(data.shape, chosen), inner))
+    rows = data.reshape(around(data.shape, axis_of(b, axis.number(), data.rank)))
     result, (outer, length, inner) = b.empty(rows.shape, data.dtype), rows.shape
     with b.serial() as code, code.each((outer, length, inner)) as (row, step, column):
         now = length - 1 - step if reverse else step

@@ -2,7 +2,7 @@
 
 import math
 
-from tunery_compiler.operators.axes import axis_of, replaced
+from tunery_compiler.operators.axes import around, axis_of, by_axis
 from tunery_compiler.operators.registry import converts, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import SUM, Builder
@@ -13,11 +13,13 @@ _cos = s.function("cos")
 
 
 def _transform(
-    b: Builder, data: Tensor, axis: int, length: Size, onesided: int, inverse: int = 0
+    b: Builder, data: Tensor, axis: Size, length: Size, onesided: int, inverse: int = 0
 ) -> Tensor:
     """The last axis has the real part, and perhaps the imaginary one."""
-    parts, (length,) = data.shape[-1], b.measured([length])
+    (*shape, parts), (length,) = data.shape, b.measured([length])
     b.require((length > 0) & ((parts == 1) | (parts == 2)), "the length or the last axis is wrong")
+    rows = data.reshape((*around(shape, axis), parts))
+    outer, given, inner, _ = rows.shape
 
     def turned(index: Index) -> Value:
         """The cosine and the sine of each angle, and then minus the sine."""
@@ -25,16 +27,20 @@ def _transform(
         lag = s.cast(s.pick([0, 1, -1], index[1]), "float64") * (math.pi / 2)
         return _cos((angle if inverse else -angle) - lag)
 
-    table = b.compute((length, 3), data.dtype, turned).stored()
+    table = b.compute((length, 3), "float64", turned).stored()
 
-    def term(index: Index, inner: Index) -> Value:
-        step, part = inner
-        factor = table[index[axis] * step % length, s.where(part == index[-1], 0, 1 + part)]
-        return data[(*replaced(index[:-1], axis, step), part)] * factor
+    def term(index: Index, source: Index) -> Value:
+        step, part = source
+        factor = table[index[1] * step % length, s.where(part == index[3], 0, 1 + part)]
+        return s.cast(rows[index[0], step, index[2], part], "float64") * factor
 
-    shape = (*replaced(data.shape[:-1], axis, length // 2 + 1 if onesided else length), 2)
-    sums = b.reduce(SUM, shape, (s.minimum(length, data.shape[axis]), parts), data.dtype, term)
-    return b.map(lambda x: x / s.cast(length, data.dtype), sums) if inverse else sums
+    count = length // 2 + 1 if onesided else length
+    sums = b.reduce(
+        SUM, (outer, count, inner, 2), (s.minimum(length, given), parts), "float64", term
+    )
+    divisor = s.cast(length if inverse else 1, "float64")
+    result = b.map(lambda x: x / divisor, sums, dtype=data.dtype)
+    return result.reshape((*by_axis(b, [axis], [count], shape), 2))
 
 
 @converts("DFT")
@@ -46,13 +52,13 @@ def fourier(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Tensor:
+    if inverse and onesided:
+        raise b.unsupported("both inverse and onesided")
     default = -2 if b.node.opset >= 20 else 1
     chosen = axis.number() if isinstance(axis, Tensor) else default if axis is None else axis
-    if not s.is_known(chosen) or (inverse and onesided):
-        raise b.unsupported("an axis that depends on data, or an inverse of one side")
     chosen = axis_of(b, chosen, data.rank)
     b.require(chosen < data.rank - 1, "the axis is that of the real and imaginary parts")
-    count = length.number() if length else data.shape[chosen]
+    count = length.number() if length else s.pick(data.shape, chosen)
     return _transform(b, data, chosen, count, onesided, inverse)
 
 

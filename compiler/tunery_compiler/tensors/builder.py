@@ -93,13 +93,25 @@ class Builder:
     def held_in(self, register: Register, shape: Sequence[Size], dtype: str) -> Tensor:
         return Tensor(self, shape, dtype, lambda: register).stored()
 
+    def input(self, shape: Sequence[int], dtype: str) -> Tensor:
+        register = self.assembler.parameter()
+        if 0 in shape:  # Kernels refuse the strides that NumPy gives an empty array.
+            return self.constant(np.zeros(shape, dtype))
+        return self.held_in(register, shape, dtype)
+
     def parameter(self, content: Any) -> Register:
         self.parameters.append(content)
         return self.assembler.parameter()
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> Tensor:
         data = np.asarray(values, dtype)
-        return Tensor(self, data.shape, data.dtype.name, lambda: self.parameter(data), data=data)
+
+        def store() -> Register:
+            if data.size:
+                return self.parameter(data)
+            return self.assembler.nothing(data.shape, data.dtype.name)
+
+        return Tensor(self, data.shape, data.dtype.name, store, data=data)
 
     def empty(self, shape: Sequence[Size], dtype: str) -> Tensor:
         shape = self.measured(shape)

@@ -92,6 +92,13 @@ class Assembler:
         )
         return result
 
+    def nothing(self, shape: Sequence[int], dtype: str) -> Register:
+        """An empty tensor that the whole function can use. TVM cannot read one from its params."""
+        later, self._code = self._code, []
+        result = self.allocate(shape, dtype, 0)
+        self._code += later
+        return result
+
     def view(self, tensor: Register, shape: Sizes) -> Register:
         """Of as much of the tensor's start as `shape` holds."""
         result = self._in(tensor.memory) if tensor.memory else Register()

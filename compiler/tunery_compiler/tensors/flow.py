@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.bytecode import Register
@@ -46,9 +44,7 @@ class _Variable:
         """What it holds now, also after it is set again."""
         b, register = self._b, Register()
         b.assembler.assign(register, self.register)
-        held = b.held_in(register, b.sizes_of(register, self.pattern), self.dtype)
-        # A view has TVM's own strides. Kernels refuse those that NumPy gives an empty array.
-        return held if s.is_known(*held.shape) else b.view(held, held.shape).stored()
+        return b.held_in(register, b.sizes_of(register, self.pattern), self.dtype)
 
     def set(self, tensor: Tensor) -> None:
         b = self._b
@@ -124,8 +120,8 @@ def _push(b: Builder, tensor: Tensor, place: Size) -> _Variable:
     """Puts `tensor` on a stack, which doubles whenever it is full."""
     pattern = [None, *pattern_of(tensor.stored().shape)]
     stack = _Variable(b, tensor.dtype, pattern, Register())
-    nothing = b.constant(np.zeros([size or 0 for size in pattern], tensor.dtype))
-    b.assembler.assign(stack.register, nothing.register, before_loop=True)
+    nothing = b.assembler.nothing([size or 0 for size in pattern], tensor.dtype)
+    b.assembler.assign(stack.register, nothing, before_loop=True)
     old = stack.get()
     capacity, *shape = old.shape
     is_alike = s.all_of(x == y for x, y in zip(shape, tensor.shape, strict=True))

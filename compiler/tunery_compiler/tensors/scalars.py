@@ -22,6 +22,17 @@ def _both_ways(
     return lambda own, other: apply(make, own, other), lambda own, other: apply(make, other, own)
 
 
+def _floor_quotient(x: Expr, y: Expr) -> Expr:
+    """For a positive divisor. TVM's own can fail to compile unless that is a constant."""
+    if isinstance(y, tirx.IntImm):
+        return tirx.floordiv(x, y)
+    return tirx.truncdiv(x, y) - (tirx.truncmod(x, y) < 0).astype(x.ty.dtype)
+
+
+def _floor_remainder(x: Expr, y: Expr) -> Expr:
+    return tirx.floormod(x, y) if isinstance(y, tirx.IntImm) else x - _floor_quotient(x, y) * y
+
+
 class Scalar:
     """A number that only a run shows. `weight` is the size of its expression."""
 
@@ -34,8 +45,8 @@ class Scalar:
     __sub__, __rsub__ = _both_ways(operator.sub)
     __mul__, __rmul__ = _both_ways(operator.mul)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(tirx.floordiv)
-    __mod__, __rmod__ = _both_ways(tirx.floormod)
+    __floordiv__, __rfloordiv__ = _both_ways(_floor_quotient)
+    __mod__, __rmod__ = _both_ways(_floor_remainder)
     __lt__, __gt__ = _both_ways(operator.lt)
     __le__, __ge__ = _both_ways(operator.le)
 

@@ -1,5 +1,6 @@
 """Seeded inputs for a model that came without samples."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,10 +21,13 @@ _NEUTRAL = {"Add": 0, "Mul": 1}  # MXNet's models broadcast so.
 def input_guesses(graph: ir.Graph, inputs: list[FixedTensor]) -> Iterator[dict[str, Array]]:
     """From the most telling to the most harmless. The reference shows which a model accepts."""
     ranges = {value.name: _meaningful_values(value) for value in graph.inputs}
+    sizes = {value.name: _fitting_sizes(value) for value in graph.inputs}
     for caution in range(4):
         random = np.random.default_rng(0)
         yield {
-            spec.name: np.asarray(_draw(spec, ranges[spec.name], caution, random), spec.dtype)
+            spec.name: np.asarray(
+                sizes[spec.name] or _draw(spec, ranges[spec.name], caution, random), spec.dtype
+            )
             for spec in inputs
         }
 
@@ -46,6 +50,21 @@ def _draw(
     if caution < 2:
         return random.integers(1, 10, shape)
     return np.full(shape, 1 if caution == 2 else 0)
+
+
+def _fitting_sizes(value: ir.Value) -> list[int] | None:
+    """If it gives the sizes to which a tensor is split or reshaped."""
+    for node, position in value.uses():
+        data = nodes.operands(node)[0]
+        if position != 1 or not nodes.has_elements(data) or len(nodes.shape(value)) != 1:
+            continue
+        shape, (count,) = nodes.shape(data), nodes.shape(value)
+        if nodes.is_operator(node, "Split"):
+            total = shape[nodes.attribute(node, "axis", 0)]
+            return [(total + n) // count for n in range(count)]
+        if nodes.is_operator(node, "Reshape"):
+            return [math.prod(shape), *[1] * count][:count]
+    return None
 
 
 def _meaningful_values(value: ir.Value) -> range | None:

@@ -18,6 +18,7 @@ class Graph:
         self.random = np.random.default_rng(seed)
         self.nodes, self.inputs, self.initializers = [], [], []
         self.values = {}
+        self._enclosing = 0  # Nodes in other graphs than the one being written.
 
     def input(self, name, shape, dtype="float32", declared=None, values=None):
         kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
@@ -37,7 +38,7 @@ class Graph:
 
     def __getattr__(self, op_type):
         def add(*inputs, name=None, output=None, outputs=1, **attributes):
-            name = name or f"{op_type}{len(self.nodes)}"
+            name = name or f"{op_type}{self._count()}"
             results = [output or name] if outputs == 1 else [f"{name}.{n}" for n in range(outputs)]
             names = [self._named(value) for value in inputs]
             self.nodes.append(helper.make_node(op_type, names, results, name, **attributes))
@@ -51,6 +52,25 @@ class Graph:
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
         self.initializers.append(numpy_helper.from_array(array, f"w{len(self.initializers)}"))
         return self.initializers[-1].name
+
+    def body(self, function, *inputs, shapes=()):
+        """A subgraph. `function` takes the names of its inputs, which are given as types."""
+        outer, self.nodes = self.nodes, []
+        self._enclosing += len(outer)
+        names = [f"body{self._count()}.{n}" for n in range(len(inputs))]
+        results = [self.Identity(result) for result in function(*names)]
+        kinds = [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in inputs]
+        declared = map(helper.make_tensor_value_info, names, kinds, [*shapes, *[None] * len(names)])
+        outputs = [onnx.ValueInfoProto(name=name) for name in results]
+        inner, self.nodes = self.nodes, outer
+        self._enclosing += len(inner) - len(outer)
+        return helper.make_graph(inner, "body", list(declared), outputs)
+
+    def loop_body(self, function, *carried, counter=()):
+        return self.body(function, "int64", "bool", *carried, shapes=[counter, ()])
+
+    def _count(self):
+        return self._enclosing + len(self.nodes)
 
     def model(self, *outputs):
         graph = helper.make_graph(self.nodes, "test", self.inputs, [], self.initializers)

@@ -5,8 +5,12 @@ import random
 
 import pytest
 
-from tests.compiling import check_graph
-from tests.graphs import Graph
+import tunery
+from tests.compiling import check_graph, unverified
+from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.random_graphs import Grower
+
+SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 25)))
 
 
 def grow(graph, draw, values):
@@ -66,8 +70,17 @@ def grow(graph, draw, values):
     return graph.MatMul(x, graph.weights(width, 8)), (*shape[:3], 8)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 25))))
-def test_random_graph(seed, tmp_path):
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph_of_any_operators(seed, tmp_path):
+    grower = Grower(seed)
+    outputs = grower.grow(10)
+    path, values = grower.g.save(tmp_path / "m.onnx", *outputs), grower.g.values
+    artifact = unverified(path, values, tmp_path / "out", threads=1 + seed % 2)
+    assert_matches_onnxruntime(tunery.load(artifact).run(values), path, values)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_graph_of_images(seed, tmp_path):
     graph, draw = Graph(seed=seed), random.Random(seed)
     shape = (
         draw.randint(1, 2),

@@ -32,7 +32,9 @@ def with_open_sizes(test):
         name, array = value.name, test.inputs[value.name]
         if array.size and array.ndim > (position > 0):
             value.name, sizes = f"{name}/flat", f"{name}/sizes"
-            graph.input.append(helper.make_tensor_value_info(sizes, onnx.TensorProto.INT64, [array.ndim]))
+            graph.input.append(
+                helper.make_tensor_value_info(sizes, onnx.TensorProto.INT64, [array.ndim])
+            )
             graph.node.insert(0, helper.make_node("Reshape", [value.name, sizes], [name]))
             inputs = {value.name if key == name else key: each for key, each in inputs.items()}
             inputs[sizes] = np.array(array.shape)

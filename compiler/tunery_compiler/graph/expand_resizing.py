@@ -54,6 +54,8 @@ def _image_scales(node: ir.Node) -> Array | None:
     """Those of height and width, if it scales no more than that, and in the plain way."""
     if not nodes.suits_templates(node) or "axes" in node.attributes:
         return None
+    if nodes.operands(node)[0].shape == node.outputs[0].shape:
+        return None
     if (
         nodes.attribute(node, "antialias")
         or nodes.attribute(node, "keep_aspect_ratio_policy", "stretch") != "stretch"

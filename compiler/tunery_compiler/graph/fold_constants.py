@@ -80,6 +80,20 @@ def _infer(node: ir.Node, opset: int) -> None:
         if output.name in inferred:
             output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
             output.shape = ir.serde.deserialize_type_proto_for_shape(inferred[output.name])
+    if nodes.is_operator(node, "Resize", "Upsample"):
+        _scale_in_float32(node)
+
+
+def _scale_in_float32(node: ir.Node) -> None:
+    """Runtimes scale 10 by 1.3 to 13. ONNX widens the scale first, and gets 12."""
+    sizes, result = nodes.pattern(nodes.operands(node)[0]), nodes.pattern(node.outputs[0])
+    given = node.inputs[2 if nodes.opset_of(node) >= 11 else 1 :]
+    scales = nodes.constant(given[0]) if given else nodes.attribute(node, "scales")
+    if sizes is None or result is None or scales is None:
+        return
+    for axis, scale in zip(nodes.attribute(node, "axes", range(len(sizes))), scales, strict=False):
+        result[axis] = (size := sizes[axis]) and int(np.float32(size) * np.float32(scale))
+    node.outputs[0].shape = ir.Shape(result)
 
 
 def _evaluate(node: ir.Node, opset: int) -> list[Array]:
@@ -95,11 +109,10 @@ def _evaluate(node: ir.Node, opset: int) -> list[Array]:
         or not all(isinstance(output.type, ir.TensorType) for output in node.outputs)
     ):
         return []
-    return [
-        np.asarray(result, output.dtype.numpy())
-        for result, output in zip(_run(node, opset, {}), node.outputs, strict=False)
-        if output.dtype is not None
-    ]
+    pairs = list(zip(_run(node, opset, {}), node.outputs, strict=False))
+    if any(nodes.has_shape(v) and nodes.shape(v) != result.shape for result, v in pairs):
+        return []
+    return [np.asarray(result, v.dtype.numpy()) for result, v in pairs if v.dtype is not None]
 
 
 def evaluate_on(node: ir.Node, data: Array) -> list[Array]:
@@ -108,6 +121,8 @@ def evaluate_on(node: ir.Node, data: Array) -> list[Array]:
 
 
 def _run(node: ir.Node, opset: int, given: dict[str, Array]) -> list[Array]:
+    if nodes.is_operator(node, "QuantizeLinear", "DequantizeLinear"):
+        opset = max(opset, 21)  # The evaluator lacks the older ones, which this includes.
     # Given a bare node, the evaluator would ignore the opset.
     alone = onnx.GraphProto(node=[ir.serde.serialize_node(node)])
     arrays = {str(value.name): nodes.constant(value) for value in nodes.operands(node)} | given

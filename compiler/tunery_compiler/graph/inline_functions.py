@@ -3,6 +3,7 @@
 import onnx
 import onnx_ir as ir
 
+from tunery.errors import unsupported_operators
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import RANDOM_OPERATORS
 
@@ -66,5 +67,6 @@ def _definition(node: ir.Node, schema: onnx.defs.OpSchema) -> onnx.FunctionProto
     except (RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
         text = b""
     if not (definition := onnx.FunctionProto.FromString(text)).node:
-        raise nodes.invalid(node, "its inputs", "ONNX does not define the operator for them")
+        form = f"{node.op_type} on inputs of these types and shapes"
+        raise unsupported_operators({form: nodes.sources_of(node)})
     return definition

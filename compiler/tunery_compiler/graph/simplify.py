@@ -79,7 +79,8 @@ def _simplify_loop(node: ir.Node) -> None:
     patterns, rounds = [nodes.pattern(value) for value in inputs], None
     if is_loop:
         for value, dtype in zip(body.inputs, (ir.DataType.INT64, ir.DataType.BOOL), strict=False):
-            value.dtype, value.shape = dtype, ir.Shape([])
+            value.shape = ir.Shape([1] if nodes.pattern(value) == [1] else [])
+            value.dtype = dtype
     elif is_batched:
         patterns = [None] * len(inputs)
     else:

@@ -1,4 +1,7 @@
-"""The best elements of each row, by a heap. Of equal elements the earlier is the better."""
+"""The best elements of each row, by a heap. Of equal elements the earlier is the better.
+
+NaN is larger than any number.
+"""
 
 import math
 from collections.abc import Sequence
@@ -64,8 +67,12 @@ class _Heap:
         self.positions.store(self.start + place, entry[1])
 
     def is_better(self, one: _Entry, other: _Entry) -> Expr:
-        wins = one[0] > other[0] if self.largest else one[0] < other[0]
-        return tirx.Or(wins, tirx.And(tirx.EQ(one[0], other[0]), one[1] < other[1]))
+        high, low = (one[0], other[0]) if self.largest else (other[0], one[0])
+        wins, ties = high > low, tirx.EQ(high, low)
+        if str(high.ty.dtype).startswith("float"):
+            wins = tirx.Or(wins, tirx.And(tirx.isnan(high), tirx.Not(tirx.isnan(low))))
+            ties = tirx.Or(ties, tirx.And(tirx.isnan(high), tirx.isnan(low)))
+        return tirx.Or(wins, tirx.And(ties, one[1] < other[1]))
 
     def sink(self, entry: _Entry, place: Index, size: Index) -> None:
         """Put `entry` at `place`, or as far below as keeps the order."""

@@ -44,7 +44,8 @@ def loop(
         raise b.unsupported("neither a count nor a condition, which would never end")
 
     def step(number: Tensor, carried: list[Tensor]) -> Step:
-        going, *results = body.run(number, b.constant(True), *carried)
+        pairs = zip((number, b.constant(True)), body.patterns, strict=False)
+        going, *results = body.run(*(each.reshape(shape or ()) for each, shape in pairs), *carried)
         return Step(results[: len(initial)], results[len(initial) :], going)
 
     most, patterns = count.number() if count else None, body.patterns_for(initial, 2)

@@ -184,11 +184,10 @@ def bit_shift(b: Builder, data: Tensor, amounts: Tensor, direction: str) -> Tens
 def clip(
     b: Builder, data: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
 ) -> Tensor:
-    for join, bound in ((s.maximum, min), (s.minimum, max)):
-        if bound is not None:
-            tensor = bound if isinstance(bound, Tensor) else b.constant(bound, data.dtype)
-            data = b.map(join, data, tensor.reshape(()))
-    return data
+    limits = np.finfo(data.dtype) if s.is_float(data.dtype) else np.iinfo(data.dtype)
+    bounds = (limits.min if min is None else min, limits.max if max is None else max)
+    low, high = (x if isinstance(x, Tensor) else b.constant(x, data.dtype) for x in bounds)
+    return b.map(s.clamp, data, low.reshape(()), high.reshape(()))
 
 
 @converts("Dropout")

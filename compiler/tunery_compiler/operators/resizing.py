@@ -76,7 +76,6 @@ class _Method:
 
     def resize(self, b: Builder, data: Tensor, axes: list[_Axis]) -> Tensor:
         crops, dtype = self.coordinate_transformation_mode == "tf_crop_and_resize", data.dtype
-        b.measured([axis.new for axis in axes])
         if self.mode != "nearest" and not s.is_float(dtype):
             data = data.astype("float32")
         outside = []
@@ -195,10 +194,14 @@ def _resized(
         new, factors = _by_sizes(b, data.shape, named, wanted, keep_aspect_ratio_policy)
     else:
         new, factors = _by_scales(b, data.shape, by_axis(b, named, numbers(scales), [1.0] * rank))
+    new = list(b.measured(new))
+    # Other runtimes copy a tensor that keeps its shape, whatever the scales.
+    is_kept = s.all_of(x == y for x, y in zip(new, data.shape, strict=True))
+    factors = [s.where(is_kept, _real(1), factor) for factor in factors]
     starts, ends = [_real(0)] * rank, [_real(1)] * rank
     if method.coordinate_transformation_mode == "tf_crop_and_resize":
         bounds = list(map(_real, numbers(region)))
         starts = by_axis(b, named, bounds[: len(named)], starts)
         ends = by_axis(b, named, bounds[len(named) :], ends)
-    columns = data.shape, b.measured(new), factors, starts, ends
+    columns = data.shape, new, factors, starts, ends
     return method.resize(b, data, [_Axis(*axis) for axis in zip(*columns, strict=True)])

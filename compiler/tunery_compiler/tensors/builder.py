@@ -25,7 +25,8 @@ from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Element, Tensor
 
-MOST_ELEMENTS = 2**31  # In a tensor whose shape only a run shows.
+# In a tensor whose shape only a run shows, so that a stray size does not exhaust the memory.
+MOST_ELEMENTS = 2**28
 
 
 @dataclass(frozen=True)

@@ -116,8 +116,13 @@ def expression_of(value: Value, dtype: str = "int64") -> Expr:
     if isinstance(value, Scalar):
         assert value.dtype == dtype, f"{value.dtype} where {dtype} is needed"
         return value.expression
-    assert is_float(dtype) or value == int(value)
-    return tirx.const(float(value) if is_float(dtype) else int(value), dtype)
+    if is_float(dtype):
+        return tirx.const(float(value), dtype)
+    assert value == int(value)
+    # Python's integers do not wrap round by themselves.
+    return tirx.const(
+        (int(value) + 2**63) % 2**64 - 2**63 if dtype == "int64" else int(value), dtype
+    )
 
 
 def _result(expression: Expr, weight: int) -> Value:

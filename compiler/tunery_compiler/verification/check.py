@@ -14,7 +14,7 @@ from tunery.types import Verification
 from tunery_compiler.building.artifact import write_manifest
 from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.reference import Case
-from tunery_compiler.verification.rounding import rounding_spreads
+from tunery_compiler.verification.rounding import rounding_of
 
 _TIMING_S, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
 
@@ -26,9 +26,10 @@ def check_artifact(
     model, results = load(folder), list[Comparison]()
     for case in cases:
         outputs = model.run(case.inputs)
-        results.append(compare(outputs, case.expected))
-        if results[-1].mismatch and (spreads := rounding_spreads(case)):
-            results[-1] = compare(outputs, case.expected, spreads)
+        strict = compare(outputs, case.expected)
+        results.append(
+            compare(outputs, case.expected, rounding_of(case)) if strict.mismatch else strict
+        )
     result = combined(results)
     verification = Verification(
         status="failed" if result.mismatch else "passed",

@@ -1,7 +1,7 @@
 """The rule by which outputs match."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,19 +19,21 @@ class Comparison:
     spread: float = 0.0  # As a share, like the error.
 
 
+@dataclass(frozen=True)
+class Rounding:
+    """How a model's own rounding bears on its outputs."""
+
+    through_halves: frozenset[str] = frozenset()
+    spreads: Mapping[str, float] = field(default_factory=dict)  # Of the reference's own answers.
+
+
 def compare(
-    actual: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    spreads: Mapping[str, float] | None = None,
+    actual: Mapping[str, Array], expected: Mapping[str, Array], rounding: Rounding | None = None
 ) -> Comparison:
-    """`spreads` say how far the reference itself is uncertain about an output's elements."""
     if actual.keys() != expected.keys():
         return Comparison(None, f"the outputs are {quoted(actual)}, not {quoted(expected)}")
     return combined(
-        [
-            _compare_one(f"output {name!r}", actual[name], wanted, (spreads or {}).get(name, 0))
-            for name, wanted in expected.items()
-        ]
+        [_compare_one(n, actual[n], expected[n], rounding or Rounding()) for n in expected]
     )
 
 
@@ -44,7 +46,8 @@ def combined(results: Sequence[Comparison]) -> Comparison:
     )
 
 
-def _compare_one(name: str, actual: Array, expected: Array, spread: float) -> Comparison:
+def _compare_one(output: str, actual: Array, expected: Array, rounding: Rounding) -> Comparison:
+    name, spread = f"output {output!r}", rounding.spreads.get(output, 0)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         found, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
         return Comparison(None, f"{name} is {found}, not {wanted}")
@@ -65,7 +68,8 @@ def _compare_one(name: str, actual: Array, expected: Array, spread: float) -> Co
     if not (magnitude := float(np.abs(wanted_values).max())):
         return Comparison(None, f"{name} should be all zeros, but reaches {difference:.3g}")
     error = difference / magnitude
-    tolerance = _FLOAT16_TOLERANCE if expected.dtype == np.float16 else _TOLERANCE
+    is_half = expected.dtype == np.float16 or output in rounding.through_halves
+    tolerance = _FLOAT16_TOLERANCE if is_half else _TOLERANCE
     tolerance = tolerance * (expected.dtype.kind == "f") + _SPREADS * spread / magnitude
     problem = (
         f"{name} is off by {error:.3g} of its largest magnitude, where {tolerance:.3g} is allowed"

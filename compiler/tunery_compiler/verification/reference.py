@@ -23,15 +23,15 @@ class Case:
     expected: dict[str, Array]
     origin: Literal["samples", "generated"]
     reference: str
-    model: Path | None = None  # The file as uploaded, if that is ONNX.
+    source: Source | None  # None if its file is a conversion, which does not last.
 
 
 def reference_case(source: Source, guesses: Iterable[dict[str, Array]] | None = None) -> Case:
     """`guesses` are the inputs to try if there are no samples. By default they are made here."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
-    model = None if source.is_converted else source.model
+    kept = None if source.is_converted else source
     if samples is not None and source.sample_outputs:
-        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, model)
+        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, kept)
     session = open_session(source.model)
     if samples is not None:
         guesses = [samples]
@@ -42,7 +42,7 @@ def reference_case(source: Source, guesses: Iterable[dict[str, Array]] | None = 
     reference = f"onnxruntime {_onnxruntime().__version__}"
     if source.is_converted:  # A fault of the conversion would be on both sides.
         reference += " on Tunery's conversion from MXNet"
-    return Case(inputs, expected, origin, reference, model)
+    return Case(inputs, expected, origin, reference, kept)
 
 
 def _onnxruntime() -> Any:

@@ -1,18 +1,21 @@
-"""Measures how far a quantised model's outputs depend on the last bits of its floats.
-
-A value that lies halfway between two steps is rounded either way by correct runtimes, and in a deep
-model each such step moves many later ones. So the reference is run again with that much noise.
-"""
+"""Finds the outputs that a model's own rounding leaves uncertain."""
 
 import contextlib
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
+from tunery.arrays import Array
 from tunery.errors import InputError
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.source import Source
+from tunery_compiler.verification.comparison import Rounding
 from tunery_compiler.verification.reference import Case, open_session
 
 _NOISE = 1e-5  # Relative: about the error of a long float32 sum.
@@ -27,16 +30,36 @@ _DISTURBED = {
 }
 
 
-def rounding_spreads(case: Case) -> dict[str, float]:
-    """For each output, the most that an element moved. Empty if the model does not quantise."""
-    if case.model is None:
-        return {}
-    model = onnx.load(case.model, format="protobuf", load_external_data=False)
+def rounding_of(case: Case) -> Rounding:
+    if case.source is None:
+        return Rounding()
+    return Rounding(_through_halves(case.source), _spreads(case, case.source.model))
+
+
+def _through_halves(source: Source) -> frozenset[str]:
+    """The outputs that are computed from float16 values, which runtimes round at other places."""
+    model, tainted = load_graph(source), set[ir.Value]()
+    for node in model.graph:
+        inner = (each for graph in nodes.subgraphs(node) for each in graph.all_nodes())
+        used = (value for each in (node, *inner) for value in nodes.operands(each))
+        if any(value in tainted or value.dtype == ir.DataType.FLOAT16 for value in used):
+            tainted.update(node.outputs)
+    pairs = zip(model.output_names, model.graph.outputs, strict=True)
+    return frozenset(name for name, value in pairs if value in tainted)
+
+
+def _spreads(case: Case, path: Path) -> dict[str, float]:
+    """For each output, the most that an element moves when the reference runs with a little noise.
+
+    A value that lies halfway between two quantisation steps is rounded either way by correct
+    runtimes, and in a deep model each such step moves many later ones.
+    """
+    model = onnx.load(path, format="protobuf", load_external_data=False)
     if not _disturb(model.graph, itertools.count(1)):
         return {}
     with contextlib.suppress(InputError):  # ONNX Runtime may lack an operator.
-        session, names = open_session(case.model, model.SerializeToString()), list(case.expected)
-        exact = open_session(case.model).run(names, case.inputs)
+        session, names = open_session(path, model.SerializeToString()), list(case.expected)
+        exact = open_session(path).run(names, case.inputs)
         draws = [session.run(names, case.inputs) for _ in range(_DRAWS)]
         return {
             name: max(_distance(draw[n], exact[n]) for draw in draws)
@@ -45,7 +68,7 @@ def rounding_spreads(case: Case) -> dict[str, float]:
     return {}
 
 
-def _distance(one: np.ndarray, other: np.ndarray) -> float:
+def _distance(one: Array, other: Array) -> float:
     if one.shape != other.shape:
         return 0.0
     gaps = np.abs(one.astype(np.float64) - other)

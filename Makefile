@@ -7,14 +7,14 @@ MINIO := .tools/minio/bin/minio
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install demo bench test test-mxnet mxnet-fixtures lint lock
+.PHONY: install demo bench test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18
 
-bench: $(INSTALLED)
+bench: $(INSTALLED) pytorch-models
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.depth
@@ -22,9 +22,18 @@ bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.transfer
 	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
+	$(BIN)/python -m benchmarks.exports .tools/pytorch-models
 
 test: $(INSTALLED) $(MINIO)
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+
+conformance: $(INSTALLED)
+	$(BIN)/python -m tests.conformance
+
+pytorch-models: $(INSTALLED)
+	$(BIN)/uv venv --quiet --python=3.11 --allow-existing .tools/pytorch
+	$(BIN)/uv pip install --quiet --python .tools/pytorch -r tests/exporter/requirements.lock
+	HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore tests/exporter/models.py .tools/pytorch-models
 
 mxnet-fixtures: $(INSTALLED)
 	$(BIN)/python scripts/mxnet_cases.py tests/mxnet_models/cases.tar.xz
@@ -44,6 +53,8 @@ lock: $(INSTALLED)
 		--group dev -o requirements.lock pyproject.toml
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --no-emit-package opencv-python \
 		-o tests/oracle/requirements.lock tests/oracle/requirements.in
+	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 \
+		-o tests/exporter/requirements.lock tests/exporter/requirements.in
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

@@ -17,17 +17,23 @@ _TURN_S = 0.03  # A turn has at least one timed call, after one to warm up.
 _IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
 
 
-def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
-    # Both report usage to their makers, unless told otherwise before they are imported.
-    os.environ.update(ORT_DISABLE_TELEMETRY="1", CI="true")
+def onnx_runtime(model: BenchmarkModel, threads: int) -> Run:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
-    import openvino
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model.path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
+    return lambda: dict(zip(names, session.run(names, model.inputs), strict=True))
 
+
+def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
+    os.environ["CI"] = "true"  # Else OpenVINO reports usage to its makers.
+    import openvino
+
+    reference = onnx_runtime(model, threads)
+    names = list(reference())
     core = openvino.Core()
     network = core.read_model(model.path)
     network.reshape({name: list(array.shape) for name, array in model.inputs.items()})
@@ -39,7 +45,7 @@ def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
     request = core.compile_model(network, "CPU", settings).create_infer_request()
 
     return {
-        ONNX_RUNTIME: lambda: dict(zip(names, session.run(names, model.inputs), strict=True)),
+        ONNX_RUNTIME: reference,
         OPENVINO: lambda: dict(zip(names, request.infer(model.inputs).to_tuple(), strict=True)),
     }
 
@@ -57,9 +63,11 @@ class Times:
         return statistics.median(other / own for own, other in rounds)
 
 
-def by_turns(runs: Mapping[str, Callable[[], object]], threads: int) -> Times:
+def by_turns(
+    runs: Mapping[str, Callable[[], object]], threads: int, rounds: int = _ROUNDS
+) -> Times:
     turns: dict[str, list[float]] = {name: [] for name in runs}
-    for number in range(_ROUNDS):
+    for number in range(rounds):
         for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
             if threads > 1:
                 _settle()

@@ -118,4 +118,5 @@ def run_onnxruntime(path, inputs):
 def assert_matches_onnxruntime(outputs, path, inputs):
     expected = run_onnxruntime(path, inputs)
     assert list(outputs) == list(expected)
-    assert compare(outputs, expected).mismatch is None
+    mismatch = compare(outputs, expected).mismatch
+    assert mismatch is None, mismatch

@@ -167,8 +167,8 @@ def _product(r, g, x, shape):
 
 
 def _convolution(r, g, x, shape):
-    rank, draw = max(len(shape) - 2, 1), r.draw.choice
-    taps, channels = [draw([1, 2, 3]) for _ in range(rank)], (*shape, 1)[1]
+    draw, channels = r.draw.choice, (*shape, 1)[1]
+    taps = [min(draw([1, 2, 3]), size) for size in shape[2:] or [1]]
     options = {"strides": [draw([1, 2]) for _ in taps]}
     if r.draw.random() < 0.3:
         options["auto_pad"] = draw(["SAME_UPPER", "SAME_LOWER", "VALID"])

@@ -13,7 +13,6 @@ from tunery_compiler.source import Source, each_shape_set
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Structure, Task, plan_subject, structure_of, tasks_of
-from tunery_compiler.verification.generated_inputs import input_guesses
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
 from tunery_formats.shapes import check_sample_type
 
@@ -35,16 +34,12 @@ def import_source(source: Source, target: Target) -> ImportedModel:
     for single in each_shape_set(source):
         model = load_graph(single)
         check_operators(model.graph)
-        guesses = list(
-            input_guesses(model.graph, single.inputs) if not single.sample_inputs else ()
-        )
+        cases.append(reference_case(single, model.graph))
         optimise(model)
         structure += structure_of(model.graph)
-        variant = writer.add(model)
+        _check_sample_types(cases[-1], writer.add(model))
         del model
         gc.collect()  # The graph holds a copy of the weights, and has cycles.
-        cases.append(reference_case(single, guesses))
-        _check_sample_types(cases[-1], variant)
     tasks = tasks_of(structure, target)
     return ImportedModel(writer.finish(), tasks, plan_subject(structure, tasks, target), cases)
 

@@ -46,7 +46,7 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 def unsupported_operators(nodes: Mapping[str, Sequence[str]]) -> InputError:
     """`nodes` has the names of each operator's nodes."""
-    listed = "; ".join(f"{operator} ({some(names)})" for operator, names in sorted(nodes.items()))
+    listed = "; ".join(f"{name} ({some(nodes[name], most=100)})" for name in sorted(nodes))
     return InputError(
         "unsupported_operator",
         f"The model uses operators that Tunery cannot compile: {listed}. "

@@ -138,7 +138,9 @@ def test_local_functions_nest_and_pass_attributes_into_branches(tmp_path):
         <domain: "local", opset_import: ["" : 18, "local" : 1]>
         Outer <slope> (x, which) => (y) {
             y = If (which) <
-                then_branch = yes () => (float[2, 3] a) { a = local.Inner <rate: float = @slope> (x) },
+                then_branch = yes () => (float[2, 3] a) {
+                    a = local.Inner <rate: float = @slope> (x)
+                },
                 else_branch = no () => (float[2, 3] b) { b = Neg (x) }>
         }
         <domain: "local", opset_import: ["" : 18]>

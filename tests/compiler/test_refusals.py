@@ -1,5 +1,6 @@
 """Models that are refused, before any tuning and with the cause."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -43,7 +44,9 @@ def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
 def test_an_unsupported_form_of_an_operator_names_its_node(tmp_path):
     graph = Graph()
     sizes = graph.Unique(graph.input("sizes", [2], "int64", values=[1, 4]))
-    error = refusal(graph, [graph.Reshape(graph.input("x", [4]), sizes, name="fold")], tmp_path)
+    y = graph.Reshape(graph.input("x", [4]), sizes, name="fold")
+    np.savez(tmp_path / "x.npz", **graph.values)
+    error = refusal(graph, [y], tmp_path, sample_inputs=tmp_path / "x.npz")
     assert error.code == "unsupported_operator"
     assert "Reshape with a list of settings whose length depends on data ('fold')" in error.message
 
@@ -72,3 +75,19 @@ def test_a_cycle(tmp_path):
     graph = Graph()
     y = graph.Relu(graph.Add(graph.input("x", [2]), "y"), output="y")
     assert refusal(graph, [y], tmp_path).code == "invalid_model"
+
+
+def test_sparse_tensors_and_carried_sequences_are_named(tmp_path):
+    graph = Graph()
+    x = graph.input("x", [4])
+    body = graph.loop_body(lambda _, going, items: [going, graph.SequenceInsert(items, x)], "f4")
+    items = graph.Loop(3, True, graph.SequenceEmpty(), body=body, name="collect")
+    model = graph.model(graph.Add(graph.ConcatFromSequence(items, axis=0), "w", name="shift"))
+    parts = (
+        onnx.numpy_helper.from_array(np.ones(1, "f4"), "w"),
+        onnx.numpy_helper.from_array(np.array([2])),
+    )
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [12]))
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match=r"Add on a sparse tensor \('shift'\); Loop on a sequence"):
+        build(tmp_path / "m.onnx", graph.values, tmp_path / "out")

@@ -1,4 +1,4 @@
-"""Whatever values an artifact gets, it answers or refuses. It never strays, leaks or mixes calls."""
+"""Whatever values an artifact gets, it answers or refuses. It never strays or leaks."""
 
 import gc
 from concurrent.futures import ThreadPoolExecutor

@@ -5,6 +5,7 @@ converter and the comparison here.
 """
 
 import functools
+import json
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -17,9 +18,15 @@ from onnx.backend.test.case.node import collect_testcases
 
 import tunery
 from tests.compiling import unverified
+from tunery_compiler.verification.comparison import compare
 from tunery_formats.model_files import read_in_place
+from tunery_formats.onnx_files import DTYPES
 
-PASSED, REFUSED, WRONG = "passed", "refused", "wrong"
+# "close" is within Tunery's tolerance, but not within the test's own.
+PASSED, CLOSE, REFUSED, WRONG = "passed", "close", "refused", "wrong"
+# The tests that do not pass, but for those whose inputs or outputs NumPy cannot hold.
+KNOWN_FILE = Path(__file__).with_name("not_passed.json")
+KNOWN = json.loads(KNOWN_FILE.read_text())
 
 
 @dataclass
@@ -36,6 +43,15 @@ class NodeTest:
         """Empty where a test spells its operator out."""
         nodes = onnx.ModelProto.FromString(self.model).graph.node
         return nodes[0].op_type if len(nodes) == 1 and "expanded" not in self.name else ""
+
+    @functools.cached_property
+    def has_plain_types(self):
+        graph = onnx.ModelProto.FromString(self.model).graph
+        return all(v.type.tensor_type.elem_type in DTYPES for v in (*graph.input, *graph.output))
+
+    @property
+    def known_verdict(self):
+        return KNOWN.get(self.name, PASSED) if self.has_plain_types else REFUSED
 
     def mismatch(self, outputs):
         """By the test's own tolerances, element by element."""
@@ -55,19 +71,14 @@ class NodeTest:
                 return f"{name} is {actual.ravel()[:12]}, not {expected.ravel()[:12]}"
         return None
 
-    def on_onnxruntime(self, inputs):
-        """None if it refuses the model or the inputs."""
+    def passes_on_onnxruntime(self):
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, 1
         try:
-            outputs = onnxruntime.InferenceSession(self.model, options).run(None, inputs)
+            outputs = onnxruntime.InferenceSession(self.model, options).run(None, self.inputs)
         except Exception:
-            return None
-        return dict(zip(self.expected, outputs, strict=True))
-
-    def passes_on_onnxruntime(self):
-        outputs = self.on_onnxruntime(self.inputs)
-        return outputs is not None and self.mismatch(outputs) is None
+            return False
+        return self.mismatch(dict(zip(self.expected, outputs, strict=True))) is None
 
     def compile(self, folder):
         path = Path(folder, "model.onnx")
@@ -76,13 +87,15 @@ class NodeTest:
         return tunery.load(unverified(path, self.inputs, Path(folder, "out")))
 
     def outcome(self):
-        """One of the three verdicts, and the reason."""
+        """One of the verdicts, and the reason."""
         try:
             with tempfile.TemporaryDirectory() as folder:
-                mismatch = self.mismatch(self.compile(folder).run(self.inputs))
+                outputs = self.compile(folder).run(self.inputs)
         except tunery.InputError as error:
             return REFUSED, error.message
-        return (WRONG, mismatch) if mismatch else (PASSED, "")
+        if not (mismatch := self.mismatch(outputs)):
+            return PASSED, ""
+        return WRONG if compare(outputs, self.expected).mismatch else CLOSE, mismatch
 
 
 def _arrays(values, data):

@@ -41,18 +41,6 @@ def with_open_sizes(test):
     return replace(test, model=model.SerializeToString(), inputs=inputs)
 
 
-FORMS = {"constant settings": with_constants, "folded": folded, "open sizes": with_open_sizes}
-
-
-def other_data(test, random):
-    """The same settings and indices, but other floats in the first input."""
-    inputs = dict(test.inputs)
-    for name, array in list(inputs.items())[:1]:
-        if array.dtype.kind == "f" and array.ndim:
-            inputs[name] = (2 * random.standard_normal(array.shape)).astype(array.dtype)
-    return inputs
-
-
 def hostile(test, random):
     """Some elements of each input become values that a careless kernel would trip over."""
     inputs = {}

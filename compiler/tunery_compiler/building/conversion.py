@@ -1,4 +1,4 @@
-"""Turns a graph into a VM function. Kernel nodes become calls by name, and converters do the rest."""
+"""Turns a graph into a VM function. Kernel nodes become calls, and converters do the rest."""
 
 import functools
 from dataclasses import dataclass, field
@@ -13,7 +13,8 @@ from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import Builder, Node
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.frame import Node
 from tunery_compiler.tensors.tensor import Tensor
 
 _LONGEST_FUSION = 16  # In nodes.

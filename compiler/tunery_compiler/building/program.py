@@ -18,8 +18,9 @@ from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Shape
 from tunery_compiler.target import Target
-from tunery_compiler.tensors.builder import Builder, Kernels
+from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.flow import pattern_of
+from tunery_compiler.tensors.frame import Kernels
 
 Parameter = Weights | Array
 
@@ -64,13 +65,13 @@ class ProgramWriter:
     def add(self, model: ModelGraph) -> Variant:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
         inputs = [
-            FixedTensor(name=value.name, dtype=nodes.dtype(value), shape=nodes.shape(value))
-            for value in model.graph.inputs
+            FixedTensor(name=str(v.name), dtype=nodes.dtype(v), shape=list(nodes.shape(v)))
+            for v in model.graph.inputs
         ]
         results = Conversion(b, self._templates).convert(model.graph)
         b.assembler.finish(self._program, name, [result.register for result in results])
         outputs = [
-            TensorSpec(name=output, dtype=result.dtype, shape=pattern_of(result.shape))
+            TensorSpec(name=output, dtype=result.dtype, shape=list(pattern_of(result.shape)))
             for output, result in zip(model.output_names, results, strict=True)
         ]
         variant = Variant(

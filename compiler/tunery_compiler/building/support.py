@@ -33,6 +33,11 @@ def _lacking(node: ir.Node) -> str | None:
     for value in (*nodes.operands(node), *filter(nodes.is_used, node.outputs)):
         if value.dtype is not None and value.dtype not in DTYPES:
             return f"{name} on {value.dtype.name.lower()}"
+    if any(v.graph is None and v.const_value is None for v in nodes.operands(node)):
+        return f"{name} on a sparse tensor"
+    carried = (*nodes.operands(node), *node.outputs) if nodes.subgraphs(node) else ()
+    if any(isinstance(value.type, ir.SequenceType) for value in carried):
+        return f"{name} on a sequence"
     if name == "Dropout":
         ratio, is_training = [*node.inputs, None, None][1:3]
         if nodes.constant(is_training) and nodes.constant(ratio) != 0:

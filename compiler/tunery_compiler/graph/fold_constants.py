@@ -106,6 +106,8 @@ def _evaluate(node: ir.Node, opset: int) -> list[Array]:
     if (
         any(value.const_value is None for value in inputs)
         or nodes.is_operator(node, "Dropout", *RANDOM_OPERATORS)
+        # The evaluator gives them the meaning that they have since opset 13.
+        or (nodes.is_operator(node, "Hardmax", "LogSoftmax", "Softmax") and opset < 13)
         or not all(isinstance(output.type, ir.TensorType) for output in node.outputs)
     ):
         return []

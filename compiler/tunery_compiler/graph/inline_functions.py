@@ -1,5 +1,7 @@
 """Replaces an operator by the function of simpler ones with which ONNX defines it."""
 
+from typing import Any
+
 import onnx
 import onnx_ir as ir
 
@@ -44,7 +46,7 @@ def inline_function(node: ir.Node) -> None:
                 if found := attributes.get(attribute.ref_attr_name):
                     each.attributes[name] = ir.Attr(name, found.type, found.value)
         for output in each.outputs:
-            output.name = nodes.new_name()
+            output.name = output.name and nodes.new_name()
     function.remove(body)
     graph.insert_after(node, body)
     for output, result in zip(wanted.values(), results, strict=True):
@@ -52,7 +54,7 @@ def inline_function(node: ir.Node) -> None:
     nodes.remove(node)
 
 
-def _definition(node: ir.Node, schema: onnx.defs.OpSchema) -> onnx.FunctionProto:
+def _definition(node: ir.Node, schema: Any) -> onnx.FunctionProto:
     versions = [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
     version = max((v for v in versions if v <= nodes.opset_of(node)), default=min(versions))
     if version in schema.function_opset_versions:

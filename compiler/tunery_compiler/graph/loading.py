@@ -33,7 +33,10 @@ def load_graph(source: Source) -> ModelGraph:
         common.TopologicalSortPass()(model)
         common.RemoveInitializersFromInputsPass()(model)
     except (ValueError, RuntimeError) as error:
-        problem = last_line(error.__cause__ or error)
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        problem = last_line(cause)
         message = f"The model's graph is not valid ({problem}). Export the model again."
         raise InputError("invalid_model", message) from error
     graph = model.graph

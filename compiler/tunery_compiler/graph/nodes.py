@@ -54,7 +54,8 @@ def opset_of(node: ir.Node) -> int:
     return node.version
 
 
-def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
+def schema_of(node: ir.Node) -> Any:
+    """None for an operator that ONNX does not know."""
     is_known = node.domain == "" and onnx.defs.has(node.op_type, opset_of(node))
     return onnx.defs.get_schema(node.op_type, opset_of(node)) if is_known else None
 

@@ -62,7 +62,10 @@ def _simplify_branches(graph: ir.Graph, node: ir.Node) -> None:
     for value in taken.initializers.values():
         assert value.const_value is not None
         nodes.set_constant(value, value.const_value)
+    own = [*taken.initializers.values(), *(value for each in body for value in each.outputs)]
     taken.initializers.clear()
+    for value in own:  # Another branch may use the same names.
+        value.name = value.name and nodes.new_name()
     taken.remove(body)
     graph.insert_after(node, body)
     for output, result in zip(node.outputs, results, strict=True):

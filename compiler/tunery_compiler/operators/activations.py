@@ -33,20 +33,36 @@ def _shrink(x: Value, bias: float = 0.0, lambd: float = 0.5) -> Value:
     return s.where(x < -lambd, x + bias, s.where(x > lambd, x - bias, 0))
 
 
+def _celu(x: Value, alpha: float = 1.0) -> Value:
+    return _elu(x / alpha) * alpha
+
+
+def _selu(x: Value, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
+    return gamma * _elu(x, alpha)
+
+
+def _swish(x: Value, alpha: float = 1.0) -> Value:
+    return x * s.sigmoid(alpha * x)
+
+
+def _thresholded_relu(x: Value, alpha: float = 1.0) -> Value:
+    return s.where(x > alpha, x, 0)
+
+
 ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "Celu": lambda x, alpha=1.0: s.where(x > 0, x, alpha * s.expm1(x / alpha)),
+    "Celu": _celu,
     "Elu": _elu,
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "LeakyRelu": _leaky_relu,
     "Mish": lambda x: x * s.tanh(_softplus(x)),
     "Relu": lambda x: s.maximum(0, x),
-    "Selu": lambda x, alpha=1.6732631921768188, gamma=1.0507010221481323: gamma * _elu(x, alpha),
+    "Selu": _selu,
     "Shrink": _shrink,
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + s.absolute(x)),
-    "Swish": lambda x, alpha=1.0: x * s.sigmoid(alpha * x),
-    "ThresholdedRelu": lambda x, alpha=1.0: s.where(x > alpha, x, 0),
+    "Swish": _swish,
+    "ThresholdedRelu": _thresholded_relu,
 }
 
 

@@ -9,7 +9,8 @@ from tunery_compiler.operators.registry import converts
 from tunery_compiler.operators.sampling import nearby
 from tunery_compiler.operators.windows import Ints, Sliding, Windows
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import MOST_ELEMENTS, SUM, Builder
+from tunery_compiler.tensors.builder import MOST_ELEMENTS, Builder
+from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -112,7 +113,8 @@ def convolve_deformably(
     def corner(index: Index, sides: Index) -> Value:
         image, channel, tap, *window = index
         which = channel // (channels // offset_group) * area + tap
-        place, share = [], mask[(image, which, *window)] if mask else 1
+        place: list[Size] = []
+        share = mask[(image, which, *window)] if mask else 1
         for n, start in enumerate(windows.place(tuple(window), s.unflat(tap, taps))):
             moved = s.cast(start, data.dtype) + offsets[(image, which * rank + n, *window)]
             position, weight = nearby(moved, sides[n])

@@ -72,6 +72,8 @@ def split(
 
 def _span(start: Size, stop: Size, step: Size, size: Size) -> tuple[Size, Size]:
     """The first position of a slice, and its length."""
+    if all(map(s.is_same, (start, stop, step), (0, _FAR, 1))):
+        return 0, size
     start, stop = (from_end(s.clamp(bound, -_FAR, _FAR), size) for bound in (start, stop))
     last = s.where(step < 0, size - 1, size)
     start, stop = s.clamp(start, 0, last), s.clamp(stop, s.where(step < 0, -1, 0), last)
@@ -95,10 +97,7 @@ def slice_(
     strides = b.fixed(*by_axis(b, named, given, [1] * rank))
     lows = b.fixed(*by_axis(b, named, firsts, [0] * rank))
     highs = b.fixed(*by_axis(b, named, numbers(ends), [_FAR] * rank))
-    spans = [
-        (0, size) if all(map(s.is_same, bounds, (0, _FAR, 1))) else _span(*bounds, size)
-        for *bounds, size in zip(lows, highs, strides, data.shape, strict=True)
-    ]
+    spans = [_span(*axis) for axis in zip(lows, highs, strides, data.shape, strict=True)]
     offsets = b.fixed(*(start for start, _ in spans))
     return b.compute(
         [length for _, length in spans],

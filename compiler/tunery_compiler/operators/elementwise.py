@@ -66,11 +66,10 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
         for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
     },
 }
-_TESTS: dict[str, Callable[..., Value]] = {
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "Equal": operator.eq,
     "Greater": operator.gt,
     "GreaterOrEqual": operator.ge,
-    "IsNaN": s.is_nan,
     "Less": operator.lt,
     "LessOrEqual": operator.le,
 }
@@ -87,9 +86,20 @@ def function(b: Builder, *inputs: Tensor) -> Tensor:
     return b.map(_FUNCTIONS[b.node.operator], *inputs)
 
 
-@converts(*_TESTS)
-def test(b: Builder, *inputs: Tensor) -> Tensor:
-    return b.map(_TESTS[b.node.operator], *inputs, dtype="bool")
+@converts(*_COMPARISONS)
+def compare(b: Builder, left: Tensor, right: Tensor) -> Tensor:
+    holds = _COMPARISONS[b.node.operator]
+
+    def element(x: Value, y: Value) -> Value:
+        # TVM's logic knows no NaN: it takes x == x, and x < y or x >= y, to be true.
+        return s.cast(holds(x, y) & s.negate(s.is_nan(x)), "int32")
+
+    return b.map(element, left, right, dtype="bool")
+
+
+@converts("IsNaN")
+def is_nan(b: Builder, data: Tensor) -> Tensor:
+    return b.map(s.is_nan, data, dtype="bool")
 
 
 @converts("Identity")
@@ -161,9 +171,9 @@ def modulo(b: Builder, dividend: Tensor, divisor: Tensor, fmod: int = 0) -> Tens
 
 @converts("Pow")
 def power(b: Builder, base: Tensor, exponent: Tensor) -> Tensor:
-    if exponent.data is not None and exponent.size == 1:
-        if simple := _ROOTS_AND_POWERS.get(exponent.data.item()):
-            return b.map(lambda x, _: simple(x), base, exponent)
+    number = exponent.data.item() if exponent.data is not None and exponent.size == 1 else math.nan
+    if simple := _ROOTS_AND_POWERS.get(number):
+        return b.map(lambda x, _: simple(x), base, exponent)
     dtype = "float32" if base.dtype == exponent.dtype == "float32" else "float64"
     return b.map(lambda x, y: s.power(s.cast(x, dtype), s.cast(y, dtype)), base, exponent)
 

@@ -7,7 +7,8 @@ from tunery_compiler.operators.axes import axis_of, replaced
 from tunery_compiler.operators.reductions import as_rows, mean, reduced, sum_of
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import QUICK_MAXIMUM, SUM, Builder
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import QUICK_MAXIMUM, SUM
 from tunery_compiler.tensors.scalars import Index, Value
 from tunery_compiler.tensors.tensor import Tensor
 

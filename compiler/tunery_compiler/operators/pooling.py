@@ -10,7 +10,8 @@ from tunery_compiler.operators.reductions import is_match, mean, reduced, sum_of
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.operators.windows import Sliding, Windows
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import MAXIMUM, MINIMUM, SUM, Builder, Combiner
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import MAXIMUM, MINIMUM, SUM, Combiner
 from tunery_compiler.tensors.scalars import Index, Value
 from tunery_compiler.tensors.tensor import Tensor
 

@@ -5,7 +5,8 @@ from collections import Counter
 
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import SUM, Builder
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 

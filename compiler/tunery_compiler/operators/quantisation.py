@@ -8,7 +8,8 @@ from tunery_compiler.operators.products import matmul
 from tunery_compiler.operators.reductions import reduced
 from tunery_compiler.operators.registry import converts, type_named
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import MAXIMUM, MINIMUM, Builder
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import MAXIMUM, MINIMUM
 from tunery_compiler.tensors.scalars import Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -43,9 +44,8 @@ def _rounded(b: Builder, steps: Tensor, zero: Tensor) -> Tensor:
     low, high = s.limits(zero.dtype)
 
     def nearest(x: Value, offset: Value) -> Value:
-        # Zero points are whole, so this rounds no second time. NaN gives the least value.
         value = s.rounded(x) + s.cast(offset, steps.dtype)
-        return s.cast(s.where(value > low, s.where(value < high, value, high), low), "int32")
+        return s.cast(s.function("min")(s.function("max")(value, low), high), "int32")
 
     return b.map(nearest, steps, zero, dtype=zero.dtype)
 

@@ -11,7 +11,8 @@ from tunery_compiler.operators.activations import ACTIVATIONS
 from tunery_compiler.operators.cutting import concatenate
 from tunery_compiler.operators.registry import converts, option
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import SUM, Builder
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.flow import Step, repeat
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Element, Tensor
@@ -19,8 +20,8 @@ from tunery_compiler.tensors.tensor import Element, Tensor
 _Activation = Callable[[Value], Value]
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * s.tanh(beta * x),
+    "affine": lambda x, alpha, beta: alpha * x + beta,
+    "scaledtanh": lambda x, alpha, beta: alpha * s.tanh(beta * x),
     "sigmoid": lambda x: s.sigmoid(x),
     "tanh": lambda x: s.tanh(x),
     **{name.lower(): function for name, function in ACTIVATIONS.items()},
@@ -34,6 +35,8 @@ def _activations(b: Builder, names: Sequence[str], **values: Sequence[float]) ->
         function = option(b, name.lower(), _FUNCTIONS)
         own = inspect.signature(function).parameters
         given = {key: left.pop(0) for key, left in unused.items() if key in own and left}
+        needed = (key for key in values if key in own and own[key].default is own[key].empty)
+        b.require(all(key in given for key in needed), f"{name} has no alpha or no beta")
         found.append(functools.partial(function, **given))
     return found
 
@@ -154,7 +157,7 @@ def recur(
         own = functions[n * len(defaults) :]
         way = _Way(b, n, own, weights, recurrent, bias, peepholes, **settings)
         first = [_first_state(b, each, n, (batch, units), data.dtype) for each in states]
-        advance = {"RNN": way.rnn, "GRU": way.gru, "LSTM": way.lstm}[cell]
+        advance = getattr(way, cell.lower())
         results.append(_run(b, advance, data, lengths, first[: 1 + (cell == "LSTM")], goes_back))
     sequence, *last = (concatenate(b, *each, axis=-3) for each in zip(*results, strict=True))
     return sequence.transpose((2, 0, 1, 3)) if layout else sequence, *map(time_first, last)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from tunery_compiler.operators.axes import around, axes_of, axis_of, flags_of, replaced, without
 from tunery_compiler.operators.registry import Setting, converts, numbers
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import MAXIMUM, MINIMUM, PRODUCT, SUM, Builder, Combiner
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import MAXIMUM, MINIMUM, PRODUCT, SUM, Combiner
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 

@@ -11,7 +11,8 @@ from tunery_compiler.operators.reductions import reduced
 from tunery_compiler.operators.registry import Setting, converts, numbers, option
 from tunery_compiler.operators.sampling import cubic, triangle
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import SUM, Builder
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -113,7 +114,7 @@ class _Method:
         return take(b, data, b.map(pixel, places, dtype="int64").stored(), n)
 
     def _blended(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
-        kinds = {
+        kinds: dict[str, tuple[int, Callable[[Value], Value]]] = {
             "linear": (1, triangle),
             "cubic": (2, functools.partial(cubic, a=self.cubic_coeff_a)),
         }
@@ -165,17 +166,27 @@ def _by_sizes(
 
 @converts("Upsample")
 def upsample(b: Builder, data: Tensor, scales: Setting, mode: str = "nearest") -> Tensor:
-    settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "opset 10"}
+    settings: dict[str, Any] = {
+        "coordinate_transformation_mode": "asymmetric",
+        "nearest_mode": "opset 10",
+    }
     return _resized(
         b, data, None, scales, None, mode=mode.replace("bilinear", "linear"), **settings
     )
 
 
 @converts("Resize", also=(*_Method.__annotations__, "axes", "keep_aspect_ratio_policy"))
-def resize(b: Builder, data: Tensor, *inputs: Tensor | None, **settings: Any) -> Tensor:
-    if b.node.opset < 11:
-        return upsample(b, data, *inputs, **settings)
-    return _resized(b, data, *(*inputs, None, None, None)[:3], **settings)
+def resize(
+    b: Builder,
+    data: Tensor,
+    region: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    **settings: Any,
+) -> Tensor:
+    if b.node.opset < 11:  # The scales come second there.
+        return upsample(b, data, region, **settings)
+    return _resized(b, data, region, scales, sizes, **settings)
 
 
 def _resized(
@@ -195,9 +206,11 @@ def _resized(
     else:
         new, factors = _by_scales(b, data.shape, by_axis(b, named, numbers(scales), [1.0] * rank))
     new = list(b.measured(new))
-    # Other runtimes copy a tensor that keeps its shape, whatever the scales.
-    is_kept = s.all_of(x == y for x, y in zip(new, data.shape, strict=True))
-    factors = [s.where(is_kept, _real(1), factor) for factor in factors]
+    # Whatever the scales, other runtimes copy a tensor that keeps its shape and, when they
+    # antialias, an axis that keeps its size.
+    kept = [x == y for x, y in zip(new, data.shape, strict=True)]
+    kept = kept if method.antialias else [s.all_of(kept)] * rank
+    factors = [s.where(kept[n], _real(1), factors[n]) for n in range(rank)]
     starts, ends = [_real(0)] * rank, [_real(1)] * rank
     if method.coordinate_transformation_mode == "tf_crop_and_resize":
         bounds = list(map(_real, numbers(region)))

@@ -62,7 +62,8 @@ def suppress(
         with code.each((batch, classes)) as (image, kind):
             left, end = code.variable(0), code.let(total.get() + limit)
             with code.loop(count) as box:
-                with code.when(True if threshold is None else scores[image, kind, box] > threshold):
+                is_good = True if threshold is None else scores[image, kind, box] > threshold
+                with code.when(is_good):
                     code.store(waiting, left.get(), box)
                     left.add(1)
             with code.as_long_as((left.get() > 0) & (total.get() < end)):

@@ -83,6 +83,7 @@ class Sliding:
                 total = (s.ceil_divide(size, stride) - 1) * stride + reach - size
                 before, after = _halves(b, total, is_early)
             room = before + size + after - reach
+            b.require(room > (-stride if self.ceil_mode else -1), "the window exceeds the input")
             count = room // stride + 1
             if self.ceil_mode:  # But no window starts in the padding at the end.
                 count = s.ceil_divide(room, stride) + 1
@@ -101,8 +102,8 @@ class Sliding:
             size = sizes[n - len(counts)] if sizes else count * stride
             if sizes or is_early is not None:
                 before, after = _halves(b, whole - size, is_early is not False)
-            size = size if sizes else whole - before - after
-            slides.append(Slide(*b.fixed(size), width, stride, dilation, before, after, count))
+            (size,) = b.fixed(size if sizes else whole - before - after)
+            slides.append(Slide(size, width, stride, dilation, before, after, count))
         return Windows(slides)
 
     def _axes(self, b: Builder, sizes: Sequence[Size], taps: Sequence[Size]) -> list[Index]:

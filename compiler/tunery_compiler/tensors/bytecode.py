@@ -81,11 +81,10 @@ class Assembler:
     def allocate(self, shape: Sizes, dtype: str, capacity: int | Slot) -> Register:
         """`capacity` is in elements."""
         kind = tvm.DataType(dtype)
-        is_fixed = isinstance(capacity, int)
-        size = max(capacity, 1) * kind.itemsize if isinstance(capacity, int) else 0
-        memory = _Memory(size, is_planned=is_fixed)
-        result = self._in(memory)
-        storage = [_MACHINE, self._shape([max(capacity, 1) if is_fixed else capacity]), 0, kind]
+        capacity = capacity or 1
+        size = capacity * kind.itemsize if isinstance(capacity, int) else 0
+        result = self._in(_Memory(size, is_planned=size > 0))
+        storage = [_MACHINE, self._shape([capacity]), 0, kind]
         self._code.append(_Call(_BUILTIN + "alloc_storage", [*storage, "global"], result))
         self._code.append(
             _Call(_BUILTIN + "alloc_tensor", [result, 0, self._shape(shape), kind], result)
@@ -225,7 +224,7 @@ def _last_uses(code: Sequence[_Instruction]) -> dict[_Instruction, list[_Memory]
 
 
 def _with_memory_plan(code: Sequence[_Instruction]) -> list[_Instruction]:
-    """Tensors of fixed sizes take turns in a few storages. Others are freed after their last use."""
+    """Tensors of fixed sizes take turns in a few storages. Others are freed once used."""
     sizes: dict[Register, int] = {}
     free: list[Register] = []
     homes: dict[_Memory, Register] = {}

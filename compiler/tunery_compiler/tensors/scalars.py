@@ -22,6 +22,11 @@ def _both_ways(
     return lambda own, other: apply(make, own, other), lambda own, other: apply(make, other, own)
 
 
+def _difference(x: Expr, y: Expr) -> Expr:
+    """TVM would cancel terms in a difference of floats, and so lose their rounding and NaNs."""
+    return x + y * tirx.const(-1, y.ty.dtype) if is_float(str(y.ty.dtype)) else x - y
+
+
 def _floor_quotient(x: Expr, y: Expr) -> Expr:
     """For a positive divisor. TVM's own can fail to compile unless that is a constant."""
     if isinstance(y, tirx.IntImm):
@@ -42,7 +47,7 @@ class Scalar:
         self.dtype = str(expression.ty.dtype)
 
     __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
+    __sub__, __rsub__ = _both_ways(_difference)
     __mul__, __rmul__ = _both_ways(operator.mul)
     __truediv__, __rtruediv__ = _both_ways(operator.truediv)
     __floordiv__, __rfloordiv__ = _both_ways(_floor_quotient)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Element = Callable[[Index], Value]
 
-_HEAVIEST_FUSED = 400
+_HEAVIEST_FUSED = 120  # TVM's time for an expression grows much faster than its size.
 _LONGEST_SHAPE = 8  # Up to this length, the integers in a tensor may be another's sizes.
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import onnx_ir as ir
 
 from tunery.arrays import Array, read_npz
 from tunery.errors import InputError, last_line
@@ -26,17 +27,18 @@ class Case:
     source: Source | None  # None if its file is a conversion, which does not last.
 
 
-def reference_case(source: Source, guesses: Iterable[dict[str, Array]] | None = None) -> Case:
-    """`guesses` are the inputs to try if there are no samples. By default they are made here."""
+def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
+    """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
     kept = None if source.is_converted else source
     if samples is not None and source.sample_outputs:
         return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, kept)
     session = open_session(source.model)
-    if samples is not None:
+    guesses: Iterable[dict[str, Array]]
+    if samples is None:
+        guesses = input_guesses(load_graph(source).graph if graph is None else graph, source.inputs)
+    else:
         guesses = [samples]
-    elif guesses is None:
-        guesses = input_guesses(load_graph(source).graph, source.inputs)
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
     reference = f"onnxruntime {_onnxruntime().__version__}"

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -79,12 +80,13 @@ def _disturb(graph: onnx.GraphProto, numbers: Iterator[int]) -> bool:
     """Whether it found anything to disturb."""
     found, result = False, []
     for node in graph.node:
-        found |= any([_disturb(a.g, numbers) for a in node.attribute if a.HasField("g")])
+        for attribute in node.attribute:
+            found |= attribute.HasField("g") and _disturb(attribute.g, numbers)
         position = _DISTURBED.get(node.op_type)
         if position is not None and any(node.input[position : position + 1]):
             number, original = next(numbers), node.input[position]
             noise, node.input[position] = f"tunery/noise{number}", f"tunery/disturbed{number}"
-            bounds = {"low": 1 - _NOISE, "high": 1 + _NOISE, "seed": float(number)}
+            bounds: dict[str, Any] = {"low": 1 - _NOISE, "high": 1 + _NOISE, "seed": float(number)}
             result.append(helper.make_node("RandomUniformLike", [original], [noise], **bounds))
             result.append(helper.make_node("Mul", [original, noise], [node.input[position]]))
             found = True

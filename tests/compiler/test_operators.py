@@ -48,6 +48,18 @@ def test_indices_that_wrap_round_are_vectorised_rightly(dtype, tmp_path):
     check(g, outputs, tmp_path)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_nan_spreads_through_extremes(axis, tmp_path):
+    g = Graph()
+    x = g.input("x", [32, 32])
+    g.values[x][[0, 5, 31], [31, 9, 0]] = np.nan
+    path = g.save(
+        tmp_path / "m.onnx", *(f(x, axes=[axis], keepdims=0) for f in (g.ReduceMax, g.ReduceMin))
+    )
+    largest, least = tunery.load(unverified(path, g.values, tmp_path)).run(g.values).values()
+    np.testing.assert_array_equal([largest, least], [g.values[x].max(axis), g.values[x].min(axis)])
+
+
 def test_nan_is_the_largest_value_for_top_k_and_arg_max(tmp_path):
     g = Graph()
     x = g.input("x", [6], values=[1, np.nan, 3, -np.inf, np.nan, 2])

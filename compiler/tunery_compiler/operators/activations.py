@@ -17,7 +17,15 @@ def _leaky_relu(x: Value, alpha: Value = 0.01) -> Value:
 
 
 def _elu(x: Value, alpha: float = 1.0) -> Value:
-    return s.where(x < 0, alpha * s.expm1(x), x)
+    # The C library's expm1 does not vectorise. Near 0, its series is as good in float32.
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120)))))
+    below = s.where(x > -0.1, series, s.exp(x) - 1) if x.dtype == "float32" else s.expm1(x)
+    return s.where(x < 0, alpha * below, x)
+
+
+def _mish(x: Value) -> Value:
+    power = s.exp(s.minimum(20.0, x))
+    return x * (power * (power + 2)) / (power * (power + 2) + 2)
 
 
 def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
@@ -55,7 +63,7 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "HardSigmoid": _hard_sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
     "LeakyRelu": _leaky_relu,
-    "Mish": lambda x: x * s.tanh(_softplus(x)),
+    "Mish": _mish,
     "Relu": lambda x: s.maximum(0, x),
     "Selu": _selu,
     "Shrink": _shrink,

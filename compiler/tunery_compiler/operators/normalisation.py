@@ -8,7 +8,7 @@ from tunery_compiler.operators.reductions import as_rows, mean, reduced, sum_of
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.combiners import QUICK_MAXIMUM, SUM
+from tunery_compiler.tensors.combiners import MAXIMUM, SUM
 from tunery_compiler.tensors.scalars import Index, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -17,7 +17,7 @@ from tunery_compiler.tensors.tensor import Tensor
 def softmax(b: Builder, data: Tensor, axis: int | None = None) -> Tensor:
     rows, axis = as_rows(b, data, axis)
     rows.share()
-    peak = reduced(b, QUICK_MAXIMUM, rows, [axis])
+    peak = reduced(b, MAXIMUM, rows, [axis])
     if b.node.operator == "Softmax":
         powers = b.map(lambda x, top: s.exp(x - top), rows, peak).stored()
         return b.map(lambda x, y: x / y, powers, reduced(b, SUM, powers, [axis])).reshape(

@@ -19,6 +19,13 @@ def reduced(b: Builder, combiner: Combiner, data: Tensor, axes: Axes) -> Tensor:
     if data.dtype == "bool":
         numeric = reduced(b, combiner, data.astype("int32"), axes)
         return b.map(lambda value: value > 0, numeric, dtype="bool")
+    if combiner is not SUM and (lanes := _lanes_along_rows(data, axes)):
+        # TVM spreads only sums over a vector's lanes by itself.
+        *outer, length = data.shape
+        columns = reduced(b, combiner, data.reshape((*outer, length // lanes, lanes)), axes)
+        return reduced(
+            b, combiner, columns.reshape(replaced(columns.shape, data.rank - 1)), [data.rank - 1]
+        )
     pairs = list(zip(flags_of(axes, data.rank), data.shape, strict=True))
     return b.reduce(
         combiner,
@@ -27,6 +34,13 @@ def reduced(b: Builder, combiner: Combiner, data: Tensor, axes: Axes) -> Tensor:
         data.dtype,
         lambda outer, inner: data[[x + y for x, y in zip(outer, inner, strict=True)]],
     )
+
+
+def _lanes_along_rows(data: Tensor, axes: Axes) -> int:
+    """0 unless rows are reduced that fill several vectors."""
+    if not s.is_known(*axes, *data.shape) or data.rank - 1 not in axes:
+        return 0
+    return next((n for n in (16, 8) if data.shape[-1] > n and data.shape[-1] % n == 0), 0)
 
 
 def mean(b: Builder, data: Tensor, axes: Axes) -> Tensor:

@@ -19,5 +19,3 @@ SUM = Combiner(lambda x, y: x + y, lambda _: 0)
 PRODUCT = Combiner(lambda x, y: x * y, lambda _: 1)
 MAXIMUM = Combiner(s.maximum, lambda dtype: s.limits(dtype)[0])
 MINIMUM = Combiner(s.minimum, lambda dtype: s.limits(dtype)[1])
-# It vectorises better than MAXIMUM, but may pass over NaN.
-QUICK_MAXIMUM = Combiner(s.function("max"), MAXIMUM.start)

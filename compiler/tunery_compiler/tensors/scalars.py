@@ -191,7 +191,12 @@ def pick(values: Sequence[Value], position: Size) -> Value:
 
 
 def is_nan(value: Value) -> Value:
-    return apply(tirx.isnan, value) if is_float(dtype_of(value)) else False
+    if dtype_of(value) != "float32":
+        return is_float(dtype_of(value)) and apply(tirx.isnan, value)
+    bits = apply(
+        lambda x: tirx.reinterpret("int32", x), value
+    )  # TVM's own test is never vectorised.
+    return (bits & 0x7FFFFFFF) > 0x7F800000
 
 
 def maximum(one: Value, other: Value) -> Value:

@@ -14,7 +14,12 @@ from tunery.settings import Settings
 from tunery_storage.store import Store
 
 MINIO = Path(__file__).parents[1] / ".tools/minio/bin/minio"
-LONGEST_FILES = ("test_installation.py", "test_real_models.py", "test_failures.py")
+LONGEST_FILES = (
+    "test_installation.py",
+    "test_real_models.py",
+    "test_failures.py",
+    "test_quick_part.py",
+)
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.
 for name in [name for name in os.environ if name.startswith(("TUNERY_", "AWS_"))]:

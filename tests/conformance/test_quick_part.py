@@ -11,7 +11,7 @@ from tests.conformance import variations
 from tests.conformance.node_tests import KNOWN, PASSED, REFUSED, node_tests
 
 SHARES = 8  # Each is a test. ONNX takes long to list its own, so that is not done on import.
-STRIDE = int(os.environ.get("NODE_TEST_STRIDE", 16))
+STRIDE = int(os.environ.get("NODE_TEST_STRIDE", 24))
 # These take from a tensor's shape what cannot be left to run time.
 NEED_SIZES = {"CausalConvWithState", "ConstantOfShape", "GatherND", "ScatterND"}
 

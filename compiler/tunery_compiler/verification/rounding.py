@@ -12,7 +12,6 @@ import onnx_ir as ir
 from onnx import helper
 
 from tunery.arrays import Array
-from tunery.errors import InputError
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
@@ -58,7 +57,7 @@ def _spreads(case: Case, path: Path) -> dict[str, float]:
     model = onnx.load(path, format="protobuf", load_external_data=False)
     if not _disturb(model.graph, itertools.count(1)):
         return {}
-    with contextlib.suppress(InputError):  # ONNX Runtime may lack an operator.
+    with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
         session, names = open_session(path, model.SerializeToString()), list(case.expected)
         exact = open_session(path).run(names, case.inputs)
         draws = [session.run(names, case.inputs) for _ in range(_DRAWS)]

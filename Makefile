@@ -50,7 +50,7 @@ lint: $(INSTALLED)
 
 lock: $(INSTALLED)
 	$(BIN)/uv pip compile --quiet --no-header --universal --python-version 3.11 \
-		--group dev -o requirements.lock pyproject.toml
+		--group dev --extra cuda -o requirements.lock pyproject.toml
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --no-emit-package opencv-python \
 		-o tests/oracle/requirements.lock tests/oracle/requirements.in
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 \

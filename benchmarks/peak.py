@@ -29,6 +29,6 @@ def fma_loop() -> tuple[Callable[[], object], int]:
         memory.store(n * lanes, total.get())
 
     (code,) = compile_objects([program.finish("peak")], target)
-    function = load_kernel(code, "peak")
+    function = load_kernel(code, "peak", target)
     argument = native.ffi().from_dlpack(values)
     return lambda: function(argument), 2 * _STEPS * _CHAINS * lanes

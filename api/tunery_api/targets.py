@@ -1,53 +1,83 @@
-"""What a target's name means, given the workers that have been seen."""
+"""What a target's name means, given the operator's targets and the workers that have been seen."""
 
 import contextlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
-from tunery.errors import InputError, quoted
-from tunery.types import HOST, TargetInfo
+from tunery.errors import InputError, UnavailableError, quoted
+from tunery.hardware import Hardware
+from tunery.rpc.survey import listing, survey
+from tunery.targets import NamedTarget, unknown_target
+from tunery.types import CUDA, HOST, DeviceInfo, TargetInfo
 from tunery_storage.workers import Host, Sighting
 
+_Offer = tuple[Hardware, Sighting]
 
-def resolve_target(name: str, sightings: list[Sighting]) -> Host | None:
-    """None only for `host` before any worker has registered: the job then waits for the first."""
-    if name == HOST:
-        live = sorted({seen.host.hardware.name for seen in sightings if seen.is_live})
+
+def resolve_target(
+    name: str, sightings: list[Sighting], named: Mapping[str, NamedTarget]
+) -> tuple[NamedTarget | None, Host | None]:
+    """The target, and a worker that builds for it.
+
+    Before any worker has registered there is no worker, and `host` is no target: its job waits.
+    """
+    if name in named:
+        return named[name], sightings[0].host if sightings else None
+    offers = _offers(sightings)
+    if name in (HOST, CUDA):
+        meant = [offer for offer in offers if bool(offer[0].gpu) == (name == CUDA)]
+        live = sorted({hardware.name for hardware, seen in meant if seen.is_live})
         if len(live) > 1:
             raise InputError(
                 "ambiguous_target",
-                f"The workers differ, so {HOST!r} is ambiguous. Choose one of {quoted(live)}.",
+                f"The workers differ, so {name!r} is ambiguous. Choose one of {quoted(live)}.",
             )
-        return sightings[0].host if sightings else None
-    hosts = _by_name(sightings)
-    if name not in hosts:
-        raise InputError(
-            "unknown_target",
-            f"There is no target {name!r}. Choose one of {quoted([HOST, *hosts])}.",
-        )
-    return hosts[name]
+    else:
+        meant = [offer for offer in offers if offer[0].name == name]
+    if meant:
+        return NamedTarget(hardware=meant[0][0]), meant[0][1].host
+    if name == HOST:
+        return None, None
+    raise unknown_target(name, dict.fromkeys([HOST, *(own.name for own, _ in offers), *named]))
 
 
-def list_targets(sightings: list[Sighting]) -> list[TargetInfo]:
-    targets = {
-        name: TargetInfo(
-            name=name,
-            cpu=host.hardware.cpu,
-            triple=host.hardware.triple,
-            features=list(host.hardware.features),
-            cores=host.hardware.cores,
-            workers=sum(seen.is_live and seen.host.hardware.name == name for seen in sightings),
-        )
-        for name, host in _by_name(sightings).items()
-    }
-    alias = TargetInfo(name=HOST)
-    with contextlib.suppress(InputError):
-        if host := resolve_target(HOST, sightings):
-            meant = host.hardware.name
-            alias = targets[meant].model_copy(update={"name": HOST, "resolves_to": meant})
-    return [alias, *targets.values()]
+def list_targets(sightings: list[Sighting], named: Mapping[str, NamedTarget]) -> list[TargetInfo]:
+    own: dict[str, TargetInfo] = {}
+    for hardware, seen in _offers(sightings):
+        own.setdefault(hardware.name, _described(hardware)).workers += seen.is_live
+    aliases = {HOST: TargetInfo(name=HOST)}
+    for alias in (HOST, CUDA):
+        with contextlib.suppress(InputError):
+            if target := resolve_target(alias, sightings, {})[0]:
+                meant = target.hardware.name
+                aliases[alias] = own[meant].model_copy(update={"name": alias, "resolves_to": meant})
+    workers = sum(seen.is_live for seen in sightings)
+    with ThreadPoolExecutor(len(named) or 1) as pool:  # So that silent trackers' waits overlap.
+        others = pool.map(lambda target: _with_devices(target, workers), named.values())
+    return [*aliases.values(), *own.values(), *others]
 
 
-def _by_name(sightings: list[Sighting]) -> dict[str, Host]:
-    hosts: dict[str, Host] = {}
-    for seen in sightings:
-        hosts.setdefault(seen.host.hardware.name, seen.host)
-    return hosts
+def _offers(sightings: list[Sighting]) -> list[_Offer]:
+    return [(hardware, seen) for seen in sightings for hardware in seen.host.offers]
+
+
+def _described(hardware: Hardware) -> TargetInfo:
+    return TargetInfo(
+        name=hardware.name,
+        cpu=hardware.cpu,
+        triple=hardware.triple,
+        features=list(hardware.features),
+        cores=hardware.cores,
+        gpu=hardware.gpu,
+    )
+
+
+def _with_devices(target: NamedTarget, workers: int) -> TargetInfo:
+    info, devices = _described(target.hardware), target.setup.devices
+    info.workers, info.runs_on = workers, "devices" if devices else "nothing"
+    try:
+        found = survey(listing(devices.tracker, devices.key)) if devices else []
+        info.devices = [DeviceInfo(address=str(each.address), state=each.state) for each in found]
+    except UnavailableError as error:
+        info.tracker_error = error.message
+    return info

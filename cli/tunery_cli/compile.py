@@ -84,14 +84,28 @@ def _wait(client: Client, job: Job, request: JobRequest) -> Job:
 
 
 def _summary(job: Job, output: Path) -> str:
-    tuning, verification = job.tuning, job.verification
+    tuning = job.tuning
     return "\n".join(
         [
             f"Artifact  {output} (cache {job.cache})",
             f"Target    {job.target}, {job.threads} thread{'' if job.threads == 1 else 's'}",
             f"Kernels   {tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
             f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
-            f"Verified  against {verification.reference}, error {verification.max_error:.1e}",
-            f"Latency   {job.latency_ms:.3g} ms",
+            *_verdict(job),
         ]
     )
+
+
+def _verdict(job: Job) -> list[str]:
+    verification = job.verification
+    if on_host := verification.host_check:
+        return [
+            "Verified  no: the target has no device, so the artifact has not been run",
+            f"Checked   a build for the worker's CPU against {on_host.reference}, "
+            f"error {on_host.max_error:.1e}",
+        ]
+    place = f"on {verification.device} " if verification.device else ""
+    return [
+        f"Verified  {place}against {verification.reference}, error {verification.max_error:.1e}",
+        f"Latency   {job.latency_ms:.3g} ms",
+    ]

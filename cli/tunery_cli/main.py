@@ -1,17 +1,17 @@
 """The command line. Each command imports what it needs, so that the others start quickly."""
 
-import logging
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from tunery.errors import InputError, TuneryError, validated
 from tunery.settings import Settings
-from tunery.types import HOST, JobRequest, TuningOptions
+from tunery.types import HOST, JobRequest, Precision, TuningOptions
 from tunery.versions import TUNERY_VERSION
 from tunery_cli import options
+from tunery_cli.devices import device, tracker
 from tunery_cli.records import records
 from tunery_cli.tuning_options import tuning_options
 
@@ -25,18 +25,18 @@ def tunery() -> None:
     """Compile ONNX and MXNet models into native libraries, tuned for the machine they run on."""
 
 
-tunery.add_command(records)
+for _command in (records, tracker, device):
+    tunery.add_command(_command)
 
 
 @tunery.command()
-@click.option("--host", default="127.0.0.1", help="The address to listen on.")
-@click.option("--port", default=8000, type=click.IntRange(0, 65535), help="0 picks a free one.")
+@options.listening(8000)
 @click.option("--workers", default=1, type=click.IntRange(0), help="0 is the API alone.")
 def serve(host: str, port: int, workers: int) -> None:
     """Run the API and its workers."""
     from tunery_cli.serve import run_service
 
-    _log_like_a_service()
+    options.log_like_a_service()
     run_service(Settings.from_environment(), host, port, workers)
 
 
@@ -46,7 +46,7 @@ def worker() -> None:
     from tunery_storage.store import Store
     from tunery_worker.consumer import Consumer
 
-    _log_like_a_service()
+    options.log_like_a_service()
     store = Store(Settings.from_environment())
     store.blobs.check()
     Consumer(store).run()
@@ -72,7 +72,13 @@ def worker() -> None:
     metavar="NAME=float32",
     help="The type of an MXNet input [default: float32]. For ONNX, the type it must have.",
 )
-@click.option("--target", default=HOST, help="The hardware to build for.")
+@click.option("--target", default=HOST, help="The hardware to build for, such as raspberry-pi-4.")
+@click.option(
+    "--precision",
+    default="float32",
+    type=click.Choice(get_args(Precision)),
+    help="What a GPU's tuned kernels keep their tensors in.",
+)
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
 @tuning_options
 @click.option("--force", is_flag=True, help="Tune settled workloads too.")
@@ -123,12 +129,6 @@ def run(directory: Path, inputs: Path, outputs: Path) -> None:
     results = load(directory).run(read_npz(inputs))
     with options.writing_to(outputs):
         write_npz(outputs, results)
-
-
-def _log_like_a_service() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("tunery_cli", "tunery_worker"):
-        logging.getLogger(package).setLevel(logging.INFO)
 
 
 def main() -> None:

@@ -1,7 +1,10 @@
 """Reads option values as people type them."""
 
 import contextlib
+import logging
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -78,6 +81,29 @@ def _dimensions(text: str) -> list[int]:
     if not all(size.isdecimal() and len(size) < 20 and int(size) > 0 for size in sizes):
         raise click.BadParameter(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224.")
     return [int(size) for size in sizes]
+
+
+def listening(port: int) -> Decorator:
+    return together(
+        click.option("--host", default="127.0.0.1", help="The address to listen on."),
+        click.option(
+            "--port", default=port, type=click.IntRange(0, 65535), help="0 picks a free one."
+        ),
+    )
+
+
+def stop_signals() -> threading.Event:
+    """SIGINT and SIGTERM set it."""
+    stop = threading.Event()
+    for ending in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(ending, lambda *_: stop.set())
+    return stop
+
+
+def log_like_a_service() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("tunery", "tunery_cli", "tunery_worker"):
+        logging.getLogger(package).setLevel(logging.INFO)
 
 
 @contextlib.contextmanager

@@ -26,7 +26,7 @@ class _OwnJobs:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._host = this_host()
+        self._host = this_host(store.settings)
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
 

@@ -5,12 +5,13 @@ import logging
 import signal
 import socket
 import subprocess
-import threading
 
-from tunery.errors import InputError
 from tunery.processes import describe_exit, end_with_parent, module_command
+from tunery.rpc.wire import Address, listen
 from tunery.settings import Settings
+from tunery.targets import check_tools
 from tunery_api.dispatch import CeleryDispatcher
+from tunery_cli.options import stop_signals
 from tunery_storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -43,17 +44,17 @@ class _Part:
 
 
 def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
+    if workers:
+        check_tools(settings.targets, settings.targets_file)
     _check_dependencies(settings)
-    stop = threading.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda *_: stop.set())
+    stop = stop_signals()
 
-    with _listen(host, port) as listener:
+    with listen(host, port) as listener:
         parts = [_Part("the API", _api_command(listener), (listener.fileno(),))]
         parts += [_Part("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)]
-        address, port = listener.getsockname()[:2]
-        logger.info("listening on http://%s:%d", f"[{address}]" if ":" in host else address, port)
-        if not ipaddress.ip_address(address).is_loopback:
+        address = Address(*listener.getsockname()[:2])
+        logger.info("listening on http://%s", address)
+        if not ipaddress.ip_address(address.host).is_loopback:
             logger.warning("the API has no authentication: whoever reaches it can use it")
         while not stop.wait(_WATCH_S):
             for part in parts:
@@ -74,15 +75,6 @@ def _check_dependencies(settings: Settings) -> None:
     store.blobs.check()
     CeleryDispatcher(store).check()
     store.database.close()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except OSError as error:
-        message = f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
-        raise InputError("cannot_listen", message) from error
 
 
 def _api_command(listener: socket.socket) -> list[str]:

@@ -96,7 +96,9 @@ def tune_model(
     return session.summary
 
 
-def verify_again(source: Source, folder: Path, cores: Cores, listener: Listener) -> None:
+def verify_again(
+    source: Source, target: Target, folder: Path, cores: Cores, listener: Listener
+) -> None:
     """Check a stored artifact against other samples."""
     listener.stage("verifying")
     cases = [reference_case(single) for single in each_shape_set(source)]

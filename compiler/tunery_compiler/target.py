@@ -1,32 +1,39 @@
 """What the compiler knows about the machine that it builds for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from tunery.cpus import LEVELS
 from tunery.hardware import Hardware
+from tunery.targets import NamedTarget, Setup
+from tunery.types import Precision
 
-# For each instruction-set level: float32 lanes in a vector, and vector registers.
-_VECTOR_UNITS = {
-    "x86-64": (4, 16),
-    "x86-64-v2": (4, 16),
-    "x86-64-v3": (8, 16),
-    "x86-64-v4": (16, 32),
-    "generic": (4, 32),
-}
+# What every GPU of each kind allows a block of threads. OpenCL's and Metal's are TVM's defaults.
+_BLOCK_LIMITS = {"cuda": {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 * 1024}}
 
 
 @dataclass(frozen=True)
 class Target:
     hardware: Hardware
     threads: int
+    setup: Setup = field(default_factory=Setup)
+    precision: Precision = "float32"
+
+    @property
+    def named(self) -> NamedTarget:
+        return NamedTarget(hardware=self.hardware, setup=self.setup)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.hardware.gpu is not None
 
     @property
     def lanes(self) -> int:
-        return _VECTOR_UNITS[self.hardware.level][0]
+        return LEVELS[self.hardware.level].lanes
 
     @property
     def registers(self) -> int:
-        return _VECTOR_UNITS[self.hardware.level][1]
+        return LEVELS[self.hardware.level].registers
 
     @property
     def concurrency(self) -> int:
@@ -42,5 +49,13 @@ class Target:
         return 4 * elements > self.hardware.l2_bytes
 
     @property
-    def llvm(self) -> dict[str, str]:
+    def llvm(self) -> dict[str, Any]:
         return {"kind": "llvm", "mtriple": self.hardware.triple, "mcpu": self.hardware.level}
+
+    @property
+    def tvm(self) -> dict[str, Any]:
+        """For the GPU, if there is one."""
+        if (gpu := self.hardware.gpu) is None:
+            return self.llvm | {"num-cores": self.concurrency}
+        arch = {"arch": gpu.arch} if gpu.arch else {}
+        return {"kind": gpu.api, "host": self.llvm, **arch, **_BLOCK_LIMITS.get(gpu.api, {})}

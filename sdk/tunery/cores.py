@@ -30,6 +30,10 @@ class Cores:
         """Monotonic seconds, which stand still while this process waits for its turn."""
         return time.monotonic() - self._waited_s
 
+    def note_wait(self, seconds: float) -> None:
+        self._waited_s += seconds
+        self._on_wait(seconds)
+
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         try:
@@ -65,9 +69,7 @@ class Cores:
             while not _try_lock(descriptor):
                 start = time.monotonic()
                 time.sleep(_POLL_S)
-                waited_s = time.monotonic() - start
-                self._waited_s += waited_s
-                self._on_wait(waited_s)
+                self.note_wait(time.monotonic() - start)
             yield
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: a fork may have a copy.

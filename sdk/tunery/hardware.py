@@ -1,5 +1,6 @@
-"""Describes a CPU, and detects the one that this process runs on."""
+"""Describes a machine, and detects the one that this process runs on."""
 
+import ctypes
 import math
 import os
 import platform
@@ -9,20 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tunery import cpus
 from tunery.errors import TuneryError
+from tunery.gpus import Gpu
 
-# Each instruction-set level with the flags that it adds, as Linux spells them. Code is built for
-# a level, not for a CPU's name: a hypervisor may hide features that the name implies.
-_LEVELS = {
-    "x86_64": {
-        "x86-64": "sse2",
-        "x86-64-v2": "cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3",
-        "x86-64-v3": "abm avx avx2 bmi1 bmi2 f16c fma movbe xsave",
-        "x86-64-v4": "avx512bw avx512cd avx512dq avx512f avx512vl",
-    },
-    "aarch64": {"generic": "asimd fp"},
-}
 _FALLBACK_L2_BYTES = 512 * 1024
+_CPU_INFO = Path("/proc/cpuinfo")
 
 
 class Hardware(BaseModel, frozen=True):
@@ -32,47 +25,75 @@ class Hardware(BaseModel, frozen=True):
     features: tuple[str, ...]
     l2_bytes: int
     cores: int
+    gpu: Gpu | None = None
+    # Of one of the operator's targets. A worker's own hardware has neither.
+    label: str | None = None
+    setup_digest: str | None = None
 
     @property
     def name(self) -> str:
         """The target name by which clients pick this hardware."""
-        words = f"{self.cpu} {self.level} {self.cores}c".lower()
-        return re.sub(r"[^a-z0-9]+", "-", re.sub(r"\((r|tm)\)", "", words)).strip("-")
+        words = f"{self.cpu} {self.level} {self.cores}c"
+        if self.gpu:
+            words = f"{self.gpu.model} {self.machine}"
+        plain = re.sub(r"\((r|tm)\)", "", words.lower())
+        return self.label or re.sub(r"[^a-z0-9]+", "-", plain).strip("-")
+
+    @property
+    def machine(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def is_local(self) -> bool:
+        return self.label is None
 
     def identity(self, threads: int) -> dict[str, Any]:
         """All that a timing depends on. It counts the threads that can really run at once."""
-        described = self.model_dump(mode="json", exclude={"cores"})
+        if gpu := self.gpu:  # Records are listed by `cpu`, which is whatever computes.
+            return {"cpu": gpu.model, "gpu": gpu.api, "arch": gpu.arch, "threads": 1}
+        described = self.model_dump(
+            mode="json", include={"cpu", "triple", "level", "features", "l2_bytes"}
+        )
         return described | {"threads": min(threads, self.cores)}
+
+    def launching(self, gpu: Gpu) -> "Hardware":
+        """This machine as the host of its GPU. Machines with the same GPU are then alike."""
+        level = "x86-64-v2" if self.machine == "x86_64" else "generic"
+        return Hardware(
+            cpu=level,
+            triple=self.triple,
+            level=level,
+            features=cpus.LEVELS[level].features,
+            l2_bytes=_FALLBACK_L2_BYTES,
+            cores=1,
+            gpu=gpu,
+        )
 
 
 def detect_hardware() -> Hardware:
     machine = platform.machine()
-    if platform.system() != "Linux" or machine not in _LEVELS:
+    if platform.system() != "Linux" or machine not in cpus.HOST_LEVELS:
         raise TuneryError(
             "unsupported_host",
             f"Tunery needs Linux on x86-64 or aarch64, not {platform.system()} on {machine}.",
         )
     present = cpu_features()
-    level = ""
-    features: set[str] = set()
-    for name, flags in _LEVELS[machine].items():
-        if not present.issuperset(flags.split()):
-            break
-        level = name
-        features.update(flags.split())
+    least, *others = cpus.HOST_LEVELS[machine]
+    level = [least, *(name for name in others if present >= set(cpus.LEVELS[name].features))][-1]
     return Hardware(
         cpu=_cpu_model(),
         triple=f"{machine}-linux-gnu",
         level=level,
-        features=tuple(sorted(features)),
+        features=cpus.LEVELS[level].features,
         l2_bytes=_l2_bytes(),
         cores=allowed_cores(),
     )
 
 
 def cpu_features() -> set[str]:
-    info = _cpu_info()
-    return set(info.get("flags", info.get("Features", "")).split())
+    if platform.machine() == "aarch64":
+        return cpus.arm_features(ctypes.CDLL(None).getauxval(ctypes.c_ulong(cpus.AT_HWCAP)))
+    return cpus.x86_features(_CPU_INFO.read_text())
 
 
 def allowed_cores() -> int:
@@ -85,14 +106,8 @@ def allowed_cores() -> int:
         return cores
 
 
-def _cpu_info() -> dict[str, str]:
-    first_core = Path("/proc/cpuinfo").read_text().split("\n\n")[0]
-    fields = (line.partition(":") for line in first_core.splitlines())
-    return {key.strip(): value.strip() for key, _, value in fields}
-
-
 def _cpu_model() -> str:
-    info = _cpu_info()
+    info = cpus.first_core(_CPU_INFO.read_text())
     if "cpu family" in info:
         # Clouds give several generations one marketing name.
         return f"{info['model name']} ({info['cpu family']}/{info['model']})"

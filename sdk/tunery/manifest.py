@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from tunery.digests import FileDigest
-from tunery.types import FixedTensor, TensorSpec, Verification
+from tunery.gpus import Gpu
+from tunery.types import FixedTensor, Precision, TensorSpec, Verification
 
 LIBRARY = "model.so"
 PARAMS = "model.params"
@@ -40,6 +41,8 @@ class ManifestTarget(BaseModel):
     cpu: str
     features: list[str]
     threads: int
+    gpu: Gpu | None = None
+    precision: Precision = "float32"
 
 
 class Manifest(BaseModel):

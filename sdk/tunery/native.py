@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tunery.errors import TuneryError
+from tunery.errors import TuneryError, last_line
+from tunery.gpus import DEVICE_TYPES, Gpu, cuda_package_files
 
 Result = TypeVar("Result")
 
@@ -20,6 +21,7 @@ REFUSAL = "TuneryRefusal"  # The kind of error with which an artifact's own chec
 
 _CPU, _POOLED_ALLOCATOR = 1, 2
 _SHARE_GIVEN_CORES = -3  # TVM's affinity mode kSpecifyThreadShareAllCore.
+_CUDA_RUNTIME = "libcudart.so.13"
 _SPIN_SETTING, _SPINS = "TVM_THREAD_POOL_SPIN_COUNT", 3000
 
 
@@ -32,13 +34,31 @@ def ffi() -> Any:
     """`tvm_ffi`, with the runtime loaded. Importing `tvm` itself takes seconds."""
     import tvm_ffi
 
+    ctypes.CDLL(_tvm_library("libtvm_runtime.so"), ctypes.RTLD_GLOBAL)
+    tvm_ffi.register_error(REFUSAL, Refusal)
+    return tvm_ffi
+
+
+@functools.cache
+def load_cuda_runtime() -> str | None:
+    """Returns why it cannot be loaded, if so. It does not start CUDA."""
+    ffi()
+    try:
+        try:
+            ctypes.CDLL(_CUDA_RUNTIME)
+        except OSError:
+            ctypes.CDLL(str(next(cuda_package_files(f"lib/{_CUDA_RUNTIME}"), _CUDA_RUNTIME)))
+        ctypes.CDLL(_tvm_library("libtvm_runtime_cuda.so"))
+    except OSError as error:
+        return last_line(error)
+    return None
+
+
+def _tvm_library(name: str) -> str:
     package = importlib.util.find_spec("tvm")
     if package is None or package.origin is None:
         raise TuneryError("runtime_missing", "Running a model needs the apache-tvm package.")
-    library = Path(package.origin).parent / "lib" / "libtvm_runtime.so"
-    ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
-    tvm_ffi.register_error(REFUSAL, Refusal)
-    return tvm_ffi
+    return str(Path(package.origin).parent / "lib" / name)
 
 
 def open_library(code: bytes) -> Any:
@@ -50,10 +70,36 @@ def open_library(code: bytes) -> Any:
         return ffi().load_module(str(path))
 
 
-def start_machine(library: Any) -> Any:
-    machine = library["vm_load_executable"]()
-    machine["vm_initialization"](_CPU, 0, _POOLED_ALLOCATOR)
+def start_machine(library: Any, gpu: Gpu | None = None) -> Any:
+    """Its tensors lie on the first of its devices, and the last must be the CPU."""
+    machine, kinds = library["vm_load_executable"](), [DEVICE_TYPES[gpu.api]] if gpu else []
+    machine["vm_initialization"](
+        *(n for kind in (*kinds, _CPU) for n in (kind, 0, _POOLED_ALLOCATOR))
+    )
     return machine
+
+
+class Memory:
+    """Where a model's tensors lie: on its GPU, or else where they are."""
+
+    def __init__(self, gpu: Gpu | None) -> None:
+        self._kind = DEVICE_TYPES[gpu.api] if gpu else None
+        self._to_device = ffi().get_global_func("vm.builtin.to_device")
+
+    def place(self, tensor: Any) -> Any:
+        return self._to_device(tensor, self._kind, 0) if self._kind else tensor
+
+    def refresh(self, placed: Any, tensor: Any) -> None:
+        if self._kind:
+            ffi().get_global_func("runtime.TVMTensorCopyFromTo")(tensor, placed)
+
+    def fetch(self, placed: Any) -> Any:
+        """A copy from a GPU waits for the kernels before it."""
+        return self._to_device(placed, _CPU, 0) if self._kind else placed
+
+    def wait(self) -> None:
+        if self._kind:
+            ffi().get_global_func("runtime.Device_StreamSync")(ffi().device(self._kind, 0), 0)
 
 
 def start_thread_pool(threads: int) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 _VM_BUILTIN = "vm.builtin."
@@ -10,11 +11,14 @@ _VM_BUILTIN = "vm.builtin."
 class KernelClock:
     """Adds up seconds by kernel name. The VM calls it before and after each instruction."""
 
-    def __init__(self) -> None:
+    def __init__(self, wait: Callable[[], None] = lambda: None) -> None:
+        """`wait` returns once the kernels that were launched have ended."""
+        self._wait = wait
         self.seconds: dict[str, float] = defaultdict(float)
         self._start = 0.0
 
     def __call__(self, _function: Any, name: str, is_before: bool, *_arguments: Any) -> None:
+        self._wait()
         now = time.perf_counter()
         if is_before:
             self._start = now

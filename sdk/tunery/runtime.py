@@ -1,7 +1,6 @@
 """Loads an artifact and runs it."""
 
 import os
-import platform
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,23 +12,23 @@ from pydantic import BaseModel, ValidationError
 
 from tunery import native
 from tunery.arrays import Array, aligned_empty, describe_arrays
+from tunery.compatibility import check_host
 from tunery.digests import FileDigest
 from tunery.errors import InputError, TuneryError, invalid_fields, last_line, quoted
-from tunery.hardware import allowed_cores, cpu_features
+from tunery.hardware import allowed_cores
 from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
 from tunery.profiling import KernelClock
 from tunery.types import FixedTensor
-from tunery.versions import tvm_version
 from tunery.weights import load_weights
 
 Document = TypeVar("Document", bound=BaseModel)
 
 
 def load(directory: str | os.PathLike[str]) -> "CompiledModel":
-    """Open the artifact in `directory`, after checking its digests, versions and CPU needs."""
+    """Open the artifact in `directory`, after checking its digests, versions and hardware."""
     folder = Path(directory)
     manifest = _read_document(folder / MANIFEST, Manifest)
-    _check_host(manifest)
+    check_host(manifest)
     for name in (LIBRARY, PARAMS, GRAPH):
         if not (folder / name).is_file():
             raise _damaged(folder / name, "is missing")
@@ -41,12 +40,13 @@ def load(directory: str | os.PathLike[str]) -> "CompiledModel":
 class _Entry:
     """The function for one set of shapes."""
 
-    def __init__(self, variant: Variant, weights: Mapping[str, Any]) -> None:
-        self.variant = variant
+    def __init__(self, variant: Variant, weights: Mapping[str, Any], memory: native.Memory) -> None:
+        self.variant, self._memory = variant, memory
         self._buffers = {
             spec.name: aligned_empty(spec.shape, spec.dtype) for spec in variant.inputs
         }
-        self._arguments = [native.ffi().from_dlpack(buffer) for buffer in self._buffers.values()]
+        self._inputs = [native.ffi().from_dlpack(buffer) for buffer in self._buffers.values()]
+        self._arguments = [*map(memory.place, self._inputs)]
         self._arguments += [weights[name] for name in variant.parameters]
 
     def misfit(self, arrays: Mapping[str, Array]) -> str | None:
@@ -60,7 +60,9 @@ class _Entry:
         for name, array in arrays.items():
             np.copyto(self._buffers[name], array)
         try:
-            results = function(*self._arguments)
+            for placed, tensor in zip(self._arguments, self._inputs, strict=False):
+                self._memory.refresh(placed, tensor)
+            results = [self._memory.fetch(result) for result in function(*self._arguments)]
         except native.Refusal as error:
             raise InputError("invalid_inputs", str(error)) from None
         except Exception as error:
@@ -82,8 +84,13 @@ class CompiledModel:
         self.threads = min(manifest.target.threads, allowed_cores())
 
         self._library = native.open_library((folder / LIBRARY).read_bytes())
-        self._machine, weights = native.start_machine(self._library), load_weights(folder / PARAMS)
-        self._functions = {_Entry(v, weights): self._machine[v.function] for v in variants}
+        self._gpu, self._memory = manifest.target.gpu, native.Memory(manifest.target.gpu)
+        self._machine = native.start_machine(self._library, self._gpu)
+        weights = {name: self._memory.place(w) for name, w in load_weights(folder / PARAMS).items()}
+        self._functions = {
+            _Entry(variant, weights, self._memory): self._machine[variant.function]
+            for variant in variants
+        }
         self._turn = threading.Lock()
         # A library built for one thread has no parallel loop, so it never starts a pool.
         self._pool = native.PoolOwner(self.threads) if manifest.target.threads > 1 else None
@@ -97,7 +104,8 @@ class CompiledModel:
         """Run once. Returns the seconds in each kernel of `graph.json`, the slowest first."""
         entry, arrays = self._checked(inputs)
         # A machine of its own, because an instrument cannot be taken off again.
-        machine, clock = native.start_machine(self._library), KernelClock()
+        machine = native.start_machine(self._library, self._gpu)
+        clock = KernelClock(self._memory.wait)
         machine["set_instrument"](native.ffi().convert(clock))
         self._call(entry, machine[entry.variant.function], arrays)
         return dict(sorted(clock.seconds.items(), key=lambda item: -item[1]))
@@ -157,16 +165,3 @@ def _read_document(path: Path, kind: type[Document]) -> Document:
     except ValidationError as error:
         problem = f"is damaged, or from a later Tunery ({invalid_fields(error)})"
         raise _damaged(path, problem) from error
-
-
-def _check_host(manifest: Manifest) -> None:
-    target, built_with = manifest.target, manifest.versions.get("tvm")
-    if built_with != tvm_version():
-        problem = f"was built with TVM {built_with}, but {tvm_version()} is installed"
-    elif not target.triple.startswith(f"{platform.machine()}-"):
-        problem = f"was built for {target.triple}, but this machine is {platform.machine()}"
-    elif missing := sorted(set(target.features) - cpu_features()):
-        problem = f"needs CPU features that this machine lacks: {', '.join(missing)}"
-    else:
-        return
-    raise InputError("incompatible_artifact", f"The artifact {problem}. Compile it for this host.")

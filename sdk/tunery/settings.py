@@ -1,11 +1,13 @@
 """The service's settings, from `TUNERY_*` variables."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from tunery.errors import InputError
+from tunery.targets import NamedTarget, read_targets
 
 # Not under the home or TMPDIR: all of a machine's Tunerys must find the same one.
 _LOCK_DIR = Path("/tmp/tunery-cores")
@@ -13,6 +15,10 @@ _LOCK_DIR = Path("/tmp/tunery-cores")
 
 def lock_dir() -> Path:
     return Path(_text("LOCK_DIR") or _LOCK_DIR).expanduser().resolve()
+
+
+def targets_file() -> Path | None:
+    return Path(text).expanduser().resolve() if (text := _text("TARGETS")) else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Settings:
     lease_s: float = 30
     build_timeout_s: float = 1800
     lock_dir: Path = _LOCK_DIR
+    targets_file: Path | None = None
+    targets: Mapping[str, NamedTarget] = field(default_factory=dict)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -43,6 +51,8 @@ class Settings:
             lease_s=_seconds("LEASE_S", cls.lease_s),
             build_timeout_s=_seconds("BUILD_TIMEOUT_S", cls.build_timeout_s),
             lock_dir=lock_dir(),
+            targets_file=targets_file(),
+            targets=read_targets(targets_file()),
         )
 
     @property

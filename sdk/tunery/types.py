@@ -6,12 +6,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from tunery.errors import InputError, TuneryError
+from tunery.gpus import Gpu
 
-HOST = "host"
+HOST, CUDA = "host", "cuda"  # The workers' own CPU, and their own GPU.
 DEFAULT_BUDGET_S = 120.0
 MOST_SHAPE_SETS = 64
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Precision = Literal["float32", "float16"]
+DeviceState = Literal["free", "busy", "gone"]
 Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
 Operator = Literal[
     "attention",
@@ -128,6 +131,9 @@ class JobRequest(Request):
     shapes: Shapes | Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)] | None = None
     dtypes: dict[str, str] | None = None
     threads: int | None = Field(default=None, ge=1, le=1024)
+    precision: Precision = Field(
+        default="float32", description="What a GPU's tuned kernels keep their tensors in."
+    )
     samples: str | None = None
     force: bool = Field(default=False, description="Tune settled workloads too.")
     pin: str | None = Field(default=None, description="Build from these records alone.")
@@ -155,7 +161,7 @@ class TuningSummary(BaseModel):
     seconds: float = 0.0
 
 
-class Verification(BaseModel):
+class Check(BaseModel):
     status: Literal["passed", "failed", "not_run"] = "not_run"
     reference: str | None = None
     inputs: Literal["samples", "generated"] | None = None
@@ -166,6 +172,15 @@ class Verification(BaseModel):
         default=None,
         description="If a quantised model needed that allowance: how far its rounding alone "
         "moves the reference, as such a share.",
+    )
+
+
+class Verification(Check):
+    device: str | None = Field(default=None, description="The tracker's device that ran it.")
+    host_check: Check | None = Field(
+        default=None,
+        description="For a target with no device: how the same graph fared when built for the "
+        "worker's CPU. The artifact itself has not been run.",
     )
 
 
@@ -191,6 +206,7 @@ class Job(BaseModel):
     model: str
     target: str
     threads: int | None
+    precision: Precision = "float32"
     inputs: list[FixedTensor] = Field(description="Those of the first set of shapes.")
     shape_sets: list[list[FixedTensor]] = []
     tuning: TuningSummary
@@ -216,14 +232,25 @@ class ArtifactList(BaseModel):
     artifacts: list[Artifact]
 
 
+class DeviceInfo(BaseModel):
+    address: str
+    state: DeviceState
+
+
 class TargetInfo(BaseModel):
     name: str
-    resolves_to: str | None = Field(default=None, description="For `host`: what it means now.")
+    resolves_to: str | None = Field(default=None, description="For an alias: what it means now.")
     cpu: str | None = None
     triple: str | None = None
     features: list[str] = []
     cores: int | None = None
-    workers: int = Field(default=0, description="Live workers with this hardware.")
+    workers: int = Field(default=0, description="Live workers that can take its jobs.")
+    gpu: Gpu | None = None
+    runs_on: Literal["worker", "devices", "nothing"] = Field(
+        default="worker", description="Where it is tuned and verified."
+    )
+    devices: list[DeviceInfo] = []
+    tracker_error: str | None = Field(default=None, description="Why no devices can be listed.")
 
 
 class TargetList(BaseModel):

@@ -37,7 +37,9 @@ def build_key(
 ) -> str:
     threads = request.threads or hardware.cores
     specs = [spec.model_dump() for inputs in shape_sets for spec in inputs]
-    target = [hardware.identity(threads), threads]
+    # A GPU's identity leaves out its host, and a target's tools and devices are in neither.
+    named = [hardware.triple, hardware.level, hardware.label, hardware.setup_digest]
+    target = [hardware.identity(threads), threads, named, request.precision]
     return json_digest([request.model, specs, target, compiler, request.pin])
 
 

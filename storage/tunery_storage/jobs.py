@@ -64,6 +64,7 @@ class JobRow(BaseModel, from_attributes=True):
             model=self.request.model,
             target=self.hardware.name if self.hardware else self.request.target,
             threads=self.threads,
+            precision=self.request.precision,
             inputs=self.inputs,
             shape_sets=self.shape_sets,
             tuning=self.tuning,

@@ -68,20 +68,24 @@ class Leases:
         self._duration_s = duration_s
 
     def claim(self, job_id: str, hardware: Hardware) -> Lease | None:
-        """Take a queued job, and pin it to `hardware`. None if it is not there to take."""
+        """Take a queued job, if it is still there. One for a worker's CPU gets `hardware`."""
         change = update(jobs).filter_by(id=job_id, state="queued")
         change = change.values(
             state="running",
             stage="starting",
-            hardware=hardware.model_dump(),
             attempts=jobs.c.attempts + 1,
             lease_expires_at=time.time() + self._duration_s,
         )
         with self._database.transaction() as connection:
             row = connection.execute(change.returning(jobs)).first()
-        if row is None:
-            return None
-        return Lease(self._database, JobRow.model_validate(row), self._duration_s)
+            if row is None:
+                return None
+            job = JobRow.model_validate(row)
+            if job.hardware is None or (job.hardware.is_local and not job.hardware.gpu):
+                job.hardware = hardware
+                pin = update(jobs).filter_by(id=job_id).values(hardware=hardware.model_dump())
+                connection.execute(pin)
+        return Lease(self._database, job, self._duration_s)
 
     def reclaim_expired(self) -> None:
         """Queue again the jobs whose worker has gone silent, or fail those past hope."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import delete, insert, select
 
+from tunery.gpus import Gpu
 from tunery.hardware import Hardware
 from tunery_storage.database import Database
 from tunery_storage.tables import workers
@@ -19,6 +20,11 @@ class Host(BaseModel, frozen=True):
     hardware: Hardware
     compiler: str
     tuners: tuple[str, ...] = ("xgb",)
+    gpu: Gpu | None = None
+
+    @property
+    def offers(self) -> list[Hardware]:
+        return [self.hardware, *([self.hardware.launching(self.gpu)] if self.gpu else [])]
 
 
 @dataclass(frozen=True)

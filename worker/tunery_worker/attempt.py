@@ -10,9 +10,12 @@ from pathlib import Path
 from tunery import plugins
 from tunery.digests import FileDigest
 from tunery.errors import TuneryError, UnavailableError, last_line
+from tunery.gpus import detect_gpu
 from tunery.hardware import detect_hardware
 from tunery.manifest import MANIFEST, Manifest
 from tunery.records import Lookup
+from tunery.settings import Settings
+from tunery.targets import NamedTarget, check_tools
 from tunery.types import JobError
 from tunery.versions import compiler_version
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
@@ -33,9 +36,12 @@ class _Stopping(Exception):
     """The worker is shutting down."""
 
 
-def this_host() -> Host:
+def this_host(settings: Settings) -> Host:
+    check_tools(settings.targets, settings.targets_file)
     tuners = tuple(plugins.installed(plugins.TUNERS))
-    return Host(hardware=detect_hardware(), compiler=compiler_version(), tuners=tuners)
+    return Host(
+        hardware=detect_hardware(), gpu=detect_gpu(), compiler=compiler_version(), tuners=tuners
+    )
 
 
 def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
@@ -117,11 +123,12 @@ class _Attempt:
         self._lost = lost
         self._stop = stop
         self._job = lease.job
+        self._target = self._own_target()
         self.tuning = lease.job.tuning
 
     def run(self) -> Build:
         job, output = self._job, self._folder / "output"
-        key = build_key(job.request, job.shape_sets, self._host.hardware, self._host.compiler)
+        key = build_key(job.request, job.shape_sets, self._target.hardware, self._host.compiler)
         hit = self._cached(key, output)
         if hit and hit.is_verified:
             return hit.build
@@ -138,6 +145,25 @@ class _Attempt:
             verification=manifest.verification,
             latency_ms=manifest.latency_ms,
         )
+
+    def _own_target(self) -> NamedTarget:
+        """Tools and trackers come from this worker's own settings, never from the database."""
+        wanted = self._job.hardware
+        assert wanted is not None
+        if wanted.is_local:
+            # What its name does not say, such as the size of a cache, is this worker's.
+            own = next((each for each in self._host.offers if each.name == wanted.name), None)
+            target = NamedTarget(hardware=own) if own else None
+        else:
+            target = self._store.settings.targets.get(wanted.name)
+            target = target if target and target.hardware == wanted else None
+        if target is None:
+            raise TuneryError(
+                "target_differs",
+                f"The worker does not know the target {wanted.name!r} as the API did. "
+                "Give both the same TUNERY_TARGETS, restart them, and submit the job again.",
+            )
+        return target
 
     def _cached(self, key: str, output: Path) -> Hit | None:
         """The API has looked already, but a job ahead in the queue may have built it since."""
@@ -173,8 +199,9 @@ class _Attempt:
             sample_outputs=samples.get(SAMPLE_OUTPUTS),
             pin=pin.get(PIN_FILE),
             lock_dir=self._store.settings.lock_dir,
-            hardware=self._host.hardware,
+            target=self._target,
             threads=job.threads,
+            precision=request.precision,
             tuning=request.effective_tuning,
             spent=job.tuning,
             force=request.force,

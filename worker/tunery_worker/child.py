@@ -79,12 +79,14 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
         assignment.pin,
         assignment.params,
     )
+    named = assignment.target
+    target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)
     if assignment.verify_only:
-        verify_again(source, assignment.output, worker.cores, worker)
+        verify_again(source, target, assignment.output, worker.cores, worker)
         return []
     return compile_model(
         source,
-        Target(assignment.hardware, assignment.threads),
+        target,
         assignment.output,
         store=worker,
         options=assignment.tuning,

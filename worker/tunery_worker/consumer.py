@@ -21,9 +21,9 @@ class Consumer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue = JobQueue(store.settings)
-        self._host = this_host()
+        self._host = this_host(store.settings)
         self._id = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
-        self._queue_names = [queue_name(self._host.hardware), queue_name(None)]
+        self._queue_names = [*map(queue_name, self._host.offers), queue_name(None)]
         self._stop = threading.Event()
         self._busy = threading.Lock()
 
@@ -49,7 +49,8 @@ class Consumer:
         )
         housekeeper = threading.Thread(target=self._keep_house, daemon=True)
         housekeeper.start()
-        logger.info("worker %s takes jobs for %s", self._id, self._host.hardware.name)
+        names = " and ".join(hardware.name for hardware in self._host.offers)
+        logger.info("worker %s takes jobs for %s", self._id, names)
         try:
             worker.start()
         finally:

@@ -6,9 +6,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from tunery.hardware import Hardware
 from tunery.records import History, Lookup, Record
-from tunery.types import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
+from tunery.targets import NamedTarget
+from tunery.types import (
+    FixedTensor,
+    JobError,
+    Precision,
+    TuningOptions,
+    TuningSummary,
+    Verification,
+)
 
 
 class Assignment(BaseModel):
@@ -22,8 +29,9 @@ class Assignment(BaseModel):
     sample_outputs: Path | None
     pin: Path | None
     lock_dir: Path
-    hardware: Hardware
+    target: NamedTarget
     threads: int
+    precision: Precision
     tuning: TuningOptions
     spent: TuningSummary  # By earlier attempts.
     force: bool
@@ -61,7 +69,7 @@ class Related(BaseModel):
 
 
 class Waited(BaseModel):
-    """For cores that another job was timing on."""
+    """For cores that another job was timing on, or for a device."""
 
     kind: Literal["waited"] = "waited"
     seconds: float

@@ -19,8 +19,8 @@ sql_transport.Transport.polling_interval = 0.1
 
 
 def queue_name(hardware: Hardware | None) -> str:
-    """Each kind of hardware has a queue. Jobs made before any worker was seen share another."""
-    return f"tunery.{hardware.name if hardware else 'any'}"
+    """Each kind of worker has a queue. The jobs that any worker can take share another."""
+    return f"tunery.{hardware.name if hardware and hardware.is_local else 'any'}"
 
 
 class JobQueue:

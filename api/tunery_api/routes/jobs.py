@@ -7,7 +7,9 @@ from flask import request
 
 from tunery import plugins
 from tunery.errors import ConflictError
+from tunery.fitting import fitted
 from tunery.types import Artifact, ArtifactList, FixedTensor, Job, JobRequest
+from tunery.versions import compiler_version
 from tunery_api.context import dispatcher, project, store
 from tunery_api.targets import resolve_target
 from tunery_formats.shapes import pin_shape_sets
@@ -22,15 +24,16 @@ blueprint = APIBlueprint("jobs", __name__, url_prefix="/v1/jobs")
 def create_job(wanted: JobRequest) -> Job:
     """Create a job. A cache hit comes back already succeeded."""
     shape_sets = _shape_sets(wanted)
-    host = resolve_target(wanted.target, dispatcher().sightings())
-    # Before the first worker, the best guess at its tuners is this installation's.
+    target, host = resolve_target(wanted.target, dispatcher().sightings(), store().settings.targets)
+    # Before the first worker, the best guess at its tuners and compiler is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
+    wanted = fitted(wanted, target)
     if wanted.pin is not None:
         store().pins.get(project(), wanted.pin)
     hardware = hit = None
-    if host is not None:
-        hardware = host.hardware
-        key = build_key(wanted, shape_sets, hardware, host.compiler)
+    if target is not None:
+        hardware = target.hardware
+        key = build_key(wanted, shape_sets, hardware, host.compiler if host else compiler_version())
         hit = store().builds.find_hit(project(), key, wanted)
     queue = dispatcher().queue_for(hardware)
     job = store().jobs.create(project(), wanted, shape_sets, hardware, queue, hit)

@@ -19,8 +19,8 @@ class Health(BaseModel):
 @blueprint.get("/v1/targets")
 @blueprint.output(TargetList)
 def read_targets() -> TargetList:
-    """List the targets that a job can name."""
-    return TargetList(targets=list_targets(dispatcher().sightings()))
+    """List the targets that a job can name, with the state of their devices."""
+    return TargetList(targets=list_targets(dispatcher().sightings(), store().settings.targets))
 
 
 @blueprint.get("/healthz")

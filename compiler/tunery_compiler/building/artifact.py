@@ -67,7 +67,7 @@ def write_artifact(program: ModelProgram, choices: Mapping[Workload, Choice], fo
         )
         for signature in program.kernels
     ]
-    program.export(compile_objects(functions, program.target), folder / LIBRARY)
+    (folder / LIBRARY).write_bytes(program.linked(compile_objects(functions, program.target)))
 
     (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     records = [record for choice in choices.values() for record in choice.grounds]
@@ -89,6 +89,8 @@ def _manifest(folder: Path, target: Target) -> Manifest:
             cpu=hardware.cpu,
             features=list(hardware.features),
             threads=target.threads,
+            gpu=hardware.gpu,
+            precision=target.precision,
         ),
         versions={"tunery": TUNERY_VERSION, "compiler": compiler_version(), "tvm": tvm_version()},
     )

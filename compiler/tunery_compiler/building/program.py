@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tvm import relax
@@ -12,7 +11,8 @@ from tunery.manifest import Variant
 from tunery.types import FixedTensor, TensorSpec
 from tunery_compiler.building.conversion import Conversion, KernelSignature, Weights
 from tunery_compiler.building.default_schedule import schedule_by_default
-from tunery_compiler.building.native import compile_defaults, export_library, loadable
+from tunery_compiler.building.embedding import Embedded
+from tunery_compiler.building.native import Code, compile_defaults, library
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
@@ -35,8 +35,8 @@ class Function:
 
 @dataclass
 class ModelProgram:
-    executable: Any
-    objects: list[bytes]  # The kernels that have no template.
+    bytecode: Embedded
+    objects: list[Code]  # The kernels that have no template.
     kernels: dict[KernelSignature, str]
     functions: list[Function]
     target: Target
@@ -47,9 +47,9 @@ class ModelProgram:
         shapes = [*signature.inputs, *weights, *signature.operands, signature.output]
         return candidate.function(self.kernels[signature], shapes)
 
-    def export(self, kernels: Sequence[bytes], path: Path) -> None:
-        """Link it with the object files of its templates' kernels."""
-        export_library(self.executable, [*self.objects, *kernels], path)
+    def linked(self, kernels: Sequence[Code]) -> bytes:
+        """With its templates' kernels, as a shared library."""
+        return library([*self.objects, *kernels], self.target, self.bytecode)
 
 
 class ProgramWriter:
@@ -85,5 +85,5 @@ class ProgramWriter:
 
     def finish(self) -> ModelProgram:
         objects = compile_defaults(self.default_kernels(), self._target)
-        executable = loadable(self._program.get().mod, self._target)
-        return ModelProgram(executable, objects, self._templates, self._functions, self._target)
+        bytecode = Embedded.of(self._program.get().mod)
+        return ModelProgram(bytecode, objects, self._templates, self._functions, self._target)

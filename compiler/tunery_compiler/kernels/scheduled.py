@@ -14,6 +14,7 @@ from tunery_compiler.kernels.workloads import Shape
 from tunery_compiler.target import Target
 
 SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lowering.
+ON_GPU = "tunery.on_gpu"  # And one of those whose loops are a GPU's threads.
 
 
 class ScheduleTemplate(Template[Work]):
@@ -35,12 +36,13 @@ class ScheduleTemplate(Template[Work]):
         schedule = s_tir.Schedule(self.unscheduled(knobs), seed=1)
         self.schedule(schedule, knobs)
         inner = within_threads(schedule.mod["main"], self.target)
-        parameters, views = [], []
+        parameters, views, dtype = [], [], self.workload.dtype
         for number, (shape, tensor) in enumerate(zip(shapes, inner.params, strict=True)):
             sizes = [as_index(size) for size in shape]
-            parameters.append(tirx.decl_buffer(sizes, "float32", f"tensor{number}", layout=None))
+            parameters.append(tirx.decl_buffer(sizes, dtype, f"tensor{number}", layout=None))
             views.append(tirx.DeclBuffer(tensor, data=parameters[-1].data))
         attributes = dict(inner.attrs) | {"global_symbol": name, SCHEDULED: True}
+        attributes |= {ON_GPU: True} if self.target.is_gpu else {}
         return tirx.PrimFunc(parameters, tirx.SeqStmt([*views, inner.body])).with_attrs(attributes)
 
 

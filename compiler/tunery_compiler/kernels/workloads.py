@@ -1,4 +1,4 @@
-"""What a kernel computes, without names or weights. All data is float32.
+"""What a kernel computes, without names or weights. It computes in float32.
 
 Images are channels-last, and a weight's last axis is the output channel. Each workload also says
 what it means in NumPy, against which every candidate kernel is checked.
@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from scipy import special
 
 from tunery.arrays import Array
+from tunery.types import Precision
 from tunery_compiler.kernels.epilogue import Epilogue
 
 Shape = tuple[int, ...]
@@ -43,6 +44,8 @@ class Axis(BaseModel, frozen=True):
 class Workload(BaseModel, frozen=True):
     operator: str
     epilogue: Epilogue = Epilogue()
+    # Of its tensors in memory. Records name it only if it is not the default.
+    dtype: Precision = Field(default="float32", exclude_if=lambda dtype: dtype == "float32")
     takes_epilogue: ClassVar[bool] = True
 
     @property

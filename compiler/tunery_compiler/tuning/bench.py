@@ -11,7 +11,7 @@ import numpy as np
 from tunery import native
 from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery.types import TuningOptions
-from tunery_compiler.building.native import compile_objects, load_kernel
+from tunery_compiler.building.native import Code, compile_objects, load_kernel
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.tuning import timing
@@ -47,12 +47,12 @@ class Problem:
 class Kernel:
     """A candidate, built and shown to be correct."""
 
-    def __init__(self, candidate: Candidate, problem: Problem, code: bytes | None = None) -> None:
+    def __init__(self, candidate: Candidate, problem: Problem, code: Code | None = None) -> None:
         packed = [aligned_copy(candidate.pack(weights)) for weights in problem.weights]
         if code is None:
             function = _function(candidate, problem, packed)
             (code,) = compile_objects([function], candidate.template.target)
-        self._function = load_kernel(code, "kernel")
+        self._function = load_kernel(code, "kernel", candidate.template.target)
         arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
         self._arguments = [native.ffi().from_dlpack(array) for array in arrays]
         for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
@@ -84,7 +84,7 @@ class Bench:
         self._options = options
         self._problem = functools.lru_cache(maxsize=32)(Problem)
         self._kernels: dict[Candidate, Kernel] = {}
-        self._built: dict[Candidate, bytes] = {}
+        self._built: dict[Candidate, Code] = {}
         self._arena = aligned_empty((0,))
         self._arena_used = 0
 

@@ -2,18 +2,16 @@
 
 import contextlib
 import logging
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from tunery import native
 from tunery.arrays import Array, aligned_copy, on_huge_pages
 from tunery.profiling import KernelClock
 from tunery_compiler.building.conversion import Weights
-from tunery_compiler.building.native import compile_objects
+from tunery_compiler.building.native import Code, compile_objects
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
@@ -38,7 +36,7 @@ class Rehearsal:
             ]
             for f, given in zip(program.functions, inputs, strict=True)
         ]
-        self._objects: dict[tuple[str, str], bytes] = {}
+        self._objects: dict[tuple[str, str], Code] = {}
         self._sizes: dict[tuple[Workload, str], int] = {}
         self._weights: dict[tuple[Weights, int], Any] = {}
 
@@ -77,10 +75,8 @@ class Rehearsal:
         functions = [program.kernel(s, lineup[s.workload], sizes.get(s)) for s in missing]
         built = compile_objects(functions, program.target, checked=False)
         self._objects.update(zip((keys[s] for s in missing), built, strict=True))
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "model.so")
-            program.export([self._objects[k] for k in keys.values()], path)
-            machine = native.start_machine(native.open_library(path.read_bytes()))
+        library = program.linked([self._objects[key] for key in keys.values()])
+        machine = native.start_machine(native.open_library(library))
         if clock:
             machine["set_instrument"](native.ffi().convert(clock))
 

@@ -1,0 +1,1 @@
+"""The part of TVM's RPC that needs no TVM: finding devices, and being one."""

@@ -26,7 +26,7 @@ from tunery_compiler.tuning import timing
 from tunery_compiler.tuning.bench import Bench
 from tunery_compiler.tuning.forked import Forked
 from tunery_compiler.tuning.local_stores import MemoryStore
-from tunery_compiler.tuning.runner import Outcome, Timed
+from tunery_compiler.tuning.runner import Outcome, Runner, Timed
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
 
@@ -121,7 +121,7 @@ class _Near(Exception):
     """A tuner has proposed a candidate that is near the best."""
 
 
-class _Replay:
+class _Replay(Runner):
     """A runner that looks the times up. The default is every tuner's start, and no proposal."""
 
     batch_size = 1

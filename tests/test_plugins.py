@@ -19,7 +19,8 @@ from tunery import Client, JobRequest, TuneryError
 from tunery.versions import compiler_version
 from tunery_compiler.kernels import outside
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning.bench import Kernel, Problem
+from tunery_compiler.tuning.bench import Kernel
+from tunery_compiler.tuning.problem import Problem
 from tunery_compiler.tuning.tasks import Task
 
 SOURCE = "\n".join(code_blocks("extending.md", "python"))

@@ -12,7 +12,7 @@ from tunery.types import TuningOptions, TuningSummary
 from tunery_compiler.kernels.workloads import Dense
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import best_of
-from tunery_compiler.tuning.runner import LocalRunner, Outcome
+from tunery_compiler.tuning.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
 
@@ -42,7 +42,7 @@ def surprising(candidate):
     return candidate.cycles * (1.6 if knobs["unroll"] == 4 else 1) * (1 + 0.4 * knobs["prefetch"])
 
 
-class SimulatedMachine:
+class SimulatedMachine(Runner):
     """Its times follow a rule. For tests of the search alone."""
 
     # Nothing of the real CPU: a task's key seeds its search, which must go alike on every machine.

@@ -1,6 +1,7 @@
 """A model that is ready to be tuned and built."""
 
 import gc
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunery.manifest import Variant
@@ -23,25 +24,27 @@ class ImportedModel:
     tasks: list[Task]
     plan_subject: Entry
     cases: list[Case]  # One for each set of shapes.
+    source: Source
 
     def evidence(self, store: RecordStore) -> Evidence:
         return Evidence(self.tasks, self.plan_subject, store)
 
 
-def import_source(source: Source, target: Target) -> ImportedModel:
+def import_source(source: Source, target: Target, known: Sequence[Case] = ()) -> ImportedModel:
     """All that can refuse the model, so that it comes before the budget is spent."""
-    writer, cases, structure = ProgramWriter(target), [], Structure()
+    writer, cases, structure = ProgramWriter(target), list[Case](), Structure()
     for single in each_shape_set(source):
         model = load_graph(single)
         check_operators(model.graph)
-        cases.append(reference_case(single, model.graph))
+        cases.append(known[len(cases)] if known else reference_case(single, model.graph))
         optimise(model)
         structure += structure_of(model.graph)
         _check_sample_types(cases[-1], writer.add(model))
         del model
         gc.collect()  # The graph holds a copy of the weights, and has cycles.
     tasks = tasks_of(structure, target)
-    return ImportedModel(writer.finish(), tasks, plan_subject(structure, tasks, target), cases)
+    subject = plan_subject(structure, tasks, target)
+    return ImportedModel(writer.finish(), tasks, subject, cases, source)
 
 
 def _check_sample_types(case: Case, variant: Variant) -> None:

@@ -9,12 +9,18 @@ from tunery import plugins
 from tunery.arrays import describe_arrays, read_npz
 from tunery.cores import Cores
 from tunery.errors import InputError, validated
+from tunery.fitting import fitted, fitted_tuning
+from tunery.gpus import detect_gpu
 from tunery.hardware import detect_hardware
 from tunery.manifest import MANIFEST
-from tunery.settings import lock_dir
+from tunery.settings import lock_dir, targets_file
+from tunery.targets import NamedTarget, read_targets, unknown_target
 from tunery.types import (
+    CUDA,
+    HOST,
     JobRequest,
     Model,
+    Precision,
     Samples,
     TuningOptions,
     TuningSummary,
@@ -23,14 +29,14 @@ from tunery.types import (
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.imported import ImportedModel, import_source
 from tunery_compiler.kernels.workloads import Workload
-from tunery_compiler.pipeline import tune_model
+from tunery_compiler.pipeline import Tuning, verify
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Choice
 from tunery_compiler.tuning.local_stores import RecordFile
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.verification.check import check_artifact
+from tunery_compiler.venues import venue_for
 from tunery_formats.model_files import read_in_place
 from tunery_formats.shapes import pin_shape_sets
 
@@ -44,13 +50,18 @@ def import_model(
     params: FilePath | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
     dtypes: Mapping[str, str] | None = None,
+    target: str = HOST,
     threads: int | None = None,
+    precision: Precision = "float32",
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
-    """Read an ONNX file, or an MXNet symbol and its `params`, for this machine's CPU."""
+    """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`."""
     fields = {"model": "", "shapes": shapes, "dtypes": dtypes, "threads": threads}
-    request = validated(JobRequest, fields)
+    named = _named_target(target)
+    request = fitted(
+        validated(JobRequest, fields | {"target": target, "precision": precision}), named
+    )
     inputs, outputs = (Path(file) if file else None for file in (sample_inputs, sample_outputs))
     if outputs and not inputs:
         raise InputError(
@@ -59,9 +70,9 @@ def import_model(
     contents = read_in_place(Path(path), Path(params) if params else None)
     model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
     pinned = pin_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
-    hardware = detect_hardware()
+    threads = threads or named.hardware.cores
     source = Source(Path(path), pinned, inputs, outputs, params=Path(params) if params else None)
-    return import_source(source, Target(hardware, threads or hardware.cores))
+    return import_source(source, Target(named.hardware, threads, named.setup, precision))
 
 
 def extract_tasks(model: ImportedModel) -> list[Task]:
@@ -83,8 +94,11 @@ def tune(
     plugins.check_tuner(options.tuner)
     if not set(chosen) <= set(model.tasks):
         raise InputError("invalid_request", "The tasks are not from extract_tasks of this model.")
-    cores, progress = Cores(lock_dir()), _Progress(on_progress)
-    summary = tune_model(model, chosen, records, options, cores, TuningSummary(), force, progress)
+    cores, target = Cores(lock_dir()), model.program.target
+    options = fitted_tuning(options, target.named)
+    with venue_for(target, cores) as venue:
+        tuning = Tuning(records, options, cores, TuningSummary(), force)
+        summary = tuning.run(model, chosen, venue, _ignore, on_progress or _ignore)
     histories = records.history([task.key for task in chosen])
     for task in chosen:
         effort = effort_for(task, options)
@@ -106,14 +120,19 @@ def build(
         raise InputError("invalid_request", f"No kernel is chosen for {missing[0]!r}.")
     target = model.program.target
     if any(choice.candidate.template.target != target for choice in choices.values()):
-        raise InputError("invalid_request", "The kernels were chosen for another thread count.")
+        raise InputError(
+            "invalid_request", "The kernels were chosen for another target or thread count."
+        )
     folder, verdicts = Path(directory), list[Verification]()
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as name:
+    with (
+        venue_for(target, Cores(lock_dir())) as venue,
+        tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as name,
+    ):
         staging = Path(name)
         ours = {task.workload: choices[task.workload] for task in model.tasks}
         write_artifact(model.program, ours, staging)
-        check_artifact(staging, model.cases, Cores(lock_dir()), verdicts.append)
+        verify(staging, model.source, model.cases, venue, verdicts.append)
         for file in sorted(staging.iterdir(), key=lambda file: file.name == MANIFEST):
             file.replace(folder / file.name)
     return verdicts[0]
@@ -124,16 +143,15 @@ def _samples(inputs: Path, outputs: Path | None) -> Samples:
     return Samples(id="", inputs=describe_arrays(read_npz(inputs)), outputs=expected)
 
 
-class _Progress:
-    def __init__(self, show: Callable[[TuningSummary], None] | None) -> None:
-        self._show = show
+def _named_target(name: str) -> NamedTarget:
+    if name == HOST:
+        return NamedTarget(hardware=detect_hardware())
+    if name == CUDA and (gpu := detect_gpu()):
+        return NamedTarget(hardware=detect_hardware().launching(gpu))
+    if name not in (targets := read_targets(targets_file())):
+        raise unknown_target(name, [HOST, *targets])
+    return targets[name]
 
-    def stage(self, name: str) -> None:
-        pass
 
-    def tuning(self, summary: TuningSummary) -> None:
-        if self._show:
-            self._show(summary)
-
-    def verification(self, result: Verification) -> None:
-        pass
+def _ignore(_: object) -> None:
+    pass

@@ -1,8 +1,8 @@
 import pytest
 
-from tunery_compiler.verification import check
+from tunery_compiler.verification import performance
 
 
 @pytest.fixture(autouse=True)
 def _brief_latency(monkeypatch):
-    monkeypatch.setattr(check, "_TIMING_S", 0)
+    monkeypatch.setattr(performance, "_TIMING_S", 0)

@@ -19,7 +19,8 @@ from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 from tunery_compiler.kernels.epilogue import OPERATIONS, Epilogue, Step
 from tunery_compiler.kernels.workloads import parse_workload
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.bench import Kernel, Problem
+from tunery_compiler.tuning.bench import Kernel
+from tunery_compiler.tuning.problem import Problem
 
 
 def sampled(template, seed=1):

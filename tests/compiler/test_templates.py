@@ -13,7 +13,8 @@ from tunery_compiler.building.native import compile_kernel
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 from tunery_compiler.kernels.workloads import Dense
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.bench import Kernel, Problem
+from tunery_compiler.tuning.bench import Kernel
+from tunery_compiler.tuning.problem import Problem
 from tunery_compiler.tuning.tasks import Task
 
 X86_LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]

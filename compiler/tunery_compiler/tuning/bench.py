@@ -4,7 +4,6 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,35 +12,13 @@ from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery.types import TuningOptions
 from tunery_compiler.building.native import Code, compile_objects, load_kernel
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_compiler.kernels.workloads import Shape
 from tunery_compiler.tuning import timing
-from tunery_compiler.tuning.forked import CallFailed
+from tunery_compiler.tuning.problem import KERNEL, Problem, trial_function
 
-# Of the largest expected magnitude: a tenth of what a whole model is allowed.
-_TOLERANCE = 1e-4
 # In a model, a kernel's weights have left the cache since its last call. Timed calls take theirs
 # from ever new places in an arena that is larger than a core's caches.
 _ARENA_ELEMENTS = 32 * 2**20
-
-
-class Problem:
-    """Random data for a workload, with the right answer."""
-
-    def __init__(self, workload: Workload) -> None:
-        random = np.random.default_rng(0)
-
-        def normal(shape: Shape, spread: float) -> Array:
-            return aligned_copy(random.standard_normal(shape, np.float32) * spread)
-
-        self.inputs = list(map(normal, workload.input_shapes, workload.input_spreads))
-        shape = workload.weight_shape
-        self.weights = [normal(shape, 1 / math.sqrt(math.prod(shape[:-1])))] if shape else []
-        # Away from zero, because an operand may be a divisor.
-        self.operands = [
-            aligned_copy(random.random(s, np.float32) + 0.5) for s in workload.operand_shapes
-        ]
-        self.expected = workload.reference([*self.inputs, *self.weights], self.operands)
-        self.output = aligned_empty(workload.output_shape)
 
 
 class Kernel:
@@ -50,17 +27,14 @@ class Kernel:
     def __init__(self, candidate: Candidate, problem: Problem, code: Code | None = None) -> None:
         packed = [aligned_copy(candidate.pack(weights)) for weights in problem.weights]
         if code is None:
-            function = _function(candidate, problem, packed)
-            (code,) = compile_objects([function], candidate.template.target)
-        self._function = load_kernel(code, "kernel", candidate.template.target)
+            (code,) = compile_objects([trial_function(candidate)], candidate.template.target)
+        self._function = load_kernel(code, KERNEL, candidate.template.target)
         arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
         self._arguments = [native.ffi().from_dlpack(array) for array in arrays]
         for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
             problem.output.fill(np.nan)  # So that an element left unwritten shows.
             self._function(*self._arguments)
-            error = np.abs(problem.output - problem.expected).max()
-            if not error <= _TOLERANCE * np.abs(problem.expected).max():
-                raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
+            problem.check(problem.output)
         self._weight_slots = {len(problem.inputs): array.shape for array in packed}
         for slot in self._weight_slots:
             self._arguments[slot] = None
@@ -74,11 +48,6 @@ class Kernel:
         return time.perf_counter() - start
 
 
-def _function(candidate: Candidate, problem: Problem, packed: Sequence[Array]) -> Any:
-    arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
-    return candidate.function("kernel", [array.shape for array in arrays])
-
-
 class Bench:
     def __init__(self, options: TuningOptions) -> None:
         self._options = options
@@ -89,11 +58,7 @@ class Bench:
         self._arena_used = 0
 
     def prepare(self, candidates: Sequence[Candidate]) -> None:
-        functions = []
-        for candidate in candidates:
-            problem = self._problem(candidate.template.workload)
-            packed = [candidate.pack(weights) for weights in problem.weights]
-            functions.append(_function(candidate, problem, packed))
+        functions = list(map(trial_function, candidates))
         objects = compile_objects(functions, candidates[0].template.target, checked=False)
         self._built = dict(zip(candidates, objects, strict=True))
 

@@ -1,5 +1,6 @@
 """Calls an object in a process of its own, so that a crash or a hang costs one call."""
 
+import contextlib
 import multiprocessing
 import signal
 from collections.abc import Callable
@@ -26,10 +27,31 @@ class Forked:
         self._make, self._threads = make, threads
         self._child: tuple[BaseProcess, Connection] | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
     def call(self, method: str, *arguments: object, timeout_s: float) -> Any:
-        process, connection = self._child or self._start()
-        try:
+        self.begin(method, *arguments)
+        return self.result(timeout_s)
+
+    def begin(self, method: str, *arguments: object) -> None:
+        _, connection = self._child or self._start()
+        with contextlib.suppress(OSError):  # `result` reports a dead process.
             connection.send((method, arguments))
+
+    def fileno(self) -> int:
+        assert self._child
+        return self._child[1].fileno()
+
+    def has_result(self, wait_s: float = 0) -> bool:
+        assert self._child
+        return self._child[1].poll(wait_s)
+
+    def result(self, timeout_s: float) -> Any:
+        assert self._child
+        process, connection = self._child
+        try:
             if not connection.poll(timeout_s):
                 self.close()
                 raise CallFailed("timeout", f"It took over {timeout_s:.3g} s.")

@@ -5,8 +5,9 @@ a runner-up can be the faster. The swaps that hold up end to end are stored as a
 """
 
 import math
+import socket
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tunery.records import Record, fastest_first
 from tunery_compiler.kernels.catalogue import Candidate
@@ -56,7 +57,11 @@ def make_plan(evidence: Evidence, store: RecordStore, rehearse: Rehearse) -> Non
 
 
 def keep_earlier_unless_beaten(
-    earlier: Mapping[Workload, Choice], evidence: Evidence, store: RecordStore, rehearse: Rehearse
+    earlier: Mapping[Workload, Choice],
+    evidence: Evidence,
+    store: RecordStore,
+    rehearse: Rehearse,
+    device: Callable[[], str] = socket.gethostname,
 ) -> None:
     """So that tuning cannot make a model slower: a plan then keeps the kernels it had."""
     present = _lineup(evidence.choices())
@@ -68,7 +73,8 @@ def keep_earlier_unless_beaten(
     if lineup != present:
         present_s, lineup_s = rehearse("model_seconds", [present, lineup])
         if not _is_surely_faster(present_s, than=lineup_s):
-            store.add(_plan(evidence, lineup, lineup_s, present_s))
+            plan = _plan(evidence, lineup, lineup_s, present_s)
+            store.add(plan.model_copy(update={"device": device()}))
 
 
 def _lineup(choices: Mapping[Workload, Choice]) -> Lineup:

@@ -59,11 +59,11 @@ class Rehearsal:
 
             return measure
 
-        return _by_turns([timer(lineup) for lineup in lineups], duration_s)
+        return by_turns([timer(lineup) for lineup in lineups], duration_s)
 
     def model_seconds(self, lineups: Sequence[Lineup], duration_s: float) -> list[list[float]]:
         """For each lineup and round, the time of a whole run."""
-        return _by_turns([self._stage(lineup) for lineup in lineups], duration_s)
+        return by_turns([self._stage(lineup) for lineup in lineups], duration_s)
 
     def _stage(self, lineup: Lineup, clock: KernelClock | None = None) -> Callable[[], float]:
         program = self._program
@@ -108,7 +108,7 @@ class Rehearsal:
         return self._weights[weights, self._sizes[key]]
 
 
-def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> list[list[Result]]:
+def by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> list[list[Result]]:
     end, results = time.perf_counter() + duration_s, [list[Result]() for _ in measures]
     turns = list(zip(measures, results, strict=True))
     for number in range(_MOST_ROUNDS):
@@ -119,6 +119,15 @@ def _by_turns(measures: Sequence[Callable[[], Result]], duration_s: float) -> li
     return results
 
 
+@contextlib.contextmanager
+def failure_tolerated() -> Iterator[None]:
+    """If a rehearsal fails, the best records alone still make a good artifact."""
+    try:
+        yield
+    except CallFailed as failure:
+        logging.getLogger(__name__).warning("A rehearsal failed: %s", failure.message)
+
+
 class Stage:
     """Keeps a `Rehearsal` in a process of its own, with what it has built."""
 
@@ -127,17 +136,14 @@ class Stage:
 
     @contextlib.contextmanager
     def rehearsing(self, timing_s: float, limit_s: float) -> Iterator[Rehearse]:
-        """If a rehearsal fails, the best records alone still make a good artifact."""
         deadline = time.monotonic() + limit_s
 
         def rehearse(method: str, lineups: list[Lineup]) -> Any:
             timeout_s = max(deadline - time.monotonic(), 0)
             return self._forked.call(method, lineups, timing_s, timeout_s=timeout_s)
 
-        try:
+        with failure_tolerated():
             yield rehearse
-        except CallFailed as failure:
-            logging.getLogger(__name__).warning("A rehearsal failed: %s", failure.message)
 
     def close(self) -> None:
         self._forked.close()

@@ -1,9 +1,10 @@
 """Where candidates are measured."""
 
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
 from tunery.hardware import allowed_cores
 from tunery.records import TrialStatus
@@ -27,27 +28,48 @@ class Outcome:
     status: TrialStatus
     seconds: float | None = None
     error: str | None = None
+    device: str | None = None  # Unless it is this machine.
 
 
-class Runner(Protocol):
+class Trial(NamedTuple):
+    candidate: Candidate
+    best: Timed | None
+    timeout_s: float
+
+
+class Runner(ABC):
     batch_size: int
+    width = 1  # How many candidates it measures at once.
 
+    @abstractmethod
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
         """These will be measured next, and may be built side by side."""
 
+    @abstractmethod
     def check(self, candidate: Candidate, timeout_s: float) -> Outcome:
         """Check a candidate, without timing it."""
 
+    @abstractmethod
     def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
         """Check and time a candidate. Its seconds are on the scale of those of `best`."""
 
+    def measure_all(self, trials: Sequence[Trial]) -> list[Outcome]:
+        return [self.measure(*trial) for trial in trials]
 
-class LocalRunner:
+    def close(self) -> None:  # noqa: B027
+        """It may be used again."""
+
+
+def building_batch() -> int:
+    """Builds differ in length, so a core that ends one early needs another."""
+    return min(3 * allowed_cores(), _LARGEST_BATCH)
+
+
+class LocalRunner(Runner):
     """Builds on all cores and times by turns, so that a build never disturbs a timing."""
 
     def __init__(self, target: Target, options: TuningOptions) -> None:
-        # Builds differ in length, so a core that ends one early needs another.
-        self.batch_size = min(3 * allowed_cores(), _LARGEST_BATCH)
+        self.batch_size = building_batch()
         self._bench = Forked(lambda: Bench(options), target.concurrency)
 
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:

@@ -16,14 +16,13 @@ from tunery_compiler.tuning.planning import planning_seconds
 from tunery_compiler.tuning.runner import Runner
 from tunery_compiler.tuning.search import Search, estimated_s
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.tuning.trials import Trials
+from tunery_compiler.tuning.trials import Batch, Trials
 
 _MOST_FAILURES_AT_START = 10
 # Shares of the budget.
 _MOST_FOR_PLANNING, _PER_MODEL_TIMING, _OVERRUN = 0.25, 0.03, 0.05
 
 Planner = Callable[[float, float], None]  # Takes the seconds for each timing, and those in all.
-Batch = list[tuple[Search, Candidate]]
 
 
 def effort_for(task: Task, options: TuningOptions) -> Effort | None:
@@ -128,16 +127,14 @@ class TuningSession:
         start = self._cores.clock()
         trials.prepare([candidate for _, candidate in batch])
         self._building_s += self._cores.clock() - start
-        for search, candidate in batch:
-            trials.refresh(search)  # A job on other cores may be at this workload too.
-            search.pending.remove(candidate)
-            outcome = None
-            if not trials.has_sound_rival(search):
-                self._allocation.close(search)
-            elif search.is_new(candidate):
-                outcome = trials.run(search, candidate)
-            if outcome:
+        for first in range(0, len(batch), trials.width):
+            wave = [
+                each for each in batch[first : first + trials.width] if self._is_due(*each, trials)
+            ]
+            made = trials.run(wave)
+            for search, candidate, outcome in made:
                 self._allocation.note(search, candidate, outcome.seconds)
+            for search, _, _ in made:
                 trials.refresh(search)
                 self._count += 1
                 self._tuned.add(search.task)
@@ -146,6 +143,14 @@ class TuningSession:
         is_hopeless = not any(search.best for search in self._searches)
         if is_hopeless and len(trials.outcomes) >= _MOST_FAILURES_AT_START:
             trials.check_some_worked()
+
+    def _is_due(self, search: Search, candidate: Candidate, trials: Trials) -> bool:
+        trials.refresh(search)  # Another job may be at this workload too.
+        search.pending.remove(candidate)
+        if not trials.has_sound_rival(search):
+            self._allocation.close(search)
+            return False
+        return search.is_new(candidate)
 
     def _reserve(self, build_s: float) -> float:
         """The time to keep for a plan, or 0 if the budget is better spent on trials."""

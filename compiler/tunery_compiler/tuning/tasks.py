@@ -68,13 +68,13 @@ class Task:
         """The same, among `candidates` alone, which is quick."""
         return self._by_id.get(record.config_id)
 
-    def record(self, candidate: Candidate, **fields: Any) -> Record:
+    def record(self, candidate: Candidate, device: str | None = None, **fields: Any) -> Record:
         return Record(
             **dict(self.subject),
             template=candidate.template.name,
             template_version=candidate.template.version,
             knobs=candidate.knobs,
-            device=socket.gethostname(),
+            device=device or socket.gethostname(),
             **fields,
         )
 

@@ -8,10 +8,12 @@ from tunery.types import TuningOptions
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.tuning import timing
 from tunery_compiler.tuning.history import RecordStore
-from tunery_compiler.tuning.runner import Outcome, Runner
+from tunery_compiler.tuning.runner import Outcome, Runner, Trial
 from tunery_compiler.tuning.search import DEFAULT_TIMEOUT_S, Search
 
 _SLOWEST_RIVAL = 10  # How many times slower than the best a candidate may be, and not time out.
+
+Batch = list[tuple[Search, Candidate]]
 
 
 class Trials:
@@ -28,6 +30,10 @@ class Trials:
         self._left_s = left_s
         self._sound: set[Candidate] = set()
         self.outcomes: list[Outcome] = []
+
+    @property
+    def width(self) -> int:
+        return self._runner.width
 
     def refresh(self, search: Search) -> None:
         key = search.task.key
@@ -53,19 +59,25 @@ class Trials:
                 return False
         return True
 
-    def run(self, search: Search, candidate: Candidate) -> Outcome | None:
-        """None if the budget ran out, which says nothing about the candidate."""
-        left_s, timeout_s = self._left_s(), self._options.timeout or self._default_timeout_s(search)
-        if left_s <= 0:
-            return None
-        outcome = self._runner.measure(candidate, search.best, min(timeout_s, left_s))
-        if outcome.status == "timeout" and left_s < timeout_s:
-            return None
-        self._store_outcome(search, candidate, outcome)
-        self.outcomes.append(outcome)
-        if outcome.status == "ok":
-            self._sound.add(candidate)
-        return outcome
+    def run(self, wave: Batch) -> list[tuple[Search, Candidate, Outcome]]:
+        """Side by side. One that the budget cuts short is left out: that says nothing about it."""
+        if (left_s := self._left_s()) <= 0:
+            return []
+        limits = [self._options.timeout or self._default_timeout_s(search) for search, _ in wave]
+        pairs = zip(wave, limits, strict=True)
+        trials = [Trial(c, search.best, min(limit_s, left_s)) for (search, c), limit_s in pairs]
+        made = []
+        for (search, candidate), limit_s, outcome in zip(
+            wave, limits, self._runner.measure_all(trials), strict=True
+        ):
+            if outcome.status == "timeout" and left_s < limit_s:
+                continue
+            self._store_outcome(search, candidate, outcome)
+            self.outcomes.append(outcome)
+            if outcome.status == "ok":
+                self._sound.add(candidate)
+            made.append((search, candidate, outcome))
+        return made
 
     def check_some_worked(self) -> None:
         if self.outcomes and all(outcome.status != "ok" for outcome in self.outcomes):
@@ -84,6 +96,7 @@ class Trials:
         self._store.add(
             search.task.record(
                 candidate,
+                outcome.device,
                 status=outcome.status,
                 seconds=outcome.seconds,
                 timeout=limit_s if outcome.status == "timeout" else None,

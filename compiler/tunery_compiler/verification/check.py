@@ -1,61 +1,59 @@
-"""Verifies the files of an artifact, and writes the result into its manifest."""
+"""Judges what an artifact has answered, and writes the result into its manifest."""
 
-import statistics
-import time
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tunery.arrays import Array
-from tunery.cores import Cores
 from tunery.errors import TuneryError
 from tunery.manifest import MANIFEST, Manifest
-from tunery.runtime import CompiledModel, load
-from tunery.types import Verification
+from tunery.types import Check, Verification
 from tunery_compiler.building.artifact import write_manifest
 from tunery_compiler.verification.comparison import Comparison, combined, compare
+from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.verification.rounding import rounding_of
 
-_TIMING_S, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
-
 
 def check_artifact(
-    folder: Path, cases: Sequence[Case], cores: Cores, report: Callable[[Verification], None]
+    folder: Path,
+    cases: Sequence[Case],
+    performance: Performance,
+    report: Callable[[Verification], None],
+    by_stand_in: bool = False,
 ) -> None:
-    """There is a case for each set of shapes. The latency is that of the first."""
-    model, results = load(folder), list[Comparison]()
-    for case in cases:
-        outputs = model.run(case.inputs)
-        strict = compare(outputs, case.expected)
-        results.append(
-            compare(outputs, case.expected, rounding_of(case)) if strict.mismatch else strict
-        )
-    result = combined(results)
-    verification = Verification(
+    """There is a case for each set of shapes. A stand-in is the graph built for this machine."""
+    manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    in_halves = manifest.target.precision == "float16" and not by_stand_in
+    pairs = zip(performance.outputs, cases, strict=True)
+    result = combined([_compared(outputs, case, in_halves) for outputs, case in pairs])
+    check = Check(
         status="failed" if result.mismatch else "passed",
         reference=" and ".join(dict.fromkeys(case.reference for case in cases)),
         inputs=max(case.origin for case in cases),  # Samples, if any has them.
         max_error=result.max_error,
         rounding_spread=result.spread or None,
     )
-    report(verification)
+    if by_stand_in:
+        manifest.verification = Verification(host_check=check)
+    else:
+        manifest.verification = Verification(**dict(check), device=performance.device)
+        manifest.latency_ms = performance.latency_ms
+    report(manifest.verification)
     if result.mismatch:
+        subject = "The model, built for the worker's CPU," if by_stand_in else "The compiled model"
         raise TuneryError(
             "verification_failed",
-            f"The compiled model disagrees with {verification.reference}: {result.mismatch}. "
+            f"{subject} disagrees with {check.reference}: {result.mismatch}. "
             "Nothing was published.",
         )
-    manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
-    with cores.held():
-        manifest.latency_ms = _latency_ms(model, cases[0].inputs)
-    manifest.verification = verification
     write_manifest(folder, manifest)
 
 
-def _latency_ms(model: CompiledModel, inputs: Mapping[str, Array]) -> float:
-    times: list[float] = []
-    while len(times) < _FEWEST_RUNS or (sum(times) < _TIMING_S and len(times) < _MOST_RUNS):
-        start = time.perf_counter()
-        model.run(inputs)
-        times.append(time.perf_counter() - start)
-    return round(1000 * statistics.median(times), 4)
+def _compared(outputs: Mapping[str, Array], case: Case, in_halves: bool) -> Comparison:
+    if not (strict := compare(outputs, case.expected)).mismatch:
+        return strict
+    rounding = rounding_of(case)
+    if in_halves:
+        rounding = dataclasses.replace(rounding, through_halves=frozenset(case.expected))
+    return compare(outputs, case.expected, rounding)

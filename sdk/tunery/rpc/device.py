@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tunery import native
 from tunery.errors import UnavailableError
+from tunery.hardware import allowed_cores
 from tunery.processes import describe_exit, end_with_parent
 from tunery.rpc import wire
 from tunery.rpc.survey import ALWAYS_ANSWERS
@@ -72,11 +73,16 @@ class _Session:
         for name, function in {
             "tvm.rpc.server.workpath": lambda file: str(folder / Path(file).name),
             "tvm.rpc.server.load_module": lambda f: ffi.load_module(str(folder / Path(f).name)),
-            START_THREADS: native.start_thread_pool,
+            START_THREADS: _start_threads,
         }.items():
             ffi.register_global_func(name, function, override=True)
         with contextlib.suppress(Exception):  # TVM raises when its client leaves unannounced.
             ffi.get_global_func("rpc.ServerLoop")(self._connection.fileno())
+
+
+def _start_threads(wanted: int) -> int:
+    native.start_thread_pool(threads := min(wanted, allowed_cores()))
+    return threads
 
 
 class Device:

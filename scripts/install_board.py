@@ -1,0 +1,74 @@
+"""Installs a stand-in for an aarch64 board into a folder, for the tests. It needs Debian 12.
+
+FOLDER/python is Debian's arm64 Python under qemu, with what `tunery device` and `tunery.load`
+import. Nothing outside the folder changes, and it needs no root.
+"""
+
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+_CHECKOUT = Path(__file__).resolve().parents[1]
+_WHEELS = ("apache-tvm-ffi", "click", "httpx", "numpy", "pydantic")
+
+
+def unpack_debian(architecture: str, packages: list[str], root: Path) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        state = Path(name)
+        for folder in ("lists/partial", "archives/partial"):
+            (state / folder).mkdir(parents=True)
+        (state / "status").touch()
+        settings = {
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
+            "APT::Sandbox::User": "root",
+            "Debug::NoLocking": "true",
+            "Dir::Cache": state,
+            "Dir::State::Lists": state / "lists",
+            "Dir::State::status": state / "status",
+        }
+        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
+        _run(*apt, "update")
+        _run(*apt, "install", "--download-only", "--no-install-recommends", *packages)
+        for package in state.glob("archives/*.deb"):
+            _run("dpkg", "-x", package, root)
+
+
+def install_wheels(site: Path) -> None:
+    install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--target", site]
+    install += ["--python-platform=aarch64-manylinux_2_28", "--compile-bytecode"]
+    _run(*install, "--constraints", _CHECKOUT / "requirements.lock", *_WHEELS)
+    _run(*install, "--no-deps", f"apache-tvm=={version('apache-tvm')}")
+    (site / "tvm/lib/libtvm_compiler.so").unlink()  # A device needs only the runtime.
+    metadata = site / "tunery.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(f"Name: tunery\nVersion: {version('tunery')}\n")
+
+
+def install(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    root, site, qemu = folder / "root", folder / "site", folder / "qemu-aarch64"
+    unpack_debian("arm64", ["python3.11", "libstdc++6"], root)
+    _run(sys.executable, "-m", "compileall", "-q", root / "usr/lib/python3.11")
+    with tempfile.TemporaryDirectory() as host:
+        own = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
+        unpack_debian(own, ["qemu-user-static"], Path(host))
+        shutil.copy(Path(host, "usr/bin/qemu-aarch64-static"), qemu)
+    install_wheels(site)
+    path = f"PYTHONPATH={site}:{_CHECKOUT / 'sdk'}:{_CHECKOUT / 'cli'}"
+    command = ["env", path, qemu, "-L", root, root / "usr/bin/python3.11", "-P"]
+    (folder / "python").write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+    (folder / "python").chmod(0o755)
+
+
+def _run(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True)
+
+
+if __name__ == "__main__":
+    install(Path(sys.argv[1]).resolve())

@@ -1,0 +1,91 @@
+"""A tracker and devices, each a real process on loopback."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+from tests.commands import TUNERY, wait_for
+from tunery.hardware import detect_hardware
+from tunery.rpc.survey import listing
+from tunery.rpc.wire import Address
+from tunery.targets import read_targets
+from tunery_compiler.target import Target
+
+BOARD = Path(__file__).parents[1] / ".tools/aarch64"
+KEY = "lab"
+
+
+class Process:
+    """In a group of its own, so that a signal reaches it and its sessions, like a power cut."""
+
+    def __init__(self, command, log, **variables):
+        self.log = log
+        with log.open("wb") as file:
+            self.popen = subprocess.Popen(
+                list(map(str, command)),
+                stdout=file,
+                stderr=file,
+                env=os.environ | {"TMPDIR": str(log.parent)} | variables,
+                start_new_session=True,
+            )
+
+    @property
+    def address(self):
+        def found():
+            assert self.popen.poll() is None, self.log.read_text()
+            return re.search(r"(?:listening on|bind to) (\S+)", self.log.read_text())
+
+        return Address.parse(wait_for(found)[1])
+
+    def signal(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, number)
+
+    def sessions(self):
+        pid = self.popen.pid
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.popen.wait()
+
+
+class Lab(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self._count = folder, 0
+        self.tracker = self.start(TUNERY, "tracker", "--port", 0)
+        self.address = self.tracker.address
+
+    def start(self, *command, **variables):
+        self._count += 1
+        process = Process(command, self.folder / f"process{self._count}.log", **variables)
+        self.callback(process.kill)
+        return process
+
+    def device(self, key=KEY, command=(TUNERY,), **variables):
+        arguments = "device", "--key", key, "--tracker", self.address
+        return self.registered(self.start(*command, *arguments, **variables), key)
+
+    def board(self, cpu="cortex-a72", key=KEY):
+        assert BOARD.exists(), "The aarch64 stand-in is missing: `make test` installs it."
+        return self.device(key, [BOARD / "python", "-m", "tunery_cli"], QEMU_CPU=cpu)
+
+    def registered(self, device, key=KEY):
+        wait_for(lambda: device.address in listing(self.address, key).registered)
+        return device
+
+    def targets_file(self, **fields):
+        """With the target `lab`, which is by default like this machine."""
+        own = {} if {"preset", "cpu"} & set(fields) else {"cpu": detect_hardware().level}
+        entry = own | {"tracker": str(self.address), "key": KEY} | fields
+        lines = (f"{name} = {value!r}\n" for name, value in entry.items())
+        (path := self.folder / "targets.toml").write_text(f"[targets.lab]\n{''.join(lines)}")
+        return path
+
+    def target(self, threads=1, precision="float32", **fields):
+        named = read_targets(self.targets_file(**fields))["lab"]
+        return Target(named.hardware, threads, named.setup, precision)

@@ -62,9 +62,9 @@ def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None,
     return folder
 
 
-def unverified(path, inputs, folder, threads=1):
+def unverified(path, inputs, folder, threads=1, target=None):
     """An artifact of default kernels that has never been run."""
-    target = Target(HOST.hardware, threads)
+    target = target or Target(HOST.hardware, threads)
     writer, model = ProgramWriter(target), load_graph(source_of(path, inputs))
     check_operators(model.graph)
     optimise(model)

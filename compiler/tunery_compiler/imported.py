@@ -10,6 +10,7 @@ from tunery_compiler.building.program import ModelProgram, ProgramWriter
 from tunery_compiler.building.support import check_operators
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.graph.narrow_kernels import narrow_kernels
 from tunery_compiler.source import Source, each_shape_set
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import Evidence, RecordStore
@@ -38,6 +39,8 @@ def import_source(source: Source, target: Target, known: Sequence[Case] = ()) ->
         check_operators(model.graph)
         cases.append(known[len(cases)] if known else reference_case(single, model.graph))
         optimise(model)
+        if target.precision == "float16":
+            narrow_kernels(model.graph)
         structure += structure_of(model.graph)
         _check_sample_types(cases[-1], writer.add(model))
         del model

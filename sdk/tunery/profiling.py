@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-_VM_BUILTIN = "vm.builtin."
+_VM_BUILTIN = ("vm.builtin.", "runtime.")
 
 
 class KernelClock:

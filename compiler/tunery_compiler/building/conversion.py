@@ -43,6 +43,7 @@ class Conversion:
     b: Builder
     templates: dict[KernelSignature, str]
     _values: dict[ir.Value, Any] = field(default_factory=dict)  # Tensors, or lists of them.
+    _halves: dict[ir.Value, Tensor] = field(default_factory=dict)  # As float16 kernels left them.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
 
     def convert(self, graph: ir.Graph) -> list[Tensor]:
@@ -92,12 +93,24 @@ class Conversion:
         shapes, shape = tuple(map(nodes.shape, values)), nodes.shape(node.outputs[0])
         signature = KernelSignature(kernel.workload, shapes[:count], shapes[count:], shape)
         name = f"tunery_{kernel.workload.operator}_{len(self.templates)}"
-        arguments = [self._value(value).register for value in values]
+        dtype = kernel.workload.dtype
+        arguments = [self._stored_as(dtype, value).register for value in values]
         if kernel.weights is not None:
-            arguments.insert(count, b.parameter(Weights(signature, kernel.weights)))
-        result = b.empty(shape, "float32")
+            weights = kernel.weights.astype(dtype, copy=False)
+            arguments.insert(count, b.parameter(Weights(signature, weights)))
+        result = b.empty(shape, dtype)
         b.call(self.templates.setdefault(signature, name), [*arguments, result.register], [])
-        return (result,)
+        if dtype == "float16":
+            self._halves[node.outputs[0]] = result
+        return (result.astype("float32"),)
+
+    def _stored_as(self, dtype: str, value: ir.Value) -> Tensor:
+        if dtype == "float16" and value in self._halves:
+            return self._halves[value]
+        tensor = self._value(value)
+        if tensor.data is not None and tensor.dtype != dtype:
+            return self.b.constant(tensor.data, dtype)
+        return tensor.astype(dtype)
 
     def _call_converter(self, node: ir.Node) -> tuple[Any, ...]:
         inputs = [value and self._value(value) for value in node.inputs]

@@ -1,4 +1,4 @@
-"""A vectorised schedule for every kernel that has no template."""
+"""A schedule for every kernel that has no template: vectorised, or DLight's on a GPU."""
 
 import contextlib
 import math
@@ -6,8 +6,10 @@ from typing import Any
 
 from tvm import s_tir, tirx
 from tvm.error import InternalError
+from tvm.s_tir import dlight
 
-from tunery_compiler.kernels.scheduled import SCHEDULED, within_threads
+from tunery_compiler.kernels.dlight import by_rules
+from tunery_compiler.kernels.scheduled import ON_GPU, SCHEDULED, within_threads
 from tunery_compiler.target import Target
 
 _SPATIAL = tirx.IterVar.DataPar
@@ -17,6 +19,10 @@ _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads co
 def schedule_by_default(function: Any, target: Target) -> Any:
     if SCHEDULED not in function.attrs:  # It is written as it shall run.
         return function
+    if ON_GPU in function.attrs:
+        # Threads that share a sum pass values to each other, which not every type allows.
+        is_float = str(function.params[-1].dtype) == "float32"
+        return by_rules(function, [dlight.gpu.Reduction()] if is_float else [], target)
     if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
         # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
         with contextlib.suppress(InternalError):

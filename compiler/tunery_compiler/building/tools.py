@@ -15,6 +15,7 @@ from tunery_compiler.target import Target
 
 _ZIG = str(Path(ziglang.__file__).with_name("zig"))
 _LLD = (_ZIG, "ld.lld", "-shared")
+_LINKED = "model.so"
 _LLD_MACHINES = {"aarch64": "aarch64linux", "x86_64": "elf_x86_64"}
 
 
@@ -24,23 +25,24 @@ def link(objects: Sequence[bytes], target: Target) -> bytes:
         folder, files = Path(name), [f"kernel{number}.o" for number in range(len(objects))]
         for file, code in zip(files, objects, strict=True):
             (folder / file).write_bytes(code)
-        _run(_link_command(["-o", "model.so", *files], target, folder), folder, "link", "Linking")
-        return _output(folder / "model.so", "link")
+        _run(_link_command(files, target, folder), folder, "link", "Linking")
+        return _output(folder / _LINKED, "link")
 
 
 def _link_command(files: list[str], target: Target, folder: Path) -> list[str]:
     if target.setup.linker:
-        return [*target.setup.linker, "-shared", *files, "-lm"]
+        return [*target.setup.linker, "-shared", "-o", _LINKED, *files, "-lm"]
     # With no C library: the process that loads the result has one.
     machine, triple = target.hardware.machine, target.hardware.triple
     if triple.endswith("macos"):
-        unresolved = ["-nostdlib", "-undefined", "dynamic_lookup", "-Wl,-install_name,model.so"]
-        return [_ZIG, "cc", "-target", f"{machine}-macos", "-shared", "-s", *unresolved, *files]
+        options = f"-dynamic -target {machine}-macos -fno-compiler-rt -fno-ubsan-rt -fstrip"
+        options += f" -fallow-shlib-undefined -install_name model.so -femit-bin={_LINKED}"
+        return [_ZIG, "build-lib", *options.split(), *files]
     needed = ["libc.so", "libm.so"] if triple.endswith("android") else []
     for name in needed:  # Android searches only the libraries that are named. Empty ones will do.
         empty = ["-m", _LLD_MACHINES[machine], "-soname", name, "-o", name, os.devnull]
         _run([*_LLD, *empty], folder, "link", "Linking")
-    return [*_LLD, "--strip-debug", "-Bsymbolic-functions", *files, *needed]
+    return [*_LLD, "--strip-debug", "-Bsymbolic-functions", "-o", _LINKED, *files, *needed]
 
 
 def compile_cuda(source: str, target: Target) -> bytes:

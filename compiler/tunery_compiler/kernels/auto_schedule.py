@@ -76,26 +76,32 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
     def context(self, seed: int, strategy: Any = None, threads: int = 1) -> Any:
         mutators = {
             mutator: chance
-            for mutator, chance in meta_schedule.Mutator.create("llvm").items()
+            for mutator, chance in meta_schedule.Mutator.create(self._kind).items()
             # This one rewrites a sketch's instructions.
             if not isinstance(mutator, meta_schedule.mutator.MutateParallel)
         }
         generator = meta_schedule.space_generator.PostOrderApply(
             sch_rules=self._rules(),
-            postprocs=meta_schedule.Postproc.create("llvm"),
+            postprocs=meta_schedule.Postproc.create(self._kind),
             mutator_probs=mutators,
         )
         module = tvm.IRModule({"main": self.unscheduled({})})
-        target = tvm.target.Target(self.target.llvm | {"num-cores": self.target.concurrency})
+        # From sm_80 on, TVM would add sketches with asynchronous copies, which no test here can run.
+        plain = {"arch": "sm_75"} if "arch" in self.target.tvm else {}
+        target = tvm.target.Target(self.target.tvm | plain)
         # TuneContext's own constructor imports every target's intrinsics, which takes 15 s.
         api, quiet = meta_schedule._ffi_api, lambda *_: None
         context = api.TuneContext(module, target, generator, strategy, "main", threads, seed, quiet)
         api.TuneContextInitialize(context)
         return context
 
+    @property
+    def _kind(self) -> str:
+        """TVM's plain rules for CUDA serve every GPU, and those for LLVM every CPU."""
+        return "cuda" if self.target.is_gpu else "llvm"
+
     def _rules(self) -> list[Any]:
-        # The plain rules serve every CPU: the others only add integer intrinsics.
-        rules, kinds = meta_schedule.ScheduleRule.create("llvm"), meta_schedule.schedule_rule
+        rules, kinds = meta_schedule.ScheduleRule.create(self._kind), meta_schedule.schedule_rule
         if self.workload.operator != "attention":
             return list(rules)
         # With its four reductions, the rules that move blocks often fail, or give wrong results.

@@ -15,6 +15,7 @@ from tunery_compiler.kernels.concatenate import ConcatenateTemplate
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.direct_conv import DirectConvTemplate
+from tunery_compiler.kernels.dlight import DLightTemplate
 from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
 from tunery_compiler.kernels.matmul import MatMulTemplate
 from tunery_compiler.kernels.outside import outside_templates
@@ -82,8 +83,15 @@ class Candidate:
 
 def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
     """Those that list their settings, which leaves out the auto-scheduler's."""
+    if target.is_gpu:
+        return [DLightTemplate(workload, target)]
     ours = [template(workload, target) for template in TEMPLATES if template.accepts(workload)]
-    taken = (PLAN, AutoScheduleTemplate.name, *(template.name for template in TEMPLATES))
+    taken = (
+        PLAN,
+        AutoScheduleTemplate.name,
+        DLightTemplate.name,
+        *(template.name for template in TEMPLATES),
+    )
     return ours + outside_templates(workload, target, taken)
 
 

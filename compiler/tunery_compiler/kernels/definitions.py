@@ -29,26 +29,46 @@ from tunery_compiler.kernels.workloads import (
 Tensor = Any
 
 
-def define(workload: Workload) -> list[Tensor]:
-    """The inputs, the weights if there are any, and the result before the epilogue."""
-    arguments = [te.placeholder(s, name=f"input{n}") for n, s in enumerate(workload.input_shapes)]
-    if workload.weight_shape:
-        arguments.append(te.placeholder(workload.weight_shape, name="weights"))
-    return [*arguments, _result(workload, *arguments)]
+def define(workload: Workload, as_product: bool = False) -> list[Tensor]:
+    """The inputs, the weights if there are any, and the result before the epilogue.
+
+    `as_product` makes a convolution of one group a product of its patches and its weights.
+    """
+    shapes = {f"input{n}": shape for n, shape in enumerate(workload.input_shapes)}
+    if weights := workload.weight_shape:
+        shapes["weights"] = (math.prod(weights[:-1]), weights[-1]) if as_product else weights
+    arguments = [te.placeholder(shape, workload.dtype, name) for name, shape in shapes.items()]
+    result = _conv_as_product if as_product else _result
+    return [*arguments, result(workload, *map(_widened, arguments))]
 
 
 def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
     """The epilogue's operands, and the output."""
-    if not workload.epilogue.steps:
+    if not workload.epilogue.steps and workload.dtype == "float32":
         return [result]
-    shapes = workload.operand_shapes
-    operands = [te.placeholder(shape, name=f"operand{n}") for n, shape in enumerate(shapes)]
+    shapes = {"channel": result.shape[-1:], "element": result.shape}
+    operands = [
+        te.placeholder(shapes[kind], workload.dtype, f"operand{n}")
+        for n, kind in enumerate(workload.epilogue.operands)
+    ]
 
     def element(*at: Expr) -> Expr:
-        values = [operand(*at[-operand.ndim :]) for operand in operands]
-        return workload.epilogue.on_scalars(result(*at), values)
+        values = [_as("float32", operand(*at[-operand.ndim :])) for operand in operands]
+        return _as(workload.dtype, workload.epilogue.on_scalars(result(*at), values))
 
-    return [*operands, te.compute(workload.output_shape, element, "epilogue")]
+    return [*operands, te.compute(result.shape, element, "epilogue")]
+
+
+def _as(dtype: str, value: Expr) -> Expr:
+    return value if str(value.ty.dtype) == dtype else tirx.Cast(dtype, value)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    if str(tensor.dtype) == "float32":
+        return tensor
+    return te.compute(
+        tensor.shape, lambda *at: _as("float32", tensor(*at)), f"wide_{tensor.op.name}"
+    )
 
 
 @functools.singledispatch
@@ -155,8 +175,7 @@ def _attention(work: Attention, *inputs: Tensor) -> Tensor:
     return te.compute([by_head[axis] for axis in order], element, work.operator)
 
 
-def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tuple[Any, list[Any]]:
-    """What a window holds, by output pixel and channel, and the two axes that walk through it."""
+def _padded(work: Windowed, image: Callable[..., Expr], padding: float) -> Callable[..., Expr]:
     y, x = work.y, work.x
 
     def pixel(n: Expr, down: Expr, across: Expr, channel: Expr) -> Expr:
@@ -164,9 +183,14 @@ def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tupl
         inside = tirx.all(down >= 0, down < y.size, across >= 0, across < x.size)
         return tirx.if_then_else(inside, image(n, down, across, channel), splat(padding, 1))
 
-    padded = image
     if y.leaves_image or x.leaves_image:
-        padded = te.compute((work.batch, y.reach, x.reach, work.channels), pixel, "padded")
+        return te.compute((work.batch, y.reach, x.reach, work.channels), pixel, "padded")
+    return image
+
+
+def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tuple[Any, list[Any]]:
+    """What a window holds, by output pixel and channel, and the two axes that walk through it."""
+    y, x, padded = work.y, work.x, _padded(work, image, padding)
     taps = [_across(y.kernel, "tap_y"), _across(x.kernel, "tap_x")]
 
     def window(n: Expr, down: Expr, across: Expr, channel: Expr) -> Expr:
@@ -176,10 +200,28 @@ def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tupl
     return window, taps
 
 
+def _image(work: Conv, source: Tensor) -> Callable[..., Expr]:
+    return (lambda n, y, x, channel: source[n, channel, y, x]) if work.planar_input else source
+
+
+def _conv_as_product(work: Any, source: Tensor, weights: Tensor) -> Tensor:
+    y, x, padded = work.y, work.x, _padded(work, _image(work, source), 0)
+
+    def patch(pixel: Expr, place: Expr) -> Expr:
+        row, tap = pixel // x.outputs, place // work.channels
+        down = row % y.outputs * y.stride + tap // x.kernel * y.dilation
+        across = pixel % x.outputs * x.stride + tap % x.kernel * x.dilation
+        return padded(row // y.outputs, down, across, place % work.channels)
+
+    pixels, depth = math.prod(work.output_shape[:3]), weights.shape[0]
+    patches, k = te.compute((pixels, depth), patch, "patches"), _across(depth, "depth")
+    shape = pixels, work.filters
+    return te.compute(shape, lambda r, c: te.sum(patches[r, k] * weights[k, c], k), work.operator)
+
+
 @_result.register
 def _conv(work: Conv, source: Tensor, weights: Tensor) -> Tensor:
-    image = (lambda n, y, x, channel: source[n, channel, y, x]) if work.planar_input else source
-    window, taps = _windows(work, image, 0)
+    window, taps = _windows(work, _image(work, source), 0)
     depth, per_group = work.channels // work.groups, work.filters // work.groups
     k = _across(depth, "depth")
 

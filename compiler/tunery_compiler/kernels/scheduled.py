@@ -17,25 +17,22 @@ SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lower
 ON_GPU = "tunery.on_gpu"  # And one of those whose loops are a GPU's threads.
 
 
-class ScheduleTemplate(Template[Work]):
-    """The base of outside templates. The workload's epilogue is added to what they define."""
+class DefinedTemplate(Template[Work]):
+    """It starts from tensor expressions, to which the workload's epilogue is added."""
 
     def define(self, knobs: Knobs) -> list[Any]:
         """Tensor expressions: the inputs, the packed weights if there are any, and the result."""
         return definitions.define(self.workload)
 
     @abstractmethod
-    def schedule(self, schedule: Any, knobs: Knobs) -> None:
-        """Transform a `tvm.s_tir.Schedule` of the definition."""
+    def scheduled(self, knobs: Knobs) -> Any: ...
 
     def unscheduled(self, knobs: Knobs) -> Any:
         *arguments, result = self.define(knobs)
         return te.create_prim_func([*arguments, *definitions.with_epilogue(self.workload, result)])
 
     def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
-        schedule = s_tir.Schedule(self.unscheduled(knobs), seed=1)
-        self.schedule(schedule, knobs)
-        inner = within_threads(schedule.mod["main"], self.target)
+        inner = within_threads(self.scheduled(knobs), self.target)
         parameters, views, dtype = [], [], self.workload.dtype
         for number, (shape, tensor) in enumerate(zip(shapes, inner.params, strict=True)):
             sizes = [as_index(size) for size in shape]
@@ -44,6 +41,19 @@ class ScheduleTemplate(Template[Work]):
         attributes = dict(inner.attrs) | {"global_symbol": name, SCHEDULED: True}
         attributes |= {ON_GPU: True} if self.target.is_gpu else {}
         return tirx.PrimFunc(parameters, tirx.SeqStmt([*views, inner.body])).with_attrs(attributes)
+
+
+class ScheduleTemplate(DefinedTemplate[Work]):
+    """The base of outside templates."""
+
+    @abstractmethod
+    def schedule(self, schedule: Any, knobs: Knobs) -> None:
+        """Transform a `tvm.s_tir.Schedule` of the definition."""
+
+    def scheduled(self, knobs: Knobs) -> Any:
+        schedule = s_tir.Schedule(self.unscheduled(knobs), seed=1)
+        self.schedule(schedule, knobs)
+        return schedule.mod["main"]
 
 
 def within_threads(function: Any, target: Target) -> Any:

@@ -11,6 +11,7 @@ import tvm_ffi
 
 _BUILTIN = "vm.builtin."
 _NUMBER, _SLOT = 0, 1  # What a size is, in the VM's codes. When matching, a slot is written.
+_CPU = 1  # As a kind of device.
 _MACHINE = object()  # Stands for the VM, among a call's arguments.
 _MOST_GROWTH = 16  # Memory is not reused for a tensor so many times larger or smaller.
 
@@ -77,6 +78,20 @@ class Assembler:
             for each in arguments
         ]
         self._code.append(_Call(kernel, values))
+
+    @contextlib.contextmanager
+    def on_host(
+        self, tensors: Sequence[Register], written: Sequence[Register]
+    ) -> Iterator[list[Register]]:
+        """Copies of a GPU's tensors, for a kernel that runs on its host."""
+        copies = {
+            each: self._builtin("to_device", each, _CPU, 0) for each in dict.fromkeys(tensors)
+        }
+        yield [copies[each] for each in tensors]
+        self._code += [
+            _Call("runtime.TVMTensorCopyFromTo", [copies[each], each]) for each in written
+        ]
+        self._code += [_Call(_BUILTIN + "null_value", [], copy) for copy in copies.values()]
 
     def allocate(self, shape: Sizes, dtype: str, capacity: int | Slot) -> Register:
         """`capacity` is in elements."""

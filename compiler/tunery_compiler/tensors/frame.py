@@ -14,9 +14,11 @@ from tvm import te, tirx
 from tunery.errors import InputError, quoted
 from tunery.manifest import KernelCall
 from tunery_compiler.kernels.program import Program
+from tunery_compiler.kernels.scheduled import ON_GPU, SCHEDULED
 from tunery_compiler.target import Target
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.bytecode import Assembler, Register, Slot
+from tunery_compiler.tensors.placement import suits_gpu
 from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Tensor
@@ -172,9 +174,20 @@ class Frame:
             tvm_ffi.structural_walk(function.body, (tvm.ir.Var, used.append))
         sizes = [size for size in dict.fromkeys(used) if size in self._slots]
         function = tirx.PrimFunc([*sizes, *function.params], function.body, attrs=function.attrs)
+        gpu = self._target.hardware.gpu
+        if on_gpu := gpu and not sizes and suits_gpu(function, gpu):
+            function = function.with_attr(ON_GPU, True)
         name = self._kernels.add(function, label or self.node.operator.lower())
         slots, registers = [self._slots[size] for size in sizes], [t.register for t in tensors]
-        self.call(name, [*slots, *registers], covered)
+        if on_gpu or not gpu:
+            self.call(name, [*slots, *registers], covered)
+            return
+        self.flush_checks()
+        # A scheduled kernel writes its last tensor, and a serial one any that is no constant.
+        written = tensors[-1:] if SCHEDULED in function.attrs else tensors
+        changing = [tensor.register for tensor in written if tensor.data is None]
+        with self.assembler.on_host(registers, changing) as copies:
+            self.call(name, [*slots, *copies], covered)
 
 
 def _describe(shape: Sequence[Size]) -> str:

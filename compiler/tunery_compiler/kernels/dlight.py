@@ -1,0 +1,71 @@
+"""A GPU's default kernels: a workload's definition, under the first of DLight's rules that fits."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tvm
+from tvm.s_tir.dlight import gpu as rules
+
+from tunery_compiler.kernels import definitions
+from tunery_compiler.kernels.scheduled import DefinedTemplate
+from tunery_compiler.kernels.template import Knobs
+from tunery_compiler.kernels.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload
+from tunery_compiler.target import Target
+
+_FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
+_LAUNCH_CYCLES, _STEPS_PER_CYCLE = 10_000, 500  # Only to weigh workloads against each other.
+
+
+class DLightTemplate(DefinedTemplate[Workload]):
+    name = "dlight"
+    version = 1
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return True
+
+    def space(self) -> Iterable[Knobs]:
+        """The plain one has a thread for each result. It serves if the other fails its trial."""
+        return [{"plain": 0}, {"plain": 1}] if self._rules() else [{"plain": 1}]
+
+    def estimate(self, knobs: Knobs) -> float:
+        steps = math.prod(self.workload.output_shape) * _depth(self.workload)
+        return (_LAUNCH_CYCLES + steps / _STEPS_PER_CYCLE) * (1 + knobs["plain"])
+
+    def define(self, knobs: Knobs) -> list[Any]:
+        as_product = isinstance(self.workload, Conv) and self.workload.groups == 1
+        return definitions.define(self.workload, as_product and not knobs["plain"])
+
+    def scheduled(self, knobs: Knobs) -> Any:
+        chosen = [] if knobs["plain"] else self._rules()
+        return by_rules(self.unscheduled(knobs), chosen, self.target)
+
+    def _rules(self) -> list[Any]:
+        work = self.workload
+        if isinstance(work, RowWise):
+            return [rules.GeneralReduction()]
+        if isinstance(work, Dense | MatMul) or (isinstance(work, Conv) and work.groups == 1):
+            rows = (
+                work.rows if isinstance(work, Dense | MatMul) else math.prod(work.output_shape[:3])
+            )
+            return [rules.Matmul()] if rows >= _FEWEST_TILED_ROWS else [rules.Reduction()]
+        return []
+
+
+def by_rules(function: Any, preferred: Sequence[Any], target: Target) -> Any:
+    # Its rules for Metal and Adreno ask for features that only some of those GPUs have.
+    described = target.tvm if target.tvm["kind"] == "cuda" else "opencl"
+    with tvm.target.Target(described) as gpu:
+        for rule in preferred:
+            with contextlib.suppress(Exception):  # Not all of them decline what they cannot do.
+                if schedule := rule.apply(function, gpu, False):
+                    return schedule.mod["main"]
+        return rules.Fallback().apply(function, gpu, False).mod["main"]
+
+
+def _depth(work: Workload) -> int:
+    if isinstance(work, Attention):
+        return 2 * work.keys
+    return work.depth if isinstance(work, MatMul) else math.prod((work.weight_shape or ())[:-1])

@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 MINIO := .tools/minio/bin/minio
+BOARD := .tools/aarch64/python
 
 # ONNX Runtime and OpenVINO report usage to their makers unless these are set.
 export ORT_DISABLE_TELEMETRY := 1
@@ -24,7 +25,7 @@ bench: $(INSTALLED) pytorch-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 	$(BIN)/python -m benchmarks.exports .tools/pytorch-models
 
-test: $(INSTALLED) $(MINIO)
+test: $(INSTALLED) $(MINIO) $(BOARD)
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 conformance: $(INSTALLED)
@@ -63,3 +64,6 @@ $(INSTALLED): pyproject.toml requirements.lock
 
 $(MINIO): | $(INSTALLED)
 	$(BIN)/python scripts/install_minio.py .tools/minio
+
+$(BOARD): requirements.lock | $(INSTALLED)
+	$(BIN)/python scripts/install_board.py .tools/aarch64

@@ -154,9 +154,8 @@ def test_host_means_the_workers_hardware(api, store, model):
     other = register(store, "c", "Other CPU")
     assert_problem(submit(api, model), 422, "ambiguous_target", other)
     assert submit(api, model, target=other).json["target"] == other
-    listed = {
-        target["name"]: target["workers"] for target in api.get("/v1/targets").json["targets"]
-    }
+    targets = api.get("/v1/targets").json["targets"]
+    listed = {each["name"]: each["workers"] for each in targets if each["runs_on"] == "worker"}
     assert listed == {"host": 0, gone: 0, live: 1, other: 1}
 
 

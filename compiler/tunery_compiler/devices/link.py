@@ -61,11 +61,8 @@ class Link:
 
     def begin(self, call: Call) -> None:
         self._heard.value = now = time.monotonic()
-        self._deadline, self._timeout_s, self._has_stalled = (
-            now + call.timeout_s,
-            call.timeout_s,
-            False,
-        )
+        self._deadline, self._timeout_s = now + call.timeout_s, call.timeout_s
+        self._has_stalled = False
         self._forked.begin("do", call)
 
     def watch(self) -> None:

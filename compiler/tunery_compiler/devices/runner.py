@@ -69,8 +69,8 @@ class DeviceRunner(Runner):
                 outcomes[number] = Outcome(failure.status, error=failure.message)
         for number, reply in zip(calls, self._pool.run(list(calls.values())), strict=True):
             candidate, best, _ = trials[number]
-            if failure := reply.failure:
-                outcomes[number] = Outcome(failure.status, None, failure.message, reply.device)
+            if failed := reply.failure:
+                outcomes[number] = Outcome(failed.status, None, failed.message, reply.device)
                 continue
             outcomes[number] = Outcome("ok", reply.value, device=reply.device)
             if best is None or reply.value < best.seconds:

@@ -29,11 +29,11 @@ class Session:
     def __init__(self, target: Target, ticket: Ticket | None, heard: Any) -> None:
         """With no ticket, it is this machine's GPU. `heard.value` is when it last answered."""
         self.target, self.is_local, self._heard = target, ticket is None, heard
-        self._rpc: Any = ticket and rpc.connect(*ticket.address, key=ticket.code)
+        self._rpc: Any = rpc.connect(*ticket.address, key=ticket.code) if ticket else tvm
         if self.is_local:
             native.load_cuda_runtime()
         kind = DEVICE_TYPES[gpu.api] if (gpu := target.hardware.gpu) else _CPU
-        self.cpu, self.device = map(self._rpc.device if ticket else tvm.device, (_CPU, kind))
+        self.cpu, self.device = self._rpc.device(_CPU), self._rpc.device(kind)
         self._numbers = itertools.count()
 
     def call(self, function: Callable[..., Any], *arguments: object) -> Any:

@@ -86,7 +86,7 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
             mutator_probs=mutators,
         )
         module = tvm.IRModule({"main": self.unscheduled({})})
-        # From sm_80 on, TVM would add sketches with asynchronous copies, which no test here can run.
+        # From sm_80 on, TVM would add sketches with asynchronous copies, which no test can run.
         plain = {"arch": "sm_75"} if "arch" in self.target.tvm else {}
         target = tvm.target.Target(self.target.tvm | plain)
         # TuneContext's own constructor imports every target's intrinsics, which takes 15 s.

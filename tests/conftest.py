@@ -108,3 +108,11 @@ def s3_settings(minio_endpoint):
 @pytest.fixture(params=["folder", "s3"])
 def storage_settings(request):
     return request.getfixturevalue("s3_settings") if request.param == "s3" else {}
+
+
+@pytest.fixture
+def lab(tmp_path):
+    from tests.devices import Lab  # Not before the environment above is set.
+
+    with Lab(tmp_path) as lab:
+        yield lab

@@ -5,17 +5,24 @@ import os
 import re
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from tests.commands import TUNERY, wait_for
 from tunery.hardware import detect_hardware
-from tunery.rpc.survey import listing
+from tunery.rpc.survey import listing, survey
 from tunery.rpc.wire import Address
 from tunery.targets import read_targets
 from tunery_compiler.target import Target
 
 BOARD = Path(__file__).parents[1] / ".tools/aarch64"
 KEY = "lab"
+
+_HOLDING = """
+import signal, tvm.rpc
+session = tvm.rpc.connect_tracker({!r}, {}).request({!r})
+signal.pause()
+"""
 
 
 class Process:
@@ -73,6 +80,15 @@ class Lab(contextlib.ExitStack):
     def board(self, cpu="cortex-a72", key=KEY):
         assert BOARD.exists(), "The aarch64 stand-in is missing: `make test` installs it."
         return self.device(key, [BOARD / "python", "-m", "tunery_cli"], QEMU_CPU=cpu)
+
+    def other_client(self):
+        """It takes a device as a user of TVM would, and keeps it."""
+        client = self.start(sys.executable, "-c", _HOLDING.format(*self.address, KEY))
+        wait_for(lambda: "busy" in self.states())
+        return client
+
+    def states(self):
+        return [device.state for device in survey(listing(self.address, KEY))]
 
     def registered(self, device, key=KEY):
         wait_for(lambda: device.address in listing(self.address, key).registered)

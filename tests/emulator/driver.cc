@@ -179,22 +179,27 @@ int cudaEventElapsedTime(float* ms, timespec* from, timespec* to) {
   return *ms = (to->tv_sec - from->tv_sec) * 1e3 + (to->tv_nsec - from->tv_nsec) / 1e6, kSuccess;
 }
 
-int cudaMemGetInfo(size_t* free, size_t* all) { return *free = kMemory - used, *all = kMemory, start(); }
+int cudaMemGetInfo(size_t* free, size_t* all) {
+  return *free = kMemory - used, *all = kMemory, start();
+}
 int cuInit(unsigned) { return start(); }
 int cudaSetDevice(int) { return start(); }
 int cuDeviceGet(int* device, int) { return *device = 0, start(); }
 int cudaGetDevice(int* device) { return *device = 0, start(); }
 int cudaGetDeviceCount(int* count) { return *count = 1, start(); }
 int cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "Emulated GPU"), 0; }
-int cuDeviceGetAttribute(int* value, int number, int) { return *value = attribute(number), start(); }
-int cudaDeviceGetAttribute(int* value, int number, int) { return *value = attribute(number), start(); }
+int cuDeviceGetAttribute(int* value, int id, int) { return *value = attribute(id), start(); }
+int cudaDeviceGetAttribute(int* value, int id, int) { return *value = attribute(id), start(); }
 
-const char* cudaGetErrorString(int status) { return status == kNotStarted ? "initialization error" : "invalid value"; }
+const char* cudaGetErrorString(int status) {
+  return status == kNotStarted ? "initialization error" : "invalid value";
+}
 const char* cudaGetErrorName(int status) { return cudaGetErrorString(status); }
-int cuGetErrorString(int status, const char** text) { return *text = cudaGetErrorString(status), 0; }
+int cuGetErrorString(int code, const char** text) { return *text = cudaGetErrorString(code), 0; }
 int cuGetErrorName(int status, const char** text) { return cuGetErrorString(status, text); }
 
 #define SUCCEEDS(name) int name() { return kSuccess; }
-SUCCEEDS(cuModuleUnload) SUCCEEDS(cudaEventDestroy) SUCCEEDS(cudaEventSynchronize) SUCCEEDS(cudaFree)
-SUCCEEDS(cudaGetLastError) SUCCEEDS(cudaPeekAtLastError) SUCCEEDS(cudaStreamSynchronize)
+SUCCEEDS(cuModuleUnload) SUCCEEDS(cudaEventDestroy) SUCCEEDS(cudaEventSynchronize)
+SUCCEEDS(cudaFree) SUCCEEDS(cudaGetLastError) SUCCEEDS(cudaPeekAtLastError)
+SUCCEEDS(cudaStreamSynchronize)
 }

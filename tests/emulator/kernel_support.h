@@ -76,5 +76,6 @@ template <class... Parameters> struct Launcher {
 };
 
 template <class... Parameters> void launch(void (*kernel)(Parameters...), void** arguments) {
-  Launcher<Parameters...>::template run<__integer_pack(sizeof...(Parameters))...>(kernel, arguments);
+  using Own = Launcher<Parameters...>;
+  Own::template run<__integer_pack(sizeof...(Parameters))...>(kernel, arguments);
 }

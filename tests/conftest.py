@@ -110,9 +110,18 @@ def storage_settings(request):
     return request.getfixturevalue("s3_settings") if request.param == "s3" else {}
 
 
-@pytest.fixture
-def lab(tmp_path):
+@pytest.fixture(scope="session")
+def shared_tracker(tmp_path_factory):
     from tests.devices import Lab  # Not before the environment above is set.
 
-    with Lab(tmp_path) as lab:
+    with Lab(tmp_path_factory.mktemp("tracker")) as lab:
+        yield lab.tracker
+
+
+@pytest.fixture
+def lab(request, tmp_path):
+    from tests.devices import Lab
+
+    harms_tracker = request.node.get_closest_marker("own_tracker")
+    with Lab(tmp_path, None if harms_tracker else request.getfixturevalue("shared_tracker")) as lab:
         yield lab

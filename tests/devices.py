@@ -1,8 +1,10 @@
 """A tracker and devices, each a real process on loopback."""
 
 import contextlib
+import functools
 import os
 import re
+import secrets
 import signal
 import subprocess
 import sys
@@ -16,7 +18,6 @@ from tunery.targets import read_targets
 from tunery_compiler.target import Target
 
 BOARD = Path(__file__).parents[1] / ".tools/aarch64"
-KEY = "lab"
 
 _HOLDING = """
 import signal, tvm.rpc
@@ -39,7 +40,7 @@ class Process:
                 start_new_session=True,
             )
 
-    @property
+    @functools.cached_property
     def address(self):
         def found():
             assert self.popen.poll() is None, self.log.read_text()
@@ -61,10 +62,12 @@ class Process:
 
 
 class Lab(contextlib.ExitStack):
-    def __init__(self, folder):
+    """Its devices have a key of their own, so labs can share a tracker, which is slow to start."""
+
+    def __init__(self, folder, tracker=None):
         super().__init__()
-        self.folder, self._count = folder, 0
-        self.tracker = self.start(TUNERY, "tracker", "--port", 0)
+        self.folder, self.key, self._count = folder, f"key-{secrets.token_hex(4)}", 0
+        self.tracker = tracker or self.start(TUNERY, "tracker", "--port", 0)
         self.address = self.tracker.address
 
     def start(self, *command, **variables):
@@ -73,31 +76,30 @@ class Lab(contextlib.ExitStack):
         self.callback(process.kill)
         return process
 
-    def device(self, key=KEY, command=(TUNERY,), **variables):
+    def device(self, key=None, command=(TUNERY,), **variables):
+        key = key or self.key
         arguments = "device", "--key", key, "--tracker", self.address
-        return self.registered(self.start(*command, *arguments, **variables), key)
+        device = self.start(*command, *arguments, **variables)
+        wait_for(lambda: device.address in listing(self.address, key).registered)
+        return device
 
-    def board(self, cpu="cortex-a72", key=KEY):
+    def board(self, cpu="cortex-a72"):
         assert BOARD.exists(), "The aarch64 stand-in is missing: `make test` installs it."
-        return self.device(key, [BOARD / "python", "-m", "tunery_cli"], QEMU_CPU=cpu)
+        return self.device(None, [BOARD / "python", "-m", "tunery_cli"], QEMU_CPU=cpu)
 
     def other_client(self):
         """It takes a device as a user of TVM would, and keeps it."""
-        client = self.start(sys.executable, "-c", _HOLDING.format(*self.address, KEY))
+        client = self.start(sys.executable, "-c", _HOLDING.format(*self.address, self.key))
         wait_for(lambda: "busy" in self.states())
         return client
 
     def states(self):
-        return [device.state for device in survey(listing(self.address, KEY))]
-
-    def registered(self, device, key=KEY):
-        wait_for(lambda: device.address in listing(self.address, key).registered)
-        return device
+        return [device.state for device in survey(listing(self.address, self.key))]
 
     def targets_file(self, **fields):
         """With the target `lab`, which is by default like this machine."""
         own = {} if {"preset", "cpu"} & set(fields) else {"cpu": detect_hardware().level}
-        entry = own | {"tracker": str(self.address), "key": KEY} | fields
+        entry = own | {"tracker": str(self.address), "key": self.key} | fields
         lines = (f"{name} = {value!r}\n" for name, value in entry.items())
         (path := self.folder / "targets.toml").write_text(f"[targets.lab]\n{''.join(lines)}")
         return path

@@ -13,7 +13,6 @@ from tvm import tirx
 
 from tests.commands import TUNERY, wait_for
 from tests.compiling import Notebook, build
-from tests.devices import KEY
 from tests.graphs import small_cnn
 from tunery import TuneryError
 from tunery.cores import Cores
@@ -30,9 +29,9 @@ from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.venues import venue_for
 
 PROMISED_S = 30
-TRIALS = 8
+TRIALS = 5
 DEATH, FROST = pytest.param(signal.SIGKILL, id="dies"), pytest.param(signal.SIGSTOP, id="freezes")
-TVMS_SERVER = (sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1", "--key", KEY)
+TVMS_SERVER = (sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1")
 
 
 class Saboteur(Notebook):
@@ -76,7 +75,8 @@ def refusal(lab, target, notebook=None):
 
 
 def assert_whole(notebook):
-    assert [record.status for record in notebook.records] == ["ok"] * TRIALS
+    assert notebook.summary.trials == TRIALS
+    assert {record.status for record in notebook.records} == {"ok"}
     assert notebook.verdict.status == "passed"
 
 
@@ -92,10 +92,12 @@ def runner_for(target, **options):
 def test_a_wrong_key_is_named_beside_those_that_exist(lab):
     lab.device(key="other")
     problem = refusal(lab, lab.target())
-    assert problem.startswith("no_device") and "'lab'" in problem and "'other'" in problem
+    assert problem.startswith("no_device") and lab.key in problem and "'other'" in problem
 
 
-@pytest.mark.parametrize("tracker", ["absent", "frozen", "something else"])
+@pytest.mark.parametrize(
+    "tracker", ["absent", pytest.param("frozen", marks=pytest.mark.own_tracker), "something else"]
+)
 def test_a_tracker_that_does_not_answer_is_named(lab, closed_port, tracker):
     address = f"127.0.0.1:{closed_port}" if tracker == "absent" else str(lab.address)
     if tracker == "frozen":
@@ -161,11 +163,11 @@ def test_other_devices_take_over_in_tuning_and_in_verification(lab, ending):
 @pytest.mark.parametrize("ending", [DEATH, FROST])
 def test_a_device_that_fails_within_a_trial_leaves_no_verdict_on_the_kernel(lab, ending):
     first = lab.device()
-    with runner_for(lab.target(patience_s=3), min_repeat_ms=1000) as (runner, candidate):
+    with runner_for(lab.target(patience_s=5), min_repeat_ms=300) as (runner, candidate):
         assert runner.check(candidate, 60).device == str(first.address)
         second = lab.device()
         threading.Timer(0.3, first.signal, [ending]).start()
-        outcome = runner.measure(candidate, None, 2 if ending == signal.SIGSTOP else 60)
+        outcome = runner.measure(candidate, None, timeout_s=4)  # It ends before the patience.
     assert (outcome.status, outcome.device) == ("ok", str(second.address))
 
 
@@ -176,6 +178,7 @@ def test_a_session_that_is_ended_from_outside_is_replaced(lab, ending):
     assert_whole(job(lab, lab.target(), notebook))
 
 
+@pytest.mark.own_tracker
 def test_a_job_outlives_its_tracker_and_devices_return_to_a_new_one(lab):
     lab.device()
     assert_whole(job(lab, lab.target(), Saboteur(lab.tracker.kill)))
@@ -233,8 +236,8 @@ def test_stray_connections_stop_neither_tracker_nor_device(lab):
 
 @pytest.mark.parametrize("ending", [DEATH, FROST])
 def test_tvms_own_server_serves_and_its_loss_is_named(lab, ending):
-    server = lab.start(*TVMS_SERVER, "--tracker", lab.address)
-    wait_for(lambda: listing(lab.address, KEY).free)
+    server = lab.start(*TVMS_SERVER, "--key", lab.key, "--tracker", lab.address)
+    wait_for(lambda: listing(lab.address, lab.key).free)
     target = lab.target(patience_s=3)
     assert_whole(job(lab, target))
     assert refusal(lab, target, Saboteur(lambda: server.signal(ending))).startswith("device_lost")

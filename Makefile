@@ -3,12 +3,13 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 MINIO := .tools/minio/bin/minio
 BOARD := .tools/aarch64/python
+GPU_INSTALLED := .tools/gpu/installed
 
 # ONNX Runtime and OpenVINO report usage to their makers unless these are set.
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install demo bench test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install demo bench bench-gpu test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
@@ -24,6 +25,9 @@ bench: $(INSTALLED) pytorch-models
 	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 	$(BIN)/python -m benchmarks.exports .tools/pytorch-models
+
+bench-gpu: $(GPU_INSTALLED)
+	.tools/gpu/bin/python -m benchmarks.gpu
 
 test: $(INSTALLED) $(MINIO) $(BOARD)
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
@@ -56,10 +60,20 @@ lock: $(INSTALLED)
 		-o tests/oracle/requirements.lock tests/oracle/requirements.in
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 \
 		-o tests/exporter/requirements.lock tests/exporter/requirements.in
+	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --constraints requirements.lock \
+		-o benchmarks/gpu-requirements.lock benchmarks/gpu-requirements.in
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.lock -e .
+	touch $@
+
+# ONNX Runtime's two builds have the same files, so the one for GPUs needs its own environment.
+$(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/gpu
+	$(BIN)/uv pip install --quiet --python .tools/gpu -r requirements.lock -e .
+	$(BIN)/uv pip uninstall --quiet --python .tools/gpu onnxruntime
+	$(BIN)/uv pip install --quiet --python .tools/gpu -r benchmarks/gpu-requirements.lock
 	touch $@
 
 $(MINIO): | $(INSTALLED)

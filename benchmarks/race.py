@@ -12,18 +12,25 @@ from tunery.arrays import Array
 Run = Callable[[], dict[str, Array]]
 
 ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+_CPU_PROVIDER = "CPUExecutionProvider"
 _ROUNDS = 60
 _TURN_S = 0.03  # A turn has at least one timed call, after one to warm up.
 _IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
 
 
-def onnx_runtime(model: BenchmarkModel, threads: int) -> Run:
+def onnx_runtime(
+    model: BenchmarkModel, threads: int, provider: str = _CPU_PROVIDER, **settings: str
+) -> Run:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model.path, options, providers=["CPUExecutionProvider"])
+    if provider != _CPU_PROVIDER:
+        onnxruntime.preload_dlls()  # From NVIDIA's Python packages.
+    session = onnxruntime.InferenceSession(model.path, options, [(provider, settings)])
+    if provider not in session.get_providers():  # It falls back to the CPU.
+        raise RuntimeError(f"ONNX Runtime cannot start its {provider}.")
     names = [output.name for output in session.get_outputs()]
     return lambda: dict(zip(names, session.run(names, model.inputs), strict=True))
 

@@ -107,3 +107,8 @@ class Lab(contextlib.ExitStack):
     def target(self, threads=1, precision="float32", **fields):
         named = read_targets(self.targets_file(**fields))["lab"]
         return Target(named.hardware, threads, named.setup, precision)
+
+
+def preset(name, threads=1, precision="float32"):
+    named = read_targets(None)[name]
+    return Target(named.hardware, threads, named.setup, precision)

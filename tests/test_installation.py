@@ -11,6 +11,7 @@ import pytest
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 
 CHECKOUT = Path(__file__).parents[1]
+AARCH64 = 183  # In the header of an ELF file.
 
 
 def run(*command, **options):
@@ -43,6 +44,7 @@ def compile_and_run(environment, folder):
     run("tunery", "compile", "m.onnx", "-o", "out", "--trials=3", env=variables, cwd=folder)
     run("tunery", "run", "out", "--inputs=x.npz", "--outputs=y.npz", env=variables, cwd=folder)
     assert_matches_onnxruntime(dict(np.load(folder / "y.npz")), path, inputs)
+    return lambda *arguments: run("tunery", *arguments, env=variables, cwd=folder)
 
 
 @pytest.mark.network
@@ -60,6 +62,9 @@ def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypa
         run(pip, "uninstall", "--yes", "tunery")
         shutil.rmtree(repository)
         run(pip, "install", *(tmp_path / "dist").glob("tunery-*.whl"))
-        compile_and_run(environment, tmp_path / "from-wheel")
+        tunery = compile_and_run(environment, tmp_path / "from-wheel")
+
+        tunery("compile", "m.onnx", "-o", tmp_path / "pi", "--target=raspberry-pi-4")
+        assert (tmp_path / "pi/model.so").read_bytes()[18] == AARCH64
     finally:
         shutil.rmtree(environment)  # Over a gigabyte, which pytest would keep.

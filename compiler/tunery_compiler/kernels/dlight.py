@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tvm
+from tvm import tirx
 from tvm.s_tir.dlight import gpu as rules
 
 from tunery_compiler.kernels import definitions
@@ -61,8 +62,15 @@ def by_rules(function: Any, preferred: Sequence[Any], target: Target) -> Any:
         for rule in preferred:
             with contextlib.suppress(Exception):  # Not all of them decline what they cannot do.
                 if schedule := rule.apply(function, gpu, False):
+                    _lower(schedule.mod, target)
                     return schedule.mod["main"]
         return rules.Fallback().apply(function, gpu, False).mod["main"]
+
+
+def _lower(module: Any, target: Target) -> None:
+    """A rule can return a schedule that TVM then refuses."""
+    bound = tirx.transform.BindTarget(tvm.target.Target(target.tvm))(module)
+    tirx.get_tir_pipeline("s_tir")[0](bound)
 
 
 def _depth(work: Workload) -> int:

@@ -1,0 +1,89 @@
+"""What needs no GPU: NVIDIA's own compiler takes the generated CUDA, and other GPUs' code links."""
+
+import json
+
+import pytest
+
+import tunery
+from tests.compiling import Notebook, build, unverified
+from tests.devices import preset
+from tests.graphs import Graph, small_cnn
+from tunery import InputError, TuneryError
+from tunery.gpus import detect_gpu
+from tunery.presets import PRESETS
+from tunery_compiler.building.tools import compile_cuda
+
+FATBIN, CUBIN = b"\x50\xed\x55\xba", b"\x7fELF"
+CUDA_PRESETS = [name for name, fields in PRESETS.items() if fields.get("gpu") == "cuda"]
+
+
+@pytest.fixture(autouse=True)
+def _nvcc_of_the_extra(monkeypatch):
+    """And not one that the machine happens to have."""
+    monkeypatch.setattr("tunery_compiler.building.tools.shutil.which", lambda _: None)
+
+
+def encoder(path):
+    graph = Graph()
+    x = graph.Gather(graph.weights(50, 32), graph.input("ids", [1, 16], "int64", values=range(16)))
+    x = graph.LayerNormalization(x, graph.weights(32), graph.weights(32))
+    scores = graph.Softmax(graph.MatMul(x, graph.Transpose(x, perm=[0, 2, 1])))
+    y = graph.Erf(graph.MatMul(graph.MatMul(scores, x), graph.weights(32, 24)))
+    return graph.save(path, y, graph.ArgMax(y, axis=2)), graph.values
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "precision"),
+    [(encoder, "cuda-sm90", "float32"), (small_cnn, "jetson-orin", "float16")],
+)
+def test_nvcc_compiles_a_whole_model(tmp_path, model, name, precision):
+    notebook, target = Notebook(), preset(name, precision=precision)
+
+    artifact = build(*model(tmp_path / "m.onnx"), tmp_path / "out", notebook, target=target)
+
+    library = (artifact / "model.so").read_bytes()
+    assert FATBIN in library and b"__global__" not in library
+    described = json.loads((artifact / "manifest.json").read_text())["target"]
+    assert (described["gpu"]["arch"], described["precision"]) == (PRESETS[name]["arch"], precision)
+    assert notebook.verdict.status == "not_run"
+    if name == "cuda-sm90" and detect_gpu() is None:
+        with pytest.raises(InputError, match=r"needs an NVIDIA GPU \(sm_90\)"):
+            tunery.load(artifact)
+
+
+@pytest.mark.parametrize("shape", [(9, 2, 5), (3, 7, 1), (12, 6, 10), (100, 33, 2)])
+def test_a_sum_that_dlight_schedules_badly_still_builds(tmp_path, shape):
+    graph = Graph()
+    x = graph.input("x", [1, 1, *shape[1:]])
+    sums = graph.ReduceSum(graph.input("y", shape), [0])
+    path = graph.save(tmp_path / "m.onnx", graph.ConvTranspose(x, graph.input("w", [1, 2, 3, 3])), sums)
+    artifact = unverified(path, graph.values, tmp_path / "out", target=preset("opencl"))
+    assert b"__kernel void" in (artifact / "model.so").read_bytes()
+
+
+@pytest.mark.parametrize("name", CUDA_PRESETS)
+def test_nvcc_knows_every_presets_architecture(name):
+    assert CUBIN in compile_cuda("__global__ void nothing() {}", preset(name))
+
+
+def test_nvccs_complaint_and_its_absence_are_named(monkeypatch):
+    with pytest.raises(TuneryError, match='identifier "absent" is undefined'):
+        compile_cuda("__global__ void faulty() { absent(); }", preset("cuda-sm80"))
+    monkeypatch.setattr("tunery_compiler.building.tools.cuda_package_files", lambda _: iter(()))
+    with pytest.raises(TuneryError, match="`cuda` extra"):
+        compile_cuda("", preset("cuda-sm80"))
+
+
+@pytest.mark.parametrize(
+    ("name", "magic", "kernel"),
+    [
+        ("opencl", b"\x7fELF", b"__kernel void"),
+        ("android-opencl", b"\x7fELF", b"__kernel void"),
+        ("metal", b"\xcf\xfa\xed\xfe", b"#include <metal_stdlib>"),
+    ],
+)
+def test_opencl_and_metal_libraries_hold_their_kernels_source(tmp_path, name, magic, kernel):
+    for number, model in enumerate((encoder, small_cnn)):
+        artifact = unverified(*model(tmp_path / "m.onnx"), tmp_path / str(number), 1, preset(name))
+        library = (artifact / "model.so").read_bytes()
+        assert library.startswith(magic) and kernel in library

@@ -1,0 +1,111 @@
+"""What needs an NVIDIA GPU. With none these skip, and `test_emulated.py` runs them.
+
+A process that has used CUDA cannot fork to tune, so each artifact is run by a command.
+"""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+import tunery_compiler
+from tests.commands import tunery_command
+from tests.compiling import HOST, Notebook, build
+from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
+from tests.workloads import workload_for
+from tunery import TuneryError, TuningOptions
+from tunery.cores import Cores
+from tunery.gpus import detect_gpu
+from tunery.settings import lock_dir
+from tunery_compiler.kernels.catalogue import TEMPLATES
+from tunery_compiler.target import Target
+from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.venues import venue_for
+
+GPU = detect_gpu()
+pytestmark = pytest.mark.skipif(GPU is None, reason="This machine has no NVIDIA GPU.")
+
+
+def on_gpu(precision="float32"):
+    return Target(HOST.hardware.launching(GPU), 1, precision=precision)
+
+
+def run(artifact, inputs):
+    np.savez(given := artifact / "x.npz", **inputs)
+    files = "--inputs", given, "--outputs", artifact / "y.npz"
+    done = tunery_command(artifact, "run", artifact, *files)
+    return dict(np.load(artifact / "y.npz")) if done.returncode == 0 else done.stderr
+
+
+def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tmp_path):
+    path, inputs = small_cnn(tmp_path / "m.onnx")
+
+    def job(*options):
+        arguments = "compile", path, "-o", tmp_path / "out", "--target=cuda", "--json", *options
+        done = tunery_command(tmp_path / "home", *arguments)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    full = job("--trials=6")
+    assert (full["tuning"]["trials"], full["verification"]["status"]) == (6, "passed")
+    assert_matches_onnxruntime(run(tmp_path / "out", inputs), path, inputs)
+    records = tunery_command(tmp_path / "home", "records", "export").stdout.splitlines()
+    assert {"dlight", "metaschedule"} <= {json.loads(line).get("template") for line in records}
+
+    half = job("--trials=0", "--precision=float16")
+    assert (half["cache"], half["tuning"]["default"]) == ("miss", SMALL_CNN_KERNELS)
+    assert full["verification"]["max_error"] < 1e-5 < half["verification"]["max_error"] < 1e-2
+    assert run(tmp_path / "out", inputs)["logits"].dtype == np.float32
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
+    target, seed = on_gpu(precision), random.Random(precision)
+    workloads = [workload_for(template.name, seed) for template in TEMPLATES]
+    tasks = [Task(each.model_copy(update={"dtype": precision}), target, 1) for each in workloads]
+    with venue_for(target, Cores(lock_dir())) as venue:
+        runner = venue.runner(TuningOptions())
+        runner.prepare([task.default for task in tasks], 600)
+        faults = {task.workload: runner.check(task.default, 60).error for task in tasks}
+        runner.close()
+    assert faults == dict.fromkeys(faults)
+
+
+def test_loops_checks_and_sizes_that_depend_on_data_pass_between_gpu_and_host(tmp_path):
+    graph = Graph()
+    x, ids = graph.input("x", [6, 8]), graph.input("ids", [3], "int64", values=[5, 0, 2])
+    weights = graph.weights(8, 8)
+    body = graph.loop_body(lambda _, go, y: [go, graph.Tanh(graph.MatMul(y, weights))], "float32")
+    y = graph.Gather(graph.Loop(np.int64(3), np.bool_(True), x, body=body), ids)
+    outputs = graph.NonZero(graph.Relu(y)), graph.CumSum(y, np.int64(1))
+    path = graph.save(tmp_path / "m.onnx", *outputs)
+
+    artifact = build(path, graph.values, tmp_path / "out", target=on_gpu())
+
+    assert_matches_onnxruntime(run(artifact, graph.values), path, graph.values)
+    assert "Gather" in run(artifact, graph.values | {"ids": np.array([6, 0, 0])})
+
+
+def test_a_model_that_outgrows_float16_fails_and_is_not_published(tmp_path):
+    graph = Graph()
+    y = graph.MatMul(graph.input("x", [4, 64]), 1000 * graph.weights(64, 64))
+    path = graph.save(tmp_path / "m.onnx", graph.MatMul(y, 1000 * graph.weights(64, 64)))
+    model = tunery_compiler.import_model(path, target="cuda", precision="float16")
+    choices = tunery_compiler.apply_history_best(model, tunery_compiler.RecordFile(tmp_path / "r"))
+    with pytest.raises(TuneryError, match="disagrees"):
+        tunery_compiler.build(model, choices, tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_gpu_behind_a_tracker_tunes_and_verifies_and_another_kind_is_named(lab, tmp_path):
+    device, notebook = lab.device(), Notebook()
+    path, inputs = small_cnn(tmp_path / "m.onnx")
+    target = lab.target(precision="float16", gpu="cuda", arch=GPU.arch)
+
+    build(path, inputs, tmp_path / "out", notebook, trials=2, target=target)
+
+    assert (notebook.summary.trials, notebook.verdict.device) == (2, str(device.address))
+    other = "sm_75" if GPU.arch != "sm_75" else "sm_80"
+    with pytest.raises(TuneryError, match=f"has an {GPU.arch} GPU, but the target is {other}"):
+        build(path, inputs, tmp_path / "out", target=lab.target(gpu="cuda", arch=other))

@@ -13,18 +13,30 @@ import tunery_compiler
 from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook, build
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
-from tests.workloads import workload_for
+from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
 from tunery.cores import Cores
 from tunery.gpus import detect_gpu
 from tunery.settings import lock_dir
 from tunery_compiler.kernels.catalogue import TEMPLATES
+from tunery_compiler.kernels.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.venues import venue_for
 
 GPU = detect_gpu()
 pytestmark = pytest.mark.skipif(GPU is None, reason="This machine has no NVIDIA GPU.")
+
+_POINT = dict.fromkeys("yx", axis(random.Random(0), kernel=1)) | {"batch": 1, "epilogue": RESIDUAL}
+REDUCTIONS_OF_ONE_TERM = [
+    Dense(rows=3, depth=1, columns=5, epilogue=RESIDUAL),
+    MatMul(batch=2, rows=8, depth=1, columns=8, epilogue=RESIDUAL),
+    Conv(channels=3, filters=3, groups=3, **_POINT),
+    Pool(operator="max_pool", channels=3, **_POINT),
+    Pool(operator="average_pool", channels=3, **_POINT),
+    Normalise(rows=4, channels=1, centres=False, epsilon=0.1, epilogue=RESIDUAL),
+    Softmax(rows=4, channels=1, epilogue=RESIDUAL),
+]
 
 
 def on_gpu(precision="float32"):
@@ -63,6 +75,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
 def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
     workloads = [workload_for(template.name, seed) for template in TEMPLATES]
+    workloads += REDUCTIONS_OF_ONE_TERM if precision == "float32" else []
     tasks = [Task(each.model_copy(update={"dtype": precision}), target, 1) for each in workloads]
     with venue_for(target, Cores(lock_dir())) as venue:
         runner = venue.runner(TuningOptions())

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import tvm
-from tvm import tirx
+import tvm_ffi
+from tvm import s_tir, tirx
 from tvm.s_tir.dlight import gpu as rules
 
 from tunery_compiler.kernels import definitions
@@ -15,6 +16,7 @@ from tunery_compiler.kernels.template import Knobs
 from tunery_compiler.kernels.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload
 from tunery_compiler.target import Target
 
+_REDUCED = tirx.IterVar.CommReduce
 _FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
 _LAUNCH_CYCLES, _STEPS_PER_CYCLE = 10_000, 500  # Only to weigh workloads against each other.
 
@@ -56,6 +58,7 @@ class DLightTemplate(DefinedTemplate[Workload]):
 
 
 def by_rules(function: Any, preferred: Sequence[Any], target: Target) -> Any:
+    function = function.with_body(tvm_ffi.structural_map(function.body, (s_tir.SBlock, _unreduced)))
     # Its rules for Metal and Adreno ask for features that only some of those GPUs have.
     described = target.tvm if target.tvm["kind"] == "cuda" else "opencl"
     with tvm.target.Target(described) as gpu:
@@ -65,6 +68,23 @@ def by_rules(function: Any, preferred: Sequence[Any], target: Target) -> Any:
                     _lower(schedule.mod, target)
                     return schedule.mod["main"]
         return rules.Fallback().apply(function, gpu, False).mod["main"]
+
+
+def _unreduced(block: Any) -> Any:
+    """A reduction of one term, as a plain value.
+
+    DLight drops its axis but not its start, and would then apply the epilogue to both.
+    """
+    extents = [axis.dom.extent for axis in block.iter_vars if axis.iter_type == _REDUCED]
+    has_one_term = all(isinstance(each, tirx.IntImm) and each.value == 1 for each in extents)
+    if not (has_one_term and isinstance(block.init, tirx.BufferStore)):
+        return block
+
+    def started(load: Any) -> Any:
+        return block.init.value if load.source.same_as(block.writes[0].source) else load
+
+    body = tvm_ffi.structural_map(block.body, (tvm.ir.TensorLoad, started))
+    return s_tir.SBlock(block.iter_vars, block.reads, block.writes, block.name_hint, body)
 
 
 def _lower(module: Any, target: Target) -> None:

@@ -27,6 +27,7 @@ LLVM_NAMES = {
     "sse4_1": "sse4.1",
     "sse4_2": "sse4.2",
 }
+UNLISTED_ALIASES = {"apple-m1": "apple-a14", "apple-m2": "apple-a15", "apple-m3": "apple-a16"}
 
 
 @pytest.fixture
@@ -99,7 +100,7 @@ def test_llvm_knows_every_cpu_and_each_has_its_levels_features(name):
     target = {"kind": "llvm", "mtriple": f"{level.machine}-linux-gnu"}
     known = set(tvm.target.codegen.llvm_get_cpu_archlist(tvm.target.Target(target)))
     needed = {LLVM_NAMES.get(flag, flag) for flag in level.features}
-    for cpu in level.cpus.split():
+    for cpu in (UNLISTED_ALIASES.get(cpu, cpu) for cpu in level.cpus.split()):
         assert cpu in known
         found = tvm.target.codegen.llvm_get_cpu_features(tvm.target.Target(target | {"mcpu": cpu}))
         assert needed <= set(found), cpu

@@ -11,10 +11,12 @@ import sys
 from pathlib import Path
 
 from tests.commands import TUNERY, wait_for
+from tests.graphs import Graph
 from tunery.hardware import detect_hardware
 from tunery.rpc.survey import listing, survey
 from tunery.rpc.wire import Address
 from tunery.targets import read_targets
+from tunery_compiler.devices import session
 from tunery_compiler.target import Target
 
 BOARD = Path(__file__).parents[1] / ".tools/aarch64"
@@ -112,3 +114,15 @@ class Lab(contextlib.ExitStack):
 def preset(name, threads=1, precision="float32"):
     named = read_targets(None)[name]
     return Target(named.hardware, threads, named.setup, precision)
+
+
+def around_one_copy(path):
+    """A model whose tensors are empty, or fill a part of one copy to a device, all, or several."""
+    graph, full = Graph(), session._CHUNK // 4
+    sizes = 1, full - 1, full, full + 1, 2 * full, 2 * full + 7
+    sums = [graph.Add(graph.input(f"x{n}", [n]), graph.weights(n)) for n in sizes]
+    signs = graph.Greater(graph.input("many", [4 * full + 3]), 0.0)
+    nothing = graph.NonZero(graph.Greater(sums[0], 1e9))
+    halves = graph.Neg(graph.input("halves", [3, full], "float16"))
+    scalar = graph.Neg(graph.input("scalar", [], "int64", values=3))
+    return graph.save(path, *sums, signs, nothing, halves, scalar), graph.values

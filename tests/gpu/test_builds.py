@@ -56,7 +56,9 @@ def test_a_sum_that_dlight_schedules_badly_still_builds(tmp_path, shape):
     graph = Graph()
     x = graph.input("x", [1, 1, *shape[1:]])
     sums = graph.ReduceSum(graph.input("y", shape), [0])
-    path = graph.save(tmp_path / "m.onnx", graph.ConvTranspose(x, graph.input("w", [1, 2, 3, 3])), sums)
+    path = graph.save(
+        tmp_path / "m.onnx", graph.ConvTranspose(x, graph.input("w", [1, 2, 3, 3])), sums
+    )
     artifact = unverified(path, graph.values, tmp_path / "out", target=preset("opencl"))
     assert b"__kernel void" in (artifact / "model.so").read_bytes()
 

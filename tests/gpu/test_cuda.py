@@ -12,6 +12,7 @@ import pytest
 import tunery_compiler
 from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook, build
+from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
@@ -119,6 +120,8 @@ def test_a_gpu_behind_a_tracker_tunes_and_verifies_and_another_kind_is_named(lab
     build(path, inputs, tmp_path / "out", notebook, trials=2, target=target)
 
     assert (notebook.summary.trials, notebook.verdict.device) == (2, str(device.address))
+    build(*around_one_copy(tmp_path / "large.onnx"), tmp_path / "large", notebook, target=target)
+    assert notebook.verdict.status == "passed"
     other = "sm_75" if GPU.arch != "sm_75" else "sm_80"
     with pytest.raises(TuneryError, match=f"has an {GPU.arch} GPU, but the target is {other}"):
         build(path, inputs, tmp_path / "out", target=lab.target(gpu="cuda", arch=other))

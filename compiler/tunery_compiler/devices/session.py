@@ -70,12 +70,12 @@ class Session:
         """A copy of an array, or of a TVM tensor, on the device that computes."""
         ours = _tensor(aligned_copy(values)) if isinstance(values, np.ndarray) else values
         theirs = self.call(tvm.runtime.empty, ours.shape, ours.dtype, device or self.device)
-        self._copy(ours, theirs)
+        self._copy(ours, theirs, theirs.device)
         return theirs
 
     def fetch(self, tensor: Any) -> Array:
         values = aligned_empty(tuple(tensor.shape), str(tensor.dtype))
-        self._copy(tensor, _tensor(values))
+        self._copy(tensor, _tensor(values), tensor.device)
         return values
 
     def timer(self, module: Any, name: str, cold: bool = False) -> Callable[..., float]:
@@ -89,13 +89,24 @@ class Session:
         )
         return lambda *arguments: struct.unpack("d", self.call(evaluator, *arguments))[0]
 
-    def _copy(self, source: Any, destination: Any) -> None:
+    def _copy(self, source: Any, destination: Any, device: Any) -> None:
         size = math.prod(source.shape) * source.dtype.itemsize
-        view = tvm.get_global_func("runtime.TVMTensorCreateView")
         copy = tvm.get_global_func("runtime.TVMTensorCopyFromTo")
+        if self.is_local or size <= _CHUNK:
+            if size:
+                self.call(copy, source, destination)
+            return
+        # A copy over the network ignores the offset of the device's tensor. One within it does not.
+        relay = self.call(tvm.runtime.empty, [_CHUNK], "uint8", device)
         for start in range(0, size, _CHUNK):
-            part = tvm_ffi.Shape([min(_CHUNK, size - start)]), tvm.DataType("uint8"), start
-            self.call(copy, view(source, *part), view(destination, *part))
+            count = min(_CHUNK, size - start)
+            self.call(copy, _bytes(source, start, count), _bytes(relay, 0, count))
+            self.call(copy, _bytes(relay, 0, count), _bytes(destination, start, count))
+
+
+def _bytes(tensor: Any, start: int, count: int) -> Any:
+    view = tvm.get_global_func("runtime.TVMTensorCreateView")
+    return view(tensor, tvm_ffi.Shape([count]), tvm.DataType("uint8"), start)
 
 
 def _tensor(values: Array) -> Any:

@@ -19,6 +19,8 @@ LONGEST_FILES = (
     "test_real_models.py",
     "test_failures.py",
     "test_quick_part.py",
+    "test_device_faults.py",
+    "test_emulated.py",
 )
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.

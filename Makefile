@@ -30,6 +30,8 @@ bench-gpu: $(GPU_INSTALLED)
 	.tools/gpu/bin/python -m benchmarks.gpu
 
 test: $(INSTALLED) $(MINIO) $(BOARD)
+	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
+	$(BIN)/python -m compileall -q sdk formats compiler storage worker api cli
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 conformance: $(INSTALLED)

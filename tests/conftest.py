@@ -1,3 +1,4 @@
+import gc
 import os
 import secrets
 import socket
@@ -29,6 +30,7 @@ for name in [name for name in os.environ if name.startswith(("TUNERY_", "AWS_"))
 os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     CI="true",
+    OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, on cores that other tests need.
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
@@ -41,6 +43,11 @@ os.environ.update(
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that the test processes end together."""
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
+
+def pytest_collection_finish():
+    """Each import of a model collects garbage, which need not walk every module again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,6 +1,7 @@
 """The compiler child: the only part of a worker that loads TVM. It has no access to storage."""
 
 import faulthandler
+import gc
 import sys
 import traceback
 from collections.abc import Sequence
@@ -66,10 +67,14 @@ class _Worker:
 
 
 def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
+    gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.source import Source
     from tunery_compiler.target import Target
+
+    gc.freeze()
+    gc.enable()
 
     source = Source(
         assignment.model,

@@ -32,7 +32,7 @@ bench-gpu: $(GPU_INSTALLED)
 test: $(INSTALLED) $(MINIO) $(BOARD)
 	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
 	$(BIN)/python -m compileall -q sdk formats compiler storage worker api cli
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
 
 conformance: $(INSTALLED)
 	$(BIN)/python -m tests.conformance
@@ -67,7 +67,8 @@ lock: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements.lock -e .
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements.lock uv
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -r requirements.lock -e .
 	touch $@
 
 # ONNX Runtime's two builds have the same files, so the one for GPUs needs its own environment.

@@ -22,6 +22,12 @@ LONGEST_FILES = (
     "test_quick_part.py",
     "test_device_faults.py",
     "test_emulated.py",
+    "test_against_mxnet.py",
+    "test_end_to_end.py",
+    "test_commands.py",
+    "test_sharing.py",
+    "test_served_targets.py",
+    "test_cross_builds.py",
 )
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.

@@ -55,7 +55,7 @@ def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypa
     run(sys.executable, "-m", "venv", environment)
     pip = environment / "bin/pip"
     try:
-        run(pip, "install", f"git+{repository.as_uri()}")
+        run(pip, "install", "--no-compile", f"git+{repository.as_uri()}")
         compile_and_run(environment, tmp_path / "from-git")
 
         run(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path / "dist", repository)

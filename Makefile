@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-MINIO := .tools/minio/bin/minio
+SERVERS := .tools/servers/installed
 BOARD := .tools/aarch64/python
 GPU_INSTALLED := .tools/gpu/installed
 
@@ -9,9 +9,11 @@ GPU_INSTALLED := .tools/gpu/installed
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install demo bench bench-gpu test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install servers demo bench bench-gpu test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
+
+servers: $(SERVERS)
 
 demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18
@@ -29,7 +31,7 @@ bench: $(INSTALLED) pytorch-models
 bench-gpu: $(GPU_INSTALLED)
 	.tools/gpu/bin/python -m benchmarks.gpu
 
-test: $(INSTALLED) $(MINIO) $(BOARD)
+test: $(INSTALLED) $(SERVERS) $(BOARD)
 	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
 	$(BIN)/python -m compileall -q sdk formats compiler storage worker api cli
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
@@ -79,8 +81,9 @@ $(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
 	$(BIN)/uv pip install --quiet --python .tools/gpu -r benchmarks/gpu-requirements.lock
 	touch $@
 
-$(MINIO): | $(INSTALLED)
-	$(BIN)/python scripts/install_minio.py .tools/minio
+$(SERVERS): scripts/install_servers.py | $(INSTALLED)
+	$(BIN)/python scripts/install_servers.py .tools/servers
+	touch $@
 
 $(BOARD): requirements.lock | $(INSTALLED)
 	$(BIN)/python scripts/install_board.py .tools/aarch64

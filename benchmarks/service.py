@@ -45,7 +45,7 @@ def running_service(
         process = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + _START_S
-        while not (listening := re.search(r"listening on (\S+)\n", log.read_text())):
+        while not (listening := re.search(r'listening on (http://[^\s"]+)[\s"]', log.read_text())):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"The service did not start:\n{log.read_text()}")
             time.sleep(0.05)

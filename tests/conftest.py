@@ -1,20 +1,14 @@
+import contextlib
 import gc
 import os
-import secrets
 import socket
-import subprocess
-import time
-import uuid
-from pathlib import Path
 
-import boto3
-import httpx
 import pytest
 
+from benchmarks.servers import Minio, Postgres, Redis, isolate_aws
 from tunery.settings import Settings
 from tunery_storage.store import Store
 
-MINIO = Path(__file__).parents[1] / ".tools/minio/bin/minio"
 LONGEST_FILES = (
     "test_installation.py",
     "test_real_models.py",
@@ -31,18 +25,13 @@ LONGEST_FILES = (
 )
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.
-for name in [name for name in os.environ if name.startswith(("TUNERY_", "AWS_"))]:
+for name in [name for name in os.environ if name.startswith("TUNERY_")]:
     del os.environ[name]
+isolate_aws()
 os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     CI="true",
     OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, on cores that other tests need.
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-    AWS_ACCESS_KEY_ID="tunery-tests",
-    AWS_SECRET_ACCESS_KEY=secrets.token_hex(16),
-    AWS_DEFAULT_REGION="us-east-1",
 )
 
 
@@ -63,11 +52,23 @@ def _own_core_locks(tmp_path_factory):
 
 
 @pytest.fixture
-def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("TUNERY_HOME", str(tmp_path / "home"))
-    store = Store(Settings.from_environment())
-    yield store
-    store.database.close()
+def open_store(tmp_path, monkeypatch):
+    """Takes settings, as variables."""
+    with contextlib.ExitStack() as stack:
+
+        def open_store(**variables):
+            for name, value in {"TUNERY_HOME": str(tmp_path / "home"), **variables}.items():
+                monkeypatch.setenv(name, value)
+            store = Store(Settings.from_environment())
+            stack.callback(store.database.close)
+            return store
+
+        yield open_store
+
+
+@pytest.fixture
+def store(open_store):
+    return open_store()
 
 
 @pytest.fixture
@@ -79,45 +80,32 @@ def closed_port():
 
 
 @pytest.fixture(scope="session")
-def minio_endpoint(tmp_path_factory):
-    assert MINIO.exists(), "MinIO is missing: `make test` installs it."
-    folder = tmp_path_factory.mktemp("minio")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    environment = {
-        "HOME": str(folder),
-        "PATH": os.environ["PATH"],
-        "MINIO_UPDATE": "off",
-        "MINIO_BROWSER": "off",
-        "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
-        "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
-    }
-    command = [MINIO, "server", "--quiet", "--address", address, folder / "data"]
-    with subprocess.Popen(command, env=environment) as server:
-        try:
-            while not _answers(f"http://{address}/minio/health/cluster"):
-                assert server.poll() is None, "MinIO did not start."
-                time.sleep(0.1)
-            yield f"http://{address}"
-        finally:
-            server.kill()
+def minio():
+    with Minio() as server:
+        yield server
 
 
-def _answers(url):
-    try:
-        return httpx.get(url).is_success
-    except httpx.TransportError:
-        return False
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres(is_durable=False) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_settings(request):
+    is_embedded = request.param == "sqlite"
+    return {} if is_embedded else request.getfixturevalue("postgres").new_settings()
 
 
 @pytest.fixture
-def s3_settings(minio_endpoint):
-    bucket = uuid.uuid4().hex
-    boto3.client("s3", endpoint_url=minio_endpoint).create_bucket(Bucket=bucket)
-    return {
-        "TUNERY_STORAGE_URL": f"s3://{bucket}/some/prefix",
-        "TUNERY_S3_ENDPOINT": minio_endpoint,
-    }
+def s3_settings(minio):
+    return minio.new_settings()
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+from tunery.limits import Limits
 from tunery_formats.archives import unpacked
 from tunery_formats.model_files import read_model
 from tunery_formats.uploads import Upload
@@ -15,9 +16,9 @@ def uploads(*paths):
     return [Upload(name=path.name, path=path) for path in paths]
 
 
-def read(*paths):
-    folder = Path(tempfile.mkdtemp(dir=paths[0].parent))
-    return read_model(unpacked(uploads(*paths), folder), folder)
+def read(*paths, **limits):
+    folder, limits = Path(tempfile.mkdtemp(dir=paths[0].parent)), Limits(**limits)
+    return read_model(unpacked(uploads(*paths), folder, limits), folder, limits)
 
 
 def written(folder, files):

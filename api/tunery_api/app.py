@@ -3,16 +3,19 @@
 from apiflask import APIFlask
 
 from tunery.versions import TUNERY_VERSION
+from tunery_api.access import guard_routes
 from tunery_api.context import Dispatcher
+from tunery_api.observation import observe_requests
 from tunery_api.openapi import complete_spec
 from tunery_api.problems import register_problems
-from tunery_api.routes import blobs, jobs, records, service, uploads
+from tunery_api.routes import blobs, jobs, records, service, stored, uploads
 from tunery_storage.store import Store
 
 _MAX_JSON_BYTES = 2**20
 
 
-def create_app(store: Store, dispatcher: Dispatcher) -> APIFlask:
+def create_app(store: Store, dispatcher: Dispatcher, is_private: bool = False) -> APIFlask:
+    """Only its own process can reach a private one, so that asks for no token."""
     # No docs page: APIFlask's loads its scripts from a CDN.
     app = APIFlask("tunery", title="Tunery", version=TUNERY_VERSION, docs_path=None)
     app.config.update(
@@ -24,6 +27,8 @@ def create_app(store: Store, dispatcher: Dispatcher) -> APIFlask:
     app.extensions.update({"tunery.store": store, "tunery.dispatcher": dispatcher})
     app.spec_processor(complete_spec)
     register_problems(app)
-    for routes in (uploads, jobs, records, blobs, service):
+    observe_requests(app)
+    guard_routes(app, store, is_private)
+    for routes in (uploads, stored, jobs, records, blobs, service):
         app.register_blueprint(routes.blueprint)
     return app

@@ -2,11 +2,10 @@
 
 from typing import Protocol
 
-from flask import current_app
+from flask import current_app, g
 
 from tunery.hardware import Hardware
 from tunery_storage.store import Store
-from tunery_storage.tables import DEFAULT_PROJECT
 from tunery_storage.workers import Sighting
 
 
@@ -34,4 +33,4 @@ def dispatcher() -> Dispatcher:
 
 
 def project() -> str:
-    return DEFAULT_PROJECT
+    return g.caller.project

@@ -1,39 +1,57 @@
 """Streams a request's files to disk as they arrive, so that size costs no memory."""
 
 import contextlib
-import tempfile
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from flask import request
+from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import parse_form_data
 
 from tunery.errors import InputError, quoted
+from tunery.scratch import scratch_folder
+from tunery_api.context import store
+from tunery_api.problems import Refusal
 from tunery_formats.uploads import Upload
 
-_MAX_PARTS = 4096
 _MAX_FIELD_BYTES = 2**20
+_STALL_S = 300
 
 
 @contextlib.contextmanager
-def received_files(scratch: Path) -> Iterator[dict[str, list[Upload]]]:
+def received_files() -> Iterator[dict[str, list[Upload]]]:
     """The uploaded files by part name. A client's file names never become paths."""
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="upload-", dir=scratch))
+    store().sweep()
+    store().check_room()
+    limits, paths = store().settings.limits, list[Path]()
+    if connection := request.environ.get("gunicorn.socket"):
+        connection.settimeout(_STALL_S)  # Or a client that vanishes keeps a thread for ever.
+    with scratch_folder(store().settings.scratch, "upload-") as folder:
+        with contextlib.ExitStack() as opened:
 
-        def new_file(*_: Any, **__: Any) -> IO[bytes]:
-            return stack.enter_context(tempfile.NamedTemporaryFile(dir=folder))
+            def new_file(*_: Any, **__: Any) -> IO[bytes]:
+                opened.close()  # There can be more parts than a process may have open files.
+                paths.append(folder / str(len(paths)))
+                limits.check("archive_members", len(paths), "The upload has too many files")
+                return opened.enter_context(paths[-1].open("wb"))
 
-        _, _, files = parse_form_data(
-            request.environ,
-            stream_factory=new_file,
-            max_form_memory_size=_MAX_FIELD_BYTES,
-            max_form_parts=_MAX_PARTS,
-        )
+            try:
+                _, _, files = parse_form_data(
+                    request.environ,
+                    stream_factory=new_file,
+                    max_content_length=limits.upload_bytes,
+                    max_form_memory_size=_MAX_FIELD_BYTES,
+                    max_form_parts=limits.archive_members + 1,
+                )
+            except RequestEntityTooLarge as error:
+                if (request.content_length or math.inf) <= limits.upload_bytes:
+                    raise wrong_parts({}, "files alone, and no long or many fields") from error
+                message = f"The upload is larger than {limits.passed('upload_bytes')}."
+                raise Refusal(413, "upload_too_large", message) from error
         parts: dict[str, list[Upload]] = {}
         for part, file in files.items(multi=True):
-            file.stream.flush()
             upload = Upload(name=file.filename or part, path=Path(file.stream.name))
             parts.setdefault(part, []).append(upload)
         yield parts

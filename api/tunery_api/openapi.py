@@ -1,4 +1,4 @@
-"""What APIFlask cannot derive for the OpenAPI document: streamed bodies, and the errors."""
+"""What APIFlask cannot derive for the OpenAPI document: streamed bodies, tokens and errors."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ _MULTIPART_BODIES: dict[str, dict[str, Any]] = {
     "/v1/pins": {"properties": {"file": _FILE}, "required": ["file"]},
     "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
 }
+_OPEN = ("/healthz", "/readyz")
 _PROBLEM = {
     "description": "An RFC 9457 problem document.",
     "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
@@ -24,7 +25,9 @@ def complete_spec(spec: Any) -> dict[str, Any]:
     for path, schema in _MULTIPART_BODIES.items():
         content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}
         spec["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
-    for operations in spec["paths"].values():
+    spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    for path, operations in spec["paths"].items():
         for operation in operations.values():
+            operation["security"] = [] if path in _OPEN else [{"token": []}]
             operation["responses"]["default"] = _PROBLEM
     return spec

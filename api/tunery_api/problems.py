@@ -5,11 +5,20 @@ from http import HTTPStatus
 from typing import Any
 
 from apiflask import APIFlask, HTTPError
-from flask import Response
+from flask import Response, g
 from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException
 
-from tunery.errors import ConflictError, InputError, NotFoundError, TuneryError, UnavailableError
+from tunery.errors import (
+    ConflictError,
+    DamagedError,
+    InputError,
+    NotFoundError,
+    TuneryError,
+    UnavailableError,
+    disk_full,
+    tells_of_full_disk,
+)
 from tunery.types import Problem
 
 MEDIA_TYPE = "application/problem+json"
@@ -17,7 +26,23 @@ MEDIA_TYPE = "application/problem+json"
 logger = logging.getLogger(__name__)
 
 # The most specific first.
-_STATUSES = {NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
+_STATUSES = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    InputError: 422,
+    DamagedError: 410,
+    UnavailableError: 503,
+}
+_RETRY_AFTER_S = 5
+
+
+class Refusal(TuneryError):
+    """One that only HTTP knows."""
+
+    def __init__(self, status: int, code: str, message: str, **headers: str) -> None:
+        super().__init__(code, message)
+        self.status = status
+        self.headers = {name.replace("_", "-").title(): value for name, value in headers.items()}
 
 
 class _ExplainingJson(DefaultJSONProvider):
@@ -31,16 +56,28 @@ class _ExplainingJson(DefaultJSONProvider):
 
 
 def problem(status: int, code: str, detail: str) -> Response:
-    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail, code=code)
-    return Response(document.model_dump_json(), status, content_type=MEDIA_TYPE)
+    printable = detail.encode(errors="backslashreplace").decode()  # It may quote the request.
+    document = Problem(title=HTTPStatus(status).phrase, status=status, detail=printable, code=code)
+    headers = {"Retry-After": str(_RETRY_AFTER_S)} if status in (429, 503) else {}
+    return Response(document.model_dump_json(), status, headers, content_type=MEDIA_TYPE)
 
 
 def register_problems(app: APIFlask) -> None:
     app.json = _ExplainingJson(app)
 
+    @app.errorhandler(Refusal)
+    def refused(error: Refusal) -> Response:
+        response = problem(error.status, error.code, error.message)
+        response.headers.update(error.headers)
+        return response
+
     @app.errorhandler(TuneryError)
     def ours(error: TuneryError) -> Response:
         status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
+        if status >= 500:
+            logger.warning("%s", error)
+            if "caller" not in g:  # The cause names hosts and accounts.
+                return problem(status, error.code, "The service is not ready. Its log says why.")
         return problem(status, error.code, error.message)
 
     @app.errorhandler(HTTPError)
@@ -62,5 +99,7 @@ def register_problems(app: APIFlask) -> None:
 
     @app.errorhandler(Exception)
     def unexpected(error: Exception) -> Response:
+        if isinstance(error, OSError) and tells_of_full_disk(error):
+            return ours(disk_full())
         logger.error("request failed", exc_info=error)
         return problem(500, "internal_error", "The server failed. Its log has the details.")

@@ -60,7 +60,9 @@ def device(key: str, tracker: Address, host: str, port: int, advertise: str | No
 def _announce(
     listener: socket.socket, danger: str
 ) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
-    options.log_like_a_service()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for package in ("tunery", "tunery_cli"):
+        logging.getLogger(package).setLevel(logging.INFO)
     address = Address(*listener.getsockname()[:2])
     logger.info("listening on %s", address)
     if not (own := ipaddress.ip_address(address.host)).is_loopback:

@@ -1,9 +1,21 @@
 """Settings for the gunicorn of `tunery serve`."""
 
+import logging
+from typing import Any
+
+from tunery.settings import Settings
+from tunery_cli.logs import start_logging
+
 # Threads, so that a long upload neither blocks other requests nor counts as a hung worker.
 worker_class = "gthread"
 workers = 1
 threads = 16
-graceful_timeout = 5
+graceful_timeout = 20
 loglevel = "warning"
 control_socket_disable = True
+
+
+def on_starting(_arbiter: Any) -> None:
+    start_logging(Settings.from_environment())
+    own = logging.getLogger("gunicorn.error")
+    own.handlers, own.propagate = [], True

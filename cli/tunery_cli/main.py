@@ -12,6 +12,7 @@ from tunery.types import HOST, JobRequest, Precision, TuningOptions
 from tunery.versions import TUNERY_VERSION
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
+from tunery_cli.operating import gc, tokens
 from tunery_cli.records import records
 from tunery_cli.tuning_options import tuning_options
 
@@ -25,7 +26,7 @@ def tunery() -> None:
     """Compile ONNX and MXNet models into native libraries, tuned for the machine they run on."""
 
 
-for _command in (records, tracker, device):
+for _command in (records, tokens, gc, tracker, device):
     tunery.add_command(_command)
 
 
@@ -36,8 +37,7 @@ def serve(host: str, port: int, workers: int) -> None:
     """Run the API and its workers."""
     from tunery_cli.serve import run_service
 
-    options.log_like_a_service()
-    run_service(Settings.from_environment(), host, port, workers)
+    run_service(_service_settings(), host, port, workers)
 
 
 @tunery.command()
@@ -46,8 +46,7 @@ def worker() -> None:
     from tunery_storage.store import Store
     from tunery_worker.consumer import Consumer
 
-    options.log_like_a_service()
-    store = Store(Settings.from_environment())
+    store = Store(_service_settings())
     store.blobs.check()
     Consumer(store).run()
 
@@ -129,6 +128,15 @@ def run(directory: Path, inputs: Path, outputs: Path) -> None:
     results = load(directory).run(read_npz(inputs))
     with options.writing_to(outputs):
         write_npz(outputs, results)
+
+
+def _service_settings() -> Settings:
+    from tunery_cli import logs
+
+    settings = Settings.from_environment()
+    logs.start_logging(settings)
+    logs.warn_of_misspelt_settings()
+    return settings
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
 """Reads option values as people type them."""
 
 import contextlib
-import logging
 import re
 import signal
 import threading
@@ -11,9 +10,8 @@ from typing import Any
 
 import click
 
+from tunery import quantities
 from tunery.errors import InputError
-
-_SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 UNNAMED = ""  # Stands for the model's only input.
 
@@ -35,10 +33,10 @@ def together(*decorators: Decorator) -> Decorator:
 def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _SECONDS_PER:
-        raise click.BadParameter(f"{text!r} is no duration. Write it as 90s, 5m or 1h.")
-    return float(match[1]) * _SECONDS_PER[match[2]]
+    try:
+        return quantities.seconds(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from error
 
 
 def _grouped(option: click.Parameter, items: Sequence[str]) -> dict[str, list[str]]:
@@ -98,12 +96,6 @@ def stop_signals() -> threading.Event:
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
     return stop
-
-
-def log_like_a_service() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("tunery", "tunery_cli", "tunery_worker"):
-        logging.getLogger(package).setLevel(logging.INFO)
 
 
 @contextlib.contextmanager

@@ -5,20 +5,25 @@ import logging
 import tempfile
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import httpx
 from werkzeug.serving import make_server
 
 from tunery.client import Client
 from tunery.hardware import Hardware
+from tunery.scratch import scratch_folder, sweep
 from tunery.settings import Settings
 from tunery_api.app import create_app
 from tunery_storage.leases import PRIVATE_QUEUE
 from tunery_storage.store import Store
 from tunery_storage.workers import Sighting
-from tunery_worker.attempt import run_job, this_host
+from tunery_worker.running import run_job, this_host
 
 _URL = "http://tunery.invalid"  # Only ever reached through the socket.
+_SOCKET_FOLDER = "tunery-socket-"
+_LONGEST_OUTAGE_S = 30  # Somebody is waiting for the command.
 
 
 class _OwnJobs:
@@ -53,13 +58,16 @@ class _OwnJobs:
 @contextlib.contextmanager
 def private_service(settings: Settings) -> Iterator[Client]:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    store = Store(settings)
+    store = Store(replace(settings, outage_s=min(settings.outage_s, _LONGEST_OUTAGE_S)))
+    store.leases.reclaim_expired()  # There may be no worker to end a killed command's job.
     with contextlib.ExitStack() as stack:
         stack.callback(store.database.close)
         jobs = stack.enter_context(contextlib.closing(_OwnJobs(store)))
         # A socket in a folder of our own: unlike a port, no other user can reach it.
-        socket = f"{stack.enter_context(tempfile.TemporaryDirectory(prefix='tunery-'))}/api"
-        server = make_server(f"unix://{socket}", 0, create_app(store, jobs), threaded=True)
+        sweep(temporary := Path(tempfile.gettempdir()), _SOCKET_FOLDER)
+        socket = f"{stack.enter_context(scratch_folder(temporary, _SOCKET_FOLDER))}/api"
+        app = create_app(store, jobs, is_private=True)
+        server = make_server(f"unix://{socket}", 0, app, threaded=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         stack.callback(server.shutdown)
-        yield stack.enter_context(Client(_URL, transport=httpx.HTTPTransport(uds=socket)))
+        yield stack.enter_context(Client(_URL, token="", transport=httpx.HTTPTransport(uds=socket)))

@@ -12,14 +12,17 @@ import click
 from tunery.record_types import WorkloadRecords
 from tunery_cli import options
 from tunery_cli.connection import connect
+from tunery_cli.tables import table
 
 _KEY_SHOWN = 12
 
+_pool = click.option("--pool", is_flag=True, help="The records that every project reads.")
 _filters = options.together(
     click.option("--cpu", help="Only targets whose CPU's name holds this."),
     click.option("--threads", type=click.IntRange(1), help="Only this thread count."),
     click.option("--operator", help="Only this operator, such as conv, or plan."),
     click.option("--key", help="Only keys that start so."),
+    _pool,
     options.server,
 )
 
@@ -74,13 +77,14 @@ def export_command(output: Path | None, server: str | None, **wanted: Any) -> No
     type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
     metavar="FILE...",
 )
+@_pool
 @options.server
 @options.as_json
-def import_command(files: tuple[Path, ...], server: str | None, as_json: bool) -> None:
+def import_command(files: tuple[Path, ...], pool: bool, server: str | None, as_json: bool) -> None:
     """Merge files of records into the store. A FILE of - is standard input."""
     with tempfile.TemporaryDirectory(prefix="tunery-") as folder, connect(server) as client:
         paths = [_on_disk(file, Path(folder, str(n))) for n, file in enumerate(files)]
-        done = client.import_records(*paths)
+        done = client.import_records(*paths, pool=pool)
     summary = f"{done.added} records added, {done.replaced} replaced, {done.unchanged} unchanged."
     click.echo(done.model_dump_json(indent=2) if as_json else summary)
 
@@ -122,17 +126,13 @@ def _on_disk(file: Path, folder: Path) -> Path:
 
 def _table(found: list[WorkloadRecords]) -> str:
     found = sorted(found, key=lambda each: (each.cpu, each.threads, each.operator, each.key))
-    rows = [
-        ("KEY", "OPERATOR", "CPU", "THREADS", "RECORDS", "SETTLED", "BEST", "TEMPLATE", "TUNER"),
-        *map(_row, found),
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    heads = ("KEY", "OPERATOR", "CPU", "THREADS", "RECORDS", "SETTLED", "BEST", "TEMPLATE", "TUNER")
+    return table(heads, map(_row, found))
 
 
 def _row(each: WorkloadRecords) -> tuple[str, ...]:
     best = each.best
-    cells = (
+    return (
         each.key[:_KEY_SHOWN],
         each.operator,
         each.cpu,
@@ -141,5 +141,3 @@ def _row(each: WorkloadRecords) -> tuple[str, ...]:
         "yes" if each.settled else "no",
         *((f"{1000 * best.seconds:.4g} ms", best.template, best.tuner) if best else "---"),
     )
-    # An imported file's text must not steer the terminal.
-    return tuple(cell if cell.isprintable() else ascii(cell) for cell in cells)

@@ -1,22 +1,25 @@
 """`tunery serve`: keeps gunicorn and the workers running, and stops them together."""
 
-import ipaddress
+import contextlib
 import logging
 import signal
 import socket
 import subprocess
+import time
 
+from tunery.errors import InputError
 from tunery.processes import describe_exit, end_with_parent, module_command
 from tunery.rpc.wire import Address, listen
 from tunery.settings import Settings
 from tunery.targets import check_tools
+from tunery_api.access import is_loopback
 from tunery_api.dispatch import CeleryDispatcher
 from tunery_cli.options import stop_signals
 from tunery_storage.store import Store
 
 logger = logging.getLogger(__name__)
 
-_GRACE_S = 10
+_GRACE_S = 25
 _WATCH_S = 1.0
 
 
@@ -46,35 +49,41 @@ class _Part:
 def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
     if workers:
         check_tools(settings.targets, settings.targets_file)
-    _check_dependencies(settings)
+    has_tokens = _check_dependencies(settings)
     stop = stop_signals()
 
     with listen(host, port) as listener:
+        address = Address(*listener.getsockname()[:2])
+        if not (has_tokens or is_loopback(address.host)):
+            raise InputError(
+                "token_required",
+                f"With no tokens, the service listens on loopback only, not on {host}. "
+                "Make the first with `tunery tokens create`.",
+            )
         parts = [_Part("the API", _api_command(listener), (listener.fileno(),))]
         parts += [_Part("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)]
-        address = Address(*listener.getsockname()[:2])
         logger.info("listening on http://%s", address)
-        if not ipaddress.ip_address(address.host).is_loopback:
-            logger.warning("the API has no authentication: whoever reaches it can use it")
         while not stop.wait(_WATCH_S):
             for part in parts:
                 part.revive()
 
     for part in parts:
         part.process.terminate()
+    deadline = time.monotonic() + _GRACE_S
     for part in parts:
         try:
-            part.process.wait(_GRACE_S)
+            part.process.wait(deadline - time.monotonic())
         except subprocess.TimeoutExpired:
             part.process.kill()
 
 
-def _check_dependencies(settings: Settings) -> None:
-    """Migrate once, and fail with one clear message, not with every part restarting."""
+def _check_dependencies(settings: Settings) -> bool:
+    """Migrate once, and fail with one message, not with every part. Says if there are tokens."""
     store = Store(settings)
     store.blobs.check()
     CeleryDispatcher(store).check()
-    store.database.close()
+    with contextlib.closing(store.database):
+        return store.tokens.were_ever_made()
 
 
 def _api_command(listener: socket.socket) -> list[str]:

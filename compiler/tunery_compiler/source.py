@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunery.arrays import read_npz
+from tunery.limits import Limits
 from tunery.types import FixedTensor
 from tunery_formats.mxnet.conversion import convert
 
@@ -19,6 +20,7 @@ class Source:
     sample_outputs: Path | None = None
     pin: Path | None = None  # Records to build from, in place of the store.
     params: Path | None = None
+    limits: Limits | None = None  # A service's.
     is_converted: bool = False
 
     @property

@@ -15,10 +15,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tunery.errors import InputError, last_line
+from tunery.limits import Limits
 from tunery_formats.sniffing import ZIP_STARTS, describe_foreign_members, start_of
 from tunery_formats.uploads import Upload
 
-_MOST_MEMBERS = 10_000
 # Weights hardly compress. The base leaves room for a large model whose weights do.
 _BASE_BYTES, _BYTES_PER_PACKED_BYTE = 4 * 2**30, 16
 _CHUNK = 2**20
@@ -41,10 +41,10 @@ class _Member:
     open: Callable[[], Any]
 
 
-def unpacked(uploads: list[Upload], folder: Path) -> list[Upload]:
+def unpacked(uploads: list[Upload], folder: Path, limits: Limits) -> list[Upload]:
     """The uploads, with the files of each archive in its place."""
     files: list[Upload] = []
-    unpacker = _Unpacker(folder, sum(upload.path.stat().st_size for upload in uploads))
+    unpacker = _Unpacker(folder, sum(upload.path.stat().st_size for upload in uploads), limits)
     for upload in uploads:
         # Raw weights beside a model may begin like an archive.
         may_be_archive = len(uploads) == 1 or upload.name.lower().endswith(_SUFFIXES)
@@ -68,9 +68,10 @@ def _is_clutter(name: PurePosixPath) -> bool:
 
 
 class _Unpacker:
-    def __init__(self, folder: Path, packed_size: int) -> None:
+    def __init__(self, folder: Path, packed_size: int, limits: Limits) -> None:
+        self._limits = limits
         self._folder = folder
-        self._limit = _BASE_BYTES + _BYTES_PER_PACKED_BYTE * packed_size
+        self._plausible_size = _BASE_BYTES + _BYTES_PER_PACKED_BYTE * packed_size
         self._size = self._count = 0
 
     def unpack(self, archive: Upload) -> list[Upload]:
@@ -105,10 +106,12 @@ class _Unpacker:
         return path
 
     def _check_room(self, archive: Upload, size: int) -> None:
-        if self._count > _MOST_MEMBERS:
-            raise _invalid(archive, f"has more than {_MOST_MEMBERS} members. Pack the model alone")
-        if self._size + size > self._limit:
+        if self._size + size > self._plausible_size:
             raise _invalid(archive, "unpacks to far more than its size. Send the files unpacked")
+        self._limits.check("archive_members", self._count, f"{archive.name!r} has too many members")
+        self._limits.check(
+            "unpacked_bytes", self._size + size, f"{archive.name!r} is too large unpacked"
+        )
 
 
 def _inner_name(archive: Upload, member: _Member) -> str | None:

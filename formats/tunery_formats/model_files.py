@@ -4,13 +4,14 @@ import tempfile
 from pathlib import Path
 
 from tunery.errors import InputError, some
+from tunery.limits import Limits
 from tunery_formats.mxnet.checkpoint import read_checkpoint
 from tunery_formats.onnx_files import read_onnx, read_onnx_in_place
 from tunery_formats.sniffing import ONNX_START, PARAMS_START, is_symbol, start_of
 from tunery_formats.uploads import ModelContents, Upload
 
 
-def read_model(files: list[Upload], folder: Path) -> ModelContents:
+def read_model(files: list[Upload], folder: Path, limits: Limits) -> ModelContents:
     """`folder` takes what has to be rewritten."""
     symbols = [f for f in files if is_symbol(start_of(f.path)) or _ends(f, "-symbol.json")]
     params = [f for f in files if start_of(f.path).startswith(PARAMS_START) or _ends(f, ".params")]
@@ -31,8 +32,8 @@ def read_model(files: list[Upload], folder: Path) -> ModelContents:
             "external data if it has any, or one MXNet *-symbol.json with its *.params.",
         )
     if symbols:
-        return read_checkpoint(models[0], params, folder)
-    return read_onnx(models[0], [file for file in files if file is not models[0]])
+        return read_checkpoint(models[0], params, folder, limits)
+    return read_onnx(models[0], [file for file in files if file is not models[0]], limits)
 
 
 def read_in_place(path: Path, params: Path | None) -> ModelContents:
@@ -46,7 +47,9 @@ def read_in_place(path: Path, params: Path | None) -> ModelContents:
                 "incomplete_model", f"{main.name!r} is an MXNet symbol. Give `params`."
             )
         with tempfile.TemporaryDirectory() as folder:
-            return read_checkpoint(main, [Upload(name=str(params), path=params)], Path(folder))
+            return read_checkpoint(
+                main, [Upload(name=str(params), path=params)], Path(folder), None
+            )
     except OSError as error:
         message = f"Cannot read {error.filename}: {error.strerror}."
         raise InputError("unreadable_file", message) from error

@@ -11,7 +11,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tunery.errors import InputError, last_line, quoted
+from tunery.limits import Limits
 from tunery.types import TensorSpec
+from tunery_formats.graph_size import check_graph_size
 from tunery_formats.sniffing import ONNX_START, describe_stand_in, describe_unreadable, start_of
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
@@ -33,7 +35,7 @@ DTYPES = {
 }
 
 
-def read_onnx(main: Upload, companions: list[Upload]) -> ModelContents:
+def read_onnx(main: Upload, companions: list[Upload], limits: Limits) -> ModelContents:
     # An upload loses folders, and file systems change the case and the form of letters.
     keys: list[Callable[[PurePosixPath], str]] = [
         str,
@@ -50,7 +52,7 @@ def read_onnx(main: Upload, companions: list[Upload]) -> ModelContents:
         wanted = PurePosixPath(main.name).parent / location
         return next(filter(None, (found[rank, key(wanted)] for rank, key in enumerate(keys))), [])
 
-    return _read(main, find)
+    return _read(main, find, limits)
 
 
 def _plain(name: str) -> str:
@@ -63,16 +65,21 @@ def read_onnx_in_place(path: Path) -> ModelContents:
     def find(location: PurePosixPath) -> list[Path]:
         return [file for file in [path.parent / location] if file.is_file()]
 
-    return _read(Upload(name=str(path), path=path), find)
+    return _read(Upload(name=str(path), path=path), find, None)
 
 
-def _read(main: Upload, find: _Finder) -> ModelContents:
+def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
     model = _parse(main)
+    if limits:
+        check_graph_size(model, main.name, limits)
     graph = model.graph
     _check_connected(graph, main.name)
     files = {MAIN_FILE: main.path}
     in_functions = (t for function in model.functions for t in _attribute_tensors(function.node))
     for tensor in (*_tensors(graph), *in_functions):
+        if limits and tensor.data_type in DTYPES:
+            item_bytes = np.dtype(DTYPES[tensor.data_type]).itemsize
+            limits.check_tensor(tensor.name, tensor.dims, item_bytes)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, path = _external_file(tensor, find)
             files[location] = path
@@ -92,7 +99,10 @@ def _read(main: Upload, find: _Finder) -> ModelContents:
 def _parse(upload: Upload) -> onnx.ModelProto:
     try:
         model = onnx.ModelProto.FromString(upload.path.read_bytes())
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            message = f"{upload.name!r} nests branches and loops deeper than ONNX can be read."
+            raise InputError("limit_exceeded", message) from error
         model = onnx.ModelProto()
     # A file cut between two fields still parses. The opsets follow the graph.
     if not (model.ir_version and model.graph.output and model.opset_import):

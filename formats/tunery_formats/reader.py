@@ -1,12 +1,15 @@
 """The child process behind `uploads`: a question on standard input, the answer on its output."""
 
+import contextlib
 import resource
 import sys
+import zipfile
 
-from tunery.arrays import describe_arrays, read_npz
-from tunery.errors import InputError
+from tunery.arrays import NPZ_DAMAGE, describe_arrays, read_npz
+from tunery.errors import InputError, tells_of_full_disk
+from tunery.limits import Limits
 from tunery.processes import end_with_parent
-from tunery.types import JobError
+from tunery.types import FixedTensor, JobError
 from tunery_formats.archives import unpacked
 from tunery_formats.model_files import read_model
 from tunery_formats.uploads import Answer, Question, Upload
@@ -19,17 +22,27 @@ def _answer(question: Question) -> Answer:
     try:
         _cap_memory(question.uploads)
         if question.folder:
-            files = unpacked(question.uploads, question.folder)
+            files = unpacked(question.uploads, question.folder, question.limits)
             _cap_memory(files)
-            return Answer(model=read_model(files, question.folder))
-        return Answer(
-            arrays=[describe_arrays(read_npz(u.path, repr(u.name))) for u in question.uploads]
-        )
+            return Answer(model=read_model(files, question.folder, question.limits))
+        return Answer(arrays=[_arrays_in(upload, question.limits) for upload in question.uploads])
     except InputError as error:
         return Answer(error=JobError.of(error))
+    except OSError as error:
+        if not tells_of_full_disk(error):
+            raise
+        return Answer(is_disk_full=True)
     except MemoryError:
         message = "The upload unpacks to far more than its size. Send it uncompressed."
         return Answer(error=JobError.of(InputError("unreadable_upload", message)))
+
+
+def _arrays_in(upload: Upload, limits: Limits) -> list[FixedTensor]:
+    with contextlib.suppress(*NPZ_DAMAGE), zipfile.ZipFile(upload.path) as archive:
+        sizes = [member.file_size for member in archive.infolist()]
+        limits.check("archive_members", len(sizes), f"{upload.name!r} has too many arrays")
+        limits.check("unpacked_bytes", sum(sizes), f"{upload.name!r} is too large unpacked")
+    return describe_arrays(read_npz(upload.path, repr(upload.name)))
 
 
 def _cap_memory(files: list[Upload]) -> None:

@@ -1,11 +1,13 @@
 """Reads uploads in a child process, under caps, so that no file can bring the caller down."""
 
 import subprocess
+import threading
 from pathlib import Path
 
 from pydantic import BaseModel
 
-from tunery.errors import InputError
+from tunery.errors import InputError, disk_full
+from tunery.limits import Limits
 from tunery.processes import describe_exit, helper_environment, module_command
 from tunery.types import FixedTensor, JobError, TensorSpec
 
@@ -14,6 +16,7 @@ MAIN_FILE = "tunery-main.onnx"
 SYMBOL_FILE, PARAMS_FILE = "tunery-symbol.json", "tunery.params"
 
 _TIMEOUT_S = 300
+_READERS = threading.Semaphore(4)  # Each can take several times its upload in memory.
 
 
 class Upload(BaseModel):
@@ -32,6 +35,7 @@ class ModelContents(BaseModel):
 
 class Question(BaseModel):
     uploads: list[Upload]
+    limits: Limits
     folder: Path | None = None  # Given for a model, to unpack it in. Else the uploads are arrays.
 
 
@@ -39,29 +43,31 @@ class Answer(BaseModel):
     model: ModelContents | None = None
     arrays: list[list[FixedTensor]] = []
     error: JobError | None = None
+    is_disk_full: bool = False
 
 
-def inspect_model(uploads: list[Upload], folder: Path) -> ModelContents:
+def inspect_model(uploads: list[Upload], folder: Path, limits: Limits) -> ModelContents:
     """The files of the result may lie in `folder`."""
-    model = _ask(Question(uploads=uploads, folder=folder)).model
+    model = _ask(Question(uploads=uploads, folder=folder, limits=limits)).model
     assert model is not None
     return model
 
 
-def inspect_arrays(uploads: list[Upload]) -> list[list[FixedTensor]]:
+def inspect_arrays(uploads: list[Upload], limits: Limits) -> list[list[FixedTensor]]:
     """What each .npz file holds."""
-    return _ask(Question(uploads=uploads)).arrays
+    return _ask(Question(uploads=uploads, limits=limits)).arrays
 
 
 def _ask(question: Question) -> Answer:
     try:
-        reader = subprocess.run(
-            module_command("tunery_formats.reader"),
-            input=question.model_dump_json().encode(),
-            stdout=subprocess.PIPE,
-            env=helper_environment(),
-            timeout=_TIMEOUT_S,
-        )
+        with _READERS:
+            reader = subprocess.run(
+                module_command("tunery_formats.reader"),
+                input=question.model_dump_json().encode(),
+                stdout=subprocess.PIPE,
+                env=helper_environment(),
+                timeout=_TIMEOUT_S,
+            )
     except subprocess.TimeoutExpired as error:
         message = f"Reading the upload took more than {_TIMEOUT_S} s."
         raise InputError("unreadable_upload", message) from error
@@ -69,6 +75,8 @@ def _ask(question: Question) -> Answer:
         message = f"The upload is damaged: reading it ended in {describe_exit(reader.returncode)}."
         raise InputError("unreadable_upload", message)
     answer = Answer.model_validate_json(reader.stdout)
+    if answer.is_disk_full:
+        raise disk_full()
     if answer.error:
         raise answer.error.as_exception()
     return answer

@@ -17,6 +17,8 @@ from tunery.types import FixedTensor
 
 Array = NDArray[Any]
 
+NPZ_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
 _ALIGNMENT = 64  # TVM's kernels assume it of every argument.
 _HUGE_PAGE = 2**21
 
@@ -30,7 +32,7 @@ def read_npz(path: Path, label: str | None = None) -> dict[str, Array]:
                     array = np.lib.format.read_array(file, allow_pickle=False)
                 native = array.dtype.newbyteorder("=")
                 arrays[member.removesuffix(".npy")] = array.astype(native, copy=False)
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+    except NPZ_DAMAGE as error:
         raise InputError(
             "invalid_arrays",
             f"{label or path} is not an .npz file of plain arrays ({last_line(error)}). "

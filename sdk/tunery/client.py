@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -24,23 +25,50 @@ from tunery.record_types import (
     RecordPage,
     WorkloadRecords,
 )
-from tunery.types import Artifact, ArtifactList, Job, JobRequest, Model, Pin, Problem, Samples
+from tunery.types import (
+    Artifact,
+    ArtifactList,
+    Job,
+    JobPage,
+    JobPageRequest,
+    JobRequest,
+    JobState,
+    Model,
+    Pin,
+    Problem,
+    Samples,
+)
 
 Document = TypeVar("Document", bound=BaseModel)
+_Page = TypeVar("_Page", JobPage, RecordPage)
 FilePath = str | os.PathLike[str]
 
 _POLL_S = 0.25
+_NOT_THE_CALLERS_FAULT = (httpx.codes.GONE, httpx.codes.TOO_MANY_REQUESTS)
 _TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 class Client:
-    """Talks to the server at `server`. `transport` replaces the network for that server alone."""
+    """Talks to the server at `server`. `transport` replaces the network for that server alone.
 
-    def __init__(self, server: str, *, transport: httpx.BaseTransport | None = None) -> None:
+    `token` defaults to TUNERY_TOKEN. It goes to the server's routes, and never with a download.
+    """
+
+    def __init__(
+        self,
+        server: str,
+        *,
+        token: str | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
         if not server.startswith(("http://", "https://")):
             raise InputError(
                 "invalid_server", f"The server must be an http:// or https:// URL, not {server!r}."
             )
+        token = (os.environ.get("TUNERY_TOKEN", "") if token is None else token).strip()
+        if not re.fullmatch(r"[!-~]*", token):
+            raise InputError("invalid_token", "The token holds spaces or signs that none has.")
+        self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
         mounts = {server: transport} if transport else None
         self._http = httpx.Client(base_url=server, timeout=_TIMEOUT, mounts=mounts)
 
@@ -74,6 +102,18 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._call("POST", f"{_job_route(job_id)}/cancel", Job)
 
+    def jobs(self, state: JobState | None = None) -> Iterator[Job]:
+        """The project's jobs, the newest first."""
+        query = validated(JobPageRequest, {"state": state}).model_dump(exclude_none=True)
+        for page in self._pages("/v1/jobs", JobPage, query):
+            yield from page.jobs
+
+    def delete_job(self, job_id: str) -> None:
+        self._send("DELETE", _job_route(job_id))
+
+    def delete_model(self, model_id: str) -> None:
+        self._send("DELETE", f"/v1/models/{quote(model_id, safe='')}")
+
     def wait(self, job_id: str, on_progress: Callable[[Job], None] | None = None) -> Job:
         """Poll until the job has ended, and return it in whichever state that is."""
         while True:
@@ -99,24 +139,24 @@ class Client:
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
         query = validated(RecordFilter, filters).model_dump(exclude_none=True)
-        while True:
-            page = self._call("GET", "/v1/records", RecordPage, params=query)
+        for page in self._pages("/v1/records", RecordPage, query):
             yield from page.workloads
-            if page.next is None:
-                return
-            query["after"] = page.next
 
     def export_records(self, file: IO[bytes], **options: Any) -> None:
         query = validated(ExportRequest, options).model_dump(exclude_none=True)
-        with self._network(), self._http.stream("GET", "/v1/records/export", params=query) as reply:
+        lines = self._http.stream(
+            "GET", "/v1/records/export", params=query, headers=self._credentials
+        )
+        with self._network(), lines as reply:
             if not reply.is_success:
                 reply.read()
                 raise _problem(reply)
             for chunk in reply.iter_bytes():
                 file.write(chunk)
 
-    def import_records(self, *files: FilePath) -> Imported:
-        return self._upload("/v1/records/import", Imported, [("file", Path(f)) for f in files])
+    def import_records(self, *files: FilePath, pool: bool = False) -> Imported:
+        route = "/v1/records/import" + "?pool=true" * pool
+        return self._upload(route, Imported, [("file", Path(file)) for file in files])
 
     def prune_records(self, **options: Any) -> Pruned:
         request = validated(PruneRequest, options).model_dump()
@@ -146,12 +186,22 @@ class Client:
                 raise InputError("unreadable_file", message) from error
             return self._call("POST", route, kind, files=files)
 
+    def _pages(self, route: str, kind: type[_Page], query: dict[str, Any]) -> Iterator[_Page]:
+        while True:
+            yield (page := self._call("GET", route, kind, params=query))
+            if page.next is None:
+                return
+            query["after"] = page.next
+
     def _call(self, method: str, route: str, kind: type[Document], **options: Any) -> Document:
+        return _document(self._send(method, route, **options), kind)
+
+    def _send(self, method: str, route: str, **options: Any) -> httpx.Response:
         with self._network():
-            response = self._http.request(method, route, **options)
+            response = self._http.request(method, route, headers=self._credentials, **options)
         if not response.is_success:
             raise _problem(response)
-        return _document(response, kind)
+        return response
 
     @contextlib.contextmanager
     def _network(self) -> Iterator[None]:
@@ -174,7 +224,8 @@ def _document(response: httpx.Response, kind: type[Document]) -> Document:
 
 def _problem(response: httpx.Response) -> TuneryError:
     problem = _document(response, Problem)
-    return (InputError if response.is_client_error else TuneryError)(problem.code, problem.detail)
+    is_ours = response.is_client_error and response.status_code not in _NOT_THE_CALLERS_FAULT
+    return (InputError if is_ours else TuneryError)(problem.code, problem.detail)
 
 
 def _job_route(job_id: str) -> str:

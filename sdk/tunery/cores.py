@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,12 +12,14 @@ from pathlib import Path
 from tunery.errors import TuneryError
 
 _POLL_S = 0.05
+_POLLS_PER_LOOK = 20
 
 
 class Cores:
     """Those that this process may run on. Processes with no core in common never wait.
 
     A core's lock is on a folder, which any user can open. The kernel frees it if its holder dies.
+    A holder that is suspended uses no core, and is passed over.
     """
 
     def __init__(self, folder: Path, on_wait: Callable[[float], None] = lambda _: None) -> None:
@@ -54,8 +58,10 @@ class Cores:
     def _take(self) -> None:
         for core in sorted(os.sched_getaffinity(0)):
             # Whoever waits keeps the queue's lock, so the last holder cannot go again at once.
-            with self._locked(f"queue{core}"):
-                self._locks.enter_context(self._locked(f"core{core}"))
+            with contextlib.ExitStack() as queue:
+                queue.enter_context(self._locked(f"queue{core}"))
+                if not self._locks.enter_context(self._locked(f"core{core}")):
+                    self._locks.enter_context(queue.pop_all())  # It stands in for the core's.
         self._is_held = True
 
     def _release(self) -> None:
@@ -63,14 +69,19 @@ class Cores:
         self._locks.close()
 
     @contextlib.contextmanager
-    def _locked(self, name: str) -> Iterator[None]:
+    def _locked(self, name: str) -> Iterator[bool]:
+        """False if its holder was passed over."""
         descriptor = self._open(name)
         try:
-            while not _try_lock(descriptor):
+            for polls in itertools.count(1):
+                if (is_taken := _try_lock(descriptor)) or (
+                    polls % _POLLS_PER_LOOK == 0 and _holder_is_suspended(descriptor)
+                ):
+                    break
                 start = time.monotonic()
                 time.sleep(_POLL_S)
                 self.note_wait(time.monotonic() - start)
-            yield
+            yield is_taken
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: a fork may have a copy.
             os.close(descriptor)
@@ -85,6 +96,16 @@ class Cores:
         except OSError as error:
             message = f"TUNERY_LOCK_DIR ({self._folder}) cannot be used: {error.strerror}."
             raise TuneryError("invalid_setting", message) from error
+
+
+def _holder_is_suspended(descriptor: int) -> bool:
+    held = rf"FLOCK +\w+ +WRITE (\d+) \w+:\w+:{os.fstat(descriptor).st_ino} "
+    try:
+        holders = re.findall(held, Path("/proc/locks").read_text())
+        states = {Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] for pid in holders}
+    except OSError:  # It has just ended, or is another container's.
+        return False
+    return states == {"T"}
 
 
 def _try_lock(descriptor: int) -> bool:

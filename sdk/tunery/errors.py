@@ -1,5 +1,7 @@
 """The errors that reach users. Each has a stable `code` and a message that names the cause."""
 
+import errno
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -29,11 +31,24 @@ class NotFoundError(InputError):
 
 
 class ConflictError(InputError):
-    """The request does not fit the state of the job that it names."""
+    """The request does not fit the state of what it names."""
+
+
+class DamagedError(TuneryError):
+    """A stored file is missing or has changed."""
 
 
 class UnavailableError(TuneryError):
     """A service that Tunery depends on cannot be reached."""
+
+
+def tells_of_full_disk(error: BaseException | str) -> bool:
+    """By its words, since linkers and native libraries pass on no error number."""
+    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
+
+
+def disk_full() -> UnavailableError:
+    return UnavailableError("disk_full", "The disk of TUNERY_HOME is full.")
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -5,7 +5,10 @@ import os
 import signal
 import sys
 
+from tunery.redaction import is_secret
+
 _PR_SET_PDEATHSIG = 1
+_SERVICE_VARIABLES = ("AWS_", "CELERY_", "MINIO_", "PG", "POSTGRES", "REDIS", "TUNERY_")
 
 
 def module_command(module: str, *arguments: str) -> list[str]:
@@ -15,7 +18,11 @@ def module_command(module: str, *arguments: str) -> list[str]:
 
 def helper_environment() -> dict[str, str]:
     """For a process that reads users' files: none of our credentials, and no thread pools."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "TUNERY_"))}
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_SERVICE_VARIABLES) and not is_secret(name, value)
+    }
     return kept | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 

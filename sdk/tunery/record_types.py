@@ -8,7 +8,13 @@ from pydantic import BaseModel, Field
 from tunery.types import Request
 
 
-class RecordFilter(Request):
+class RecordPlace(Request):
+    pool: bool = Field(
+        default=False, description="The records that every project reads, not the project's own."
+    )
+
+
+class RecordFilter(RecordPlace):
     """Picks workloads and plans. A field that is left out picks all."""
 
     cpu: str | None = Field(default=None, description="Part of the CPU's name, in any case.")

@@ -1,37 +1,53 @@
-"""The service's settings, from `TUNERY_*` variables."""
+"""The service's settings, from `TUNERY_*` variables. A bad one is refused by name."""
 
+import difflib
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+from urllib.parse import urlsplit
 
-from tunery.errors import InputError
+from tunery import quantities
+from tunery.errors import InputError, quoted
+from tunery.limits import Limits, setting_of
+from tunery.redaction import redacted
 from tunery.targets import NamedTarget, read_targets
 
 # Not under the home or TMPDIR: all of a machine's Tunerys must find the same one.
 _LOCK_DIR = Path("/tmp/tunery-cores")
+_LONGEST_LINK_S = 7 * 86400  # S3 refuses a signature that lasts longer.
+_DATABASES = ("sqlite", "postgresql", "postgres", "postgresql+psycopg")
+_BROKERS = ("sqla+sqlite", "redis", "rediss", "redis+socket", "amqp", "amqps")
+_WEB = ("http", "https")
 
 
 def lock_dir() -> Path:
-    return Path(_text("LOCK_DIR") or _LOCK_DIR).expanduser().resolve()
+    return _read("LOCK_DIR", _path) or _LOCK_DIR.resolve()
 
 
 def targets_file() -> Path | None:
-    return Path(text).expanduser().resolve() if (text := _text("TARGETS")) else None
+    return _read("TARGETS", _path)
 
 
 @dataclass(frozen=True)
 class Settings:
     home: Path
-    database_url: str
-    broker_url: str
+    database_url: str = field(repr=False)
+    broker_url: str = field(repr=False)
     storage_url: str
     s3_endpoint: str | None = None
     s3_public_endpoint: str | None = None
     url_lifetime_s: float = 3600
     lease_s: float = 30
+    attempts: int = 3
+    outage_s: float = 900
     build_timeout_s: float = 1800
+    retention_s: float | None = None
+    log_format: str | None = None
+    log_level: str = "info"
+    limits: Limits = field(default_factory=Limits)
     lock_dir: Path = _LOCK_DIR
     targets_file: Path | None = None
     targets: Mapping[str, NamedTarget] = field(default_factory=dict)
@@ -39,20 +55,21 @@ class Settings:
     @classmethod
     def from_environment(cls) -> Self:
         data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-        home = Path(_text("HOME") or f"{data_home}/tunery").expanduser().resolve()
+        home = _read("HOME", _path) or _path(f"{data_home}/tunery")
+        embedded: dict[str, Any] = {
+            "database_url": f"sqlite:///{home / 'tunery.db'}",
+            "broker_url": f"sqla+sqlite:///{home / 'broker.db'}",
+            "storage_url": str(home / "blobs"),
+        }
+        limits = {name: _read(f"MAX_{name}", _amount(name)) for name in Limits.model_fields}
+        given = {name: _read(name, reader) for name, reader in _READERS.items()}
         return cls(
             home=home,
-            database_url=_text("DATABASE_URL") or f"sqlite:///{home / 'tunery.db'}",
-            broker_url=_text("BROKER_URL") or f"sqla+sqlite:///{home / 'broker.db'}",
-            storage_url=_text("STORAGE_URL") or str(home / "blobs"),
-            s3_endpoint=_text("S3_ENDPOINT"),
-            s3_public_endpoint=_text("S3_PUBLIC_ENDPOINT"),
-            url_lifetime_s=_seconds("URL_LIFETIME_S", cls.url_lifetime_s),
-            lease_s=_seconds("LEASE_S", cls.lease_s),
-            build_timeout_s=_seconds("BUILD_TIMEOUT_S", cls.build_timeout_s),
+            limits=Limits(**_those_set(limits)),
             lock_dir=lock_dir(),
             targets_file=targets_file(),
             targets=read_targets(targets_file()),
+            **embedded | _those_set(given),
         )
 
     @property
@@ -61,18 +78,92 @@ class Settings:
         return self.home / "scratch"
 
 
-def _text(name: str) -> str | None:
-    return os.environ.get(f"TUNERY_{name}") or None
+def misspelt_settings() -> dict[str, str]:
+    """Each with the one that it may mean. No error: Kubernetes sets such variables of its own."""
+    names = [each.name for each in fields(Settings)] + ["server", "token"]
+    known = [f"TUNERY_{name.upper()}" for name in names] + [*map(setting_of, Limits.model_fields)]
+    unknown = (name for name in os.environ if name.startswith("TUNERY_") and name not in known)
+    nearest = {name: difflib.get_close_matches(name, known, 1, 0.84) for name in unknown}
+    return {name: found[0] for name, found in nearest.items() if found}
 
 
-def _seconds(name: str, default: float) -> float:
-    text = _text(name)
+def _read(name: str, reader: Callable[[str], Any]) -> Any:
+    variable = f"TUNERY_{name.upper()}"
+    text = os.environ.get(variable, "").strip()
     try:
-        seconds = default if text is None else float(text)
-    except ValueError:
-        seconds = 0
-    if not 0 < seconds < float("inf"):
-        raise InputError(
-            "invalid_setting", f"TUNERY_{name} must be a number of seconds above 0, not {text!r}."
-        )
-    return seconds
+        return reader(text) if text else None
+    except ValueError as error:
+        raise InputError("invalid_setting", redacted(f"{variable}: {error}.")) from None
+
+
+def _those_set(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser().resolve()
+
+
+def _amount(name: str, most: float = float("inf")) -> Callable[[str], float]:
+    readers = {"_bytes": quantities.size, "_per_s": quantities.number, "_s": quantities.seconds}
+    reader = next((r for ending, r in readers.items() if name.endswith(ending)), quantities.count)
+
+    def read(text: str) -> float:
+        if not 0 < (amount := reader(text)) <= most:
+            raise ValueError(f"it must be {f'at most {most:g}' if amount else 'above 0'}")
+        return amount
+
+    return read
+
+
+def _choice(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"{text!r} is none of {quoted(choices)}")
+        return text.lower()
+
+    return read
+
+
+def _url(*schemes: str) -> Callable[[str], str]:
+    """Its errors never quote the URL, in which a password may stand anywhere."""
+
+    def read(text: str) -> str:
+        scheme, _, rest = text.partition("://")
+        if scheme not in schemes:
+            raise ValueError(f"it must start with {' or '.join(f'{s}://' for s in schemes)}")
+        if scheme.endswith("sqlite"):
+            if not re.fullmatch(r"/(?!:memory:).+", rest):
+                raise ValueError(f"it must name a file, as in {scheme}:////data/file.db")
+            return text
+        try:
+            parts = urlsplit(text)
+            is_sound = parts.port != 0 and (parts.hostname or scheme not in _WEB)
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise ValueError("its host or port is not valid. Percent-encode a password's signs")
+        return text
+
+    return read
+
+
+def _storage(text: str) -> str:
+    if "://" in text and not re.fullmatch(r"s3://[A-Za-z0-9][\w.-]{2,254}(/.*)?", text):
+        raise ValueError("it must be s3://bucket/prefix or a folder's path")
+    return text
+
+
+_READERS: dict[str, Callable[[str], Any]] = {
+    "database_url": _url(*_DATABASES),
+    "broker_url": _url(*_BROKERS),
+    "storage_url": _storage,
+    "s3_endpoint": _url(*_WEB),
+    "s3_public_endpoint": _url(*_WEB),
+    "url_lifetime_s": _amount("url_lifetime_s", _LONGEST_LINK_S),
+    "log_format": _choice("json", "text"),
+    "log_level": _choice("debug", "info", "warning", "error"),
+} | {
+    name: _amount(name)
+    for name in ("lease_s", "attempts", "outage_s", "build_timeout_s", "retention_s")
+}

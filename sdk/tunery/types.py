@@ -213,12 +213,48 @@ class Job(BaseModel):
     verification: Verification
     latency_ms: float | None
     error: JobError | None
+    attempts: int = Field(default=0, description="How often a worker has taken it.")
     created_at: datetime
     finished_at: datetime | None
 
     @property
     def finished(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class PageRequest(Request):
+    after: str | None = Field(
+        default=None,
+        pattern=r"^[0-9]{1,12}\.[0-9]{1,20}_[0-9a-f]{1,64}$",
+        description="The `next` of the page before.",
+    )
+    limit: int = Field(default=100, ge=1, le=1000)
+
+
+class JobPageRequest(PageRequest):
+    state: JobState | None = None
+
+
+class Page(BaseModel):
+    """The newest come first."""
+
+    next: str | None = Field(description="Null on the last page.")
+
+
+class JobPage(Page):
+    jobs: list[Job]
+
+
+class ModelPage(Page):
+    models: list[Model]
+
+
+class SamplesPage(Page):
+    samples: list[Samples]
+
+
+class PinPage(Page):
+    pins: list[Pin]
 
 
 class Artifact(BaseModel):

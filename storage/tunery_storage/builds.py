@@ -11,8 +11,8 @@ from tunery.hardware import Hardware
 from tunery.records import Lookup, is_plan, needs_trials, pick_best
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage import tables
-from tunery_storage.blobs import BlobStore
 from tunery_storage.database import Database
+from tunery_storage.files import Files
 from tunery_storage.records import Records
 
 
@@ -44,10 +44,10 @@ def build_key(
 
 
 class Builds:
-    def __init__(self, database: Database, records: Records, blobs: BlobStore) -> None:
+    def __init__(self, database: Database, records: Records, files: Files) -> None:
         self._database = database
         self._records = records
-        self._blobs = blobs
+        self._files = files
 
     def find_hit(self, project: str, key: str, request: JobRequest) -> Hit | None:
         """A build that the request would only repeat: no trials, and the same records applied."""
@@ -68,7 +68,7 @@ class Builds:
 
         same = {"project": project, "key": key, "selection": json_digest(applied)}
         build = self._latest(**same, samples=request.samples) or self._latest(**same)
-        if build is None or not all(map(self._blobs.has, build.files.values())):
+        if build is None or not self._files.are_sound(build.files.values()):
             return None
         reused = sum(k.subject.key in settled or bool(applied[k.subject.key]) for k in kernels)
         tuning = TuningSummary(kernels=len(kernels), reused=reused, default=len(kernels) - reused)

@@ -1,58 +1,84 @@
-"""Connections, transactions and migrations."""
+"""Connections and transactions, on SQLite or PostgreSQL."""
 
 import contextlib
-import fcntl
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Table, create_engine, event, exc, select
+import pydantic_core
+from sqlalchemy import URL, Connection, Double, Table, create_engine, event, exc, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
 
-from tunery.errors import InputError, TuneryError, UnavailableError, last_line
+from tunery.errors import InputError, UnavailableError
+from tunery.redaction import redacted
 
 _SQLITE_BUSY_TIMEOUT_MS = 30_000
+_MOST_CONNECTIONS, _KEPT_CONNECTIONS = 20, 16
+# A URL's own parameters go before these. Without them, a host that vanishes blocks for hours.
+_POSTGRESQL_DEFAULTS = {
+    "application_name": "tunery",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "20000",
+}
+_LONGEST_IDLE_TRANSACTION = "20s"  # Then a frozen process loses its locks.
+_PAST_A_LIMIT = "54"  # PostgreSQL's class of errors.
+
+
+class Now(FunctionElement[float]):
+    """Seconds since the epoch by the database's clock, the only one that all machines share."""
+
+    type = Double()
+    inherit_cache = True
+
+
+@compiles(Now, "sqlite")
+def _now_in_sqlite(*_: Any, **__: Any) -> str:
+    return "((julianday('now') - 2440587.5) * 86400)"
+
+
+@compiles(Now, "postgresql")
+def _now_in_postgresql(*_: Any, **__: Any) -> str:
+    return "CAST(EXTRACT(EPOCH FROM statement_timestamp()) AS double precision)"
 
 
 class Database:
     def __init__(self, url: str) -> None:
         try:
-            self._engine = create_engine(url, pool_pre_ping=True)
-        except (exc.ArgumentError, ImportError) as error:
-            message = f"TUNERY_DATABASE_URL cannot be used: {error}"
-            raise InputError("invalid_setting", message) from error
-        self._is_sqlite = self._engine.dialect.name == "sqlite"
-        if self._is_sqlite:
-            event.listen(self._engine, "connect", _configure_sqlite)
+            self.url = _with_driver(make_url(url))
+            self._engine = create_engine(
+                self.url,
+                pool_pre_ping=True,
+                pool_size=_KEPT_CONNECTIONS,
+                max_overflow=_MOST_CONNECTIONS - _KEPT_CONNECTIONS,
+                pool_use_lifo=True,
+                hide_parameters=True,
+                json_serializer=_as_json,
+            )
+        except (exc.ArgumentError, ValueError) as error:
+            raise InputError("invalid_setting", "TUNERY_DATABASE_URL is no valid URL.") from error
+        self.is_sqlite = self._engine.dialect.name == "sqlite"
+        configure = _configure_sqlite if self.is_sqlite else _configure_postgresql
+        event.listen(self._engine, "connect", configure)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
                 yield connection
-        except exc.OperationalError as error:
-            message = f"The database cannot be used: {last_line(error.orig or error)}"
-            raise UnavailableError("database_unavailable", message) from error
-
-    def migrate(self, lock_file: Path) -> None:
-        """Bring the tables up to date. Processes that share `lock_file` take turns."""
-        from alembic import command, config, util
-
-        alembic = config.Config()
-        alembic.set_main_option("script_location", "tunery_storage:migrations")
-        with lock_file.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with self.transaction() as connection:
-                if self._is_sqlite:
-                    connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-                    # The driver opens no transaction for DDL, and a crash would leave half of it.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                alembic.attributes["connection"] = connection
-                try:
-                    command.upgrade(alembic, "head")
-                except util.CommandError as error:
-                    message = f"The database is from a later Tunery ({error}). Upgrade this one."
-                    raise TuneryError("database_too_new", message) from error
+        except exc.TimeoutError as error:
+            raise _unavailable("all connections are busy") from error
+        except (exc.IntegrityError, exc.ProgrammingError):
+            raise
+        except exc.DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            state = getattr(error.orig, "sqlstate", None) or ""
+            if isinstance(error, exc.DataError) or state.startswith(_PAST_A_LIMIT):
+                message = f"The request holds what cannot be stored: {cause}."
+                raise InputError("invalid_request", message) from error
+            raise _unavailable(cause) from error
 
     def check(self) -> None:
         with self.transaction() as connection:
@@ -62,12 +88,36 @@ class Database:
         self._engine.dispose()
 
 
+def upsert_into(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    return (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+
+
 def insert_if_absent(connection: Connection, table: Table, **values: Any) -> bool:
     """Returns whether it was absent."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-    statement = insert(table).on_conflict_do_nothing().returning(*table.primary_key)
-    return connection.execute(statement, values).first() is not None
+    statement = upsert_into(connection, table).on_conflict_do_nothing()
+    return connection.execute(statement.returning(*table.primary_key), values).first() is not None
+
+
+def _with_driver(url: URL) -> URL:
+    if url.get_backend_name() == "sqlite":
+        return url
+    return url.set(drivername="postgresql+psycopg", query={**_POSTGRESQL_DEFAULTS, **url.query})
+
+
+def _as_json(value: Any) -> str:
+    # A failed verification's error can be infinite, and PostgreSQL takes only real JSON.
+    return pydantic_core.to_json(value, inf_nan_mode="strings").decode()
+
+
+def _unavailable(cause: str) -> UnavailableError:
+    message = redacted(f"The database cannot be used: {cause}")
+    return UnavailableError("database_unavailable", message)
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute(f"PRAGMA busy_timeout={_SQLITE_BUSY_TIMEOUT_MS}")
+
+
+def _configure_postgresql(connection: Any, _: object) -> None:
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_LONGEST_IDLE_TRANSACTION}'")
+    connection.commit()

@@ -1,23 +1,26 @@
 """Jobs as workers see them: claimed atomically, and changed only while the lease holds."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, exc, exists, func, select, update
 
 from tunery.hardware import Hardware
 from tunery.types import JobError, TuningSummary
+from tunery_storage import counters
 from tunery_storage.builds import Build, add_build
-from tunery_storage.database import Database
-from tunery_storage.jobs import UNFINISHED, JobRow, ended, succeeded
+from tunery_storage.counters import Amounts, count
+from tunery_storage.database import Database, Now
+from tunery_storage.files import hold
+from tunery_storage.jobs import JobRow, ended, succeeded
 from tunery_storage.records import add_entry
-from tunery_storage.tables import jobs
+from tunery_storage.tables import UNFINISHED, jobs
 
-MAX_ATTEMPTS = 3
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
 
-_QUEUED = {"state": "queued", "stage": "queued"}
+_QUEUED: dict[str, Any] = {"state": "queued", "stage": "queued"}
 
 
 class LeaseLost(Exception):
@@ -27,33 +30,58 @@ class LeaseLost(Exception):
 class Lease:
     """One attempt at a job. The attempt's number fences off every earlier holder."""
 
-    def __init__(self, database: Database, job: JobRow, duration_s: float) -> None:
+    def __init__(self, database: Database, job: JobRow, duration_s: float, attempts: int) -> None:
         self.job = job
         self.duration_s = duration_s
         self._database = database
+        self._most_crashes = attempts
+        self._stage, self._entered = job.stage, time.monotonic()
 
     def renew(self) -> None:
-        self.report(lease_expires_at=time.time() + self.duration_s)
+        with self._database.transaction() as connection:
+            self._change(connection, {"lease_expires_at": Now() + self.duration_s})
 
-    def report(self, **columns: Any) -> None:
+    def report(self, counted: Amounts | None = None, **columns: Any) -> None:
         with self._database.transaction() as connection:
             self._change(connection, columns)
+            count(connection, {**(counted or {}), **self._stage_time(columns)})
+        self.job = self.job.model_copy(update={"cache": columns.get("cache", self.job.cache)})
+        if columns.get("stage", self._stage) != self._stage:
+            self._stage, self._entered = columns["stage"], time.monotonic()
 
     def hand_back(self) -> None:
         self.report(**_QUEUED)
 
     def fail(self, error: JobError) -> None:
-        self.report(error=error, **ended("failed"))
+        self.report({(counters.JOBS_ENDED, "failed"): 1}, error=error, **ended("failed"))
+
+    def crash(self, error: JobError) -> None:
+        """Queue the job again, or fail it if that was its last chance."""
+        crashes = self.job.crashes + 1
+        counted = {(counters.CRASHES, error.code): 1}
+        if crashes < self._most_crashes:
+            self.report(counted, crashes=crashes, **_QUEUED)
+        else:
+            counted[counters.JOBS_ENDED, "failed"] = 1
+            self.report(counted, crashes=crashes, error=_last(error, crashes), **ended("failed"))
 
     def publish(self, build: Build, tuning: TuningSummary) -> None:
         """End the job, settle its workloads and enter its artifact in the cache, all or none."""
-        options = self.job.request.effective_tuning
+        options, columns = self.job.request.effective_tuning, succeeded(build, tuning)
         with self._database.transaction() as connection:
-            self._change(connection, succeeded(build, tuning))
+            self._change(connection, columns)
+            hold(connection, build.files.values())
             add_build(connection, self.job.project, build)
-            for lookup in build.lookups:
+            for lookup in sorted(build.lookups, key=lambda lookup: lookup.subject.key):
                 if effort := lookup.effort(options):
                     add_entry(connection, self.job.project, lookup.subject.settled([effort]))
+            counted = {(counters.JOBS_ENDED, "succeeded"): 1, (counters.CACHE, self.job.cache): 1}
+            count(connection, {**counted, **self._stage_time(columns)})
+
+    def _stage_time(self, columns: dict[str, Any]) -> Amounts:
+        if columns.get("stage", self._stage) == self._stage:
+            return {}
+        return counters.stage_time(self._stage, time.monotonic() - self._entered)
 
     def _change(self, connection: Connection, columns: dict[str, Any]) -> None:
         values = {k: v.model_dump() if isinstance(v, BaseModel) else v for k, v in columns.items()}
@@ -63,50 +91,81 @@ class Lease:
 
 
 class Leases:
-    def __init__(self, database: Database, duration_s: float) -> None:
+    def __init__(self, database: Database, duration_s: float, attempts: int) -> None:
         self._database = database
         self._duration_s = duration_s
+        self._most_crashes = attempts
 
-    def claim(self, job_id: str, hardware: Hardware) -> Lease | None:
-        """Take a queued job, if it is still there. One for a worker's CPU gets `hardware`."""
-        change = update(jobs).filter_by(id=job_id, state="queued")
-        change = change.values(
-            state="running",
-            stage="starting",
-            attempts=jobs.c.attempts + 1,
-            lease_expires_at=time.time() + self._duration_s,
-        )
+    def claim(
+        self,
+        job_id: str,
+        hardware: Hardware,
+        work_of: Callable[[JobRow], str | None] = lambda _: None,
+    ) -> Lease | None:
+        """Take a queued job, if it is still there. One for a worker's CPU gets `hardware`.
+
+        Of jobs with the same work only one runs at a time, so that the others become hits.
+        """
         with self._database.transaction() as connection:
-            row = connection.execute(change.returning(jobs)).first()
-            if row is None:
-                return None
-            job = JobRow.model_validate(row)
-            if job.hardware is None or (job.hardware.is_local and not job.hardware.gpu):
-                job.hardware = hardware
-                pin = update(jobs).filter_by(id=job_id).values(hardware=hardware.model_dump())
-                connection.execute(pin)
-        return Lease(self._database, job, self._duration_s)
+            row = connection.execute(select(jobs).filter_by(id=job_id, state="queued")).first()
+        if row is None:
+            return None
+        job = JobRow.model_validate(row)
+        if job.hardware is None or (job.hardware.is_local and not job.hardware.gpu):
+            job.hardware = hardware
+        waiting = update(jobs).filter_by(id=job_id, state="queued", attempts=job.attempts)
+        waiting = waiting.values(work=work_of(job))
+        job.state, job.stage, job.attempts = "running", "starting", job.attempts + 1
+        taken = waiting.values(
+            **job.model_dump(include={"state", "stage", "attempts", "hardware"}),
+            lease_expires_at=Now() + self._duration_s,
+        )
+        try:
+            with self._database.transaction() as connection:
+                if connection.execute(taken).rowcount == 0:
+                    return None
+                if job.attempts == 1:
+                    count(connection, counters.stage_time("queued", time.time() - job.created_at))
+        except exc.IntegrityError:
+            with self._database.transaction() as connection:
+                connection.execute(waiting)
+            return None
+        return Lease(self._database, job, self._duration_s, self._most_crashes)
 
     def reclaim_expired(self) -> None:
         """Queue again the jobs whose worker has gone silent, or fail those past hope."""
         expiry = func.coalesce(jobs.c.lease_expires_at, jobs.c.created_at + self._duration_s)
-        expired = update(jobs).where(expiry < time.time())
+        expired = update(jobs).where(expiry < Now()).values(crashes=jobs.c.crashes + 1)
         private = expired.where(jobs.c.state.in_(UNFINISHED), jobs.c.queue == PRIVATE_QUEUE)
         running = expired.where(jobs.c.state == "running")
+        hopeless = running.where(jobs.c.crashes + 1 >= self._most_crashes)
+        orphaned = JobError(
+            code="worker_lost", message="The `tunery compile` that ran it has ended."
+        )
+        silent = JobError(code="worker_lost", message="Its worker died or froze. See their logs.")
         with self._database.transaction() as connection:
-            for lost, message in (
-                (private, "The `tunery compile` that ran this job has ended."),
-                (
-                    running.where(jobs.c.attempts >= MAX_ATTEMPTS),
-                    f"The job lost its worker {MAX_ATTEMPTS} times. See the workers' logs.",
-                ),
-            ):
-                error = JobError(code="worker_lost", message=message).model_dump()
-                connection.execute(lost.values(error=error, **ended("failed")))
-            connection.execute(running.values(_QUEUED))
+            failed = sum(
+                connection.execute(lost.values(error=e.model_dump(), **ended("failed"))).rowcount
+                for lost, e in ((private, orphaned), (hopeless, _last(silent, self._most_crashes)))
+            )
+            lost = failed + connection.execute(running.values(_QUEUED)).rowcount
+            counted = {
+                (counters.JOBS_ENDED, "failed"): failed,
+                (counters.CRASHES, silent.code): lost,
+            }
+            count(connection, counted)
 
-    def oldest_waiting(self, queues: list[str]) -> JobRow | None:
-        query = select(jobs).where(jobs.c.state == "queued", jobs.c.queue.in_(queues))
+    def oldest_waiting(self, queues: list[str]) -> str | None:
+        """The id of a job that does not wait for another with the same work."""
+        other = jobs.alias()
+        follows = exists().where(other.c.state == "running", other.c.work == jobs.c.work)
+        query = select(jobs.c.id).where(
+            jobs.c.state == "queued", jobs.c.queue.in_(queues), ~follows
+        )
         with self._database.transaction() as connection:
-            row = connection.execute(query.order_by(jobs.c.created_at).limit(1)).first()
-        return None if row is None else JobRow.model_validate(row)
+            return connection.scalar(query.order_by(jobs.c.created_at).limit(1))
+
+
+def _last(error: JobError, crashes: int) -> JobError:
+    message = f"The job has broken off {crashes} times. The last time: {error.message}"
+    return error.model_copy(update={"message": message}) if crashes > 1 else error

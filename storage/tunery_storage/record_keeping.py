@@ -24,7 +24,7 @@ from tunery.record_types import (
 from tunery.records import PLAN, Entry, History, Record, fastest_first, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database
-from tunery_storage.records import add_entry, read_history
+from tunery_storage.records import add_entry, as_stored, read_history
 
 # For each transaction. Long ones would hold up the jobs that run meanwhile.
 _WORKLOADS_AT_ONCE, _LINES_AT_ONCE = 20, 200
@@ -68,6 +68,7 @@ class RecordKeeping:
         """Merging twice changes nothing, so one that was cut short can be repeated."""
         changes, remaining = Counter[str](), iter(entries)
         while some := list(itertools.islice(remaining, _LINES_AT_ONCE)):
+            some.sort(key=lambda entry: entry.key)  # Rows locked in one order cannot deadlock.
             with self._database.transaction() as connection:
                 changes.update(filter(None, [add_entry(connection, project, e) for e in some]))
         return Imported(**changes)
@@ -94,7 +95,7 @@ class RecordKeeping:
                 for table in (tables.records, tables.settlements, tables.workloads):
                     connection.execute(delete(table).filter_by(project=project, key=key))
             for config in configs or ():
-                place = {"project": project, "key": key, "config": config}
+                place = {"project": project, "key": key, "config": as_stored(config)}
                 connection.execute(delete(tables.records).filter_by(**place))
 
     def _used_by_plans(self, project: str) -> Used:

@@ -4,14 +4,16 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
-from sqlalchemy import Connection, func, or_, select, update
+from sqlalchemy import Connection, func, or_, select, tuple_, update
 
 from tunery.digests import json_digest
-from tunery.records import Effort, Entry, History, Lookup, Record, strongest
-from tunery_storage import tables
+from tunery.records import PLAN, Effort, Entry, History, Lookup, Record, strongest
+from tunery_storage import counters, tables
 from tunery_storage.database import Database, insert_if_absent
 
 Change = Literal["added", "replaced", "unchanged"]
+
+_LONGEST_CONFIG = 2000
 
 _record, _workload, _settlement = tables.records.c, tables.workloads.c, tables.settlements.c
 
@@ -23,6 +25,8 @@ class Records:
     def add(self, project: str, record: Record) -> None:
         with self._database.transaction() as connection:
             add_entry(connection, project, record)
+            if record.template != PLAN:
+                counters.count(connection, {(counters.TRIALS, record.status): 1})
 
     def history(self, project: str, keys: Iterable[str]) -> dict[str, History]:
         """What the project and the pool know about each workload."""
@@ -30,16 +34,26 @@ class Records:
         with self._database.transaction() as connection:
             return {key: read_history(connection, readable, key) for key in keys}
 
-    def best(self, project: str, lookups: Iterable[Lookup]) -> dict[str, History]:
+    def best(self, project: str, lookups: Sequence[Lookup]) -> dict[str, History]:
         """The same, with only the fastest of the records that were not passed over."""
-        readable, histories = (project, tables.POOL), {}
+        readable = (project, tables.POOL)
+        histories = {lookup.subject.key: History() for lookup in lookups}
+        passed_over = [(x.subject.key, as_stored(c)) for x in lookups for c in x.passed_over]
+        usable = [_record.project.in_(readable), _record.key.in_(histories)]
+        if passed_over:
+            usable.append(tuple_(_record.key, _record.config).not_in(passed_over))
+        least = select(_record.key, func.min(_record.seconds).label("seconds")).where(*usable)
+        fastest = least.group_by(_record.key).subquery()
+        is_fastest = (_record.key == fastest.c.key) & (_record.seconds == fastest.c.seconds)
+        records = select(_record.key, _record.document).join(fastest, is_fastest).where(*usable)
+        efforts = select(_settlement.key, _settlement.effort).where(
+            _settlement.project.in_(readable), _settlement.key.in_(histories)
+        )
         with self._database.transaction() as connection:
-            for lookup in lookups:
-                key, usable = lookup.subject.key, _record.config.not_in(lookup.passed_over)
-                least = select(func.min(_record.seconds)).correlate(None)
-                least = least.where(_record.project.in_(readable), _record.key == key, usable)
-                is_fastest = _record.seconds == least.scalar_subquery()
-                histories[key] = read_history(connection, readable, key, usable, is_fastest)
+            for key, document in connection.execute(records):
+                histories[key].records.append(Record.model_validate(document))
+            for key, effort in connection.execute(efforts):
+                histories[key].settled_at.append(Effort.model_validate_json(effort))
         return histories
 
     def related(
@@ -63,6 +77,13 @@ class Records:
             return [Record.model_validate(document) for document in connection.scalars(query)]
 
 
+def as_stored(config_id: str) -> str:
+    """It is part of an index, whose entries PostgreSQL keeps short."""
+    if len(config_id) <= _LONGEST_CONFIG:
+        return config_id
+    return f"{config_id.partition(':')[0]}:{json_digest(config_id)}"
+
+
 def add_entry(connection: Connection, project: str, entry: Entry) -> Change | None:
     """Store what a line says. For a record, returns what became of it."""
     place = {"project": project, "key": entry.key}
@@ -81,7 +102,7 @@ def add_entry(connection: Connection, project: str, entry: Entry) -> Change | No
         insert_if_absent(connection, tables.settlements, **place, effort=effort.model_dump_json())
     if not isinstance(entry, Record):
         return None
-    change = _merge(connection, place | {"config": entry.config_id}, entry.settled([]))
+    change = _merge(connection, place | {"config": as_stored(entry.config_id)}, entry.settled([]))
     if change != "unchanged":
         connection.execute(
             update(tables.workloads).filter_by(**place).values(updated_at=time.time())
@@ -101,11 +122,9 @@ def _merge(connection: Connection, place: dict[str, str], record: Record) -> Cha
     return "replaced"
 
 
-def read_history(
-    connection: Connection, projects: Sequence[str], key: str, *conditions: Any
-) -> History:
+def read_history(connection: Connection, projects: Sequence[str], key: str) -> History:
     records = select(_record.document).where(_record.project.in_(projects), _record.key == key)
-    documents = connection.scalars(records.where(*conditions).order_by(_record.config)).all()
+    documents = connection.scalars(records.order_by(_record.config)).all()
     efforts = select(_settlement.effort).where(
         _settlement.project.in_(projects), _settlement.key == key
     )

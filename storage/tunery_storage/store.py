@@ -1,18 +1,26 @@
 """All of storage behind one object."""
 
-from tunery.errors import InputError
+import shutil
+
+from tunery.errors import InputError, disk_full
+from tunery.scratch import sweep
 from tunery.settings import Settings
 from tunery.types import Model, Pin, Samples
 from tunery_storage import tables
 from tunery_storage.blobs import open_blobs
 from tunery_storage.builds import Builds
 from tunery_storage.database import Database
+from tunery_storage.files import Files
 from tunery_storage.jobs import Jobs
 from tunery_storage.leases import Leases
+from tunery_storage.migrations import migrate
 from tunery_storage.record_keeping import RecordKeeping
 from tunery_storage.records import Records
+from tunery_storage.tokens import Tokens
 from tunery_storage.uploads import Uploads
 from tunery_storage.workers import Workers
+
+_LEAST_ROOM = 8 * 2**20
 
 
 class Store:
@@ -27,13 +35,28 @@ class Store:
         self.settings = settings
         self.blobs = open_blobs(settings)
         self.database = Database(settings.database_url)
-        self.database.migrate(settings.home / "migrate.lock")
+        migrate(self.database)
+        self.files = Files(self.database, self.blobs)
         self.models = Uploads(self.database, tables.models, Model)
         self.samples = Uploads(self.database, tables.samples, Samples)
         self.pins = Uploads(self.database, tables.pins, Pin)
-        self.jobs = Jobs(self.database)
-        self.leases = Leases(self.database, settings.lease_s)
+        self.jobs = Jobs(self.database, [self.models, self.samples, self.pins])
+        self.leases = Leases(self.database, settings.lease_s, settings.attempts)
         self.records = Records(self.database)
         self.record_keeping = RecordKeeping(self.database)
-        self.builds = Builds(self.database, self.records, self.blobs)
+        self.builds = Builds(self.database, self.records, self.files)
         self.workers = Workers(self.database)
+        self.tokens = Tokens(self.database)
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Remove the temporary files of this machine's processes that were killed."""
+        sweep(self.settings.scratch)
+        self.blobs.sweep()
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self.settings.scratch).free >= _LEAST_ROOM
+
+    def check_room(self) -> None:
+        if not self.has_room():
+            raise disk_full()

@@ -1,9 +1,21 @@
 """The database's tables. A change here needs a migration. Times are seconds since the epoch."""
 
-from sqlalchemy import JSON, Column, Double, Index, Integer, MetaData, String, Table
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    text,
+)
 
 DEFAULT_PROJECT = "default"
 POOL = "*"  # Stands in for a project, on the records that every project reads.
+UNFINISHED = ("queued", "running")
 
 metadata = MetaData()
 
@@ -17,10 +29,14 @@ def _uploads(name: str) -> Table:
         Column("document", JSON, nullable=False),
         Column("files", JSON, nullable=False),
         Column("created_at", Double, nullable=False),
+        Column("used_at", Double, nullable=False, server_default="0"),  # By an upload or a job.
+        Index(f"{name}_by_age", "project", "created_at", "id"),
     )
 
 
 models, samples, pins = _uploads("models"), _uploads("samples"), _uploads("pins")
+
+_RUNNING = text("state = 'running'")
 
 jobs = Table(
     "jobs",
@@ -41,10 +57,18 @@ jobs = Table(
     Column("error", JSON),
     Column("artifacts", JSON),
     Column("attempts", Integer, nullable=False),
+    Column("crashes", Integer, nullable=False, server_default="0"),  # Attempts that broke off.
+    Column("work", String),  # The same for jobs that would build the same in the same way.
+    Column("request_id", String),
     Column("lease_expires_at", Double),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
     Index("jobs_by_state", "state", "queue", "created_at"),
+    Index("jobs_by_age", "project", "created_at", "id"),
+    Index("jobs_by_project_state", "project", "state", "created_at", "id"),
+    Index(
+        "jobs_one_at_work", "work", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING
+    ),
 )
 
 builds = Table(
@@ -102,4 +126,36 @@ workers = Table(
     Column("document", JSON, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("alive_until", Double, nullable=False),
+)
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("sha256", String, nullable=False),
+    Column("project", String, nullable=False),
+    Column("role", String, nullable=False),
+    Column("name", String, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("revoked_at", Double),
+    Index("tokens_by_hash", "sha256", unique=True),
+)
+
+counters = Table(
+    "counters",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("label", String, primary_key=True),
+    Column("value", Double, nullable=False),
+)
+
+# The ledger that `files` explains.
+blobs = Table(
+    "blobs",
+    metadata,
+    Column("sha256", String, primary_key=True),
+    Column("size", BigInteger, nullable=False),
+    Column("stamp", String),
+    Column("version", BigInteger, nullable=False),
+    Column("kept_until", Double, nullable=False),
 )

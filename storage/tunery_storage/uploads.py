@@ -1,16 +1,20 @@
 """Uploaded models, samples and pins: a description, and the blobs that hold the files."""
 
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from sqlalchemy import Table, select
+from sqlalchemy import Connection, Table, delete, select, update
 
 from tunery.digests import FileDigest, json_digest
-from tunery.errors import NotFoundError
-from tunery.types import Model, Pin, Samples
-from tunery_storage.database import Database, insert_if_absent
+from tunery.errors import ConflictError, NotFoundError
+from tunery.types import JobRequest, Model, PageRequest, Pin, Samples
+from tunery_storage.database import Database, upsert_into
+from tunery_storage.files import hold
+from tunery_storage.paging import read_page
+from tunery_storage.tables import UNFINISHED, jobs
 
 Document = TypeVar("Document", Model, Samples, Pin)
 
@@ -31,24 +35,28 @@ class Stored(Generic[Document]):
 
 class Uploads(Generic[Document]):
     def __init__(self, database: Database, table: Table, kind: type[Document]) -> None:
+        self.table = table
         self._database = database
-        self._table = table
         self._kind: type[Document] = kind
+        self._field = kind.__name__.lower()  # That of a request.
 
     def add(self, project: str, document: Document, files: Mapping[str, FileDigest]) -> None:
+        now = time.time()
         with self._database.transaction() as connection:
-            insert_if_absent(
-                connection,
-                self._table,
+            row = upsert_into(connection, self.table).values(
                 project=project,
                 id=document.id,
                 document=document.model_dump(),
                 files={name: blob.model_dump() for name, blob in files.items()},
-                created_at=time.time(),
+                created_at=now,
+                used_at=now,
             )
+            key = self.table.primary_key
+            connection.execute(row.on_conflict_do_update(index_elements=key, set_={"used_at": now}))
+            hold(connection, files.values())
 
     def find(self, project: str, upload_id: str) -> Stored[Document] | None:
-        query = select(self._table).filter_by(project=project, id=upload_id)
+        query = select(self.table).filter_by(project=project, id=upload_id)
         with self._database.transaction() as connection:
             row = connection.execute(query).first()
         if row is None:
@@ -59,7 +67,41 @@ class Uploads(Generic[Document]):
     def get(self, project: str, upload_id: str) -> Stored[Document]:
         if stored := self.find(project, upload_id):
             return stored
-        raise NotFoundError(
-            f"{self._kind.__name__.lower()}_not_found",
-            f"No upload has the id {upload_id!r}. Use the id from POST /v1/{self._table.name}.",
+        raise self._not_found(upload_id)
+
+    def page(self, project: str, request: PageRequest) -> tuple[list[Document], str | None]:
+        rows, following = read_page(self._database, self.table, request, project=project)
+        return [self._kind.model_validate(row.document) for row in rows], following
+
+    def use(self, connection: Connection, project: str, request: JobRequest) -> None:
+        """In the transaction that creates a job, so that no deletion slips in before it."""
+        if upload_id := getattr(request, self._field):
+            row = update(self.table).filter_by(project=project, id=upload_id)
+            if connection.execute(row.values(used_at=time.time())).rowcount == 0:
+                raise self._not_found(upload_id)
+
+    def delete(self, project: str, upload_id: str) -> None:
+        if not self.expire(project, upload_id, math.inf):
+            raise self._not_found(upload_id)
+
+    def expire(self, project: str, upload_id: str, oldest: float, dry_run: bool = False) -> bool:
+        """Delete it if it was last used before `oldest`. An unfinished job that needs it raises."""
+        row = delete(self.table).filter_by(project=project, id=upload_id)
+        unfinished = select(jobs.c.id, jobs.c.request).where(
+            jobs.c.project == project, jobs.c.state.in_(UNFINISHED)
+        )
+        with self._database.transaction() as connection:
+            is_gone = connection.execute(row.where(self.table.c.used_at < oldest)).rowcount > 0
+            for job in connection.execute(unfinished).all():
+                if job.request.get(self._field) == upload_id:
+                    message = f"Job {job.id} needs it. Wait for that job, or cancel it."
+                    raise ConflictError("in_use", message)
+            if dry_run:
+                connection.rollback()
+        return is_gone
+
+    def _not_found(self, upload_id: str) -> NotFoundError:
+        return NotFoundError(
+            f"{self._field}_not_found",
+            f"No upload has the id {upload_id!r}. Use the id from POST /v1/{self.table.name}.",
         )

@@ -1,14 +1,13 @@
 """The workers that have registered, with their hardware."""
 
-import time
 from dataclasses import dataclass
 
 from pydantic import BaseModel
-from sqlalchemy import delete, insert, select
+from sqlalchemy import JSON, Text, cast, delete, insert, literal, select
 
 from tunery.gpus import Gpu
 from tunery.hardware import Hardware
-from tunery_storage.database import Database
+from tunery_storage.database import Database, Now
 from tunery_storage.tables import workers
 
 _REMEMBERED_S = 30 * 86400
@@ -39,22 +38,23 @@ class Workers:
 
     def register(self, worker_id: str, host: Host, alive_for_s: float) -> None:
         """A heartbeat. With `alive_for_s` of 0 it is a goodbye."""
-        now = time.time()
-        outdated = (workers.c.id == worker_id) | (workers.c.seen_at < now - _REMEMBERED_S)
+        document = literal(host.model_dump(), JSON)
+        # Of the dead, one of each kind is enough, however many have come and gone.
+        is_replaced = (workers.c.alive_until < Now()) & (
+            cast(workers.c.document, Text) == cast(document, Text)
+        )
+        outdated = (workers.c.id == worker_id) | (workers.c.seen_at < Now() - _REMEMBERED_S)
         with self._database.transaction() as connection:
-            connection.execute(delete(workers).where(outdated))
+            connection.execute(delete(workers).where(outdated | is_replaced))
             connection.execute(
                 insert(workers).values(
-                    id=worker_id,
-                    document=host.model_dump(),
-                    seen_at=now,
-                    alive_until=now + alive_for_s,
+                    id=worker_id, document=document, seen_at=Now(), alive_until=Now() + alive_for_s
                 )
             )
 
     def sightings(self) -> list[Sighting]:
         """Live workers first, and within each group the last seen first."""
-        is_live = (workers.c.alive_until > time.time()).label("is_live")
+        is_live = (workers.c.alive_until > Now()).label("is_live")
         query = select(workers.c.document, is_live).order_by(
             is_live.desc(), workers.c.seen_at.desc()
         )

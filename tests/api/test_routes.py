@@ -1,30 +1,18 @@
 """The API with a real database and broker, and no worker."""
 
 import io
-import tracemalloc
 
-import numpy as np
 import pytest
 from openapi_spec_validator import validate
 
-from tests.graphs import Graph, small_cnn
+from tests.api.calls import assert_problem, client_of, upload
+from tests.graphs import small_cnn
 from tests.mxnet_models.cases import CASES
 from tests.records import record
+from tests.stored import new_job
 from tunery.hardware import detect_hardware
 from tunery.record_files import as_line
-from tunery_api.app import create_app
-from tunery_api.dispatch import CeleryDispatcher
 from tunery_storage.workers import Host
-
-
-@pytest.fixture
-def api(store):
-    return create_app(store, CeleryDispatcher(store)).test_client()
-
-
-def upload(api, path, name=None):
-    with path.open("rb") as file:
-        return api.post("/v1/models", data={"file": (file, name or path.name)})
 
 
 @pytest.fixture
@@ -34,12 +22,6 @@ def model(api, tmp_path):
 
 def submit(api, model, **fields):
     return api.post("/v1/jobs", json={"model": model, "shapes": {"image": [1, 3, 12, 12]}} | fields)
-
-
-def assert_problem(response, status, code, words=""):
-    assert (response.status_code, response.json["code"]) == (status, code)
-    assert response.content_type == "application/problem+json"
-    assert response.json["status"] == status and words in response.json["detail"]
 
 
 def register(store, name, cpu, alive_for_s=60):
@@ -68,20 +50,6 @@ def test_an_mxnet_upload_lists_its_inputs_and_a_job_names_those_without_a_shape(
     assert {spec["name"]: spec["shape"] for spec in model["inputs"]} == dict.fromkeys(case.inputs)
     assert_problem(refused, 422, "shape_required", "--shape data0=")
     assert "'data2'" in refused.json["detail"] and "data1" not in refused.json["detail"]
-
-
-def test_an_upload_is_never_held_in_memory(api, store, tmp_path):
-    graph = Graph()
-    y = graph.Add(graph.input("x", [1]), np.zeros(10 * 2**20, np.float32))
-    path = graph.save(tmp_path / "m.onnx", y)
-    tracemalloc.start()
-    try:
-        assert upload(api, path).status_code == 201
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < path.stat().st_size / 4
-    assert not list(store.settings.scratch.iterdir())
 
 
 @pytest.mark.parametrize(
@@ -186,6 +154,45 @@ def test_a_bad_filter_is_not_ignored(api, query):
 def test_a_prune_that_is_not_understood_removes_nothing(api, body, media_type):
     response = api.post("/v1/records/prune", data=body, content_type=media_type)
     assert_problem(response, 422, "invalid_request")
+
+
+def test_lists_come_in_pages_that_changes_do_not_shift(open_store, database_settings):
+    store = open_store(**database_settings)
+    api, jobs = client_of(store), [new_job(store, project="default") for _ in range(5)]
+    first = api.get("/v1/jobs?limit=2").json
+    api.post(f"/v1/jobs/{jobs[3]}/cancel")
+    assert api.delete(f"/v1/jobs/{jobs[3]}").status_code == 204
+    api.post(f"/v1/jobs/{new_job(store, project='default')}/cancel")
+    second = api.get(f"/v1/jobs?limit=2&after={first['next']}").json
+    last = api.get(f"/v1/jobs?limit=2&after={second['next']}").json
+
+    assert [job["id"] for page in (first, second, last) for job in page["jobs"]] == jobs[::-1]
+    assert last["next"] is None and len(api.get("/v1/jobs?state=cancelled").json["jobs"]) == 1
+    for query in ("after=yesterday", "limit=1001", "state=late"):
+        assert_problem(api.get(f"/v1/jobs?{query}"), 422, "invalid_request")
+
+
+def test_what_an_unfinished_job_needs_cannot_be_deleted(api, model):
+    job = f"/v1/jobs/{submit(api, model).json['id']}"
+    assert api.get("/v1/models").json["models"] == [api.get(f"/v1/models/{model}").json]
+    assert_problem(api.delete(f"/v1/models/{model}"), 409, "in_use")
+    assert_problem(api.delete(job), 409, "job_unfinished")
+
+    api.post(f"{job}/cancel")
+
+    for route in (f"/v1/models/{model}", job):
+        assert [call(route).status_code for call in (api.delete, api.get, api.delete)] == [
+            204,
+            404,
+            404,
+        ]
+    assert_problem(submit(api, model), 404, "model_not_found")
+
+
+@pytest.mark.parametrize(("given", "is_kept"), [("deploy-17", True), ('a "b"', False), ("", False)])
+def test_a_request_has_an_id(api, given, is_kept):
+    answered = api.get("/nothing", headers={"X-Request-Id": given}).headers["X-Request-Id"]
+    assert answered and (answered == given) == is_kept
 
 
 def test_readiness_follows_the_blob_store(api, store):

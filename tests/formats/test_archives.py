@@ -82,7 +82,7 @@ def test_an_archive_that_is_cut_off_says_so(name, files, tmp_path):
     [
         ({"folder/": b""}, "holds no file"),
         ({"a.onnx": b"", "b.onnx": b""}, "which of 'a.onnx', 'b.onnx'"),
-        ({f"{n}.txt": b"" for n in range(10_001)}, "more than 10000 members"),
+        ({f"{n}.txt": b"" for n in range(10_001)}, "too many members"),
     ],
 )
 def test_an_archive_without_one_model_says_why(members, words, tmp_path):

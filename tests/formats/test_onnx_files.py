@@ -10,6 +10,7 @@ from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.uploads import read, uploads, zipped
 from tunery.errors import InputError
+from tunery.limits import Limits
 from tunery_formats.uploads import MAIN_FILE, inspect_arrays, inspect_model
 
 
@@ -18,7 +19,7 @@ def test_the_signature_keeps_open_dimensions_and_leaves_out_weights(tmp_path):
     x = graph.input("x", [2, 3, 4], declared=["batch", -1, 4])
     graph.input("w0", [4])
     path = graph.save(tmp_path / "m.onnx", graph.Add(x, graph.weights(4), output="y"))
-    contents = inspect_model(uploads(path), tmp_path)
+    contents = inspect_model(uploads(path), tmp_path, Limits())
     assert [spec.describe() for spec in contents.inputs] == ["float32[batch, ?, 4]"]
     assert [spec.name for spec in contents.outputs] == ["y"]
 
@@ -100,7 +101,7 @@ def test_external_data_may_lie_past_2_gb(tmp_path):
     weights.ClearField("raw_data")
     (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
 
-    assert "weights" in inspect_model(uploads(path, tmp_path / "weights"), tmp_path).files
+    assert "weights" in inspect_model(uploads(path, tmp_path / "weights"), tmp_path, Limits()).files
     outputs = tunery.load(build(path, graph.values, tmp_path / "out")).run(graph.values)
     assert_matches_onnxruntime(outputs, small, graph.values)
 
@@ -127,4 +128,4 @@ def test_a_graph_with_a_loose_end_is_incomplete(tmp_path):
 def test_samples_are_never_unpickled(tmp_path):
     np.savez(tmp_path / "x.npz", x=np.array([{}], object))
     with pytest.raises(InputError, match="plain arrays"):
-        inspect_arrays(uploads(tmp_path / "x.npz"))
+        inspect_arrays(uploads(tmp_path / "x.npz"), Limits())

@@ -2,27 +2,23 @@
 
 import hashlib
 import random
+import re
 import time
 from urllib.parse import urlsplit
 
-import boto3
 import httpx
 import pytest
 
+from tests.stored import overwrite, put
 from tunery.digests import FileDigest
-from tunery.errors import TuneryError, UnavailableError
-from tunery.settings import Settings
+from tunery.errors import DamagedError, UnavailableError
 from tunery_api.app import create_app
-from tunery_storage.blobs import FolderBlobs
 from tunery_storage.blobs.s3 import S3Blobs
-from tunery_storage.store import Store
 
 
 @pytest.fixture
-def store(storage_settings, tmp_path, monkeypatch):
-    for name, value in {"TUNERY_HOME": str(tmp_path / "home"), **storage_settings}.items():
-        monkeypatch.setenv(name, value)
-    return Store(Settings.from_environment())
+def store(open_store, storage_settings):
+    return open_store(**storage_settings)
 
 
 @pytest.fixture
@@ -41,51 +37,74 @@ def fetch(store, url):
         return response.status_code, response.data
 
 
-def overwrite(store, blob, content):
-    if isinstance(store.blobs, FolderBlobs):
-        store.blobs.path(blob.sha256).write_bytes(content)
-        return
-    client = boto3.client("s3", endpoint_url=store.settings.s3_endpoint)
-    bucket = urlsplit(store.settings.storage_url).netloc
-    (stored,) = client.list_objects_v2(Bucket=bucket, Prefix="some/prefix/")["Contents"]
-    client.put_object(Bucket=bucket, Key=stored["Key"], Body=content)
-
-
 @pytest.mark.parametrize("size", [0, 1000, 9 * 2**20], ids=["empty", "small", "multipart"])
 def test_what_is_put_comes_back_by_its_digest(store, source, tmp_path, size):
     content = random.Random(0).randbytes(size)
     source.write_bytes(content)
-    blob = store.blobs.put(source)
-    store.blobs.get(blob, tmp_path / "copy")
+    blob = store.files.put(source)
+    store.files.get(blob, tmp_path / "copy")
     assert blob == FileDigest(sha256=hashlib.sha256(content).hexdigest(), size=size)
     assert (tmp_path / "copy").read_bytes() == content
     assert fetch(store, store.blobs.url(blob, "model.so", 60)) == (200, content)
 
 
-def test_a_missing_blob_is_a_clear_error(store, source, tmp_path):
-    blob = FileDigest.of(source)
-    assert not store.blobs.has(blob)
-    with pytest.raises(TuneryError, match="missing or damaged"):
-        store.blobs.get(blob, tmp_path / "copy")
+@pytest.mark.parametrize("content", [b"some weightz", b"some", b"", None])
+def test_damage_is_caught_and_putting_it_again_repairs_it(store, source, tmp_path, content):
+    blob = store.files.put(source)
+    url = store.blobs.url(blob, "model.so", 60)
+    overwrite(store, blob, content)
 
-
-def test_a_changed_blob_is_caught_and_putting_it_again_repairs_it(store, source, tmp_path):
-    blob = store.blobs.put(source)
-    overwrite(store, blob, b"some weightz")
-    with pytest.raises(TuneryError, match="missing or damaged"):
-        store.blobs.get(blob, tmp_path / "copy")
+    assert not store.files.are_sound([blob]) and not store.files.are_sound([blob])
+    assert urlsplit(url).scheme or fetch(store, url)[0] == 410
+    with pytest.raises(DamagedError, match="missing or damaged"):
+        store.files.get(blob, tmp_path / "copy")
     assert not (tmp_path / "copy").exists()
-    store.blobs.get(store.blobs.put(source), tmp_path / "copy")
+    assert store.files.are_sound([store.files.put(source)])
+
+
+def test_a_blob_is_read_again_only_when_it_was_rewritten(store, source, monkeypatch):
+    blob, read, digest = store.files.put(source), [], store.blobs.digest
+    monkeypatch.setattr(store.blobs, "digest", lambda blob: read.append(blob) or digest(blob))
+    assert store.files.are_sound([blob]) and not read
+    store.files.suspect(blob.sha256)
+    assert store.files.are_sound([blob]) and store.files.are_sound([blob]) and len(read) == 1
+
+
+@pytest.mark.parametrize("size", [10, 3 * 2**20])
+def test_a_download_that_a_failing_disk_has_changed_never_arrives_whole(
+    open_store, monkeypatch, size
+):
+    store = open_store()
+    monkeypatch.setattr(store.blobs, "stamp", lambda _: "the same")
+    blob, arrived = put(store, bytes(size)), []
+    overwrite(store, blob, b"x" + bytes(size - 1))
+
+    response = create_app(store, dispatcher=None).test_client().get
+    with pytest.raises(DamagedError):
+        arrived.extend(response(f"/{store.blobs.url(blob, 'f', 60)}").response)
+
+    assert sum(map(len, arrived)) < size and not store.files.are_sound([blob])
+
+
+def test_a_download_can_be_resumed(open_store):
+    store = open_store()
+    url = store.blobs.url(put(store, b"0123456789"), "f", 60)
+    api = create_app(store, dispatcher=None).test_client()
+    with api.get(f"/{url}", headers={"Range": "bytes=7-"}) as response:
+        assert (response.status_code, response.data) == (206, b"789")
 
 
 def test_a_link_opens_one_blob_for_a_while(store, source):
-    blob = store.blobs.put(source)
+    blob = store.files.put(source)
     source.write_bytes(b"another")
-    other = store.blobs.put(source)
+    other = store.files.put(source)
     lasting, brief = (store.blobs.url(blob, "model.so", seconds) for seconds in (60, 1))
     redirected = lasting.replace(f"{blob.sha256[:2]}/{blob.sha256}", blob.sha256)
     assert fetch(store, redirected.replace(blob.sha256, other.sha256))[0] == 403
     assert fetch(store, lasting.partition("?")[0])[0] == 403
+    longer = re.sub(r"(?i)(expires=)", r"\g<1>1", lasting)
+    for changed in (longer, lasting.replace("model.so", "other.so"), f"{lasting}&more=1"):
+        assert fetch(store, changed)[0] == 403
     time.sleep(2.1)
     assert (fetch(store, lasting)[0], fetch(store, brief)[0]) == (200, 403)
 
@@ -94,14 +113,15 @@ def test_s3_links_are_signed_for_the_public_endpoint(s3_settings, source):
     endpoint = s3_settings["TUNERY_S3_ENDPOINT"]
     public = endpoint.replace("127.0.0.1", "localhost")
     blobs = S3Blobs(s3_settings["TUNERY_STORAGE_URL"], endpoint, public)
-    url = blobs.url(blobs.put(source), "model.so", 60)
+    blobs.put(source, blob := FileDigest.of(source))
+    url = blobs.url(blob, "model.so", 60)
     assert url.startswith(public) and httpx.get(url).content == source.read_bytes()
 
 
 @pytest.mark.parametrize("fault", ["no server", "no bucket"])
-def test_s3_faults_stop_at_the_edge(fault, minio_endpoint, closed_port, source):
-    endpoint = f"http://127.0.0.1:{closed_port}" if fault == "no server" else minio_endpoint
+def test_s3_faults_stop_at_the_edge(fault, minio, closed_port, source):
+    endpoint = f"http://127.0.0.1:{closed_port}" if fault == "no server" else minio.endpoint
     blobs = S3Blobs("s3://absent", endpoint, None)
-    for action in (blobs.check, lambda: blobs.put(source)):
+    for action in (blobs.check, lambda: blobs.put(source, FileDigest.of(source))):
         with pytest.raises(UnavailableError, match="bucket 'absent'"):
             action()

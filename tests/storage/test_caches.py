@@ -1,16 +1,17 @@
 """When a request is a hit."""
 
+import hashlib
+
 import pytest
 
 from tests.records import plan, record, subject
-from tunery.hardware import detect_hardware
-from tunery.records import Lookup, Swap
+from tests.stored import HARDWARE, new_job, overwrite
+from tunery.records import History, Lookup, Swap
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage.builds import Build, build_key
 from tunery_storage.leases import LeaseLost
 from tunery_storage.tables import POOL
 
-HARDWARE = detect_hardware()
 CONV, POOLING = subject("conv"), subject("max_pool")
 
 
@@ -31,7 +32,7 @@ def publish(store, tmp_path):
             Lookup(subject=POOLING),
         ],
         samples=None,
-        files={"model.so": store.blobs.put(tmp_path / "model.so")},
+        files={"model.so": store.files.put(tmp_path / "model.so")},
         verification=Verification(status="passed"),
         latency_ms=1,
     )
@@ -39,7 +40,7 @@ def publish(store, tmp_path):
     def publish(wanted, cancelled=False, **changes):
         build.lookups[0] = build.lookups[0].model_copy(update=changes)
         build.lookups[2:] = [Lookup(subject=plan([]).subject)]
-        lease = store.leases.claim(store.jobs.create("p", wanted, [[]], None, "q").id, HARDWARE)
+        lease = store.leases.claim(new_job(store, wanted), HARDWARE)
         if cancelled:
             store.jobs.cancel("p", lease.job.id)
         lease.publish(build, TuningSummary())
@@ -102,9 +103,25 @@ def test_new_samples_need_verifying(store, publish):
     assert not store.builds.find_hit("p", "k", request(samples="s")).is_verified
 
 
-def test_a_build_whose_blob_is_gone_is_no_hit(store, publish):
-    store.blobs.path(publish(request()).files["model.so"].sha256).unlink()
+@pytest.mark.parametrize("content", [None, b"edoc"])
+def test_a_build_whose_blob_is_gone_or_changed_is_no_hit(store, publish, content):
+    overwrite(store, publish(request()).files["model.so"], content)
     assert store.builds.find_hit("p", "k", request()) is None
+
+
+def test_another_project_has_no_hit_and_no_settled_workload(store, publish):
+    publish(request())
+    assert store.builds.find_hit("other", "k", request(trials=0)) is None
+    assert store.records.history("other", [CONV.key]) == {CONV.key: History()}
+    assert store.records.related("other", CONV.target, ["t@1"], 9) == []
+
+
+def test_a_configuration_of_any_length_is_stored_and_can_be_passed_over(store, publish):
+    knobs = {hashlib.sha256(bytes([n])).hexdigest(): n for n in range(256)}
+    store.records.add("p", long := record(9, 0.1).model_copy(update={"knobs": knobs}))
+    publish(request(), passed_over=[long.config_id])
+    assert long in store.records.history("p", [CONV.key])[CONV.key].records
+    assert store.builds.find_hit("p", "k", request())
 
 
 def test_a_cancelled_job_settles_and_publishes_nothing(store, publish):

@@ -1,142 +1,75 @@
 """One attempt at one job: fetch its files, have the child compile them, and publish."""
 
-import contextlib
 import logging
-import shutil
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from tunery import plugins
 from tunery.digests import FileDigest
-from tunery.errors import TuneryError, UnavailableError, last_line
-from tunery.gpus import detect_gpu
-from tunery.hardware import detect_hardware
+from tunery.errors import (
+    DamagedError,
+    InputError,
+    TuneryError,
+    UnavailableError,
+    disk_full,
+    tells_of_full_disk,
+)
 from tunery.manifest import MANIFEST, Manifest
 from tunery.records import Lookup
-from tunery.settings import Settings
-from tunery.targets import NamedTarget, check_tools
-from tunery.types import JobError
-from tunery.versions import compiler_version
+from tunery.scratch import scratch_folder
+from tunery.targets import NamedTarget
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
-from tunery_storage.leases import Lease, LeaseLost
+from tunery_storage.files import NotHeld
+from tunery_storage.leases import Lease
 from tunery_storage.store import Store
-from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS
+from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, Uploads
 from tunery_storage.workers import Host
 from tunery_worker import messages
-from tunery_worker.supervisor import CompilerChild
+from tunery_worker.supervisor import BrokeOff, CompilerChild
+from tunery_worker.vigil import Vigil
 
 logger = logging.getLogger(__name__)
 
-_RENEWAL_S = 1.0  # Also how soon a cancelled job is noticed.
 
-
-class _Stopping(Exception):
-    """The worker is shutting down."""
-
-
-def this_host(settings: Settings) -> Host:
-    check_tools(settings.targets, settings.targets_file)
-    tuners = tuple(plugins.installed(plugins.TUNERS))
-    return Host(
-        hardware=detect_hardware(), gpu=detect_gpu(), compiler=compiler_version(), tuners=tuners
-    )
-
-
-def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
-    """Run a job if it is still queued. Setting `stop` hands it back unfinished."""
-    lease = None if stop.is_set() else store.leases.claim(job_id, host.hardware)
-    if lease is None:
-        return
-    logger.info("job %s: attempt %d", job_id, lease.job.attempts)
-    with contextlib.suppress(LeaseLost), _renewing(lease) as lost:
-        try:
-            with _scratch_folder(store.settings.scratch, lease) as folder:
-                attempt = _Attempt(store, host, lease, folder, lost, stop)
-                build = attempt.run()
-            lease.publish(build, attempt.tuning)
-            logger.info("job %s: succeeded", job_id)
-        except _Stopping:
-            lease.hand_back()
-        except LeaseLost:
-            logger.info("job %s: cancelled, or taken over", job_id)
-        except TuneryError as error:
-            logger.info("job %s: failed: %s", job_id, error)
-            lease.fail(JobError.of(error))
-        except Exception as error:
-            logger.exception("job %s: failed", job_id)
-            message = f"The worker failed: {last_line(error)}"
-            lease.fail(JobError(code="internal_error", message=message))
-
-
-@contextlib.contextmanager
-def _renewing(lease: Lease) -> Iterator[threading.Event]:
-    """Keeps the lease from a thread. The event says that it is lost."""
-    lost, done = threading.Event(), threading.Event()
-
-    def renew() -> None:
-        while not done.wait(min(_RENEWAL_S, lease.duration_s / 3)):
-            try:
-                lease.renew()
-            except UnavailableError as error:
-                logger.warning("job %s: %s", lease.job.id, error)
-            except LeaseLost:
-                lost.set()
-                return
-
-    thread = threading.Thread(target=renew, daemon=True)
-    thread.start()
-    try:
-        yield lost
-    finally:
-        done.set()
-        thread.join()
-
-
-@contextlib.contextmanager
-def _scratch_folder(scratch: Path, lease: Lease) -> Iterator[Path]:
-    for leftover in scratch.glob(f"{lease.job.id}-*"):  # From a worker that was killed.
-        shutil.rmtree(leftover, ignore_errors=True)
-    folder = scratch / f"{lease.job.id}-{lease.job.attempts}"
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-class _Attempt:
-    def __init__(
-        self,
-        store: Store,
-        host: Host,
-        lease: Lease,
-        folder: Path,
-        lost: threading.Event,
-        stop: threading.Event,
-    ) -> None:
+class Attempt:
+    def __init__(self, store: Store, host: Host, lease: Lease, vigil: Vigil) -> None:
         self._store = store
         self._host = host
         self._lease = lease
-        self._folder = folder
-        self._lost = lost
-        self._stop = stop
+        self._vigil = vigil
+        self._patiently = vigil.patiently
         self._job = lease.job
         self._target = self._own_target()
-        self.tuning = lease.job.tuning
+        self._tuning = lease.job.tuning
 
-    def run(self) -> Build:
-        job, output = self._job, self._folder / "output"
+    def run(self) -> None:
+        self._patiently(self._store.check_room)
+        try:
+            with scratch_folder(self._store.settings.scratch, f"{self._job.id}-") as folder:
+                build = self._build(folder)
+            self._patiently(self._lease.publish, build, self._tuning)
+        except NotHeld as error:
+            raise BrokeOff(error.code, "Its files were removed before it ended.") from error
+        except OSError as error:
+            self._blame_a_full_disk(error)
+            raise
+
+    def _build(self, folder: Path) -> Build:
+        job, output = self._job, folder / "output"
         key = build_key(job.request, job.shape_sets, self._target.hardware, self._host.compiler)
         hit = self._cached(key, output)
         if hit and hit.is_verified:
             return hit.build
 
-        lookups = self._compile(self._assignment(output, verify_only=hit is not None))
-        self._lease.report(stage="storing")
+        assignment = self._assignment(folder, output, verify_only=hit is not None)
+        lookups = self._compile(folder, assignment)
+        self._report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
-        files = {name: self._store.blobs.put(output / name) for name in [*manifest.files, MANIFEST]}
+        files = {}
+        for name in [*manifest.files, MANIFEST]:
+            self._vigil.keep_going()
+            files[name] = self._patiently(self._store.files.put, output / name)
         return Build(
             key=key,
             lookups=hit.build.lookups if hit else lookups,
@@ -168,28 +101,30 @@ class _Attempt:
     def _cached(self, key: str, output: Path) -> Hit | None:
         """The API has looked already, but a job ahead in the queue may have built it since."""
         job = self._job
-        hit = self._store.builds.find_hit(job.project, key, job.request)
-        if job.tuning.trials:  # An earlier attempt tuned, so this job is no hit.
-            hit = None
-        if hit:
-            self.tuning = hit.tuning
-            if not hit.is_verified:
+        hit = None
+        if not job.tuning.trials:  # If an earlier attempt tuned, this job is no hit.
+            hit = self._patiently(self._store.builds.find_hit, job.project, key, job.request)
+        if hit and not hit.is_verified:
+            try:
                 self._fetch(hit.build.files, output)
-        self._lease.report(cache="hit" if hit else "miss")
+            except DamagedError:
+                hit = None
+        self._tuning = hit.tuning if hit else self._tuning
+        self._report(cache="hit" if hit else "miss")
         return hit
 
-    def _assignment(self, output: Path, verify_only: bool) -> messages.Assignment:
-        job, request = self._job, self._job.request
-        model_files = self._store.models.get(job.project, request.model).files
-        samples, pin = {}, {}
-        if request.samples:
-            sample_files = self._store.samples.get(job.project, request.samples).files
-            samples = self._fetch(sample_files, self._folder / "samples")
-        if request.pin is not None:
-            pin_files = self._store.pins.get(job.project, request.pin).files
-            pin = self._fetch(pin_files, self._folder / "pin")
+    def _assignment(self, folder: Path, output: Path, verify_only: bool) -> messages.Assignment:
+        job, request, store = self._job, self._job.request, self._store
+
+        def fetched(uploads: Uploads[Any], upload_id: str | None) -> dict[str, Path]:
+            if not upload_id:
+                return {}
+            stored = self._patiently(uploads.get, job.project, upload_id)
+            return self._fetch(stored.files, folder / uploads.table.name)
+
+        model = fetched(store.models, request.model)
+        samples, pin = fetched(store.samples, request.samples), fetched(store.pins, request.pin)
         assert job.threads is not None
-        model = self._fetch(model_files, self._folder / "model")
         is_onnx = MAIN_FILE in model
         return messages.Assignment(
             model=model[MAIN_FILE if is_onnx else SYMBOL_FILE],
@@ -198,7 +133,8 @@ class _Attempt:
             sample_inputs=samples.get(SAMPLE_INPUTS),
             sample_outputs=samples.get(SAMPLE_OUTPUTS),
             pin=pin.get(PIN_FILE),
-            lock_dir=self._store.settings.lock_dir,
+            lock_dir=store.settings.lock_dir,
+            limits=store.settings.limits,
             target=self._target,
             threads=job.threads,
             precision=request.precision,
@@ -213,43 +149,50 @@ class _Attempt:
         paths = {name: folder / name for name in files}
         for name, path in paths.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._store.blobs.get(files[name], path)
+            self._vigil.keep_going()
+            self._patiently(self._store.files.get, files[name], path)
         return paths
 
-    def _compile(self, assignment: messages.Assignment) -> list[Lookup]:
-        deadline_s = assignment.tuning.budget_s + self._store.settings.build_timeout_s
-        with CompilerChild(self._folder, deadline_s) as child:
+    def _compile(self, folder: Path, assignment: messages.Assignment) -> list[Lookup]:
+        with CompilerChild(folder, assignment.tuning.budget_s, self._store.settings) as child:
             child.send(assignment)
             try:
                 return self._serve(child)
             except TuneryError as error:
                 if error.code.startswith(("compiler_", "plugin_")):
-                    logger.error("job %s: the compiler wrote:\n%s", self._job.id, child.log_tail())
+                    logger.error("the compiler wrote:\n%s", child.log_tail())
+                if not isinstance(error, InputError | UnavailableError):
+                    self._blame_a_full_disk(error)
                 raise
 
     def _serve(self, child: CompilerChild) -> list[Lookup]:
-        records, project = self._store.records, self._job.project
+        records, project, patiently = self._store.records, self._job.project, self._patiently
         while True:
-            match child.receive(self._keep_going):
+            match child.receive(self._vigil.keep_going):
                 case messages.HistoryWanted(keys=keys):
-                    child.send(messages.Histories(by_key=records.history(project, keys)))
+                    child.send(messages.Histories(by_key=patiently(records.history, project, keys)))
                 case messages.RelatedWanted(target=target, templates=templates, limit=limit):
-                    related = records.related(project, target, templates, limit)
+                    related = patiently(records.related, project, target, templates, limit)
                     child.send(messages.Related(records=related))
                 case messages.Waited(seconds=seconds):
                     child.extend_deadline(seconds)
                 case messages.Measured(record=record):
-                    records.add(project, record)
+                    if record.error:  # A record lasts, and a full disk is no fault of a kernel.
+                        self._blame_a_full_disk(record.error)
+                    patiently(records.add, project, record)
                 case messages.Progress() as progress:
-                    self.tuning = progress.tuning or self.tuning
-                    self._lease.report(**{k: v for k, v in progress if v and k != "kind"})
+                    self._tuning = progress.tuning or self._tuning
+                    self._report(**{k: v for k, v in progress if v and k != "kind"})
                 case messages.Failed(error=error):
                     raise error.as_exception()
                 case messages.Finished(lookups=lookups):
                     return lookups
 
-    def _keep_going(self) -> None:
-        if self._lost.is_set():
-            raise LeaseLost(self._job.id)
-        if self._stop.is_set():
-            raise _Stopping
+    def _report(self, **columns: Any) -> None:
+        self._patiently(self._lease.report, **columns)
+        if "stage" in columns:
+            logger.info("job entered a stage", extra={"stage": columns["stage"]})
+
+    def _blame_a_full_disk(self, failure: BaseException | str) -> None:
+        if tells_of_full_disk(failure) or not self._store.has_room():
+            raise BrokeOff(*disk_full().args)

@@ -1,8 +1,11 @@
 """The compiler child: the only part of a worker that loads TVM. It has no access to storage."""
 
+import contextlib
 import faulthandler
 import gc
+import resource
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
@@ -56,7 +59,9 @@ class _Worker:
         if not self._connection.poll(_PATIENCE_S):
             # The worker is suspended, or its database is away. Other jobs need not wait for that.
             with self.cores.lent():
+                start = time.monotonic()
                 self._connection.poll(None)
+                self.cores.note_wait(_PATIENCE_S + time.monotonic() - start)
         return messages.receive(self._connection)
 
     def _waited(self, seconds: float) -> None:
@@ -83,6 +88,7 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
         assignment.sample_outputs,
         assignment.pin,
         assignment.params,
+        assignment.limits,
     )
     named = assignment.target
     target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)
@@ -105,6 +111,9 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
 def main() -> None:
     end_with_parent()
     faulthandler.enable()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not fill the disk with weights.
+    with contextlib.suppress(OSError):  # If the machine runs out of memory, the worker must live.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     connection = Connection(int(sys.argv[1]))
     assignment = messages.receive(connection)
     assert isinstance(assignment, messages.Assignment)
@@ -115,7 +124,8 @@ def main() -> None:
     except TuneryError as error:
         outcome = messages.Failed(error=JobError.of(error))
     except Exception as error:
-        traceback.print_exc()
+        with contextlib.suppress(OSError):  # The log's disk may be full.
+            traceback.print_exc()
         message = f"The compiler failed ({last_line(error)}). The worker's log has the details."
         outcome = messages.Failed(error=JobError(code="compiler_error", message=message))
     messages.send(connection, outcome)

@@ -1,20 +1,25 @@
 """The Celery worker. It runs one job at a time, because timing needs the machine to itself."""
 
+import contextlib
 import logging
 import socket
 import threading
+import time
 import uuid
+from collections.abc import Callable
 
 from celery import signals
 
 from tunery.errors import UnavailableError
+from tunery_storage.garbage import collect_garbage
 from tunery_storage.store import Store
-from tunery_worker.attempt import run_job, this_host
 from tunery_worker.queue import RUN_JOB, JobQueue, queue_name
+from tunery_worker.running import run_job, this_host
 
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 3.0
+_TIDYING_S = 3600
 
 
 class Consumer:
@@ -26,16 +31,18 @@ class Consumer:
         self._queue_names = [*map(queue_name, self._host.offers), queue_name(None)]
         self._stop = threading.Event()
         self._busy = threading.Lock()
+        self._is_in_touch = False
+        self._next_tidying = 0.0
 
     def run(self) -> None:
         """Take jobs until SIGTERM or SIGINT, which hand the running one back."""
 
         @self._queue.celery.task(name=RUN_JOB, shared=False)
         def look_at(job_id: str) -> None:
-            with self._busy:
-                run_job(self._store, self._host, job_id, self._stop)
+            _guarded(lambda: self._work(job_id))
 
         signals.worker_shutting_down.connect(lambda **_: self._stop.set(), weak=False)
+        signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets up its own.
         self._queue.declare(*self._queue_names)
         worker = self._queue.celery.Worker(
             hostname=self._id,
@@ -47,28 +54,67 @@ class Consumer:
             without_mingle=True,
             without_heartbeat=True,
         )
-        housekeeper = threading.Thread(target=self._keep_house, daemon=True)
-        housekeeper.start()
+        chores = [
+            threading.Thread(target=self._repeat, args=[chore], daemon=True)
+            for chore in (self._keep_house, self._look_around)
+        ]
+
+        # Not before Celery handles signals, or one would end the process in the middle of a job.
+        @signals.worker_ready.connect
+        def start_chores(**_: object) -> None:
+            for chore in chores:
+                chore.start()
+
         names = " and ".join(hardware.name for hardware in self._host.offers)
         logger.info("worker %s takes jobs for %s", self._id, names)
         try:
             worker.start()
         finally:
             self._stop.set()
-            housekeeper.join()
-            self._store.workers.register(self._id, self._host, alive_for_s=0)
+            for chore in filter(threading.Thread.is_alive, chores):
+                chore.join()
+            with contextlib.suppress(UnavailableError):
+                self._store.workers.register(self._id, self._host, alive_for_s=0)
+
+    def _repeat(self, chore: Callable[[], None]) -> None:
+        while not self._stop.is_set():
+            _guarded(chore)
+            self._stop.wait(min(_HEARTBEAT_S, self._store.settings.lease_s / 3))
+
+    def _work(self, job_id: str | None) -> None:
+        """That job, and then all that wait. So none depends on its message, or on the broker."""
+        with self._busy:
+            if job_id:
+                run_job(self._store, self._host, job_id, self._stop)
+            while not self._stop.is_set() and (
+                job_id := self._store.leases.oldest_waiting(self._queue_names)
+            ):
+                run_job(self._store, self._host, job_id, self._stop)
 
     def _keep_house(self) -> None:
-        """Stay registered, and recover the jobs whose worker or message was lost."""
-        lease_s = self._store.settings.lease_s
-        while not self._stop.is_set():
-            try:
-                self._store.workers.register(self._id, self._host, alive_for_s=lease_s)
-                self._store.leases.reclaim_expired()
-                if not self._busy.locked() and (
-                    job := self._store.leases.oldest_waiting(self._queue_names)
-                ):
-                    self._queue.announce(job.id, job.queue)
-            except UnavailableError as error:
-                logger.warning("%s", error)
-            self._stop.wait(min(_HEARTBEAT_S, lease_s / 3))
+        """Stay registered, and clear up after the workers that were lost."""
+        self._store.sweep()
+        was_in_touch, self._is_in_touch = self._is_in_touch, False
+        self._store.workers.register(self._id, self._host, self._store.settings.lease_s)
+        if was_in_touch:  # After an outage, live workers get a moment to renew their leases.
+            self._store.leases.reclaim_expired()
+        self._is_in_touch = True
+
+    def _look_around(self) -> None:
+        self._work(None)
+        if time.monotonic() > self._next_tidying:
+            self._next_tidying = time.monotonic() + _TIDYING_S
+            self._queue.forget_delivered()
+            if retention_s := self._store.settings.retention_s:
+                with self._busy:  # It would disturb a job's timings.
+                    collected = collect_garbage(self._store, retention_s)
+                logger.info("garbage collected", extra=collected.model_dump())
+
+
+def _guarded(action: Callable[[], None]) -> None:
+    try:
+        action()
+    except UnavailableError as error:
+        logger.warning("%s", error)
+    except Exception:
+        logger.exception("the worker goes on after an error")

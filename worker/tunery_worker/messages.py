@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from tunery.limits import Limits
 from tunery.records import History, Lookup, Record
 from tunery.targets import NamedTarget
 from tunery.types import (
@@ -29,6 +30,7 @@ class Assignment(BaseModel):
     sample_outputs: Path | None
     pin: Path | None
     lock_dir: Path
+    limits: Limits
     target: NamedTarget
     threads: int
     precision: Precision
@@ -69,7 +71,7 @@ class Related(BaseModel):
 
 
 class Waited(BaseModel):
-    """For cores that another job was timing on, or for a device."""
+    """For cores that another job was timing on, for a device, or for the worker."""
 
     kind: Literal["waited"] = "waited"
     seconds: float

@@ -1,16 +1,21 @@
 """The Celery queue. A message only says "look at job N": the database is the truth."""
 
+import contextlib
 import fcntl
 import logging
+from collections.abc import Iterator
+from typing import Any
 
 from celery import Celery
 from kombu.transport import sqlalchemy as sql_transport
 
 from tunery.errors import UnavailableError, last_line
 from tunery.hardware import Hardware
+from tunery.redaction import redacted
 from tunery.settings import Settings
 
 RUN_JOB = "tunery.run_job"
+_REDIS = {"socket_connect_timeout": 2, "socket_timeout": 3, "socket_keepalive": True}
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +30,7 @@ def queue_name(hardware: Hardware | None) -> str:
 
 class JobQueue:
     def __init__(self, settings: Settings) -> None:
+        self._is_sql = settings.broker_url.startswith("sqla+")
         self._lock_file = settings.home / "broker.lock"
         self.celery = Celery("tunery", broker=settings.broker_url, set_as_current=False)
         self.celery.conf.update(
@@ -34,29 +40,46 @@ class JobQueue:
             worker_prefetch_multiplier=1,
             worker_enable_remote_control=False,
             worker_hijack_root_logger=False,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
+            broker_transport_options=_REDIS if settings.broker_url.startswith("redis") else {},
         )
 
     def declare(self, *names: str) -> None:
-        """Create queues one process at a time: the SQL broker's own creation races."""
-        with self._lock_file.open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            try:
-                with self.celery.connection_for_write() as connection:
-                    connection.ensure_connection(max_retries=0)
-                    for name in names:
-                        self.celery.amqp.queues[name](connection.default_channel).declare()
-            except Exception as error:  # Each transport raises its own driver's errors.
-                message = f"The broker cannot be used: {last_line(error)}"
-                raise UnavailableError("broker_unavailable", message) from error
+        with self._channel() as channel:
+            for name in names:
+                self.celery.amqp.queues[name](channel).declare()
 
     def check(self) -> None:
         self.declare(queue_name(None))
 
     def announce(self, job_id: str, queue: str) -> None:
         try:
-            self.celery.send_task(RUN_JOB, args=[job_id], queue=queue)
-        except Exception:
+            with self._channel() as channel:
+                producer = self.celery.amqp.Producer(channel, auto_declare=False)
+                self.celery.send_task(RUN_JOB, args=[job_id], queue=queue, producer=producer)
+        except UnavailableError as error:
             # The job is stored, and an idle worker looks for jobs that no message announced.
-            logger.exception("job %s: could not be announced", job_id)
+            logger.warning("job not announced: %s", error, extra={"job_id": job_id})
+
+    def forget_delivered(self) -> None:
+        """The SQL broker keeps every message, and reads past them all at each poll."""
+        if self._is_sql:
+            with self._channel() as channel:
+                channel.session.query(channel.message_cls).filter_by(visible=False).delete()
+                channel.session.commit()
+
+    @contextlib.contextmanager
+    def _channel(self) -> Iterator[Any]:
+        """On a new connection: one from before the broker's restart would lose a message."""
+        try:
+            with contextlib.ExitStack() as stack:
+                if self._is_sql:  # Its creation of tables and queues races.
+                    fcntl.flock(stack.enter_context(self._lock_file.open("w")), fcntl.LOCK_EX)
+                connection = stack.enter_context(self.celery.connection_for_write())
+                connection.ensure_connection(max_retries=0)
+                yield connection.default_channel
+        except Exception as error:  # Each transport raises its own driver's errors.
+            message = redacted(f"The broker cannot be used: {last_line(error)}")
+            raise UnavailableError("broker_unavailable", message) from error

@@ -1,4 +1,4 @@
-"""Starts the compiler child, watches its deadline, and leaves none of its processes behind."""
+"""Starts the compiler child, holds it to its caps, and leaves none of its processes behind."""
 
 import contextlib
 import os
@@ -10,18 +10,29 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import Self
 
-from tunery.errors import TuneryError
-from tunery.processes import describe_exit, helper_environment, module_command
-from tunery_worker import messages
+import psutil
 
-_POLL_S = 0.1
+from tunery.errors import TuneryError
+from tunery.limits import in_bytes, setting_of
+from tunery.processes import describe_exit, helper_environment, module_command
+from tunery.settings import Settings
+from tunery_worker import messages
+from tunery_worker.footprint import default_memory_cap, takes_more_than
+
+_POLL_S, _INSPECTION_S = 0.1, 0.5
 _LOG_TAIL = 4000
 
 
+class BrokeOff(TuneryError):
+    """The attempt ended in a way that another may not."""
+
+
 class CompilerChild:
-    def __init__(self, folder: Path, deadline_s: float) -> None:
-        self._deadline_s = deadline_s
-        self._deadline = time.monotonic() + deadline_s
+    def __init__(self, folder: Path, budget_s: float, settings: Settings) -> None:
+        self._deadline_s = self._left_s = budget_s + settings.build_timeout_s
+        self._most_frozen_s, self._frozen_s = settings.lease_s, 0.0
+        self._memory_cap = settings.limits.compiler_memory_bytes or default_memory_cap()
+        self._inspected = time.monotonic()
         self._log = folder / "compiler.log"
         self._connection, theirs = Pipe()
         with theirs, self._log.open("wb") as log:
@@ -45,7 +56,7 @@ class CompilerChild:
         self._connection.close()
 
     def extend_deadline(self, seconds: float) -> None:
-        self._deadline += seconds
+        self._left_s += seconds
 
     def send(self, message: messages.Message) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a dead child.
@@ -55,22 +66,50 @@ class CompilerChild:
         """The child's next message. `keep_going` is called meanwhile, and raises to give up."""
         while True:
             keep_going()
-            if time.monotonic() > self._deadline:
-                raise TuneryError(
-                    "compiler_timeout",
-                    f"The compiler was stopped at its deadline of {self._deadline_s:.0f} s. "
-                    "The operator can raise TUNERY_BUILD_TIMEOUT_S.",
-                )
+            if time.monotonic() > self._inspected + _INSPECTION_S:
+                self._inspect()
             if self._connection.poll(_POLL_S):
                 break
         try:
             return messages.receive(self._connection)
         except (EOFError, OSError) as error:
-            raise TuneryError(
-                "compiler_crashed",
-                f"The compiler crashed ({describe_exit(self._process.wait())}). "
-                "What it had measured is kept, and the worker's log has the details.",
-            ) from error
+            raise _crashed(describe_exit(self._process.wait())) from error
 
     def log_tail(self) -> str:
         return self._log.read_text(errors="replace")[-_LOG_TAIL:].strip()
+
+    def _inspect(self) -> None:
+        # A longer gap is the worker's own doing: it was frozen, or waited for its database.
+        elapsed_s = min(time.monotonic() - self._inspected, 4 * _INSPECTION_S)
+        self._inspected = time.monotonic()
+        self._left_s -= elapsed_s
+        if self._left_s < 0:
+            raise TuneryError(
+                "compiler_timeout",
+                f"The compiler was stopped at its deadline of {self._deadline_s:.0f} s. "
+                "The operator can raise TUNERY_BUILD_TIMEOUT_S.",
+            )
+        # Its forks share its end of the connection, so its death alone need not close that.
+        if (status := self._process.poll()) is not None:
+            if self._connection.poll():
+                return
+            raise _crashed(describe_exit(status))
+        process = psutil.Process(self._process.pid)
+        is_frozen = process.status() == psutil.STATUS_STOPPED
+        self._frozen_s = self._frozen_s + elapsed_s if is_frozen else 0
+        if self._frozen_s > self._most_frozen_s:
+            raise _crashed(f"it was suspended for {self._frozen_s:.0f} s")
+        if takes_more_than(process, self._memory_cap):
+            raise TuneryError(
+                "compiler_out_of_memory",
+                f"The compiler was stopped at its cap of {in_bytes(self._memory_cap)} of memory. "
+                f"The operator can raise {setting_of('compiler_memory_bytes')}.",
+            )
+
+
+def _crashed(cause: str) -> BrokeOff:
+    return BrokeOff(
+        "compiler_crashed",
+        f"The compiler crashed ({cause}). "
+        "What it had measured is kept, and the worker's log has the details.",
+    )

@@ -1,32 +1,65 @@
 """Downloads from a blob folder. With S3 the links lead to the bucket, not here."""
 
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
 from apiflask import APIBlueprint
 from flask import Response, request, send_file
+from werkzeug.wsgi import ClosingIterator, FileWrapper
 
-from tunery.errors import NotFoundError
+from tunery.digests import FileDigest
+from tunery.errors import DamagedError
+from tunery_api.access import needs
 from tunery_api.context import store
-from tunery_api.problems import problem
+from tunery_api.problems import Refusal
 from tunery_storage.blobs import FolderBlobs
 
 blueprint = APIBlueprint("blobs", __name__, url_prefix="/v1/blobs", enable_openapi=False)
 
+_CHUNK = 2**20
+
 
 @blueprint.get("/<sha256>/<name>")
+@needs(None)
 def download(sha256: str, name: str) -> Response:
-    blobs = store().blobs
+    blobs, files = store().blobs, store().files
     expires, signature = request.args.get("expires", ""), request.args.get("signature", "")
     if not (
-        isinstance(blobs, FolderBlobs) and blobs.link_is_valid(sha256, name, expires, signature)
+        isinstance(blobs, FolderBlobs)
+        and len(list(request.args.items(multi=True))) == 2
+        and blobs.link_is_valid(sha256, name, expires, signature)
     ):
         detail = "This link has expired or was changed. List the job's artifacts for a new one."
-        return problem(403, "invalid_link", detail)
+        raise Refusal(403, "invalid_link", detail)
+    gone = DamagedError("blob_damaged", f"{name} is missing or damaged. Submit the job again.")
+    request.environ["wsgi.file_wrapper"] = lambda file, _: FileWrapper(file, _CHUNK)
     try:
-        return send_file(
-            blobs.path(sha256),
-            "application/octet-stream",
-            as_attachment=True,
-            download_name=name,
-            etag=sha256,
+        path = blobs.path(sha256)
+        if not files.are_sound([FileDigest(sha256=sha256, size=path.stat().st_size)]):
+            raise gone
+        response = send_file(
+            path, "application/octet-stream", as_attachment=True, download_name=name, etag=sha256
         )
     except FileNotFoundError as error:
-        raise NotFoundError("blob_missing", f"{name} is gone. Submit the job again.") from error
+        raise gone from error
+    del request.environ["wsgi.file_wrapper"]  # A server takes it for a class.
+    if response.status_code == 200:
+        chunks = _checked(response.iter_encoded(), sha256, partial(files.suspect, sha256))
+        response.response = ClosingIterator(chunks, getattr(response.response, "close", None))
+    return response
+
+
+def _checked(
+    chunks: Iterable[bytes], sha256: str, on_damage: Callable[[], None]
+) -> Iterator[bytes]:
+    """The last chunk is held back, so that a damaged file never arrives whole."""
+    digest, last = hashlib.sha256(), b""
+    for chunk in chunks:
+        if last:
+            yield last
+        digest.update(last := chunk)
+    if digest.hexdigest() != sha256:
+        on_damage()
+        raise DamagedError("blob_damaged", f"Stored file {sha256[:12]} is damaged.")
+    yield last

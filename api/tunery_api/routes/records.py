@@ -3,7 +3,7 @@
 from typing import Any
 
 from apiflask import APIBlueprint
-from flask import Response
+from flask import Response, request
 
 from tunery.record_files import MEDIA_TYPE, as_line, check_entries, read_entries
 from tunery.record_types import (
@@ -13,9 +13,12 @@ from tunery.record_types import (
     PruneRequest,
     RecordPage,
     RecordPageRequest,
+    RecordPlace,
 )
+from tunery_api.access import require
 from tunery_api.context import project, store
 from tunery_api.multipart import received_files, wrong_parts
+from tunery_storage.tables import POOL
 
 blueprint = APIBlueprint("records", __name__, url_prefix="/v1/records")
 
@@ -27,7 +30,7 @@ _LINES: Any = {200: {"description": "JSON Lines.", "content": {MEDIA_TYPE: {}}}}
 @blueprint.output(RecordPage)
 def list_records(wanted: RecordPageRequest) -> RecordPage:
     """List the stored workloads and plans, each with its best record."""
-    return store().record_keeping.page(project(), wanted)
+    return store().record_keeping.page(_owner(wanted), wanted)
 
 
 @blueprint.get("/export")
@@ -36,21 +39,23 @@ def list_records(wanted: RecordPageRequest) -> RecordPage:
 def export_records(wanted: ExportRequest) -> Response:
     """Stream records, as a file that `import` reads."""
     store().database.check()  # Once the stream has begun, its status cannot change.
-    entries = store().record_keeping.export(project(), wanted)
+    entries = store().record_keeping.export(_owner(wanted), wanted)
     return Response(map(as_line, entries), content_type=MEDIA_TYPE)
 
 
 @blueprint.post("/import")
+@blueprint.input(RecordPlace, location="query", arg_name="place")
 @blueprint.output(Imported)
-def import_records() -> Imported:
+def import_records(place: RecordPlace) -> Imported:
     """Merge files of records into the store. If any line is bad, nothing is imported."""
-    with received_files(store().settings.scratch) as parts:
+    owner = _owner(place)
+    with received_files() as parts:
         if parts.keys() != {"file"}:
             raise wrong_parts(parts, "parts named 'file', as in curl -F file=@records.jsonl")
         for upload in parts["file"]:
             check_entries(upload.path, upload.name)
         entries = (entry for upload in parts["file"] for entry in read_entries(upload.path))
-        return store().record_keeping.merge(project(), entries)
+        return store().record_keeping.merge(owner, entries)
 
 
 @blueprint.post("/prune")
@@ -58,4 +63,12 @@ def import_records() -> Imported:
 @blueprint.output(Pruned)
 def prune_records(wanted: PruneRequest) -> Pruned:
     """Remove the records that no build needs, or forget workloads."""
-    return store().record_keeping.prune(project(), wanted)
+    return store().record_keeping.prune(_owner(wanted), wanted)
+
+
+def _owner(place: RecordPlace) -> str:
+    if not place.pool:
+        return project()
+    if request.method == "POST":
+        require("pool")
+    return POOL

@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tunery.arrays import Array
 from tunery.errors import last_line
+from tunery.limits import Limits
 from tunery_compiler.graph import nodes
 
 RANDOM_OPERATORS = (
@@ -26,7 +27,7 @@ RANDOM_OPERATORS = (
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
 
 
-def settle(node: ir.Node) -> None:
+def settle(node: ir.Node, limits: Limits | None = None) -> None:
     """Type the node's outputs. If they are constant, give them their data and drop the node."""
     if nodes.schema_of(node) is None or nodes.subgraphs(node):
         return
@@ -35,6 +36,8 @@ def settle(node: ir.Node) -> None:
         tensors = [ir.convenience.get_const_tensor(node.outputs[0])]
     else:
         _infer(node, opset)
+        if limits:
+            _check_sizes(node, limits)
         tensors = [ir.tensor(array) for array in _evaluate(node, opset)]
     if not tensors:
         return
@@ -42,6 +45,12 @@ def settle(node: ir.Node) -> None:
     for output, tensor in zip(node.outputs, tensors, strict=False):
         assert tensor is not None
         nodes.set_constant(output, tensor)
+
+
+def _check_sizes(node: ir.Node, limits: Limits) -> None:
+    for output in filter(nodes.has_shape, node.outputs):
+        if isinstance(output.type, ir.TensorType) and output.type.dtype != ir.DataType.STRING:
+            limits.check_tensor(output.name, nodes.shape(output), output.type.dtype.itemsize)
 
 
 def _infer(node: ir.Node, opset: int) -> None:

@@ -49,7 +49,7 @@ def load_graph(source: Source) -> ModelGraph:
         node.version = opset
         _check_opset(node)
     nodes.remove_dead_nodes(graph)
-    simplify(graph)
+    simplify(graph, source.limits)
     return ModelGraph(graph, output_names)
 
 

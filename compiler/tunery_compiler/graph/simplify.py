@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from tunery.limits import Limits
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.expand_quantised import expand_quantised, is_quantised_extension
 from tunery_compiler.graph.fold_constants import settle
@@ -13,29 +14,29 @@ from tunery_compiler.operators import CONVERTERS
 _Pattern = list[int | None] | None
 
 
-def simplify(graph: ir.Graph) -> None:
+def simplify(graph: ir.Graph, limits: Limits | None) -> None:
     for value in graph.initializers.values():
         assert value.const_value is not None
         nodes.set_constant(value, value.const_value)
     for node in graph:
         if not nodes.routine_of(node):
-            _simplify_node(graph, node)
+            _simplify_node(graph, node, limits)
     _bypass_identities(graph)
     nodes.remove_dead_nodes(graph)
 
 
-def _simplify_node(graph: ir.Graph, node: ir.Node) -> None:
+def _simplify_node(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> None:
     for output in node.outputs:
         output.shape = None  # It was that of the export, which the pinned inputs may change.
     is_typed = all(value.type is not None for value in nodes.operands(node))
     if nodes.is_operator(node, "If"):
-        _simplify_branches(graph, node)
+        _simplify_branches(graph, node, limits)
     elif nodes.is_operator(node, "Loop", "Scan"):
-        _simplify_loop(node)
+        _simplify_loop(node, limits)
     elif is_typed and is_quantised_extension(node):
         expand_quantised(node)
     else:
-        settle(node)
+        settle(node, limits)
         if is_typed and node.graph and node.op_type not in CONVERTERS and is_function(node):
             inline_function(node)
 
@@ -47,12 +48,12 @@ def _body(node: ir.Node, name: str, inputs: int, outputs: int) -> ir.Graph:
     return body
 
 
-def _simplify_branches(graph: ir.Graph, node: ir.Node) -> None:
+def _simplify_branches(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> None:
     branches = [_body(node, name, 0, len(node.outputs)) for name in ("then_branch", "else_branch")]
     condition = nodes.number(nodes.operands(node)[0])
     if condition is None:
         for branch in branches:
-            simplify(branch)
+            simplify(branch, limits)
         for output, one, other in zip(node.outputs, *(b.outputs for b in branches), strict=True):
             _describe(output, one, _common(nodes.pattern(one), nodes.pattern(other)))
         return
@@ -73,7 +74,7 @@ def _simplify_branches(graph: ir.Graph, node: ir.Node) -> None:
     nodes.remove(node)
 
 
-def _simplify_loop(node: ir.Node) -> None:
+def _simplify_loop(node: ir.Node, limits: Limits | None) -> None:
     """A carried value keeps those of its first sizes that no round changes."""
     is_loop, is_batched = node.op_type == "Loop", nodes.opset_of(node) < 9
     inputs = nodes.operands(node) if not is_loop else [v for v in node.inputs[2:] if v]
@@ -94,12 +95,12 @@ def _simplify_loop(node: ir.Node) -> None:
     while True:
         for inner, outer, pattern in zip(body.inputs[2 * is_loop :], inputs, patterns, strict=True):
             _describe(inner, outer, pattern)
-        after = _outcome(body)[is_loop:]
+        after = _outcome(body, limits)[is_loop:]
         settled = [*map(_widened, patterns[:count], after), *patterns[count:]]
         if settled == patterns or not is_loop:
             break
         patterns = settled
-    simplify(body)
+    simplify(body, limits)
     if is_loop and _runs_to_its_count(node, body):
         rounds = max(int(nodes.number(nodes.operands(node)[0]) or 0), 0)
     axes = nodes.attribute(node, "scan_output_axes", [0] * len(node.outputs))
@@ -110,12 +111,12 @@ def _simplify_loop(node: ir.Node) -> None:
         _describe(output, result, None if is_batched and not is_loop else pattern)
 
 
-def _outcome(body: ir.Graph) -> list[_Pattern]:
+def _outcome(body: ir.Graph, limits: Limits | None) -> list[_Pattern]:
     """Tried on a copy, because folding relies on input shapes that may not hold."""
     trial = body.clone(allow_outer_scope_values=True)
     for old, new in zip(body.all_nodes(), trial.all_nodes(), strict=True):
         new.meta["sources"] = nodes.sources_of(old)
-    simplify(trial)
+    simplify(trial, limits)
     patterns = [nodes.pattern(value) for value in trial.outputs]
     for node in list(trial):
         nodes.remove(node)

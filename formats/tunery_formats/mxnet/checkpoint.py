@@ -5,15 +5,21 @@ import re
 from pathlib import Path
 
 from tunery.errors import InputError, some
+from tunery.limits import Limits
 from tunery.types import TensorSpec
 from tunery_formats.mxnet import signature
 from tunery_formats.mxnet.params import NO_PARAMS, Parameter, read_params
-from tunery_formats.mxnet.symbol import read_symbol
+from tunery_formats.mxnet.symbol import VARIABLE, read_symbol
 from tunery_formats.uploads import PARAMS_FILE, SYMBOL_FILE, ModelContents, Upload
 
 
-def read_checkpoint(symbol_file: Upload, params_files: list[Upload], folder: Path) -> ModelContents:
+def read_checkpoint(
+    symbol_file: Upload, params_files: list[Upload], folder: Path, limits: Limits | None
+) -> ModelContents:
     symbol = read_symbol(symbol_file)
+    if limits:
+        count = sum(node.operator != VARIABLE for node in symbol.nodes)
+        limits.check("graph_nodes", count, f"{symbol_file.name!r} has {count:,} nodes")
     nodes = signature.needed_nodes(symbol)
     params_file = _sole(params_files)
     parameters = read_params(params_file) if params_file else {}

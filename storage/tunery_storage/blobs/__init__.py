@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tunery.errors import InputError
 from tunery.settings import Settings
 from tunery_storage.blobs.folder import FolderBlobs
 from tunery_storage.blobs.protocol import BlobStore
@@ -16,8 +15,4 @@ def open_blobs(settings: Settings) -> BlobStore:
         from tunery_storage.blobs.s3 import S3Blobs  # boto3 is slow to import.
 
         return S3Blobs(url, settings.s3_endpoint, settings.s3_public_endpoint)
-    if "://" in url:
-        raise InputError(
-            "invalid_setting", "TUNERY_STORAGE_URL must be s3://bucket/prefix or a folder's path."
-        )
     return FolderBlobs(Path(url).expanduser().resolve())

@@ -14,7 +14,9 @@ from urllib.parse import quote
 
 from tunery.digests import FileDigest
 from tunery.errors import UnavailableError
-from tunery_storage.blobs.protocol import check_copy, damaged
+from tunery.scratch import scratch_folder, sweep
+
+_STAGING = ".put-"
 
 
 class FolderBlobs:
@@ -24,27 +26,32 @@ class FolderBlobs:
             root.mkdir(parents=True, exist_ok=True)
             self._key = self._signing_key()
 
-    def put(self, source: Path) -> FileDigest:
-        blob = FileDigest.of(source)
+    def put(self, source: Path, blob: FileDigest) -> None:
         path = self.path(blob.sha256)
-        with self._disk(), tempfile.TemporaryDirectory(prefix=".put-", dir=self._root) as staging:
-            partial = shutil.copyfile(source, Path(staging, "blob"))
-            with partial.open("rb") as file:
-                os.fsync(file.fileno())
+        with self._disk(), scratch_folder(self._root, _STAGING) as staging:
+            partial = shutil.copyfile(source, staging / "blob")
+            _flush(partial)
             path.parent.mkdir(exist_ok=True)
             partial.replace(path)
-        return blob
+            for folder in (path.parent, self._root):  # Or a row could outlast its blob's name.
+                _flush(folder)
 
     def get(self, blob: FileDigest, destination: Path) -> None:
-        if not self.has(blob):
-            raise damaged(blob)
-        with self._disk():
+        with self._disk(blob):
             shutil.copyfile(self.path(blob.sha256), destination)
-        check_copy(blob, destination)
 
-    def has(self, blob: FileDigest) -> bool:
-        path = self.path(blob.sha256)
-        return path.is_file() and path.stat().st_size == blob.size
+    def digest(self, blob: FileDigest) -> str:
+        with self._disk(blob):
+            return FileDigest.of(self.path(blob.sha256)).sha256
+
+    def stamp(self, blob: FileDigest) -> str:
+        with self._disk(blob):
+            status = self.path(blob.sha256).stat()
+        return f"{status.st_size} {status.st_ctime_ns}"
+
+    def delete(self, blob: FileDigest) -> None:
+        with self._disk():
+            self.path(blob.sha256).unlink(missing_ok=True)
 
     def url(self, blob: FileDigest, name: str, lifetime_s: float) -> str:
         expires = str(math.ceil(time.time() + lifetime_s))
@@ -52,8 +59,11 @@ class FolderBlobs:
         return f"v1/blobs/{blob.sha256}/{quote(name)}?expires={expires}&signature={signature}"
 
     def check(self) -> None:
-        with self._disk():
-            tempfile.TemporaryFile(dir=self._root).close()
+        with self._disk(), tempfile.TemporaryFile(dir=self._root, buffering=0) as file:
+            file.write(b"room")
+
+    def sweep(self) -> None:
+        sweep(self._root, _STAGING)
 
     def path(self, sha256: str) -> Path:
         return self._root / sha256[:2] / sha256
@@ -78,9 +88,19 @@ class FolderBlobs:
         return path.read_bytes()
 
     @contextlib.contextmanager
-    def _disk(self) -> Iterator[None]:
+    def _disk(self, may_be_missing: FileDigest | None = None) -> Iterator[None]:
         try:
             yield
         except OSError as error:
+            if may_be_missing and isinstance(error, FileNotFoundError) and self._root.is_dir():
+                raise
             message = f"The blob folder cannot be used: {error.strerror}."
             raise UnavailableError("storage_unavailable", message) from error
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,37 +1,34 @@
-"""What every blob store does."""
+"""What every blob store does. `Files` keeps account of what lies in one."""
 
 from pathlib import Path
 from typing import Protocol
 
 from tunery.digests import FileDigest
-from tunery.errors import TuneryError
 
 
 class BlobStore(Protocol):
-    def put(self, source: Path) -> FileDigest:
-        """Store a file whole or not at all. Storing it again repairs a damaged copy."""
+    """Its faults are `UnavailableError`. A blob that is not there is `FileNotFoundError`."""
+
+    def put(self, source: Path, blob: FileDigest) -> None:
+        """Store a file whole or not at all, in place of any earlier copy."""
 
     def get(self, blob: FileDigest, destination: Path) -> None:
-        """Copy a blob to a file, or raise `blob_damaged` if it is missing or has changed."""
+        """Copy what is stored under that name, unchecked."""
 
-    def has(self, blob: FileDigest) -> bool:
-        """Whether a blob of that name and size is stored."""
+    def digest(self, blob: FileDigest) -> str:
+        """The SHA-256 of what is stored under that name."""
+
+    def stamp(self, blob: FileDigest) -> str:
+        """Quick to get, and different whenever the blob has been given other content."""
+
+    def delete(self, blob: FileDigest) -> None:
+        """Remove it if it is there."""
 
     def url(self, blob: FileDigest, name: str, lifetime_s: float) -> str:
         """A signed, expiring download link: absolute, or relative to the API's root."""
 
     def check(self) -> None:
-        """Raise `UnavailableError` unless the store can be reached."""
+        """Raise unless the store can be reached."""
 
-
-def damaged(blob: FileDigest) -> TuneryError:
-    return TuneryError(
-        "blob_damaged",
-        f"Stored file {blob.sha256[:12]} is missing or damaged. Upload the job's files again.",
-    )
-
-
-def check_copy(blob: FileDigest, copy: Path) -> None:
-    if FileDigest.of(copy) != blob:
-        copy.unlink()
-        raise damaged(blob)
+    def sweep(self) -> None:
+        """Remove what killed processes left half written."""

@@ -1,0 +1,124 @@
+"""Who is calling, and what they may do. Every route is guarded unless it says otherwise."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from flask import Flask, g, request
+from structlog.contextvars import bind_contextvars
+
+from tunery_api.problems import Refusal
+from tunery_api.rate_limit import RateLimit
+from tunery_storage.store import Store
+from tunery_storage.tables import DEFAULT_PROJECT
+from tunery_storage.tokens import Role, Tokens
+
+Permission = Literal["read", "write", "pool", "metrics"]
+_View = TypeVar("_View", bound=Callable[..., object])
+
+_ROLES: dict[Permission, tuple[Role, ...]] = {
+    "read": ("reader", "writer", "operator"),
+    "write": ("writer", "operator"),
+    "pool": ("operator",),
+    "metrics": ("monitor", "operator"),
+}
+_MAKE_A_TOKEN = "With no tokens, the service answers only {}. See `tunery tokens create`."
+
+
+@dataclass(frozen=True)
+class Caller:
+    project: str
+    role: Role
+
+
+_OWNER = Caller(DEFAULT_PROJECT, "operator")
+
+
+def needs(permission: Permission | None) -> Callable[[_View], _View]:
+    """In place of the default: `read` for a GET, else `write`. None needs no token."""
+
+    def mark(view: _View) -> _View:
+        vars(view)["permission"] = permission
+        return view
+
+    return mark
+
+
+def require(permission: Permission) -> None:
+    if g.caller.role not in (roles := _ROLES[permission]):
+        message = f"This needs the role {' or '.join(roles)}, and the token's is {g.caller.role}."
+        raise Refusal(403, "forbidden", message)
+
+
+def guard_routes(app: Flask, store: Store, is_private: bool) -> None:
+    door, rate_limit = _Door(store.tokens), RateLimit(store.settings.limits)
+    needs(None)(app.view_functions["openapi.spec"])
+
+    @app.before_request
+    def guard() -> None:
+        usual: Permission = "read" if request.method in ("GET", "HEAD", "OPTIONS") else "write"
+        view = app.view_functions.get(request.endpoint or "")
+        permission: Permission | None = getattr(view, "permission", usual)
+        if is_private:
+            g.caller = _OWNER
+        elif permission is None:
+            door.check_origin()
+        else:
+            g.caller = door.caller()
+            bind_contextvars(project=g.caller.project)
+            rate_limit.admit(g.caller.project)
+            require(permission)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+class _Door:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
+        self._has_tokens = tokens.were_ever_made()
+
+    def caller(self) -> Caller:
+        scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            if token := self._tokens.find(secret.strip()):
+                return Caller(token.project, token.role)
+            raise _unauthorised("invalid_token", "The token is unknown, or was revoked.")
+        if self._asks_for_tokens():
+            how = "as `Authorization: Bearer TOKEN`, or in TUNERY_TOKEN"
+            raise _unauthorised("token_required", f"Send an API token, {how}.")
+        self.check_origin()
+        return _OWNER
+
+    def check_origin(self) -> None:
+        if (refusal := _from_elsewhere()) and not self._asks_for_tokens():
+            raise refusal
+
+    def _asks_for_tokens(self) -> bool:
+        """Once it does, it always will, so a health check then needs no database."""
+        self._has_tokens = self._has_tokens or self._tokens.were_ever_made()
+        return self._has_tokens
+
+
+def _from_elsewhere() -> Refusal | None:
+    """A web page can make a local browser call loopback, also under a name of the page's own."""
+    if request.remote_addr and not is_loopback(request.remote_addr):
+        return Refusal(403, "not_local", _MAKE_A_TOKEN.format("its own machine"))
+    host = request.headers.get("Host", "")
+    name = re.fullmatch(r"\[?(.*?)\]?(:\d+)?", host.lower())
+    if not (name and is_loopback(name[1])):
+        return Refusal(403, "invalid_host", _MAKE_A_TOKEN.format("as localhost or 127.0.0.1"))
+    if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
+        return Refusal(403, "invalid_origin", _MAKE_A_TOKEN.format("its own pages"))
+    return None
+
+
+def _unauthorised(code: str, message: str) -> Refusal:
+    return Refusal(401, code, message, www_authenticate="Bearer")

@@ -1,0 +1,105 @@
+"""`tunery tokens` and `tunery gc`. They use the service's own settings, and no route."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from tunery.limits import in_bytes
+from tunery.settings import Settings
+from tunery_cli import options
+from tunery_cli.tables import table
+
+if TYPE_CHECKING:
+    from tunery_storage.store import Store
+
+
+@click.group()
+def tokens() -> None:
+    """Create, list and revoke API tokens."""
+
+
+@tokens.command()
+@click.option("--project", default="default", help="The only one that it can see.")
+@click.option(
+    "--role", default="writer", type=click.Choice(["reader", "writer", "operator", "monitor"])
+)
+@click.option("--name", default="", help="A note of who holds it.")
+@options.as_json
+def create(project: str, role: str, name: str, as_json: bool) -> None:
+    """Print a new token. From the first one on, the service asks for tokens."""
+    with _store() as store:
+        token, secret = store.tokens.create(project, role, name)
+    if as_json:
+        click.echo(json.dumps(token.model_dump(mode="json") | {"token": secret}, indent=2))
+    else:
+        click.echo(f"Token {token.id}: {role} of {project}. It is shown only this once.", err=True)
+        click.echo(secret)
+
+
+@tokens.command("list")
+@options.as_json
+def list_command(as_json: bool) -> None:
+    """Show every token, without its secret."""
+    with _store() as store:
+        found = store.tokens.listed()
+    if as_json:
+        click.echo(json.dumps([token.model_dump(mode="json") for token in found], indent=2))
+    elif found:
+        rows = [
+            (
+                t.id,
+                t.project,
+                t.role,
+                f"{t.created_at:%F}",
+                f"{t.revoked_at:%F}" if t.revoked_at else "-",
+                t.name,
+            )
+            for t in found
+        ]
+        click.echo(table(("ID", "PROJECT", "ROLE", "CREATED", "REVOKED", "NAME"), rows))
+    else:
+        click.echo("No tokens.", err=True)
+
+
+@tokens.command()
+@click.argument("token_id", metavar="ID")
+def revoke(token_id: str) -> None:
+    """End a token at once. ID may also be the token itself."""
+    with _store() as store:
+        click.echo(f"Token {store.tokens.revoke(token_id).id} is revoked.")
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    "retention_s",
+    callback=options.duration,
+    help="Also delete the jobs that ended, and the uploads last used, so long ago, as in 30d. "
+    "[default: TUNERY_RETENTION_S]",
+)
+@click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
+@options.as_json
+def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
+    """Remove the stored files that no job or upload has. It is safe beside a running service."""
+    from tunery_storage.garbage import collect_garbage
+
+    with _store() as store:
+        retention_s = store.settings.retention_s if retention_s is None else retention_s
+        done = collect_garbage(store, retention_s, dry_run)
+    summary = (
+        f"{'Would remove' if dry_run else 'Removed'} {done.jobs} jobs, {done.uploads} uploads "
+        f"and {done.blobs} files ({in_bytes(done.bytes)})."
+    )
+    click.echo(done.model_dump_json(indent=2) if as_json else summary)
+
+
+@contextlib.contextmanager
+def _store() -> Iterator["Store"]:
+    from tunery_storage.store import Store
+
+    store = Store(Settings.from_environment())
+    with contextlib.closing(store.database):
+        yield store

@@ -1,0 +1,45 @@
+"""Temporary folders that are removed even if their process is killed.
+
+Each is locked while in use. The kernel frees a dead process's locks, so a sweep tells which are
+left over at once, with no guess from their age.
+"""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    while True:
+        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        with _removed_after(folder) as is_ours:
+            if is_ours:  # Else a sweep came between making it and locking it.
+                yield folder
+                return
+
+
+def sweep(parent: Path, prefix: str = "") -> None:
+    for folder in parent.glob(f"{prefix}*"):
+        with contextlib.suppress(OSError), _removed_after(folder):  # Some are other users'.
+            pass
+
+
+@contextlib.contextmanager
+def _removed_after(folder: Path) -> Iterator[bool]:
+    """Says whether this process holds the folder. One that it does not hold is left alone."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            is_ours = folder.exists()
+        except (BlockingIOError, FileNotFoundError):
+            is_ours = False
+        if is_ours:
+            stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield is_ours

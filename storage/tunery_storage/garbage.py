@@ -1,0 +1,107 @@
+"""Removes what has passed its retention, and the blobs that nothing names. Records stay."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Column, ColumnElement, Row, Table, delete, func, select, tuple_
+
+from tunery.digests import FileDigest
+from tunery.errors import ConflictError
+from tunery_storage import tables
+from tunery_storage.database import Now
+from tunery_storage.store import Store
+
+_ROWS_AT_ONCE = 1000  # For each transaction. Long ones would hold up the jobs that run meanwhile.
+
+_job, _build, _blob = tables.jobs.c, tables.builds.c, tables.blobs.c
+
+
+class Collected(BaseModel):
+    jobs: int = 0
+    uploads: int = 0
+    blobs: int = 0
+    bytes: int = 0
+
+
+def collect_garbage(store: Store, retention_s: float | None, dry_run: bool = False) -> Collected:
+    """It is safe beside anything else, and beside itself."""
+    oldest = -1.0 if retention_s is None else time.time() - retention_s
+    return _Collection(store, oldest, dry_run).run()
+
+
+class _Collection:
+    def __init__(self, store: Store, oldest: float, dry_run: bool) -> None:
+        self._store = store
+        self._oldest = oldest
+        self._dry_run = dry_run
+        self._named: set[str] = set()
+        self._result = Collected()
+
+    def run(self) -> Collected:
+        # Versions are read first: a row that the walks below miss has raised one since.
+        columns = _blob.size, _blob.version, (_blob.kept_until < Now()).label("is_free")
+        stored = [row for rows in self._walk(tables.blobs, *columns) for row in rows]
+        with self._store.database.transaction() as connection:
+            last_build = connection.scalar(select(func.max(_build.id))) or 0
+        self._walk_jobs()
+        self._walk_uploads()
+        for row in stored:
+            blob = FileDigest(sha256=row.sha256, size=row.size)
+            is_garbage = row.is_free and row.sha256 not in self._named
+            if is_garbage and (self._dry_run or self._store.files.remove(blob, row.version)):
+                self._result.blobs += 1
+                self._result.bytes += blob.size
+        if not self._dry_run:
+            self._forget_builds(last_build)
+            self._store.sweep()
+        return self._result
+
+    def _walk_jobs(self) -> None:
+        for rows in self._walk(tables.jobs, _job.artifacts, _job.finished_at):
+            expired = {row.id for row in rows if row.finished_at and row.finished_at < self._oldest}
+            self._result.jobs += len(expired)
+            self._delete(_job.id, expired)
+            for row in rows:
+                if row.id not in expired:
+                    self._named |= _digests(row.artifacts)
+
+    def _walk_uploads(self) -> None:
+        for uploads in (self._store.models, self._store.samples, self._store.pins):
+            for rows in self._walk(uploads.table, uploads.table.c.files, uploads.table.c.used_at):
+                for row in rows:
+                    try:
+                        is_gone = row.used_at < self._oldest and uploads.expire(
+                            row.project, row.id, self._oldest, self._dry_run
+                        )
+                    except ConflictError:
+                        is_gone = False
+                    self._result.uploads += is_gone
+                    self._named |= set() if is_gone else _digests(row.files)
+
+    def _forget_builds(self, last: int) -> None:
+        """The cache keeps an artifact for as long as some job has it, and each hit is a job."""
+        for rows in self._walk(tables.builds, _build.document["files"].label("files")):
+            unused = {r.id for r in rows if r.id <= last and not _digests(r.files) <= self._named}
+            self._delete(_build.id, unused)
+
+    def _delete(self, key: Column[Any], values: set[Any]) -> None:
+        if values and not self._dry_run:
+            with self._store.database.transaction() as connection:
+                connection.execute(delete(key.table).where(key.in_(values)))
+
+    def _walk(self, table: Table, *columns: ColumnElement[Any]) -> Iterator[list[Row[Any]]]:
+        key = list(table.primary_key)
+        query = first = select(*key, *columns).order_by(*key).limit(_ROWS_AT_ONCE)
+        while True:
+            with self._store.database.transaction() as connection:
+                rows = list(connection.execute(query))
+            if not rows:
+                return
+            yield rows
+            query = first.where(tuple_(*key) > tuple(rows[-1][: len(key)]))
+
+
+def _digests(files: dict[str, Any] | None) -> set[str]:
+    return {blob["sha256"] for blob in (files or {}).values()}

@@ -1,0 +1,72 @@
+"""Made-up uploads, jobs and builds, for tests that need no compiler."""
+
+import os
+import uuid
+
+import boto3
+
+from tunery.hardware import detect_hardware
+from tunery.types import JobRequest, Model, Pin, TensorSpec, TuningSummary, Verification
+from tunery.versions import compiler_version
+from tunery_storage.blobs import FolderBlobs
+from tunery_storage.builds import Build, build_key
+from tunery_storage.workers import Host
+
+HARDWARE = detect_hardware()
+HOST = Host(hardware=HARDWARE, compiler=compiler_version())
+
+
+def put(store, content):
+    path = store.settings.home / uuid.uuid4().hex
+    path.write_bytes(content)
+    return store.files.put(path)
+
+
+def add_model(store, project="p", name="m", content=None, shape=None):
+    inputs = [TensorSpec(name="x", dtype="float32", shape=shape)] if shape else []
+    files = {"model": put(store, content)} if content else {}
+    store.models.add(project, Model(id=name, format="onnx", inputs=inputs, outputs=[]), files)
+    return files.get("model")
+
+
+def new_job(store, request=None, project="p", queue="q"):
+    request = request or JobRequest(model="m")
+    add_model(store, project, request.model)
+    if request.pin:
+        store.pins.add(project, Pin(id=request.pin, records=0), {})
+    return store.jobs.create(project, request, [[]], None, queue).id
+
+
+def build_of(store, content, request=None):
+    """What `request` hits, on a service whose worker is `HOST`."""
+    return Build(
+        key=build_key(request or JobRequest(model="m"), [[]], HARDWARE, HOST.compiler),
+        lookups=[],
+        samples=None,
+        files={"model.so": put(store, content)},
+        verification=Verification(status="passed"),
+        latency_ms=1,
+    )
+
+
+def succeeded_job(store, content, project="p"):
+    lease = store.leases.claim(new_job(store, project=project), HARDWARE)
+    lease.publish(build := build_of(store, content), TuningSummary())
+    return lease.job.id, build
+
+
+def overwrite(store, blob, content):
+    """Behind the service's back. None removes it."""
+    if content is None:
+        store.blobs.delete(blob)
+    elif isinstance(store.blobs, FolderBlobs):
+        path = store.blobs.path(blob.sha256)
+        written = path.stat()
+        while path.stat().st_ctime_ns == written.st_ctime_ns:  # That clock ticks coarsely.
+            path.write_bytes(content)
+            os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))
+    else:
+        bucket, _, prefix = store.settings.storage_url.removeprefix("s3://").partition("/")
+        client = boto3.client("s3", endpoint_url=store.settings.s3_endpoint)
+        key = f"{prefix}/{blob.sha256[:2]}/{blob.sha256}"
+        client.put_object(Bucket=bucket, Key=key, Body=content)

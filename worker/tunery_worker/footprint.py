@@ -1,0 +1,34 @@
+"""The memory that the compiler child and its own children take, and the most that they may."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+_DEFAULT_SHARE = 0.9
+
+
+def default_memory_cap() -> int:
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # No cgroup, or a limit of "max".
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(_DEFAULT_SHARE * total)
+
+
+def takes_more_than(process: psutil.Process, cap: int) -> bool:
+    """It counts memory in use. A cap on addresses would break CUDA, which reserves terabytes."""
+    family = [process, *process.children(recursive=True)]
+
+    def total(measure: Callable[[psutil.Process], int]) -> int:
+        size = 0
+        for member in family:
+            with contextlib.suppress(psutil.Error):
+                size += measure(member)
+        return size
+
+    # The first is quick, but counts twice what a fork shares with its parent.
+    return (
+        total(lambda member: member.memory_info().rss) > cap
+        and total(lambda member: member.memory_full_info().pss) > cap
+    )

@@ -1,0 +1,84 @@
+"""Takes a job, and decides what each way of ending an attempt means for it."""
+
+import contextlib
+import logging
+import threading
+
+from structlog.contextvars import bound_contextvars
+
+from tunery import plugins
+from tunery.digests import json_digest
+from tunery.errors import TuneryError, UnavailableError, last_line
+from tunery.gpus import detect_gpu
+from tunery.hardware import detect_hardware
+from tunery.redaction import redacted
+from tunery.settings import Settings
+from tunery.targets import check_tools
+from tunery.types import JobError
+from tunery.versions import compiler_version
+from tunery_storage.builds import build_key
+from tunery_storage.jobs import JobRow
+from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost
+from tunery_storage.store import Store
+from tunery_storage.workers import Host
+from tunery_worker.attempt import Attempt
+from tunery_worker.supervisor import BrokeOff
+from tunery_worker.vigil import Stopping, Vigil
+
+logger = logging.getLogger(__name__)
+
+
+def this_host(settings: Settings) -> Host:
+    check_tools(settings.targets, settings.targets_file)
+    tuners = tuple(plugins.installed(plugins.TUNERS))
+    return Host(
+        hardware=detect_hardware(), gpu=detect_gpu(), compiler=compiler_version(), tuners=tuners
+    )
+
+
+def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
+    """Run a job for as long as it is queued. Setting `stop` hands it back unfinished.
+
+    If the database cannot be told how it went, this raises, and the lease runs out.
+    """
+
+    def work_of(job: JobRow) -> str | None:
+        if job.queue == PRIVATE_QUEUE:  # A command must not hang on another that was suspended.
+            return None
+        assert job.hardware is not None
+        key = build_key(job.request, job.shape_sets, job.hardware, host.compiler)
+        return json_digest([job.project, key, job.request.tuning.model_dump()])
+
+    while not stop.is_set() and (lease := store.leases.claim(job_id, host.hardware, work_of)):
+        job, vigil = lease.job, Vigil(lease, stop, store.settings.outage_s)
+        with bound_contextvars(
+            job_id=job.id, request_id=job.request_id, project=job.project, attempt=job.attempts
+        ):
+            logger.info("job started")
+            try:
+                with contextlib.suppress(Stopping), vigil.renewing():
+                    _attempt(store, host, lease, vigil)
+            except LeaseLost:
+                logger.info("job cancelled, or taken over")
+
+
+def _attempt(store: Store, host: Host, lease: Lease, vigil: Vigil) -> None:
+    try:
+        Attempt(store, host, lease, vigil).run()
+        logger.info("job succeeded")
+    except LeaseLost:
+        raise
+    except Stopping:
+        with contextlib.suppress(UnavailableError):
+            lease.hand_back()
+            logger.info("job handed back")
+    except BrokeOff as error:
+        logger.warning("job broke off: %s", error, extra={"code": error.code})
+        vigil.patiently(lease.crash, JobError.of(error))
+    except TuneryError as error:
+        logger.info("job failed: %s", error, extra={"code": error.code})
+        vigil.patiently(lease.fail, JobError.of(error))
+    except Exception as error:
+        logger.exception("job failed")
+        message = redacted(f"The worker failed: {last_line(error)}")
+        vigil.patiently(lease.fail, JobError(code="internal_error", message=message))

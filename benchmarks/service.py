@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,14 +35,17 @@ def environment_for(home: Path) -> dict[str, str]:
 
 @contextlib.contextmanager
 def running_service(
-    home: Path, settings: Mapping[str, str] | None = None, workers: int = 1
+    home: Path,
+    settings: Mapping[str, str] | None = None,
+    workers: int = 1,
+    wrapper: Sequence[str] = (),
 ) -> Iterator[Service]:
     home.mkdir(parents=True, exist_ok=True)
     log = home / "serve.log"
     command = module_command("tunery_cli", "serve", "--port=0", f"--workers={workers}")
     environment = environment_for(home) | dict(settings or {})
     with log.open("wb") as file:
-        process = subprocess.Popen(command, env=environment, stdout=file, stderr=file)
+        process = subprocess.Popen([*wrapper, *command], env=environment, stdout=file, stderr=file)
     try:
         deadline = time.monotonic() + _START_S
         while not (listening := re.search(r'listening on (http://[^\s"]+)[\s"]', log.read_text())):

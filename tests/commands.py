@@ -1,9 +1,12 @@
 """Runs the `tunery` command as a user would."""
 
+import contextlib
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import psutil
 
 from benchmarks.service import environment_for
 
@@ -25,3 +28,11 @@ def wait_for(condition, timeout_s=120):
         assert time.monotonic() < deadline, "The condition was never met."
         time.sleep(0.05)
     return result
+
+
+def have_ended(*processes):
+    def is_alive(process):
+        with contextlib.suppress(psutil.NoSuchProcess):  # A zombie's threads can outlive it.
+            return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+
+    return not any(map(is_alive, processes))

@@ -1,10 +1,11 @@
-"""HTTP, a Celery worker and signed URLs, on a folder and on MinIO."""
+"""HTTP, a Celery worker and signed URLs, embedded and on PostgreSQL, Redis and MinIO."""
 
 import hashlib
 import time
 
 import httpx
 import numpy as np
+import pytest
 
 import tunery
 from benchmarks.service import running_service
@@ -31,13 +32,19 @@ def artifacts(http, job):
     return {a["name"]: a for a in http.get(f"/v1/jobs/{job['id']}/artifacts").json()["artifacts"]}
 
 
-def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_path):
+@pytest.fixture(params=[(), ("postgres", "redis", "minio")], ids=["embedded", "servers"])
+def settings(request):
+    servers = map(request.getfixturevalue, request.param)
+    return {name: value for server in servers for name, value in server.new_settings().items()}
+
+
+def test_upload_tune_download_run_and_never_tune_again(settings, tmp_path):
     path, inputs = small_cnn(tmp_path / "m.onnx")
     home, folder = tmp_path / "home", tmp_path / "out"
     folder.mkdir()
 
     with (
-        running_service(home, storage_settings) as service,
+        running_service(home, settings) as service,
         httpx.Client(base_url=service.url) as http,
     ):
         request = {"model": post_file(http, "/v1/models", file=path), "tuning": {"trials": 6}}
@@ -50,9 +57,7 @@ def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_pat
         files = artifacts(http, job)
         assert files.keys() == ARTIFACTS
         for name, artifact in files.items():
-            assert artifact["url"].startswith(
-                storage_settings.get("TUNERY_S3_ENDPOINT", service.url)
-            )
+            assert artifact["url"].startswith(settings.get("TUNERY_S3_ENDPOINT", service.url))
             content = httpx.get(artifact["url"]).raise_for_status().content
             assert hashlib.sha256(content).hexdigest() == artifact["sha256"]
             (folder / name).write_bytes(content)
@@ -70,7 +75,7 @@ def test_upload_tune_download_run_and_never_tune_again(storage_settings, tmp_pat
         assert retrained["tuning"]["reused"] == SMALL_CNN_KERNELS
 
     # The API alone, restarted: a hit needs no worker.
-    with running_service(home, storage_settings, workers=0) as service:
+    with running_service(home, settings, workers=0) as service:
         hit = httpx.post(f"{service.url}/v1/jobs", json=request).json()
     assert (hit["state"], hit["cache"]) == ("succeeded", "hit")
     assert (hit["tuning"]["trials"], hit["tuning"]["seconds"]) == (0, 0)

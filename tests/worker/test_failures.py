@@ -1,14 +1,13 @@
 """What a real worker does when a job goes wrong."""
 
 import contextlib
-import signal
 import time
 
 import psutil
 import pytest
 
 from benchmarks.service import running_service
-from tests.commands import wait_for
+from tests.commands import have_ended, tunery_command, wait_for
 from tests.graphs import Graph, small_cnn
 from tunery import Client, InputError, JobRequest
 from tunery.cores import Cores
@@ -60,43 +59,12 @@ def start_tuning(service, client, path, **tuning):
     return job, *processes(service, "tunery_worker.child")[:2]
 
 
-def have_ended(*group):
-    def alive(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return not any(map(alive, group))
-
-
-def test_a_segfault_fails_one_job_and_the_worker_lives_on(shared, cnn):
-    service, client = shared
-    job, child, runner = start_tuning(service, client, cnn)
-    worker = child.parent()
-
-    child.send_signal(signal.SIGSEGV)
-
-    error = client.wait(job).error
-    assert error.code == "compiler_crashed" and "SIGSEGV" in error.message
-    next_job = client.wait(submit(client, cnn, trials=0))
-    assert next_job.state == "succeeded" and next_job.tuning.reused > 0, "Its records were kept."
-    assert processes(service, "worker") == [worker] and have_ended(runner)
-
-
-def test_cancelling_stops_the_compiler(shared, cnn):
-    service, client = shared
-    job, child, runner = start_tuning(service, client, cnn)
-    assert client.cancel(job).state == "cancelled"
-    wait_for(lambda: have_ended(child, runner), timeout_s=30)
-    assert client.job(job).state == "cancelled"
-
-
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM], ids=lambda ending: ending.name)
-def test_a_job_outlives_its_worker_within_one_budget(shared, cnn, ending):
+def test_sigterm_hands_a_job_back_and_its_attempts_share_one_budget(shared, cnn):
     service, client = shared
     job, child, runner = start_tuning(service, client, cnn, trials=12)
-    child.parent().send_signal(ending)
+    child.parent().terminate()
     finished = client.wait(job)
-    assert (finished.state, finished.tuning.trials) == ("succeeded", 12)
+    assert (finished.state, finished.tuning.trials, finished.attempts) == ("succeeded", 12, 2)
     assert have_ended(child, runner)
 
 
@@ -113,6 +81,12 @@ def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):
     with service_and_client(tmp_path / "home", TUNERY_BUILD_TIMEOUT_S="0.2") as (service, client):
         assert client.wait(submit(client, cnn, budget_s=0)).error.code == "compiler_timeout"
         assert not processes(service, "tunery_worker.child")
+
+
+def test_a_compiler_past_its_memory_is_stopped(tmp_path, cnn):
+    settings = {"TUNERY_MAX_COMPILER_MEMORY_BYTES": "100MB"}
+    done = tunery_command(tmp_path / "home", "compile", cnn, "-o", tmp_path / "out", **settings)
+    assert done.returncode == 1 and "TUNERY_MAX_COMPILER_MEMORY_BYTES" in done.stderr
 
 
 def test_waiting_for_the_cores_counts_towards_neither_budget_nor_deadline(tmp_path):

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from apiflask import APIBlueprint
-from flask import Response, request, send_file
+from flask import request
+from werkzeug import Response
+from werkzeug.utils import send_file
 from werkzeug.wsgi import ClosingIterator, FileWrapper
 
 from tunery.digests import FileDigest
@@ -33,17 +35,21 @@ def download(sha256: str, name: str) -> Response:
         detail = "This link has expired or was changed. List the job's artifacts for a new one."
         raise Refusal(403, "invalid_link", detail)
     gone = DamagedError("blob_damaged", f"{name} is missing or damaged. Submit the job again.")
-    request.environ["wsgi.file_wrapper"] = lambda file, _: FileWrapper(file, _CHUNK)
+    environ = request.environ | {"wsgi.file_wrapper": lambda file, _: FileWrapper(file, _CHUNK)}
     try:
         path = blobs.path(sha256)
         if not files.are_sound([FileDigest(sha256=sha256, size=path.stat().st_size)]):
             raise gone
         response = send_file(
-            path, "application/octet-stream", as_attachment=True, download_name=name, etag=sha256
+            path,
+            environ,
+            "application/octet-stream",
+            as_attachment=True,
+            download_name=name,
+            etag=sha256,
         )
     except FileNotFoundError as error:
         raise gone from error
-    del request.environ["wsgi.file_wrapper"]  # A server takes it for a class.
     if response.status_code == 200:
         chunks = _checked(response.iter_encoded(), sha256, partial(files.suspect, sha256))
         response.response = ClosingIterator(chunks, getattr(response.response, "close", None))

@@ -1,0 +1,51 @@
+"""Python runs this in each process of a rig. It holds a job at every gate that is closed."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+
+def wait_at(name):
+    gate = Path(os.environ["GATES"], name)
+    if gate.exists():
+        gate.with_suffix(".reached").write_text(str(os.getpid()))
+    while gate.exists():
+        time.sleep(0.02)
+
+
+def put_gate(owner, method, name=None, after=False):
+    original = getattr(owner, method)
+
+    def gated(*arguments):
+        if not after:
+            wait_at(name)
+        result = original(*arguments)
+        if after:
+            wait_at(name or f"in {arguments[-1]}")
+        return result
+
+    setattr(owner, method, gated)
+
+
+if "tunery_worker.child" in sys.orig_argv:
+    import gc
+
+    from tunery.processes import end_with_parent
+
+    end_with_parent()
+    wait_at("in starting")
+    gc.disable()
+    from tunery_compiler.pipeline import _Stages
+    from tunery_compiler.tuning.session import TuningSession
+
+    put_gate(_Stages, "enter", after=True)
+    put_gate(TuningSession, "_measure", "after a trial", after=True)  # It holds the cores there.
+elif sys.orig_argv[-1] == "worker":
+    from tunery_storage.blobs import folder
+    from tunery_storage.files import Files
+    from tunery_storage.leases import Leases
+
+    put_gate(Leases, "claim", "in queued")
+    put_gate(Files, "put", "after a file", after=True)
+    put_gate(folder, "_flush", "in storing")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import unquote
 
 TOKEN_PREFIX = "tnr_"
 
@@ -10,8 +11,9 @@ _SECRET_NAME = re.compile(
     r"SECRET|PASSW|CREDENTIAL|(^|_)(TOKEN|KEY|APIKEY|AUTH|PASS|DSN)(_|$)", re.I
 )
 _SHORTEST_HIDDEN = 8  # A shorter value, such as "1" or "true", would blot out other text.
+_URL_PASSWORD = r"(://[^\s:/@]*:)\S+(?=@)"
 _SECRET_PARTS = re.compile(
-    r"(://[^\s:/@]*:)\S+(?=@)"  # A URL's password.
+    rf"{_URL_PASSWORD}"
     r"|((?:signature|credential|security-token|password)=)[^\s&\"'\\]+"
     rf"|({TOKEN_PREFIX})[\w-]+",
     re.I,
@@ -27,11 +29,14 @@ def redacted(text: str) -> str:
 
 
 class Redactor:
-    """It also hides the values of this process's secret variables."""
+    """It also hides the values of this process's secret variables, and its URLs' passwords."""
 
     def __init__(self) -> None:
-        values = (v for name, v in os.environ.items() if _SECRET_NAME.search(name))
-        self._values = [value for value in values if len(value) >= _SHORTEST_HIDDEN]
+        values = {v for name, v in os.environ.items() if _SECRET_NAME.search(name)}
+        for found in re.finditer(_URL_PASSWORD, "\n".join(os.environ.values())):
+            values |= {password := found[0].removeprefix(found[1]), unquote(password)}
+        long_enough = (value for value in values if len(value) >= _SHORTEST_HIDDEN)
+        self._values = sorted(long_enough, key=len, reverse=True)  # One may hold another.
 
     def __call__(self, text: str) -> str:
         for value in self._values:

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -45,6 +46,21 @@ def test_a_process_blocks_only_its_own_cores_and_only_while_it_lives(tmp_path):
         assert not is_free(tmp_path)
         assert len(CORES) == 1 or is_free(tmp_path, CORES[:-1])
         holder.kill()
+    assert is_free(tmp_path)
+
+
+def test_a_suspended_holder_is_passed_over_by_one_process_at_a_time(tmp_path):
+    command = [sys.executable, "-c", HOLDER, tmp_path, str(CORES[-1])]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        holder.send_signal(signal.SIGSTOP)
+        try:
+            with Cores(tmp_path).held():
+                holder.kill()
+                holder.wait()
+                assert not is_free(tmp_path, CORES[-1:])
+        finally:
+            holder.kill()
     assert is_free(tmp_path)
 
 

@@ -6,9 +6,12 @@ import socket
 import threading
 import time
 import uuid
+import warnings
 from collections.abc import Callable
 
 from celery import signals
+from celery.apps.worker import Worker, install_worker_term_handler
+from celery.exceptions import SecurityWarning
 
 from tunery.errors import UnavailableError
 from tunery_storage.garbage import collect_garbage
@@ -20,6 +23,13 @@ logger = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 3.0
 _TIDYING_S = 3600
+
+
+class _QuietWorker(Worker):
+    def install_platform_tweaks(self, worker: Worker) -> None:
+        """Celery's own handlers print past the log, and one restarts the process on SIGHUP."""
+        for name in ("SIGTERM", "SIGINT"):
+            install_worker_term_handler(worker, sig=name, verbose=False)
 
 
 class Consumer:
@@ -44,7 +54,10 @@ class Consumer:
         signals.worker_shutting_down.connect(lambda **_: self._stop.set(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets up its own.
         self._queue.declare(*self._queue_names)
-        worker = self._queue.celery.Worker(
+        # It is about running as root with pickled messages, and ours are JSON.
+        warnings.simplefilter("ignore", SecurityWarning)
+        worker = _QuietWorker(
+            app=self._queue.celery,
             hostname=self._id,
             queues=self._queue_names,
             pool="solo",

@@ -16,11 +16,11 @@ class Memory:
 
 
 @contextlib.contextmanager
-def watching_memory(pid: int) -> Iterator[Memory]:
+def watching_memory(pid: int, interval_s: float = _INTERVAL_S) -> Iterator[Memory]:
     memory, done, root = Memory(), threading.Event(), psutil.Process(pid)
 
     def watch() -> None:
-        while not done.wait(_INTERVAL_S):
+        while not done.wait(interval_s):
             total = 0
             for process in [root, *root.children(recursive=True)]:
                 with contextlib.suppress(psutil.Error):  # It has just ended.

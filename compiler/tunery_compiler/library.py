@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tunery import plugins
-from tunery.arrays import describe_arrays, read_npz
+from tunery.arrays import describe_npz
 from tunery.cores import Cores
 from tunery.errors import InputError, validated
 from tunery.fitting import fitted, fitted_tuning
@@ -139,8 +139,8 @@ def build(
 
 
 def _samples(inputs: Path, outputs: Path | None) -> Samples:
-    expected = describe_arrays(read_npz(outputs)) if outputs else None
-    return Samples(id="", inputs=describe_arrays(read_npz(inputs)), outputs=expected)
+    expected = describe_npz(outputs) if outputs else None
+    return Samples(id="", inputs=describe_npz(inputs), outputs=expected)
 
 
 def _named_target(name: str) -> NamedTarget:

@@ -14,6 +14,7 @@ from tunery.errors import InputError, last_line, quoted
 from tunery.limits import Limits
 from tunery.types import TensorSpec
 from tunery_formats.graph_size import check_graph_size
+from tunery_formats.skimming import skim
 from tunery_formats.sniffing import ONNX_START, describe_stand_in, describe_unreadable, start_of
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
@@ -32,6 +33,10 @@ DTYPES = {
             for bits in (8, 16, 32, 64)
         ),
     ]
+}
+_OWN_FIELDS: dict[int, str] = {
+    onnx.TensorProto.FLOAT: "float_data",
+    onnx.TensorProto.DOUBLE: "double_data",
 }
 
 
@@ -69,7 +74,7 @@ def read_onnx_in_place(path: Path) -> ModelContents:
 
 
 def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
-    model = _parse(main)
+    model = _parse(main, limits)
     if limits:
         check_graph_size(model, main.name, limits)
     graph = model.graph
@@ -77,9 +82,7 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
     files = {MAIN_FILE: main.path}
     in_functions = (t for function in model.functions for t in _attribute_tensors(function.node))
     for tensor in (*_tensors(graph), *in_functions):
-        if limits and tensor.data_type in DTYPES:
-            item_bytes = np.dtype(DTYPES[tensor.data_type]).itemsize
-            limits.check_tensor(tensor.name, tensor.dims, item_bytes)
+        _check_size(tensor, limits)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, path = _external_file(tensor, find)
             files[location] = path
@@ -96,9 +99,15 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
     )
 
 
-def _parse(upload: Upload) -> onnx.ModelProto:
+def _parse(upload: Upload, limits: Limits | None) -> onnx.ModelProto:
+    def is_whole(tensor: onnx.TensorProto, field: str, size: int) -> bool:
+        _check_size(tensor, limits)
+        is_its_field = field in ("raw_data", _OWN_FIELDS.get(tensor.data_type))
+        is_plain = tensor.data_location == onnx.TensorProto.DEFAULT and min([0, *tensor.dims]) == 0
+        return is_its_field and is_plain and size == _least_size(tensor)
+
     try:
-        model = onnx.ModelProto.FromString(upload.path.read_bytes())
+        model = skim(upload.path, is_whole)
     except DecodeError as error:
         if "MaxDepth" in str(error):
             message = f"{upload.name!r} nests branches and loops deeper than ONNX can be read."
@@ -112,7 +121,15 @@ def _parse(upload: Upload) -> onnx.ModelProto:
             otherwise = "not an ONNX model, nor an MXNet symbol. Export the model to ONNX"
         description = describe_unreadable(upload.path, otherwise)
         raise InputError("invalid_model", f"{upload.name!r} is {description}.")
+    if upload.path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        message = f"{upload.name!r} is past the 2 GiB of an ONNX file. Save it with external data."
+        raise InputError("invalid_model", message)
     return model
+
+
+def _check_size(tensor: onnx.TensorProto, limits: Limits | None) -> None:
+    if limits and tensor.data_type in DTYPES:
+        limits.check_tensor(tensor.name, tensor.dims, np.dtype(DTYPES[tensor.data_type]).itemsize)
 
 
 def _check_connected(graph: onnx.GraphProto, name: str) -> None:

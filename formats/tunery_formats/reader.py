@@ -5,7 +5,7 @@ import resource
 import sys
 import zipfile
 
-from tunery.arrays import NPZ_DAMAGE, describe_arrays, read_npz
+from tunery.arrays import NPZ_DAMAGE, describe_npz
 from tunery.errors import InputError, tells_of_full_disk
 from tunery.limits import Limits
 from tunery.processes import end_with_parent
@@ -42,7 +42,7 @@ def _arrays_in(upload: Upload, limits: Limits) -> list[FixedTensor]:
         sizes = [member.file_size for member in archive.infolist()]
         limits.check("archive_members", len(sizes), f"{upload.name!r} has too many arrays")
         limits.check("unpacked_bytes", sum(sizes), f"{upload.name!r} is too large unpacked")
-    return describe_arrays(read_npz(upload.path, repr(upload.name)))
+    return describe_npz(upload.path, repr(upload.name))
 
 
 def _cap_memory(files: list[Upload]) -> None:

@@ -16,7 +16,7 @@ MAIN_FILE = "tunery-main.onnx"
 SYMBOL_FILE, PARAMS_FILE = "tunery-symbol.json", "tunery.params"
 
 _TIMEOUT_S = 300
-_READERS = threading.Semaphore(4)  # Each can take several times its upload in memory.
+_READERS = threading.Semaphore(4)  # Each takes a core, and tens of megabytes or more.
 
 
 class Upload(BaseModel):

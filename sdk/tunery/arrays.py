@@ -3,11 +3,12 @@
 import contextlib
 import math
 import mmap
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,21 +18,56 @@ from tunery.types import FixedTensor
 
 Array = NDArray[Any]
 
-NPZ_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+NPZ_DAMAGE = (
+    *(OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error),
+    *(SyntaxError, TypeError, tokenize.TokenError),  # NumPy reads a header as Python.
+)
 
 _ALIGNMENT = 64  # TVM's kernels assume it of every argument.
 _HUGE_PAGE = 2**21
+_CHUNK = 2**20
+# Version 3 differs from 2 only in the encoding of the names of records' fields.
+_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+    (3, 0): np.lib.format.read_array_header_2_0,
+}
 
 
 def read_npz(path: Path, label: str | None = None) -> dict[str, Array]:
+    def read(file: IO[bytes]) -> Array:
+        array = np.lib.format.read_array(file, allow_pickle=False)
+        return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+    return _read_members(path, label, read)
+
+
+def describe_npz(path: Path, label: str | None = None) -> list[FixedTensor]:
+    """It refuses what `read_npz` would, and holds no array in memory."""
+
+    def stand_in(file: IO[bytes]) -> Array:
+        if (version := np.lib.format.read_magic(file)) not in _HEADER_READERS:
+            raise ValueError(f"an array is in version {version} of the format")
+        shape, _, dtype = _HEADER_READERS[version](file)
+        if dtype.hasobject or dtype.shape:
+            raise ValueError("an array holds objects, which only pickle can load")
+        size = sum(map(len, iter(lambda: file.read(_CHUNK), b"")))  # That checks its CRC too.
+        if size < math.prod(shape) * dtype.itemsize:
+            raise ValueError("an array is cut off")
+        return np.broadcast_to(np.empty((), dtype), shape) if all(shape) else np.empty(shape, dtype)
+
+    return describe_arrays(_read_members(path, label, stand_in))
+
+
+def _read_members(
+    path: Path, label: str | None, read: Callable[[IO[bytes]], Array]
+) -> dict[str, Array]:
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             for member in archive.namelist():
                 with archive.open(member) as file:
-                    array = np.lib.format.read_array(file, allow_pickle=False)
-                native = array.dtype.newbyteorder("=")
-                arrays[member.removesuffix(".npy")] = array.astype(native, copy=False)
+                    arrays[member.removesuffix(".npy")] = read(file)
     except NPZ_DAMAGE as error:
         raise InputError(
             "invalid_arrays",

@@ -114,16 +114,21 @@ def test_compiles_run_beside_each_other_and_a_server_and_take_only_their_own_job
         assert client.job(waiting.id).state == "queued"
 
 
-def test_compile_uses_a_server_and_a_separate_worker(home, tmp_path):
+def test_compile_uses_a_server_with_its_token_and_a_separate_worker(home, store, tmp_path):
     path, _ = small_cnn(tmp_path / "m.onnx")
+    _, token = store.tokens.create("vision", "writer")
     with running_service(home, workers=0) as service:
         worker = subprocess.Popen([TUNERY, "worker"], env=environment_for(home))
         options = ["-o", tmp_path / "out", "--trials=0", "--server", service.url]
         try:
-            done = tunery_command(tmp_path / "unused", "compile", path, *options)
+            refused, done = (
+                tunery_command(tmp_path / "unused", "compile", path, *options, TUNERY_TOKEN=given)
+                for given in ("", token)
+            )
         finally:
             worker.terminate()
         assert (done.returncode, worker.wait()) == (0, 0), done.stderr
+    assert refused.returncode == 2 and "TUNERY_TOKEN" in refused.stderr
     assert (tmp_path / "out/model.so").exists() and not (tmp_path / "unused").exists()
 
 

@@ -148,6 +148,15 @@ def test_jobs_need_no_message_and_workers_listen_again_when_redis_is_back_empty(
     assert rig.client.submit(request).cache == "hit"
 
 
+def test_readyz_names_servers_that_hang_and_answers_all_the_same(rig, postgres, redis, minio):
+    servers = [psutil.Process(server.process.pid) for server in (postgres, redis, minio)]
+    with frozen([*servers, *servers[0].children()]):
+        unready = rig.get("/readyz")
+    assert unready.status_code == 503
+    assert all(part in unready.text for part in ("database", "storage", "broker"))
+    wait_for(lambda: rig.get("/readyz").status_code == 200)
+
+
 def test_a_worker_frozen_with_its_compiler_is_taken_over_and_wakes_to_change_nothing(rig):
     rig.close_gates("after a trial")
     job = rig.submit(trials=2)

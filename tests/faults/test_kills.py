@@ -12,6 +12,7 @@ import pytest
 from benchmarks.service import environment_for
 from tests.commands import TUNERY, have_ended, wait_for
 from tests.faults.rig import CHILD, Rig
+from tests.marks import exhaustively
 
 # Each with its gate.
 STAGES = {
@@ -57,10 +58,6 @@ def kill_the_api(rig, waiting):
 
 def kill_everything(rig, waiting):
     kill(rig.processes())
-
-
-def exhaustively(*case):
-    return pytest.param(*case, marks=pytest.mark.exhaustive)
 
 
 @pytest.mark.parametrize(

@@ -2,19 +2,24 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import shutil
 import tracemalloc
 
+import numpy as np
+import onnx
 import pytest
 
 from tests.compiling import source_of
 from tests.graphs import small_cnn
 from tests.mxnet_models.cases import CASES
 from tests.uploads import read, tarred, written, zipped
+from tunery.arrays import describe_arrays, describe_npz, read_npz
 from tunery.errors import InputError
 from tunery_compiler.source import as_onnx
+from tunery_formats import skimming
 from tunery_formats.mxnet.operators import OPERATORS
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
@@ -115,3 +120,39 @@ def test_onnx_files_and_archives(pack, tmp_path):
     for _ in range(ROUNDS):
         with surviving(tmp_path) as folder:
             read(*written(folder, {"m": damaged(whole, draw)}))
+
+
+def verdict(reader, *arguments):
+    try:
+        return reader(*arguments)
+    except InputError as error:
+        return error.code
+
+
+def test_leaving_weights_unread_changes_no_verdict(tmp_path, monkeypatch):
+    draw, model = random.Random(0), onnx.load(small_cnn(tmp_path / "m.onnx")[0])
+    del model.graph.initializer[:]
+    for number, name in enumerate(i for n in model.graph.node for i in n.input if i[0] == "w"):
+        kind = [onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT8][number % 3]
+        values = np.arange(24).astype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+        tensor = onnx.helper.make_tensor(name, kind, [4, 6], values, raw=number % 2)
+        model.graph.initializer.append(tensor)
+    whole, verdicts = model.SerializeToString(), []
+    for content in [whole, *(damaged(whole, draw) for _ in range(5 * ROUNDS))]:
+        (path,) = written(tmp_path / "round", {"m.onnx": content})
+        for small in (math.inf, 16):
+            monkeypatch.setattr(skimming, "_SMALL", small)
+            verdicts.append(verdict(read, path))
+        assert verdicts[-1] == verdicts[-2]
+    assert verdicts[0].format == "onnx" and "invalid_model" in verdicts
+
+
+def test_describing_arrays_agrees_with_reading_them(tmp_path):
+    draw, path = random.Random(0), tmp_path / "x.npz"
+    arrays = [np.ones((2, 3), ">f4").T, np.int64(1), np.ones((0, 2), bool), np.array([{}])]
+    for number in range(5 * ROUNDS):
+        np.save(tmp_path / "x.npy", arrays[number % 4])
+        content = (tmp_path / "x.npy").read_bytes()
+        path.write_bytes(zipped({"x.npy": damaged(content, draw) if number > 3 else content}))
+        expected = verdict(lambda: describe_arrays(read_npz(path)))
+        assert verdict(describe_npz, path) == expected

@@ -9,7 +9,7 @@ GPU_INSTALLED := .tools/gpu/installed
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install servers demo bench bench-gpu test conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install servers demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
@@ -28,13 +28,18 @@ bench: $(INSTALLED) pytorch-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 	$(BIN)/python -m benchmarks.exports .tools/pytorch-models
 
+bench-load: $(INSTALLED) $(SERVERS)
+	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.load --embedded
+
 bench-gpu: $(GPU_INSTALLED)
 	.tools/gpu/bin/python -m benchmarks.gpu
 
-test: $(INSTALLED) $(SERVERS) $(BOARD)
+test: CHOICE := -m "not exhaustive"
+test test-all: $(INSTALLED) $(SERVERS) $(BOARD)
 	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
 	$(BIN)/python -m compileall -q sdk formats compiler storage worker api cli
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(CHOICE)
 
 conformance: $(INSTALLED)
 	$(BIN)/python -m tests.conformance

@@ -1,4 +1,4 @@
-"""Installs the servers of a deployment into a folder, from conda-forge and with no conda."""
+"""Installs the servers of a deployment, from conda-forge and with no conda: FOLDER [PACKAGE...]."""
 
 import asyncio
 import sys
@@ -9,11 +9,12 @@ import rattler
 PACKAGES = ["docker-compose", "minio-server", "postgresql", "redis-server"]
 
 
-async def install(folder: Path) -> None:
+async def install(folder: Path, names: list[str]) -> None:
     virtual = rattler.VirtualPackage.detect()
-    packages = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=virtual)
+    packages = await rattler.solve(["conda-forge"], names, virtual_packages=virtual)
     await rattler.install(packages, folder, show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1]).resolve()))  # Programs have it written into them.
+    prefix = Path(sys.argv[1]).resolve()  # Programs have it written into them.
+    asyncio.run(install(prefix, sys.argv[2:] or PACKAGES))

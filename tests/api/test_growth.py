@@ -1,0 +1,60 @@
+"""SQLite counts the steps of its statements, which shows a scan without timing anything."""
+
+import itertools
+
+from sqlalchemy import Engine, event
+
+from benchmarks.filling import fill
+from tests.api.calls import client_of
+from tests.records import record, subject
+from tests.stored import HARDWARE, HOST, build_of, new_job
+from tunery import JobRequest
+from tunery.records import Lookup
+from tunery.types import TuningSummary
+
+
+def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
+    store.workers.register("w", HOST, 3600)
+    store.records.add("p", best := record(1, 1.0))
+    lookup = Lookup(subject=subject(), templates=["t@1"], best=best.config_id)
+    lease = store.leases.claim(job := new_job(store), HARDWARE)
+    lease.publish(build_of(store, b"so").model_copy(update={"lookups": [lookup]}), TuningSummary())
+    api, steps = client_of(store, "p", "operator"), itertools.count()
+
+    def count_steps(connection, *_):
+        connection.connection.dbapi_connection.set_progress_handler(lambda: next(steps) < 0, 1)
+
+    def submit(**fields):
+        return api.post("/v1/jobs", json=JobRequest(model="m", **fields).model_dump()).json
+
+    def get(route):
+        return lambda: api.get(route).status_code == 200
+
+    actions = {
+        "hit": lambda: submit()["cache"] == "hit",
+        "miss": lambda: store.jobs.cancel("p", submit(force=True)["id"]),
+        "status": get(f"/v1/jobs/{job}"),
+        "artifacts": get(f"/v1/jobs/{job}/artifacts"),
+        "jobs": get("/v1/jobs?limit=5"),
+        "failed jobs": get("/v1/jobs?state=failed"),
+        "metrics": get("/metrics"),
+        "history": lambda: store.records.history("p", [best.key]),
+        "a worker's poll": lambda: not store.leases.oldest_waiting(["a", "b"]),
+        "lost leases": lambda: not store.leases.reclaim_expired(),
+    }
+
+    def work(more_jobs):
+        fill(store.database, more_jobs)
+        assert all(action() for action in actions.values())
+        counts = {}
+        for name, action in actions.items():
+            before = next(steps)
+            action()
+            counts[name] = next(steps) - before
+        return counts
+
+    event.listen(Engine, "before_cursor_execute", count_steps)
+    request.addfinalizer(lambda: event.remove(Engine, "before_cursor_execute", count_steps))
+    small, large = work(20), work(1000)
+    assert min(small.values()) > 10
+    assert [name for name in actions if large[name] > 1.2 * small[name]] == []

@@ -1,0 +1,111 @@
+"""What each release stored must open whole. These archives are never rewritten."""
+
+import contextlib
+import hashlib
+import io
+import json
+import shutil
+import tarfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sqlalchemy import MetaData, insert, select, text
+
+import tunery
+from tests.api.calls import client_of
+from tests.stored import HOST
+from tunery.hardware import cpu_features
+from tunery_storage.database import Database
+from tunery_storage.garbage import collect_garbage
+from tunery_storage.migrations import HEAD, migrate
+from tunery_worker.running import run_job
+
+ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def saved(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path / "home", filter="data")
+    return tmp_path / "home"
+
+
+@contextlib.contextmanager
+def connected(url):
+    with contextlib.closing(Database(url)) as database, database.transaction() as connection:
+        yield connection
+
+
+def revision_of(saved):
+    with connected(f"sqlite:///{saved / 'tunery.db'}") as connection:
+        return connection.scalar(text("SELECT * FROM alembic_version"))
+
+
+def copy_to_postgresql(saved, url):
+    """In the tables of its own time, so that the migrations since then run there too."""
+    with contextlib.closing(Database(url)) as database:
+        migrate(database, revision_of(saved))
+    with connected(f"sqlite:///{saved / 'tunery.db'}") as old, connected(url) as new:
+        (then := MetaData()).reflect(old, only=lambda name, _: name != "alembic_version")
+        for table in then.tables.values():
+            columns = [c for c in table.c if (table.name, c.name) != ("builds", "id")]  # A serial.
+            new.execute(insert(table), old.execute(select(*columns)).mappings().all())
+
+
+def within(now, then):
+    """`now`, without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(then, dict):
+        return {name: within(value, then[name]) for name, value in now.items() if name in then}
+    if isinstance(now, list) and isinstance(then, list):
+        return [*map(within, now, then), *now[len(then) :]]
+    return now
+
+
+def lines(content):
+    return [json.loads(line) for line in content.splitlines()]
+
+
+def test_a_database_gives_the_same_answers_and_files(saved, open_store, database_settings):
+    if database_settings:
+        copy_to_postgresql(saved, database_settings["TUNERY_DATABASE_URL"])
+    store, answers = open_store(**database_settings), json.loads((saved / "answers.json").read_text())
+    assert collect_garbage(store, None).blobs == 0
+    api = client_of(store)
+    api.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {answers['token']}"
+
+    for route, then in answers["routes"].items():
+        now = api.get(route).json
+        assert within(now, then) == then, route
+        for file in now.get("artifacts", []):
+            assert hashlib.sha256(api.get(file["url"]).data).hexdigest() == file["sha256"]
+    records = lines((saved / "records.jsonl").read_bytes())
+    assert within(lines(api.get("/v1/records/export").data), records) == records
+
+
+def test_a_job_that_was_queued_is_run(saved, open_store):
+    store = open_store()
+    job = store.leases.oldest_waiting(["tunery.any"])
+    run_job(store, HOST, job, threading.Event())
+    assert store.jobs.get("vision", job).state == "succeeded"
+
+
+def test_a_records_file_is_imported_whole(saved, open_store, tmp_path):
+    api, content = client_of(open_store(TUNERY_HOME=str(tmp_path))), saved / "records.jsonl"
+    content = content.read_bytes()
+    imported = api.post("/v1/records/import", data={"file": (io.BytesIO(content), "r")}).json
+    assert imported["added"] == sum("knobs" in line for line in lines(content)) >= 8
+    assert within(lines(api.get("/v1/records/export").data), lines(content)) == lines(content)
+
+
+def test_a_bundle_runs(saved):
+    if "avx2" not in cpu_features():
+        pytest.skip("It is for x86-64 with AVX2.")
+    outputs = tunery.load(saved / "bundle").run(dict(np.load(saved / "x.npz")))
+    np.testing.assert_allclose(outputs["logits"], np.load(saved / "y.npz")["logits"], atol=1e-5)
+
+
+def test_todays_tables_have_an_archive(tmp_path):
+    shutil.unpack_archive(ARCHIVES[-1], tmp_path, filter="data")
+    assert revision_of(tmp_path) == HEAD, "Add one, as docs/development.md says."

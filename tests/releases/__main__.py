@@ -58,7 +58,9 @@ def save(folder):
     with running_service(folder, workers=0) as service, Client(service.url, token=token) as client:
         client.submit(JobRequest(model=model, target="x86-64-v4"))  # It stays queued.
         headers = {"Authorization": f"Bearer {token}"}
-        answers = {route: httpx.get(service.url + route, headers=headers).json() for route in routes}
+        answers = {
+            route: httpx.get(service.url + route, headers=headers).json() for route in routes
+        }
     for answer in answers.values():
         for artifact in answer.get("artifacts", []):
             del artifact["url"]

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import io
 import json
-import shutil
 import tarfile
 import threading
 from pathlib import Path
@@ -70,7 +69,10 @@ def lines(content):
 def test_a_database_gives_the_same_answers_and_files(saved, open_store, database_settings):
     if database_settings:
         copy_to_postgresql(saved, database_settings["TUNERY_DATABASE_URL"])
-    store, answers = open_store(**database_settings), json.loads((saved / "answers.json").read_text())
+    store, answers = (
+        open_store(**database_settings),
+        json.loads((saved / "answers.json").read_text()),
+    )
     assert collect_garbage(store, None).blobs == 0
     api = client_of(store)
     api.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {answers['token']}"
@@ -107,5 +109,6 @@ def test_a_bundle_runs(saved):
 
 
 def test_todays_tables_have_an_archive(tmp_path):
-    shutil.unpack_archive(ARCHIVES[-1], tmp_path, filter="data")
+    with tarfile.open(ARCHIVES[-1]) as archive:
+        archive.extract("tunery.db", tmp_path, filter="data")
     assert revision_of(tmp_path) == HEAD, "Add one, as docs/development.md says."

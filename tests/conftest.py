@@ -12,7 +12,9 @@ from tunery_storage.store import Store
 LONGEST_FILES = (
     "test_installation.py",
     "test_real_models.py",
-    "test_failures.py",
+    "test_kills.py",
+    "test_deployment.py",
+    "test_containers.py",
     "test_quick_part.py",
     "test_device_faults.py",
     "test_emulated.py",
@@ -22,6 +24,9 @@ LONGEST_FILES = (
     "test_sharing.py",
     "test_served_targets.py",
     "test_cross_builds.py",
+    "test_failures.py",
+    "test_schemathesis.py",
+    "test_full_disk.py",
 )
 
 # No test may report usage, or reach a developer's own Tunery or AWS account.

@@ -4,11 +4,12 @@ import tunery
 from benchmarks.models import MODELS
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
+from tests.marks import first
 
 
 @pytest.mark.network
 @pytest.mark.parametrize(
-    "name", ["resnet18", "mobilenet_v2", "minilm", "shufflenet_v2", "convnext_tiny"]
+    "name", first(2, ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"])
 )
 def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     model = MODELS[name](tmp_path)

@@ -8,9 +8,10 @@ import pytest
 import tunery
 from tests.compiling import check_graph, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.marks import first
 from tests.random_graphs import Grower
 
-SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 25)))
+SEEDS = first(15, range(int(os.environ.get("RANDOM_GRAPHS", 25))))
 
 
 def grow(graph, draw, values):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.compiling import HOST
+from tests.marks import first
 from tests.workloads import workload_for
 from tunery import native
 from tunery_compiler.building.native import compile_kernel
@@ -33,7 +34,7 @@ def hardware(level, **changes):
     return HOST.hardware.model_copy(update={"level": level, **changes})
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", first(10, range(15)))
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
 def test_any_knobs_give_the_right_result(template, seed):
     draw = random.Random(f"{template.name}{seed}")

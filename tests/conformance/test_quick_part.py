@@ -9,9 +9,10 @@ import pytest
 import tunery
 from tests.conformance import variations
 from tests.conformance.node_tests import KNOWN, PASSED, REFUSED, node_tests
+from tests.marks import first
 
 SHARES = 8  # Each is a test. ONNX takes long to list its own, so that is not done on import.
-STRIDE = int(os.environ.get("NODE_TEST_STRIDE", 24))
+STRIDE = int(os.environ.get("NODE_TEST_STRIDE", 48))
 # These take from a tensor's shape what cannot be left to run time.
 NEED_SIZES = {"CausalConvWithState", "ConstantOfShape", "GatherND", "ScatterND"}
 
@@ -45,12 +46,12 @@ def test_with_run_time_inputs_and_then_with_hostile_ones(share, tmp_path):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_with_constant_settings_and_folded(share):
-    tests = [test for test in chosen(share, STRIDE * 4) if len(test.inputs) > 1]
+    tests = [test for test in chosen(share, STRIDE * 2) if len(test.inputs) > 1]
     assert failures(list(map(variations.with_constants, tests))) == {}
     assert failures(list(map(variations.folded, tests))) == {}
 
 
-@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize("share", first(1, range(SHARES)))
 def test_with_sizes_that_only_a_run_shows(share):
     tests = chosen(share, STRIDE if STRIDE == 1 else 0)
     fitting = [test for test in tests if test.operator and test.operator not in NEED_SIZES]

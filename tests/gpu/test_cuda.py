@@ -14,6 +14,7 @@ from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook, build
 from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
+from tests.marks import exhaustively
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
 from tunery.cores import Cores
@@ -72,7 +73,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     assert run(tmp_path / "out", inputs)["logits"].dtype == np.float32
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("precision", ["float32", exhaustively("float16")])
 def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
     workloads = [workload_for(template.name, seed) for template in TEMPLATES]

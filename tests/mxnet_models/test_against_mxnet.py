@@ -5,11 +5,13 @@ import pytest
 
 import tunery
 from tests.compiling import build
+from tests.marks import exhaustively
 from tests.mxnet_models.cases import CASES, COMPARED, run_conversion
 from tunery_compiler.verification.comparison import compare
 from tunery_formats.mxnet.operators import OPERATORS
 
 MODELS = [name for name in COMPARED if not name.startswith("operators_")]
+SLOW_TO_BUILD = {"zoo_densenet121", "zoo_inceptionv3", "zoo_mobilenet1.0", "zoo_resnet50_v2"}
 
 
 @pytest.mark.parametrize("name", COMPARED)
@@ -20,7 +22,9 @@ def test_the_conversion_gives_mxnets_outputs(name):
     assert compare(outputs, case.expected).mismatch is None
 
 
-@pytest.mark.parametrize("name", COMPARED)
+@pytest.mark.parametrize(
+    "name", [exhaustively(name) if name in SLOW_TO_BUILD else name for name in COMPARED]
+)
 def test_the_artifact_gives_mxnets_outputs(name, tmp_path):
     case = COMPARED[name]
     artifact = build(case.symbol, case.inputs, tmp_path, params=case.params, **case.samples)

@@ -12,15 +12,17 @@ from pathlib import Path
 import click
 
 import tunery
-from benchmarks import peak, race, work
+from benchmarks import peak, work
 from benchmarks.memory import watching_memory
 from benchmarks.models import GROUPS, MODELS
 from benchmarks.models.writer import BenchmarkModel
+from benchmarks.peers import peers_of
 from benchmarks.service import running_service
 from tunery import Client, Job, JobRequest, TuningOptions
+from tunery.constants import TuningDefaults
 from tunery.hardware import detect_hardware
-from tunery.types import DEFAULT_BUDGET_S
 from tunery_cli.progress import show_progress
+from tunery_compiler.speed import racing
 from tunery_compiler.verification.comparison import compare
 
 TUNED, UNTUNED, CONTROL, FMA_LOOP = "Tunery", "With no trials", "Loaded again", "FMA loop"
@@ -30,7 +32,7 @@ _KERNELS_SHOWN = 3
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *MODELS]))
 @click.option("--threads", default=1)
-@click.option("--budget", default=DEFAULT_BUDGET_S, help="Seconds of tuning per model.")
+@click.option("--budget", default=TuningDefaults.budget_s, help="Seconds of tuning per model.")
 def main(names: tuple[str, ...], threads: int, budget: float) -> None:
     hardware = detect_hardware()
     click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32")
@@ -65,8 +67,8 @@ def _measure(name: str, threads: int, budget: float) -> float:
 
 
 def _compile(client: Client, request: JobRequest) -> Job:
-    with show_progress(request.tuning) as show:
-        job = client.wait(client.submit(request).id, show)
+    with show_progress() as show:
+        job = client.wait(client.submit(request).id, show.job())
     if job.error:
         raise click.ClickException(job.error.message)
     return job
@@ -84,9 +86,9 @@ def _report_job(client: Client, request: JobRequest, job: Job) -> None:
 def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
     artifacts[CONTROL] = tunery.load(folder / TUNED)
-    peers = race.peers(model, threads)
+    peers = peers_of(model, threads)
     runs = {name: partial(each.run, model.inputs) for name, each in artifacts.items()} | peers
-    expected = peers[race.ONNX_RUNTIME]()
+    expected = peers[racing.ONNX_RUNTIME]()
     results = {name: compare(run(), expected) for name, run in runs.items()}
     for name, result in results.items():
         if result.mismatch:
@@ -94,7 +96,7 @@ def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     _row("Error", f"{results[TUNED].max_error:.1e} of ONNX Runtime's largest output")
 
     loop, loop_operations = peak.fma_loop()
-    times = race.by_turns(runs | {FMA_LOOP: loop}, threads)
+    times = racing.by_turns(runs | {FMA_LOOP: loop}, threads)
     speed_ups = {name: min(times.speed_up(name, over=peer) for peer in peers) for name in runs}
     for name in runs:
         _row(name, f"{times.ms(name):.2f} ms, {speed_ups[name]:.2f}x the faster peer's speed")

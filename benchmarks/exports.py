@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 import tunery
-from benchmarks import race
 from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
 from tunery.arrays import read_npz
 from tunery.hardware import detect_hardware
+from tunery_compiler.speed import racing
 
 
 def main() -> None:
@@ -42,8 +42,11 @@ def _row(client: Client, export: Path, budget_s: float, folder: Path) -> str:
         raise SystemExit(f"{export.name}: {job.error.message}")
     client.download(job.id, folder)
     model = BenchmarkModel(export / "model.onnx", read_npz(export / "inputs.npz"))
-    ours, peer = partial(tunery.load(folder).run, model.inputs), race.onnx_runtime(model, 1)
-    times = race.by_turns({"ours": ours, "peer": peer}, threads=1, rounds=20)
+    ours, peer = (
+        partial(tunery.load(folder).run, model.inputs),
+        racing.onnx_runtime(model.path, model.inputs, 1),
+    )
+    times = racing.by_turns({"ours": ours, "peer": peer}, threads=1, rounds=20)
     return (
         f"| {export.name} | {times.ms('ours'):.1f} ms | {times.ms('peer'):.1f} ms "
         f"| {times.speed_up('ours', over='peer'):.2f}x | {job.verification.max_error:.0e} "

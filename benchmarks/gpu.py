@@ -9,20 +9,20 @@ from pathlib import Path
 from typing import get_args
 
 import tunery
-from benchmarks import race
 from benchmarks.models import MODELS
 from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
+from tunery.constants import CUDA, Precision, TuningDefaults
 from tunery.gpus import detect_gpu
-from tunery.types import CUDA, DEFAULT_BUDGET_S, Precision
+from tunery_compiler.speed import racing
 
 _PROVIDER = "CUDAExecutionProvider"
 
 
-def cuda_provider(model: BenchmarkModel) -> race.Run:
+def cuda_provider(model: BenchmarkModel) -> racing.Run:
     """In float32 as Tunery is: by default it would round to TF32 for the tensor cores."""
-    return race.onnx_runtime(model, 1, _PROVIDER, use_tf32="0")
+    return racing.onnx_runtime(model.path, model.inputs, 1, _PROVIDER, use_tf32="0")
 
 
 def compile_for_gpu(client: Client, request: JobRequest, out: Path) -> None:
@@ -37,7 +37,7 @@ def compile_for_gpu(client: Client, request: JobRequest, out: Path) -> None:
     )
 
 
-def compare(model: BenchmarkModel, peer: race.Run, budget_s: float, folder: Path) -> None:
+def compare(model: BenchmarkModel, peer: racing.Run, budget_s: float, folder: Path) -> None:
     artifacts = []
     with running_service(folder / "home") as service, Client(service.url) as client:
         shapes = {name: list(array.shape) for name, array in model.inputs.items()}
@@ -49,16 +49,16 @@ def compare(model: BenchmarkModel, peer: race.Run, budget_s: float, folder: Path
                 changes = {"precision": precision, "tuning": tuning}
                 compile_for_gpu(client, request.model_copy(update=changes), artifacts[-1])
     runs = {each.name: partial(tunery.load(each).run, model.inputs) for each in artifacts}
-    times = race.by_turns({race.ONNX_RUNTIME: peer, **runs}, threads=1)
+    times = racing.by_turns({racing.ONNX_RUNTIME: peer, **runs}, threads=1)
     print("A call takes NumPy arrays and returns them, so it includes the copies.")
     for name in times.seconds:
-        speed_up = times.speed_up(name, over=race.ONNX_RUNTIME)
+        speed_up = times.speed_up(name, over=racing.ONNX_RUNTIME)
         print(f"{name:<18}{times.ms(name):8.3f} ms {speed_up:6.2f}x")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--budget", type=float, default=DEFAULT_BUDGET_S, help="in seconds")
+    parser.add_argument("--budget", type=float, default=TuningDefaults.budget_s, help="in seconds")
     budget_s = parser.parse_args().budget
     if (gpu := detect_gpu()) is None:
         sys.exit("This machine has no NVIDIA GPU with a working driver.")

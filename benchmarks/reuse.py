@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 
 import tunery
-from benchmarks import race
 from benchmarks.models import MODELS
 from benchmarks.service import running_service
 from benchmarks.timed_job import run_timed_job
 from tunery import Client
 from tunery.hardware import detect_hardware
+from tunery_compiler.speed import racing
 
 
 def retrained(path: Path) -> Path:
@@ -47,7 +47,7 @@ def main() -> None:
         runs = {
             name: partial(tunery.load(folder / name).run, model.inputs) for name in (first, *others)
         }
-        times = race.by_turns(runs, threads=1)
+        times = racing.by_turns(runs, threads=1)
         for name in others:
             libraries = {(folder / each / "model.so").read_bytes() for each in (first, name)}
             library = "the same" if len(libraries) == 1 else "another"

@@ -1,7 +1,6 @@
 """How much arithmetic a model asks for, and where an artifact spends its time."""
 
 import math
-import statistics
 from pathlib import Path
 
 from benchmarks.models.writer import BenchmarkModel
@@ -11,8 +10,7 @@ from tunery.types import FixedTensor
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.loading import load_graph
 from tunery_compiler.source import Source
-
-_PROFILES = 5
+from tunery_compiler.speed.contest import kernel_seconds
 
 
 def operations(model: BenchmarkModel) -> int:
@@ -34,8 +32,7 @@ def operations(model: BenchmarkModel) -> int:
 def slowest_kernels(
     compiled: CompiledModel, model: BenchmarkModel, artifact: Path, count: int
 ) -> list[str]:
-    profiles = [compiled.profile(model.inputs) for _ in range(_PROFILES)]
-    seconds = {name: statistics.median(p[name] for p in profiles) for name in profiles[0]}
+    seconds = kernel_seconds(compiled, model.inputs)
     calls = Graph.model_validate_json((artifact / GRAPH).read_bytes()).variants[0].calls
     lines = []
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True)[:count]:

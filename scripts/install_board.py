@@ -44,9 +44,6 @@ def install_wheels(site: Path) -> None:
     _run(*install, "--constraints", _CHECKOUT / "requirements.lock", *_WHEELS)
     _run(*install, "--no-deps", f"apache-tvm=={version('apache-tvm')}")
     (site / "tvm/lib/libtvm_compiler.so").unlink()  # A device needs only the runtime.
-    metadata = site / "tunery.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text(f"Name: tunery\nVersion: {version('tunery')}\n")
 
 
 def install(folder: Path) -> None:

@@ -18,6 +18,9 @@ from tunery_storage.tokens import Role, Tokens
 Permission = Literal["read", "write", "pool", "metrics"]
 _View = TypeVar("_View", bound=Callable[..., object])
 
+PAGES = "pages"  # The only blueprint that takes a token from a cookie.
+TOKEN_COOKIE = "tunery_token"
+
 _ROLES: dict[Permission, tuple[Role, ...]] = {
     "read": ("reader", "writer", "operator"),
     "write": ("writer", "operator"),
@@ -31,9 +34,14 @@ _MAKE_A_TOKEN = "With no tokens, the service answers only {}. See `tunery tokens
 class Caller:
     project: str
     role: Role
+    has_token: bool = True
+
+    @property
+    def may_write(self) -> bool:
+        return may(self.role, "write")
 
 
-_OWNER = Caller(DEFAULT_PROJECT, "operator")
+_OWNER = Caller(DEFAULT_PROJECT, "operator", has_token=False)
 
 
 def needs(permission: Permission | None) -> Callable[[_View], _View]:
@@ -46,15 +54,21 @@ def needs(permission: Permission | None) -> Callable[[_View], _View]:
     return mark
 
 
+def may(role: Role, permission: Permission) -> bool:
+    return role in _ROLES[permission]
+
+
 def require(permission: Permission) -> None:
-    if g.caller.role not in (roles := _ROLES[permission]):
-        message = f"This needs the role {' or '.join(roles)}, and the token's is {g.caller.role}."
+    if not may(g.caller.role, permission):
+        roles = " or ".join(_ROLES[permission])
+        message = f"This needs the role {roles}, and the token's is {g.caller.role}."
         raise Refusal(403, "forbidden", message)
 
 
 def guard_routes(app: Flask, store: Store, is_private: bool) -> None:
     door, rate_limit = _Door(store.tokens), RateLimit(store.settings.limits)
-    needs(None)(app.view_functions["openapi.spec"])
+    for name in ("openapi.spec", "static"):
+        needs(None)(app.view_functions[name])
 
     @app.before_request
     def guard() -> None:
@@ -87,6 +101,10 @@ class _Door:
 
     def caller(self) -> Caller:
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+        cookie = request.cookies.get(TOKEN_COOKIE) if request.blueprint == PAGES else None
+        # Cookies know no ports, so with no tokens here it is that of another service on this host.
+        if cookie and self._asks_for_tokens():
+            scheme, secret = "bearer", cookie
         if scheme.lower() == "bearer":
             if token := self._tokens.find(secret.strip()):
                 return Caller(token.project, token.role)

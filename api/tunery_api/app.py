@@ -2,33 +2,46 @@
 
 from apiflask import APIFlask
 
-from tunery.versions import TUNERY_VERSION
+from tunery.constants import VERSION
+from tunery_api import pages
 from tunery_api.access import guard_routes
 from tunery_api.context import Dispatcher
 from tunery_api.observation import observe_requests
 from tunery_api.openapi import complete_spec
 from tunery_api.problems import register_problems
 from tunery_api.routes import blobs, jobs, records, service, stored, uploads
+from tunery_api.webhooks.courier import Courier
 from tunery_storage.store import Store
 
 _MAX_JSON_BYTES = 2**20
 
 
-def create_app(store: Store, dispatcher: Dispatcher, is_private: bool = False) -> APIFlask:
+def create_app(
+    store: Store, dispatcher: Dispatcher, courier: Courier | None = None, is_private: bool = False
+) -> APIFlask:
     """Only its own process can reach a private one, so that asks for no token."""
     # No docs page: APIFlask's loads its scripts from a CDN.
-    app = APIFlask("tunery", title="Tunery", version=TUNERY_VERSION, docs_path=None)
+    app = APIFlask(
+        __name__,
+        title="Tunery",
+        version=VERSION,
+        docs_path=None,
+        static_folder="pages/static",
+        template_folder="pages/templates",
+    )
     app.config.update(
         OPENAPI_VERSION="3.1.0",
         AUTO_404_RESPONSE=False,
         AUTO_VALIDATION_ERROR_RESPONSE=False,
         MAX_CONTENT_LENGTH=_MAX_JSON_BYTES,  # `multipart` reads uploads past this limit.
     )
-    app.extensions.update({"tunery.store": store, "tunery.dispatcher": dispatcher})
+    app.extensions.update(
+        {"tunery.store": store, "tunery.dispatcher": dispatcher, "tunery.courier": courier}
+    )
     app.spec_processor(complete_spec)
     register_problems(app)
     observe_requests(app)
     guard_routes(app, store, is_private)
-    for routes in (uploads, stored, jobs, records, blobs, service):
+    for routes in (uploads, stored, jobs, records, blobs, service, pages):
         app.register_blueprint(routes.blueprint)
     return app

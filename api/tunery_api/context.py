@@ -5,6 +5,7 @@ from typing import Protocol
 from flask import current_app, g
 
 from tunery.hardware import Hardware
+from tunery_api.webhooks.courier import Courier
 from tunery_storage.store import Store
 from tunery_storage.workers import Sighting
 
@@ -30,6 +31,11 @@ def store() -> Store:
 
 def dispatcher() -> Dispatcher:
     return current_app.extensions["tunery.dispatcher"]
+
+
+def courier() -> Courier | None:
+    """None where the process sends no webhooks."""
+    return current_app.extensions["tunery.courier"]
 
 
 def project() -> str:

@@ -61,6 +61,12 @@ class _Service(Collector):
                 f"tunery_cache_{name}", meaning, values[counters.CACHE].get(result, 0)
             )
         yield _stage_times(values)
+        waiting = GaugeMetricFamily(
+            "tunery_webhooks_waiting", "Webhooks not yet delivered.", labels=["endpoint"]
+        )
+        for endpoint, count in sorted(self._store.deliveries.waiting().items()):
+            waiting.add_metric([endpoint], count)
+        yield waiting
 
     def _queues(self) -> Iterator[Metric]:
         live, queues = Counter[str](), {queue_name(None)}

@@ -16,13 +16,21 @@ from tunery_api.context import store
 from tunery_api.problems import Refusal
 from tunery_formats.uploads import Upload
 
+Parts = dict[str, list[Upload]]
+
 _MAX_FIELD_BYTES = 2**20
 _STALL_S = 300
 
 
 @contextlib.contextmanager
-def received_files() -> Iterator[dict[str, list[Upload]]]:
-    """The uploaded files by part name. A client's file names never become paths."""
+def received_files() -> Iterator[Parts]:
+    with received_form() as (_, parts):
+        yield parts
+
+
+@contextlib.contextmanager
+def received_form() -> Iterator[tuple[dict[str, str], Parts]]:
+    """Its fields, and its files by part name. A client's file names never become paths."""
     store().sweep()
     store().check_room()
     limits, paths = store().settings.limits, list[Path]()
@@ -38,7 +46,7 @@ def received_files() -> Iterator[dict[str, list[Upload]]]:
                 return opened.enter_context(paths[-1].open("wb"))
 
             try:
-                _, _, files = parse_form_data(
+                _, fields, files = parse_form_data(
                     request.environ,
                     stream_factory=new_file,
                     max_content_length=limits.upload_bytes,
@@ -50,14 +58,15 @@ def received_files() -> Iterator[dict[str, list[Upload]]]:
                     raise wrong_parts({}, "files alone, and no long or many fields") from error
                 message = f"The upload is larger than {limits.passed('upload_bytes')}."
                 raise Refusal(413, "upload_too_large", message) from error
-        parts: dict[str, list[Upload]] = {}
+        parts: Parts = {}
         for part, file in files.items(multi=True):
             upload = Upload(name=file.filename or part, path=Path(file.stream.name))
-            parts.setdefault(part, []).append(upload)
-        yield parts
+            if file.filename or upload.path.stat().st_size:  # A browser sends a field left empty.
+                parts.setdefault(part, []).append(upload)
+        yield fields.to_dict(), parts
 
 
-def wrong_parts(parts: dict[str, list[Upload]], wanted: str) -> InputError:
+def wrong_parts(parts: Parts, wanted: str) -> InputError:
     return InputError(
         "invalid_request",
         f"Send multipart/form-data with {wanted}. This request's file parts: {quoted(parts)}.",

@@ -13,6 +13,12 @@ _MULTIPART_BODIES: dict[str, dict[str, Any]] = {
     "/v1/pins": {"properties": {"file": _FILE}, "required": ["file"]},
     "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
 }
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "The same key and request give the same job.",
+    "schema": {"type": "string", "pattern": "^[!-~]{1,255}$"},
+}
 _OPEN = ("/healthz", "/readyz")
 _PROBLEM = {
     "description": "An RFC 9457 problem document.",
@@ -25,6 +31,7 @@ def complete_spec(spec: Any) -> dict[str, Any]:
     for path, schema in _MULTIPART_BODIES.items():
         content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}
         spec["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
+    spec["paths"]["/v1/jobs"]["post"].setdefault("parameters", []).append(_IDEMPOTENCY_KEY)
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in spec["paths"].items():
         for operation in operations.values():

@@ -4,11 +4,12 @@ import contextlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from tunery.constants import CUDA, HOST
 from tunery.errors import InputError, UnavailableError, quoted
 from tunery.hardware import Hardware
 from tunery.rpc.survey import listing, survey
 from tunery.targets import NamedTarget, unknown_target
-from tunery.types import CUDA, HOST, DeviceInfo, TargetInfo
+from tunery.types import DeviceInfo, TargetInfo
 from tunery_storage.workers import Host, Sighting
 
 _Offer = tuple[Hardware, Sighting]
@@ -41,7 +42,10 @@ def resolve_target(
     raise unknown_target(name, dict.fromkeys([HOST, *(own.name for own, _ in offers), *named]))
 
 
-def list_targets(sightings: list[Sighting], named: Mapping[str, NamedTarget]) -> list[TargetInfo]:
+def list_targets(
+    sightings: list[Sighting], named: Mapping[str, NamedTarget], surveying: bool = True
+) -> list[TargetInfo]:
+    """Without `surveying`, no tracker is asked for its devices."""
     own: dict[str, TargetInfo] = {}
     for hardware, seen in _offers(sightings):
         own.setdefault(hardware.name, _described(hardware)).workers += seen.is_live
@@ -53,7 +57,7 @@ def list_targets(sightings: list[Sighting], named: Mapping[str, NamedTarget]) ->
                 aliases[alias] = own[meant].model_copy(update={"name": alias, "resolves_to": meant})
     workers = sum(seen.is_live for seen in sightings)
     with ThreadPoolExecutor(len(named) or 1) as pool:  # So that silent trackers' waits overlap.
-        others = pool.map(lambda target: _with_devices(target, workers), named.values())
+        others = pool.map(lambda target: _with_devices(target, workers, surveying), named.values())
     return [*aliases.values(), *own.values(), *others]
 
 
@@ -72,11 +76,11 @@ def _described(hardware: Hardware) -> TargetInfo:
     )
 
 
-def _with_devices(target: NamedTarget, workers: int) -> TargetInfo:
+def _with_devices(target: NamedTarget, workers: int, surveying: bool) -> TargetInfo:
     info, devices = _described(target.hardware), target.setup.devices
     info.workers, info.runs_on = workers, "devices" if devices else "nothing"
     try:
-        found = survey(listing(devices.tracker, devices.key)) if devices else []
+        found = survey(listing(devices.tracker, devices.key)) if devices and surveying else []
         info.devices = [DeviceInfo(address=str(each.address), state=each.state) for each in found]
     except UnavailableError as error:
         info.tracker_error = error.message

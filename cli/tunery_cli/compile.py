@@ -1,69 +1,65 @@
 """`tunery compile`: the same client steps, against a server or a private service."""
 
+import contextlib
+import json
 import signal
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
 from tunery.client import Client
-from tunery.errors import InputError, TuneryError, quoted
-from tunery.types import Job, JobRequest, Model
+from tunery.errors import ConflictError, GateError, JobFailedError, TuneryError, writing_to
+from tunery.gates import Gates
+from tunery.manifest import REPORT
+from tunery.types import Job, JobRequest
 from tunery_cli.connection import connect
-from tunery_cli.options import UNNAMED, writing_to
-from tunery_cli.progress import show_progress
+from tunery_cli.options import name_sole_input
+from tunery_cli.progress import Progress, show_progress
+from tunery_cli.statuses import status_of
+from tunery_cli.summaries import summary
+from tunery_cli.tables import printable
 
-_Value = TypeVar("_Value")
+
+@dataclass(frozen=True)
+class Order:
+    files: Sequence[Path]
+    pin: Path | None
+    sample_inputs: Path | None
+    sample_outputs: Path | None
+    request: JobRequest  # Without its target and the ids of its uploads.
+    targets: Sequence[str]
+    gates: Gates
+    output: Path
+
+    def folder_of(self, target: str) -> Path:
+        return self.output / target if self.targets[1:] else self.output
 
 
-def compile_files(
-    files: Sequence[Path],
-    request: JobRequest,
-    sample_inputs: Path | None,
-    sample_outputs: Path | None,
-    pin: Path | None,
-    output: Path,
-    server: str | None,
-    as_json: bool,
-) -> None:
+def compile_order(order: Order, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _check_writable(output)
-    with connect(server) as client:
-        if pin:
-            request.pin = client.upload_pin(pin).id
-        model = client.upload_model(*files)
-        request.model = model.id
-        assert isinstance(request.shapes, list) and request.dtypes is not None
-        request.shapes = [_named(shapes, model, "--shape") for shapes in request.shapes]
-        request.dtypes = _named(request.dtypes, model, "--dtype")
-        if sample_inputs:
-            request.samples = client.upload_samples(sample_inputs, sample_outputs).id
-        job = _wait(client, client.submit(request), request)
-        if job.state == "succeeded":
-            with writing_to(output):
-                client.download(job.id, output)
+    _check_writable(order.output)
+    with connect(server) as client, show_progress(order.targets) as show:
+        jobs = _run(client, _uploaded(client, order, show), order.targets, show)
+        errors = {
+            target: _deliver(client, job, order, target, show) for target, job in jobs.items()
+        }
+
     if as_json:
-        click.echo(job.model_dump_json(indent=2))
-    if job.error:
-        raise job.error.as_exception()
-    if job.state == "cancelled":
-        raise TuneryError("cancelled", "The job was cancelled. What it had measured is kept.")
-    if not as_json:
-        click.echo(_summary(job, output))
-
-
-def _named(values: dict[str, _Value], model: Model, option: str) -> dict[str, _Value]:
-    if UNNAMED not in values:
-        return values
-    names = [spec.name for spec in model.inputs]
-    if len(names) != 1:
-        raise InputError(
-            "unknown_input",
-            f"The model's inputs are {quoted(names)}. Say which one is meant: {option} NAME=...",
-        )
-    return {names[0]: values[UNNAMED]}
+        documents = [json.loads(job.model_dump_json()) for job in jobs.values()]
+        click.echo(json.dumps(documents if order.targets[1:] else documents[0], indent=2))
+    elif succeeded := [target for target, job in jobs.items() if job.state == "succeeded"]:
+        click.echo("\n\n".join(_summary(jobs[t], order.folder_of(t), errors[t]) for t in succeeded))
+    for target, job in jobs.items():
+        about = f"{target}: " if order.targets[1:] else ""
+        for warning in job.warnings:
+            click.echo(f"Warning: {about}{warning}", err=True)
+        if error := errors[target]:
+            click.echo(f"Error: {about}{printable(error.message)}", err=True)
+    if statuses := [status_of(error) for error in errors.values() if error]:
+        raise SystemExit(min(statuses))  # A gate's, only if nothing worse has happened.
 
 
 def _check_writable(output: Path) -> None:
@@ -73,39 +69,57 @@ def _check_writable(output: Path) -> None:
         tempfile.TemporaryFile(dir=nearest).close()
 
 
-def _wait(client: Client, job: Job, request: JobRequest) -> Job:
-    if job.finished:
-        return job
+def _uploaded(client: Client, order: Order, show: Progress) -> JobRequest:
+    pin = client.upload_pin(order.pin).id if order.pin else None
+    model = client.upload_model(*order.files, on_progress=show.transfer("uploading"))
+    request = name_sole_input(order.request, model)
+    request.model, request.pin = model.id, pin
+    if order.sample_inputs:
+        request.samples = client.upload_samples(order.sample_inputs, order.sample_outputs).id
+    return request
+
+
+def _run(
+    client: Client, request: JobRequest, targets: Sequence[str], show: Progress
+) -> dict[str, Job]:
+    """If one target is refused, or on Ctrl-C, no job is left running."""
+    jobs: dict[str, Job] = {}
     try:
-        with show_progress(request.tuning) as show:
-            return client.wait(job.id, show)
+        for target in targets:
+            jobs[target] = client.submit(request.model_copy(update={"target": target}))
+    except BaseException:
+        _cancel(client, jobs)
+        raise
+    try:
+        for target, job in jobs.items():
+            jobs[target] = job if job.finished else client.wait(job.id, show.job(target))
     except KeyboardInterrupt:
-        return client.cancel(job.id)
+        _cancel(client, jobs)
+    return jobs
 
 
-def _summary(job: Job, output: Path) -> str:
-    tuning = job.tuning
-    return "\n".join(
-        [
-            f"Artifact  {output} (cache {job.cache})",
-            f"Target    {job.target}, {job.threads} thread{'' if job.threads == 1 else 's'}",
-            f"Kernels   {tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
-            f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
-            *_verdict(job),
-        ]
-    )
+def _cancel(client: Client, jobs: dict[str, Job]) -> None:
+    for target, job in reversed(jobs.items()):  # Or the next would start in its place.
+        with contextlib.suppress(ConflictError):  # It has ended.
+            client.cancel(job.id)
+        jobs[target] = client.job(job.id)
 
 
-def _verdict(job: Job) -> list[str]:
-    verification = job.verification
-    if on_host := verification.host_check:
-        return [
-            "Verified  no: the target has no device, so the artifact has not been run",
-            f"Checked   a build for the worker's CPU against {on_host.reference}, "
-            f"error {on_host.max_error:.1e}",
-        ]
-    place = f"on {verification.device} " if verification.device else ""
-    return [
-        f"Verified  {place}against {verification.reference}, error {verification.max_error:.1e}",
-        f"Latency   {job.latency_ms:.3g} ms",
-    ]
+def _deliver(
+    client: Client, job: Job, order: Order, target: str, show: Progress
+) -> TuneryError | None:
+    if job.state != "succeeded":
+        return JobFailedError(job)
+    try:
+        order.gates.check(job)
+        client.download(job.id, order.folder_of(target), on_progress=show.transfer("downloading"))
+    except TuneryError as error:
+        return error
+    return None
+
+
+def _summary(job: Job, folder: Path, error: TuneryError | None) -> str:
+    if error:
+        held = "held back by a gate" if isinstance(error, GateError) else "not downloaded"
+        return summary(job, ("Artifact", f"{held}. To look at it: tunery download {job.id} -o DIR"))
+    return summary(job, ("Artifact", str(folder)), ("Report", str(folder / REPORT)))

@@ -7,7 +7,8 @@ import socket
 
 import click
 
-from tunery.rpc.wire import KEY, TRACKER_PORT, Address, listen
+from tunery.constants import TRACKER_PORT
+from tunery.rpc.wire import KEY, Address, listen
 from tunery_cli import options
 
 logger = logging.getLogger(__name__)

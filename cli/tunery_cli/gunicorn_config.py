@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from tunery.settings import Settings
-from tunery_cli.logs import start_logging
+from tunery_cli.service_log import start_logging
 
 # Threads, so that a long upload neither blocks other requests nor counts as a hung worker.
 worker_class = "gthread"

@@ -1,32 +1,47 @@
-"""The command line. Each command imports what it needs, so that the others start quickly."""
+"""The command line. A command imports what it needs only when it runs, so help opens at once."""
 
 import sys
 from pathlib import Path
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from tunery.errors import InputError, TuneryError, validated
-from tunery.settings import Settings
-from tunery.types import HOST, JobRequest, Precision, TuningOptions
-from tunery.versions import TUNERY_VERSION
+from tunery.constants import HOST, VERSION, Precision
+from tunery.errors import TuneryError, validated, writing_to
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
+from tunery_cli.jobs import cancel, download, jobs, logs
 from tunery_cli.operating import gc, tokens
+from tunery_cli.options import FILE, FOLDER
 from tunery_cli.records import records
+from tunery_cli.statuses import status_of
+from tunery_cli.tables import printable
+from tunery_cli.targets import runtime, targets
 from tunery_cli.tuning_options import tuning_options
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_FOLDER = click.Path(file_okay=False, path_type=Path)
+if TYPE_CHECKING:
+    from tunery.settings import Settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
-@click.version_option(TUNERY_VERSION)
+@click.version_option(VERSION)
 def tunery() -> None:
     """Compile ONNX and MXNet models into native libraries, tuned for the machine they run on."""
 
 
-for _command in (records, tokens, gc, tracker, device):
+for _command in (
+    jobs,
+    logs,
+    cancel,
+    download,
+    targets,
+    runtime,
+    records,
+    tokens,
+    gc,
+    tracker,
+    device,
+):
     tunery.add_command(_command)
 
 
@@ -52,26 +67,17 @@ def worker() -> None:
 
 
 @tunery.command("compile")
-@click.argument("files", nargs=-1, required=True, type=_FILE, metavar="FILE...")
-@click.option("-o", "--output", required=True, type=_FOLDER, help="Where the artifact goes.")
+@options.files
+@options.output
+@options.signature
 @click.option(
-    "--shape",
-    "shapes",
+    "--target",
+    "targets",
     multiple=True,
-    callback=options.shapes,
-    metavar="NAME=1,3,224,224",
-    help="The shape of an input that has open dimensions. A sole input needs no NAME=. "
-    "Repeat an input for each further set of shapes.",
+    default=[HOST],
+    metavar="NAME",
+    help="The hardware to build for: see `tunery targets`. Repeat it for a folder each.",
 )
-@click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    callback=options.by_name,
-    metavar="NAME=float32",
-    help="The type of an MXNet input [default: float32]. For ONNX, the type it must have.",
-)
-@click.option("--target", default=HOST, help="The hardware to build for, such as raspberry-pi-4.")
 @click.option(
     "--precision",
     default="float32",
@@ -81,14 +87,16 @@ def worker() -> None:
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
 @tuning_options
 @click.option("--force", is_flag=True, help="Tune settled workloads too.")
-@click.option("--pin", type=_FILE, help="Build from this records.jsonl alone, with no trials.")
-@click.option("--sample-inputs", type=_FILE, help="An .npz of inputs to verify with.")
-@click.option("--sample-outputs", type=_FILE, help="An .npz of the outputs that they must give.")
+@click.option("--pin", type=FILE, help="Build from this records.jsonl alone, with no trials.")
+@click.option("--sample-inputs", type=FILE, help="An .npz of inputs to verify with.")
+@click.option("--sample-outputs", type=FILE, help="An .npz of the outputs that they must give.")
+@options.gates
 @options.server
 @options.as_json
 def compile_command(
     files: tuple[Path, ...],
     output: Path,
+    targets: tuple[str, ...],
     pin: Path | None,
     sample_inputs: Path | None,
     sample_outputs: Path | None,
@@ -101,19 +109,69 @@ def compile_command(
     FILE... is an ONNX model with its external data, an MXNet symbol with its params, or one
     archive of either.
     """
-    from tunery_cli.compile import compile_files
+    from tunery.types import JobRequest, TuningOptions
+    from tunery_cli.compile import Order, compile_order
 
     if sample_outputs and not sample_inputs:
         raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
+    gates = options.read_gates(fields)
     tuning = {name: fields.pop(name) for name in TuningOptions.model_fields}
     uploads = {"model": "", "pin": "" if pin else None}  # Their ids follow once they are sent.
     request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
-    compile_files(files, request, sample_inputs, sample_outputs, pin, output, server, as_json)
+    distinct = list(dict.fromkeys(targets))
+    order = Order(files, pin, sample_inputs, sample_outputs, request, distinct, gates, output)
+    compile_order(order, server, as_json)
 
 
 @tunery.command()
-@click.argument("directory", type=_FOLDER)
-@click.option("--inputs", required=True, type=_FILE, help="An .npz with an array per input.")
+@options.files
+@options.signature
+@options.as_json
+def inspect(files: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
+    """Show a model's inputs and operators, and whether it can be compiled."""
+    from tunery.types import JobRequest
+    from tunery_cli.inspection import inspect_files
+
+    inspect_files(files, validated(JobRequest, {"model": "", **fields}), as_json)
+
+
+@tunery.command()
+@click.argument("directory", type=FOLDER)
+@options.files
+@click.option("--inputs", type=FILE, help="An .npz with an array per input. [default: generated]")
+@click.option("--duration", default="5s", callback=options.duration, help="How long to race.")
+@options.speed_gates
+@options.as_json
+def bench(
+    directory: Path,
+    files: tuple[Path, ...],
+    inputs: Path | None,
+    duration: float,
+    as_json: bool,
+    **limits: Any,
+) -> None:
+    """Race the artifact in DIRECTORY against ONNX Runtime, on this machine.
+
+    FILE... is the model that it was compiled from.
+    """
+    from tunery_cli.bench import bench_artifact
+
+    bench_artifact(directory, files, inputs, duration, options.read_gates(limits), as_json)
+
+
+@tunery.command()
+@options.server
+@options.as_json
+def doctor(server: str | None, as_json: bool) -> None:
+    """Check this installation and its settings, or a server."""
+    from tunery_cli.doctor import run_doctor
+
+    run_doctor(server, as_json)
+
+
+@tunery.command()
+@click.argument("directory", type=FOLDER)
+@click.option("--inputs", required=True, type=FILE, help="An .npz with an array per input.")
 @click.option(
     "--outputs",
     required=True,
@@ -126,16 +184,17 @@ def run(directory: Path, inputs: Path, outputs: Path) -> None:
     from tunery.runtime import load
 
     results = load(directory).run(read_npz(inputs))
-    with options.writing_to(outputs):
+    with writing_to(outputs):
         write_npz(outputs, results)
 
 
-def _service_settings() -> Settings:
-    from tunery_cli import logs
+def _service_settings() -> "Settings":
+    from tunery.settings import Settings
+    from tunery_cli.service_log import start_logging, warn_of_misspelt_settings
 
     settings = Settings.from_environment()
-    logs.start_logging(settings)
-    logs.warn_of_misspelt_settings()
+    start_logging(settings)
+    warn_of_misspelt_settings()
     return settings
 
 
@@ -143,5 +202,5 @@ def main() -> None:
     try:
         tunery(prog_name="tunery")
     except TuneryError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        click.echo(f"Error: {printable(error.message)}", err=True)
+        sys.exit(status_of(error))

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tunery.limits import in_bytes
-from tunery.settings import Settings
+from tunery.quantities import in_bytes
 from tunery_cli import options
-from tunery_cli.tables import table
+from tunery_cli.tables import print_list
 
 if TYPE_CHECKING:
     from tunery_storage.store import Store
+    from tunery_storage.tokens import Token
 
 
 @click.group()
@@ -45,23 +45,13 @@ def list_command(as_json: bool) -> None:
     """Show every token, without its secret."""
     with _store() as store:
         found = store.tokens.listed()
-    if as_json:
-        click.echo(json.dumps([token.model_dump(mode="json") for token in found], indent=2))
-    elif found:
-        rows = [
-            (
-                t.id,
-                t.project,
-                t.role,
-                f"{t.created_at:%F}",
-                f"{t.revoked_at:%F}" if t.revoked_at else "-",
-                t.name,
-            )
-            for t in found
-        ]
-        click.echo(table(("ID", "PROJECT", "ROLE", "CREATED", "REVOKED", "NAME"), rows))
-    else:
-        click.echo("No tokens.", err=True)
+    heads = ("ID", "PROJECT", "ROLE", "CREATED", "REVOKED", "NAME")
+    print_list(found, as_json, heads, _row, "No tokens.")
+
+
+def _row(token: "Token") -> tuple[str, ...]:
+    revoked = f"{token.revoked_at:%F}" if token.revoked_at else "-"
+    return token.id, token.project, token.role, f"{token.created_at:%F}", revoked, token.name
 
 
 @tokens.command()
@@ -98,6 +88,7 @@ def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
 
 @contextlib.contextmanager
 def _store() -> Iterator["Store"]:
+    from tunery.settings import Settings
     from tunery_storage.store import Store
 
     store = Store(Settings.from_environment())

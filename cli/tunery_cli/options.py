@@ -1,22 +1,30 @@
 """Reads option values as people type them."""
 
-import contextlib
-import re
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tunery import quantities
-from tunery.errors import InputError
+from tunery.errors import InputError, quoted, validated
+
+if TYPE_CHECKING:
+    from tunery.gates import Gates
+    from tunery.types import JobRequest, Model
 
 UNNAMED = ""  # Stands for the model's only input.
 
-Decorator = Callable[[Any], Any]
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
 
+Decorator = Callable[[Any], Any]
+_Value = TypeVar("_Value")
+
+files = click.argument("files", nargs=-1, required=True, type=FILE, metavar="FILE...")
+output = click.option("-o", "--output", required=True, type=FOLDER, help="Where the artifact goes.")
 server = click.option("--server", envvar="TUNERY_SERVER", help="Use this server, not TUNERY_HOME.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -30,13 +38,48 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def duration(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    try:
-        return quantities.seconds(text)
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.") from error
+def _quantity(read: Callable[[str], float]) -> Callable[..., float | None]:
+    def callback(
+        _context: click.Context, _option: click.Parameter, text: str | None
+    ) -> float | None:
+        try:
+            return None if text is None else read(text)
+        except ValueError as error:
+            raise click.BadParameter(f"{error}.") from error
+
+    return callback
+
+
+duration = _quantity(quantities.seconds)
+
+speed_gates = together(
+    click.option(
+        "--max-latency",
+        "max_latency_ms",
+        callback=_quantity(quantities.milliseconds),
+        metavar="30ms",
+        help="Exit with 3 if a call takes longer.",
+    ),
+    click.option(
+        "--min-speedup",
+        callback=_quantity(quantities.ratio),
+        metavar="1.2",
+        help="Exit with 3 unless it is so many times as fast as ONNX Runtime.",
+    ),
+)
+gates = together(
+    speed_gates,
+    click.option(
+        "--require-verified", is_flag=True, help="Exit with 3 unless it has passed on its target."
+    ),
+)
+
+
+def read_gates(fields: dict[str, Any]) -> "Gates":
+    """It takes theirs out of `fields`."""
+    from tunery.gates import Gates
+
+    return validated(Gates, {n: fields.pop(n) for n in Gates.model_fields if n in fields})
 
 
 def _grouped(option: click.Parameter, items: Sequence[str]) -> dict[str, list[str]]:
@@ -62,23 +105,48 @@ def by_name(
 def shapes(
     _context: click.Context, option: click.Parameter, items: Sequence[str]
 ) -> list[dict[str, list[int]]]:
-    """An input's first shape is in the first set, and so on. A sole shape is in all sets."""
-    values = _grouped(option, items)
-    count = max(map(len, values.values()), default=1)
-    if uneven := [name for name, given in values.items() if len(given) not in (1, count)]:
-        raise click.BadParameter(f"give input {uneven[0]!r} one shape, or {count} like the others.")
-    return [
-        {name: _dimensions(given[n % len(given)]) for name, given in values.items()}
-        for n in range(count)
-    ]
+    try:
+        return quantities.shape_sets(_grouped(option, items))
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from error
 
 
-def _dimensions(text: str) -> list[int]:
-    bare = text.strip("[]() ").removesuffix(",")
-    sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", bare) if bare else []
-    if not all(size.isdecimal() and len(size) < 20 and int(size) > 0 for size in sizes):
-        raise click.BadParameter(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224.")
-    return [int(size) for size in sizes]
+signature = together(
+    click.option(
+        "--shape",
+        "shapes",
+        multiple=True,
+        callback=shapes,
+        metavar="NAME=1,3,224,224",
+        help="The shape of an input that has open dimensions. A sole input needs no NAME=. "
+        "Repeat an input for each further set of shapes.",
+    ),
+    click.option(
+        "--dtype",
+        "dtypes",
+        multiple=True,
+        callback=by_name,
+        metavar="NAME=float32",
+        help="The type of an MXNet input [default: float32]. For ONNX, the type it must have.",
+    ),
+)
+
+
+def name_sole_input(request: "JobRequest", model: "Model") -> "JobRequest":
+    """For the values of `signature` that came with no NAME=."""
+    names = [spec.name for spec in model.inputs]
+
+    def named(values: dict[str, _Value], option: str) -> dict[str, _Value]:
+        if UNNAMED in values and len(names) != 1:
+            raise InputError(
+                "unknown_input",
+                f"The model's inputs are {quoted(names)}. Say which is meant: {option} NAME=...",
+            )
+        return {names[0]: values[UNNAMED]} if UNNAMED in values else values
+
+    assert isinstance(request.shapes, list) and request.dtypes is not None
+    sets = [named(each, "--shape") for each in request.shapes]
+    return request.model_copy(update={"shapes": sets, "dtypes": named(request.dtypes, "--dtype")})
 
 
 def listening(port: int) -> Decorator:
@@ -96,11 +164,3 @@ def stop_signals() -> threading.Event:
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
     return stop
-
-
-@contextlib.contextmanager
-def writing_to(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError("unwritable_output", f"Cannot write {path}: {error.strerror}.") from error

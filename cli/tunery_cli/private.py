@@ -5,6 +5,7 @@ import logging
 import tempfile
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import httpx
 from werkzeug.serving import make_server
 
 from tunery.client import Client
+from tunery.errors import UnavailableError
 from tunery.hardware import Hardware
 from tunery.scratch import scratch_folder, sweep
 from tunery.settings import Settings
@@ -27,13 +29,16 @@ _LONGEST_OUTAGE_S = 30  # Somebody is waiting for the command.
 
 
 class _OwnJobs:
-    """A dispatcher that runs this process's jobs here, and knows of no other job or worker."""
+    """A dispatcher that runs this process's jobs here, in turn, and knows of no other worker."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._host = this_host(store.settings)
         self._stop = threading.Event()
-        self._threads: list[threading.Thread] = []
+        self._job_ids: list[str] = []
+        self._runner = ThreadPoolExecutor(1)
+        self._keeper = threading.Thread(target=self._keep_waiting)
+        self._keeper.start()
 
     def sightings(self) -> list[Sighting]:
         return [Sighting(self._host, is_live=True)]
@@ -42,17 +47,29 @@ class _OwnJobs:
         return PRIVATE_QUEUE
 
     def announce(self, job_id: str, queue: str) -> None:
-        arguments = (self._store, self._host, job_id, self._stop)
-        self._threads.append(threading.Thread(target=run_job, args=arguments))
-        self._threads[-1].start()
+        self._job_ids.append(job_id)
+        self._runner.submit(self._run, job_id)
 
     def check(self) -> None:
         """There is no broker to fail."""
 
     def close(self) -> None:
         self._stop.set()
-        for thread in self._threads:
-            thread.join()
+        self._runner.shutdown()
+        self._keeper.join()
+
+    def _run(self, job_id: str) -> None:
+        try:
+            run_job(self._store, self._host, job_id, self._stop)
+        except Exception:
+            logging.getLogger(__name__).exception("The job's result could not be stored.")
+
+    def _keep_waiting(self) -> None:
+        """Or a job that waits for its turn would be taken for that of a killed command."""
+        while not self._stop.wait(self._store.settings.lease_s / 3):
+            with contextlib.suppress(UnavailableError):
+                if later := self._job_ids[1:]:
+                    self._store.leases.keep_waiting(later)
 
 
 @contextlib.contextmanager
@@ -70,4 +87,5 @@ def private_service(settings: Settings) -> Iterator[Client]:
         server = make_server(f"unix://{socket}", 0, app, threaded=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         stack.callback(server.shutdown)
-        yield stack.enter_context(Client(_URL, token="", transport=httpx.HTTPTransport(uds=socket)))
+        transport, patience_s = httpx.HTTPTransport(uds=socket), store.settings.outage_s
+        yield stack.enter_context(Client(_URL, token="", transport=transport, retry_s=patience_s))

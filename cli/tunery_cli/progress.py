@@ -1,58 +1,86 @@
-"""A job's progress on standard error: a bar on a terminal, a line per stage elsewhere."""
+"""Progress on standard error: bars on a terminal, and plain lines elsewhere."""
 
 import contextlib
+import os
 import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from tunery.types import Job, TuningOptions
+from tunery.quantities import in_bytes
+from tunery.types import Job
 
-Show = Callable[[Job], None]
+# It takes a row's name, its stage, the share that is done and a detail.
+_Draw = Callable[[str, str, float, str], None]
+
+_LINE_EVERY_S = 10
 
 
-def show_progress(options: TuningOptions) -> contextlib.AbstractContextManager[Show]:
-    return _bar(options) if sys.stderr.isatty() else contextlib.nullcontext(_lines())
+class Progress:
+    def __init__(self, draw: _Draw, names_targets: bool) -> None:
+        self._draw, self._names_targets = draw, names_targets
 
+    def job(self, target: str = "") -> Callable[[Job], None]:
+        def show(job: Job) -> None:
+            tuning = job.tuning
+            detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
+            stage = job.state if job.finished else job.stage
+            self._draw(target * self._names_targets, stage, job.progress, detail)
 
-def _lines() -> Show:
-    last_stage = None
+        return show
 
-    def show(job: Job) -> None:
-        nonlocal last_stage
-        if job.stage != last_stage and not job.finished:
-            click.echo(f"{job.stage}...", err=True)
-        last_stage = job.stage
-
-    return show
+    def transfer(self, stage: str) -> Callable[[int, int], None]:
+        return lambda done, total: self._draw(
+            "", stage, done / (total or 1), f"{in_bytes(done)} of {in_bytes(total)}"
+        )
 
 
 @contextlib.contextmanager
-def _bar(options: TuningOptions) -> Iterator[Show]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+def show_progress(targets: Sequence[str] = ()) -> Iterator[Progress]:
+    can_redraw = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    with _bars() if can_redraw else contextlib.nullcontext(_lines()) as draw:
+        yield Progress(draw, names_targets=len(targets) > 1)
 
-    with Progress(
-        SpinnerColumn(),
-        "{task.description:<10}",
-        BarColumn(),
+
+def _lines() -> _Draw:
+    """One for each stage, and more while it lasts, so that a CI system sees signs of life."""
+    last_step, last_time = ("", ""), 0.0
+
+    def draw(name: str, stage: str, share: float, detail: str) -> None:
+        nonlocal last_step, last_time
+        is_new = (name, stage) != last_step
+        if is_new or time.monotonic() > last_time + _LINE_EVERY_S:
+            figures = "" if is_new else f", {share:.0%}{f' ({detail})' * bool(detail)}"
+            click.echo(f"{f'{name}: ' * bool(name)}{stage}{figures}", err=True)
+            last_step, last_time = (name, stage), time.monotonic()
+
+    return draw
+
+
+@contextlib.contextmanager
+def _bars() -> Iterator[_Draw]:
+    from rich import console, progress
+
+    with progress.Progress(
+        progress.SpinnerColumn(),
+        progress.TextColumn("{task.description:<11}", markup=False),
+        progress.BarColumn(),
         "{task.fields[detail]}",
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
+        progress.TimeElapsedColumn(),
+        console=console.Console(stderr=True),
         transient=True,
         refresh_per_second=4,  # The kernels being timed share this machine.
-    ) as bar:
-        row = bar.add_task("queued", total=100, detail="")
+    ) as bars:
+        rows = {"": bars.add_task("starting", total=None, detail="")}
 
-        def show(job: Job) -> None:
-            tuning = job.tuning
-            spent = max(
-                tuning.seconds / options.budget_s if options.budget_s else 0,
-                tuning.trials / options.trials if options.trials else 0,
-            )
-            after_tuning = {"comparing": 91, "building": 92, "verifying": 96, "storing": 99}
-            detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
-            percent = after_tuning.get(job.stage, 90 * min(spent, 1))
-            bar.update(row, description=job.stage, completed=percent, detail=detail)
+        def draw(name: str, stage: str, share: float, detail: str) -> None:
+            if name not in rows:
+                rows[name] = bars.add_task("", detail="")
+            bars.update(rows[""], visible=not name)
+            description = f"{name} {stage}".strip()
+            # A full bar would stop its row's clock for good.
+            done = min(share, 0.9999)
+            bars.update(rows[name], description=description, total=1, completed=done, detail=detail)
 
-        yield show
+        yield draw

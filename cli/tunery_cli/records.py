@@ -1,20 +1,23 @@
 """`tunery records`: the store of a server, or that of TUNERY_HOME."""
 
-import json
 import shutil
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunery.record_types import WorkloadRecords
+from tunery.errors import writing_to
 from tunery_cli import options
 from tunery_cli.connection import connect
-from tunery_cli.tables import table
+from tunery_cli.tables import print_list
+
+if TYPE_CHECKING:
+    from tunery.record_types import WorkloadRecords
 
 _KEY_SHOWN = 12
+_HEADS = ("KEY", "OPERATOR", "CPU", "THREADS", "RECORDS", "SETTLED", "BEST", "TEMPLATE", "TUNER")
 
 _pool = click.option("--pool", is_flag=True, help="The records that every project reads.")
 _filters = options.together(
@@ -39,12 +42,8 @@ def list_command(server: str | None, as_json: bool, **filters: Any) -> None:
     """Show each stored workload with its best record."""
     with connect(server) as client:
         found = list(client.list_records(**filters))
-    if as_json:
-        click.echo(json.dumps([each.model_dump(mode="json") for each in found], indent=2))
-    elif found:
-        click.echo(_table(found))
-    else:
-        click.echo("No records.", err=True)
+    found.sort(key=lambda each: (each.cpu, each.threads, each.operator, each.key))
+    print_list(found, as_json, _HEADS, _row, "No records.")
 
 
 @records.command("export")
@@ -65,7 +64,7 @@ def export_command(output: Path | None, server: str | None, **wanted: Any) -> No
         if output is None or str(output) == "-":
             shutil.copyfileobj(lines, sys.stdout.buffer)
         else:
-            with options.writing_to(output), output.open("wb") as file:
+            with writing_to(output), output.open("wb") as file:
                 shutil.copyfileobj(lines, file)
 
 
@@ -124,13 +123,7 @@ def _on_disk(file: Path, folder: Path) -> Path:
     return folder / file.name
 
 
-def _table(found: list[WorkloadRecords]) -> str:
-    found = sorted(found, key=lambda each: (each.cpu, each.threads, each.operator, each.key))
-    heads = ("KEY", "OPERATOR", "CPU", "THREADS", "RECORDS", "SETTLED", "BEST", "TEMPLATE", "TUNER")
-    return table(heads, map(_row, found))
-
-
-def _row(each: WorkloadRecords) -> tuple[str, ...]:
+def _row(each: "WorkloadRecords") -> tuple[str, ...]:
     best = each.best
     return (
         each.key[:_KEY_SHOWN],

@@ -11,11 +11,12 @@ from tunery.errors import InputError
 from tunery.processes import describe_exit, end_with_parent, module_command
 from tunery.rpc.wire import Address, listen
 from tunery.settings import Settings
-from tunery.targets import check_tools
 from tunery_api.access import is_loopback
 from tunery_api.dispatch import CeleryDispatcher
+from tunery_api.webhooks.endpoints import read_endpoints
 from tunery_cli.options import stop_signals
 from tunery_storage.store import Store
+from tunery_worker.running import this_host
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,8 @@ class _Part:
 
 def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
     if workers:
-        check_tools(settings.targets, settings.targets_file)
+        this_host(settings)  # It checks the targets' tools.
+    read_endpoints(settings.webhooks)
     has_tokens = _check_dependencies(settings)
     stop = stop_signals()
 

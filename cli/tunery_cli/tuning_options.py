@@ -1,13 +1,11 @@
 """The options of `tunery compile` that fill a job's `tuning`."""
 
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from tunery.types import TuningOptions
+from tunery.constants import LossType, TuningDefaults
 from tunery_cli import options
-
-_DEFAULTS = TuningOptions()
 
 
 def _names(_context: click.Context, _option: click.Parameter, items: tuple[str, ...]) -> Any:
@@ -16,20 +14,22 @@ def _names(_context: click.Context, _option: click.Parameter, items: tuple[str, 
 
 def _option(flags: str, kind: Any, explanation: str) -> Any:
     name = flags.split("/")[0].removeprefix("--").replace("-", "_")
-    return click.option(flags, type=kind, default=getattr(_DEFAULTS, name), help=explanation)
+    return click.option(
+        flags, type=kind, default=getattr(TuningDefaults, name, None), help=explanation
+    )
 
 
 tuning_options = options.together(
     click.option(
         "--budget",
         "budget_s",
-        default=f"{_DEFAULTS.budget_s:.0f}s",
+        default=f"{TuningDefaults.budget_s:.0f}s",
         callback=options.duration,
         help="Wall time for tuning, as 90s, 5m or 1h.",
     ),
     _option("--trials", click.IntRange(0), "0 uses stored records and defaults only."),
     _option("--tuner", str, "xgb, ga, random, gridsearch, metaschedule, or an installed one."),
-    _option("--loss-type", click.Choice(["rank", "reg"]), "The loss of xgb's cost model."),
+    _option("--loss-type", click.Choice(get_args(LossType)), "The loss of xgb's cost model."),
     _option("--early-stopping", int, "Leave a workload after so many trials without a gain."),
     click.option(
         "--ops",

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tunery import plugins
 from tunery.arrays import describe_npz
+from tunery.constants import CUDA, HOST, Precision
 from tunery.cores import Cores
 from tunery.errors import InputError, validated
 from tunery.fitting import fitted, fitted_tuning
@@ -15,17 +16,7 @@ from tunery.hardware import detect_hardware
 from tunery.manifest import MANIFEST
 from tunery.settings import lock_dir, targets_file
 from tunery.targets import NamedTarget, read_targets, unknown_target
-from tunery.types import (
-    CUDA,
-    HOST,
-    JobRequest,
-    Model,
-    Precision,
-    Samples,
-    TuningOptions,
-    TuningSummary,
-    Verification,
-)
+from tunery.types import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.imported import ImportedModel, import_source
 from tunery_compiler.kernels.workloads import Workload
@@ -98,7 +89,7 @@ def tune(
     options = fitted_tuning(options, target.named)
     with venue_for(target, cores) as venue:
         tuning = Tuning(records, options, cores, TuningSummary(), force)
-        summary = tuning.run(model, chosen, venue, _ignore, on_progress or _ignore)
+        summary = tuning.run(model, chosen, venue, _ignore, on_progress or _ignore).summary
     histories = records.history([task.key for task in chosen])
     for task in chosen:
         effort = effort_for(task, options)

@@ -15,7 +15,9 @@ from tunery.runtime import load
 from tunery.types import TuningOptions, TuningSummary, Verification
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.imported import ImportedModel, import_source
+from tunery_compiler.packing.parcel import Parcel, pack
 from tunery_compiler.source import Source, each_shape_set
+from tunery_compiler.speed.appraisal import appraise
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.history import RecordStore
 from tunery_compiler.tuning.local_stores import MemoryStore
@@ -52,6 +54,7 @@ def compile_model(
     spent: TuningSummary,
     force: bool,
     listener: Listener,
+    parcel: Parcel | None = None,
 ) -> list[Lookup]:
     """Write the artifact into `folder`. Returns what was found for its plan and its workloads."""
     stages = _Stages(listener)
@@ -62,19 +65,26 @@ def compile_model(
             store = pinned_store(source.pin, model.tasks)
 
         tuning = Tuning(store, options, cores, spent, force)
-        tuning.run(model, model.tasks, venue, stages.enter, listener.tuning)
+        session = tuning.run(model, model.tasks, venue, stages.enter, listener.tuning)
 
         stages.enter("building")
         evidence = model.evidence(store)
-        write_artifact(model.program, evidence.choices(), folder)
+        choices = evidence.choices()
+        write_artifact(model.program, choices, folder)
 
         stages.enter("verifying")
         verify(folder, source, model.cases, venue, listener.verification)
+
+        if parcel:
+            stages.enter("racing")
+            appraise(folder, model, choices, session, venue, parcel.model_name, parcel.memory_cap)
+            stages.enter("packing")
+            pack(folder, target.hardware, parcel.runtime)
     return evidence.lookups()
 
 
 def verify_again(
-    source: Source, target: Target, folder: Path, cores: Cores, listener: Listener
+    source: Source, target: Target, folder: Path, cores: Cores, listener: Listener, parcel: Parcel
 ) -> None:
     """Check a stored artifact against other samples."""
     stages = _Stages(listener)
@@ -82,6 +92,8 @@ def verify_again(
     with venue_for(target, cores, stages.show_waiting) as venue:
         cases = [reference_case(single) for single in each_shape_set(source)]
         verify(folder, source, cases, venue, listener.verification)
+    stages.enter("packing")
+    pack(folder, target.hardware, parcel.runtime)
 
 
 @dataclass(frozen=True)
@@ -99,14 +111,14 @@ class Tuning:
         venue: Venue | None,
         enter: Callable[[str], None],
         report: Callable[[TuningSummary], None],
-    ) -> TuningSummary:
+    ) -> TuningSession:
         enter("tuning")
         store, options = self.store, fitted_tuning(self.options, model.program.target.named)
         earlier = model.evidence(store).choices()
         session = TuningSession(tasks, store, options, self.cores, self.spent, self.force)
         report(session.summary)
         if venue is None:
-            return session.summary
+            return session
         inputs = [case.inputs for case in model.cases]
         with (
             contextlib.closing(venue.runner(options)) as runner,
@@ -129,7 +141,7 @@ class Tuning:
                     keep_earlier_unless_beaten(
                         earlier, evidence, store, rehearse, lambda: venue.device
                     )
-        return session.summary
+        return session
 
 
 def verify(

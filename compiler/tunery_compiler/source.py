@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,7 +29,7 @@ class Source:
         return only
 
 
-def each_shape_set(source: Source) -> Iterator[Source]:
+def each_shape_set(source: Source) -> Generator[Source, None, None]:
     """As ONNX, with one set of shapes, and with the samples if they have those."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else {}
     for inputs in source.shape_sets:

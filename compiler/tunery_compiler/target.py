@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunery.constants import Precision
 from tunery.cpus import LEVELS
 from tunery.hardware import Hardware
 from tunery.targets import NamedTarget, Setup
-from tunery.types import Precision
 
 # What every GPU of each kind allows a block of threads. OpenCL's and Metal's are TVM's defaults.
 _BLOCK_LIMITS = {"cuda": {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 * 1024}}

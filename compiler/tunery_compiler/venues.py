@@ -17,10 +17,13 @@ from tunery_compiler.building.tools import compile_cuda
 from tunery_compiler.devices.inspection import probe
 from tunery_compiler.devices.link import Call
 from tunery_compiler.devices.models import DeviceModels
-from tunery_compiler.devices.pool import Pool
+from tunery_compiler.devices.pool import Pool, Reply
 from tunery_compiler.devices.runner import DeviceRunner
 from tunery_compiler.devices.supply import OwnGpu, Tracked
+from tunery_compiler.speed.contest import LONGEST_RACE_S, RACE_S, Contest, Result
+from tunery_compiler.speed.racing import TUNERY, UNTUNED, Times
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.forked import CallFailed, Forked
 from tunery_compiler.tuning.history import Choice
 from tunery_compiler.tuning.rehearsal import Inputs, Lineup, Rehearse, Stage, failure_tolerated
 from tunery_compiler.tuning.runner import LocalRunner, Runner
@@ -41,6 +44,10 @@ class Venue(ABC):
 
     @abstractmethod
     def perform(self, folder: Path, inputs: Inputs) -> Performance: ...
+
+    @abstractmethod
+    def race(self, contest: Contest) -> Result:
+        """It does not raise: the artifact is verified, and is no worse for a failure here."""
 
 
 @contextlib.contextmanager
@@ -81,6 +88,14 @@ class _ThisCpu(Venue):
     def perform(self, folder: Path, inputs: Inputs) -> Performance:
         return perform(LoadedModel(folder), inputs, self._cores.held)
 
+    def race(self, contest: Contest) -> Result:
+        # The contenders start their own threads.
+        with self._cores.held(), contextlib.closing(Forked(lambda: contest, threads=1)) as forked:
+            try:
+                return forked.call("run", self._target.concurrency, timeout_s=LONGEST_RACE_S)
+            except CallFailed as failure:
+                return Result(not_compared=f"the race failed ({failure.message})")
+
 
 class _OnDevices(Venue):
     def __init__(self, pool: Pool, cores: Cores, is_tracked: bool) -> None:
@@ -94,13 +109,26 @@ class _OnDevices(Venue):
 
     def perform(self, folder: Path, inputs: Inputs) -> Performance:
         call = Call(DeviceModels, "perform", (folder, inputs), _LONGEST_PERFORMANCE_S)
-        # The jobs of one machine take turns on its GPU as they do on its cores.
-        with contextlib.nullcontext() if self._is_tracked else self._cores.held():
-            (reply,) = self.pool.run([call])
+        reply = self._alone(call)
         if reply.failure:
             message = f"The compiled model failed on {reply.device}: {reply.failure.message}"
             raise TuneryError("run_failed", message)
         return reply.value._replace(device=reply.device if self._is_tracked else None)
+
+    def race(self, contest: Contest) -> Result:
+        seconds = {}
+        if contest.untuned:
+            arguments = [contest.artifact, contest.untuned], [contest.inputs], RACE_S
+            with contextlib.suppress(TuneryError):
+                reply = self._alone(Call(DeviceModels, "seconds", arguments, LONGEST_RACE_S))
+                if not reply.failure:
+                    seconds = dict(zip((TUNERY, UNTUNED), reply.value, strict=True))
+        return Result(Times(seconds), "Tunery runs ONNX Runtime only on a worker's own CPU")
+
+    def _alone(self, call: Call) -> Reply:
+        # The jobs of one machine take turns on its GPU as they do on its cores.
+        with contextlib.nullcontext() if self._is_tracked else self._cores.held():
+            return self.pool.run([call])[0]
 
 
 class _DeviceStage:

@@ -92,6 +92,7 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
     # Old exporters list the weights as inputs too.
     weights = {tensor.name for tensor in graph.initializer}
     return ModelContents(
+        name=main.name,
         format="onnx",
         files=files,
         inputs=[_spec(value) for value in graph.input if value.name not in weights],

@@ -153,8 +153,7 @@ def _filled(
 
 def _open_dimensions(specs: list[TensorSpec]) -> InputError:
     listed = "; ".join(f"{spec.name!r} is {spec.describe()}" for spec in specs)
-    sizes = [1, 3, 224, 224] if specs[0].shape is None else specs[0].shape
-    example = ",".join(str(dim if isinstance(dim, int) else 1) for dim in sizes)
+    example = ",".join(map(str, specs[0].example_shape))
     return InputError(
         "shape_required",
         f"The model leaves dimensions open: {listed}. Give the sizes, as in "

@@ -27,6 +27,7 @@ class Upload(BaseModel):
 class ModelContents(BaseModel):
     """`files` maps each path inside the model's folder to the uploaded file that belongs there."""
 
+    name: str  # Of the file with the graph.
     format: str
     files: dict[str, Path]
     inputs: list[TensorSpec]

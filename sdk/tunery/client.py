@@ -1,21 +1,36 @@
 """A client for the HTTP API."""
 
 import contextlib
+import io
+import math
 import os
-import re
+import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 from urllib.parse import quote
 
 import httpx
-from pydantic import BaseModel, ValidationError
 
+from tunery.connection import Connection, Document, TryAgain
+from tunery.constants import JobState
 from tunery.digests import FileDigest
-from tunery.errors import InputError, TuneryError, UnavailableError, validated
-from tunery.manifest import MANIFEST
+from tunery.errors import (
+    DamagedError,
+    InputError,
+    JobFailedError,
+    NotFoundError,
+    WaitTimeoutError,
+    quoted,
+    validated,
+    writing_to,
+)
+from tunery.gates import Gates
+from tunery.placing import staged
 from tunery.record_types import (
     ExportRequest,
     Imported,
@@ -29,29 +44,32 @@ from tunery.types import (
     Artifact,
     ArtifactList,
     Job,
+    JobLog,
     JobPage,
     JobPageRequest,
     JobRequest,
-    JobState,
+    LogLine,
     Model,
     Pin,
-    Problem,
     Samples,
+    TargetInfo,
+    TargetList,
+    check_idempotency_key,
 )
 
-Document = TypeVar("Document", bound=BaseModel)
 _Page = TypeVar("_Page", JobPage, RecordPage)
 FilePath = str | os.PathLike[str]
+OnJob = Callable[[Job], None]
+OnBytes = Callable[[int, int], None]  # It gets the bytes so far, and those in all.
 
 _POLL_S = 0.25
-_NOT_THE_CALLERS_FAULT = (httpx.codes.GONE, httpx.codes.TOO_MANY_REQUESTS)
-_TIMEOUT = httpx.Timeout(600, connect=10)
 
 
 class Client:
     """Talks to the server at `server`. `transport` replaces the network for that server alone.
 
     `token` defaults to TUNERY_TOKEN. It goes to the server's routes, and never with a download.
+    A request that fails for a reason that may pass is sent again, for up to `retry_s` seconds.
     """
 
     def __init__(
@@ -60,17 +78,9 @@ class Client:
         *,
         token: str | None = None,
         transport: httpx.BaseTransport | None = None,
+        retry_s: float = 120,
     ) -> None:
-        if not server.startswith(("http://", "https://")):
-            raise InputError(
-                "invalid_server", f"The server must be an http:// or https:// URL, not {server!r}."
-            )
-        token = (os.environ.get("TUNERY_TOKEN", "") if token is None else token).strip()
-        if not re.fullmatch(r"[!-~]*", token):
-            raise InputError("invalid_token", "The token holds spaces or signs that none has.")
-        self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
-        mounts = {server: transport} if transport else None
-        self._http = httpx.Client(base_url=server, timeout=_TIMEOUT, mounts=mounts)
+        self._server = Connection(server, token, transport, retry_s)
 
     def __enter__(self) -> Self:
         return self
@@ -79,11 +89,37 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._server.close()
 
-    def upload_model(self, *files: FilePath) -> Model:
-        """Upload a model and its companion files, in any order."""
-        return self._upload("/v1/models", Model, [("file", Path(file)) for file in files])
+    def compile(
+        self,
+        *files: FilePath,
+        output: FilePath | None = None,
+        gates: Gates | None = None,
+        on_progress: OnJob | None = None,
+        timeout_s: float | None = None,
+        **fields: Any,
+    ) -> Job:
+        """Upload, submit, wait, check the gates and download. `fields` are a `JobRequest`'s."""
+        request = validated(JobRequest, {"model": "", **fields})
+        request.model = self.upload_model(*files).id
+        job = self.wait(self.submit(request).id, on_progress, timeout_s=timeout_s)
+        if job.state != "succeeded":
+            raise JobFailedError(job)
+        if gates:
+            gates.check(job)
+        if output is not None:
+            self.download(job.id, output)
+        return job
+
+    def upload_model(self, *files: FilePath, on_progress: OnBytes | None = None) -> Model:
+        """Upload a model and its companion files, in any order, unless the server has them."""
+        paths = list(map(Path, files))
+        with _reading():
+            digests = [{"name": _name(p), "sha256": FileDigest.of(p).sha256} for p in paths]
+        with contextlib.suppress(NotFoundError):
+            return self._server.call("POST", "/v1/models/lookup", Model, json={"files": digests})
+        return self._upload("/v1/models", Model, [("file", path) for path in paths], on_progress)
 
     def upload_samples(self, inputs: FilePath, outputs: FilePath | None = None) -> Samples:
         parts = [("inputs", Path(inputs))] + ([("outputs", Path(outputs))] if outputs else [])
@@ -93,14 +129,21 @@ class Client:
         """Upload an earlier job's `records.jsonl`, for a job to be pinned to."""
         return self._upload("/v1/pins", Pin, [("file", Path(records))])
 
-    def submit(self, request: JobRequest) -> Job:
-        return self._call("POST", "/v1/jobs", Job, json=request.model_dump(exclude_none=True))
+    def submit(self, request: JobRequest, *, idempotency_key: str | None = None) -> Job:
+        """A key makes one job however often it is sent. By default each call has a new one."""
+        key = uuid.uuid4().hex if idempotency_key is None else idempotency_key
+        headers = {"Idempotency-Key": check_idempotency_key(key)}
+        body = request.model_dump(exclude_none=True)
+        return self._server.call("POST", "/v1/jobs", Job, json=body, headers=headers)
 
     def job(self, job_id: str) -> Job:
-        return self._call("GET", _job_route(job_id), Job)
+        return self._server.call("GET", _job_route(job_id), Job)
+
+    def logs(self, job_id: str) -> list[LogLine]:
+        return self._server.call("GET", f"{_job_route(job_id)}/logs", JobLog).lines
 
     def cancel(self, job_id: str) -> Job:
-        return self._call("POST", f"{_job_route(job_id)}/cancel", Job)
+        return self._server.call("POST", f"{_job_route(job_id)}/cancel", Job)
 
     def jobs(self, state: JobState | None = None) -> Iterator[Job]:
         """The project's jobs, the newest first."""
@@ -108,34 +151,61 @@ class Client:
         for page in self._pages("/v1/jobs", JobPage, query):
             yield from page.jobs
 
+    def targets(self) -> list[TargetInfo]:
+        return self._server.call("GET", "/v1/targets", TargetList).targets
+
+    def check_ready(self) -> None:
+        """Raise unless the server can use its database, blob store, broker and disk."""
+        self._server.retrying(partial(self._server.send, "GET", "/readyz"))
+
     def delete_job(self, job_id: str) -> None:
-        self._send("DELETE", _job_route(job_id))
+        self._delete(_job_route(job_id))
 
     def delete_model(self, model_id: str) -> None:
-        self._send("DELETE", f"/v1/models/{quote(model_id, safe='')}")
+        self._delete(f"/v1/models/{quote(model_id, safe='')}")
 
-    def wait(self, job_id: str, on_progress: Callable[[Job], None] | None = None) -> Job:
+    def wait(
+        self, job_id: str, on_progress: OnJob | None = None, *, timeout_s: float | None = None
+    ) -> Job:
         """Poll until the job has ended, and return it in whichever state that is."""
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while True:
             job = self.job(job_id)
             if on_progress:
                 on_progress(job)
             if job.finished:
                 return job
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(job)
             time.sleep(_POLL_S)
 
     def artifacts(self, job_id: str) -> list[Artifact]:
-        return self._call("GET", f"{_job_route(job_id)}/artifacts", ArtifactList).artifacts
+        return self._server.call("GET", f"{_job_route(job_id)}/artifacts", ArtifactList).artifacts
 
-    def download(self, job_id: str, directory: FilePath) -> None:
+    def download(
+        self,
+        job_id: str,
+        directory: FilePath,
+        *,
+        only: Collection[str] | None = None,
+        on_progress: OnBytes | None = None,
+    ) -> None:
         """Fetch a job's artifacts. Nothing in `directory` changes until all digests match."""
-        artifacts = self.artifacts(job_id)
-        folder = Path(directory)
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as staging:
-            files = [self._fetch(artifact, Path(staging)) for artifact in artifacts]
-            for file in sorted(files, key=lambda file: file.name == MANIFEST):
-                file.replace(folder / file.name)
+        offered = {artifact.name: artifact for artifact in self.artifacts(job_id)}
+        if missing := [name for name in only or () if name not in offered]:
+            message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
+            raise NotFoundError("artifact_not_found", message)
+        wanted = [each for name, each in offered.items() if only is None or name in only]
+        done, total = 0, sum(artifact.size for artifact in wanted)
+
+        def on_bytes(count: int) -> None:
+            if on_progress:
+                on_progress(done + count, total)
+
+        with writing_to(directory), staged(Path(directory), is_whole=only is None) as staging:
+            for artifact in wanted:
+                self._fetch(job_id, artifact, staging / Path(artifact.name).name, on_bytes)
+                done += artifact.size
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
         query = validated(RecordFilter, filters).model_dump(exclude_none=True)
@@ -143,16 +213,16 @@ class Client:
             yield from page.workloads
 
     def export_records(self, file: IO[bytes], **options: Any) -> None:
+        """`file` gets all of them or nothing."""
         query = validated(ExportRequest, options).model_dump(exclude_none=True)
-        lines = self._http.stream(
-            "GET", "/v1/records/export", params=query, headers=self._credentials
-        )
-        with self._network(), lines as reply:
-            if not reply.is_success:
-                reply.read()
-                raise _problem(reply)
-            for chunk in reply.iter_bytes():
-                file.write(chunk)
+
+        def export() -> None:
+            with tempfile.TemporaryFile() as lines:
+                self._server.copy("/v1/records/export", lines, params=query)
+                lines.seek(0)
+                shutil.copyfileobj(lines, file)
+
+        self._server.retrying(export)
 
     def import_records(self, *files: FilePath, pool: bool = False) -> Imported:
         route = "/v1/records/import" + "?pool=true" * pool
@@ -160,72 +230,90 @@ class Client:
 
     def prune_records(self, **options: Any) -> Pruned:
         request = validated(PruneRequest, options).model_dump()
-        return self._call("POST", "/v1/records/prune", Pruned, json=request)
+        return self._server.call("POST", "/v1/records/prune", Pruned, json=request)
 
-    def _fetch(self, artifact: Artifact, folder: Path) -> Path:
-        path = folder / Path(artifact.name).name
-        with self._network(), self._http.stream("GET", artifact.url) as response:
-            if not response.is_success:
-                raise TuneryError(
-                    "download_failed", f"Fetching {artifact.name} gave HTTP {response.status_code}."
-                )
+    def _fetch(
+        self, job_id: str, artifact: Artifact, path: Path, on_bytes: Callable[[int], None]
+    ) -> None:
+        links = [artifact.url]
+
+        def fetch() -> None:
+            if not links:  # The first may have expired.
+                links.extend(a.url for a in self.artifacts(job_id) if a.name == artifact.name)
             with path.open("wb") as file:
-                file.writelines(response.iter_bytes())
-        if FileDigest.of(path).sha256 != artifact.sha256:
-            raise TuneryError("download_failed", f"{artifact.name} does not match its digest.")
-        return path
+                self._server.copy_link(links.pop(), artifact.name, file, on_bytes)
+                file.flush()
+                os.fsync(file.fileno())
+            if FileDigest.of(path).sha256 != artifact.sha256:
+                message = f"{artifact.name} does not match its digest."
+                raise TryAgain(DamagedError("download_failed", message), most_tries=2)
+
+        self._server.retrying(fetch)
 
     def _upload(
-        self, route: str, kind: type[Document], parts: Sequence[tuple[str, Path]]
+        self,
+        route: str,
+        kind: type[Document],
+        parts: Sequence[tuple[str, Path]],
+        on_progress: OnBytes | None = None,
     ) -> Document:
+        sizes: dict[Path, int] = {}
+
+        def watch(path: Path) -> Callable[[int], None]:
+            before, sizes[path] = sum(sizes.values()), path.stat().st_size
+            return lambda read: on_progress(before + read, total) if on_progress else None
+
         with contextlib.ExitStack() as stack:
-            try:
-                files = [(part, (p.name, stack.enter_context(p.open("rb")))) for part, p in parts]
-            except OSError as error:
-                message = f"Cannot read {error.filename}: {error.strerror}."
-                raise InputError("unreadable_file", message) from error
-            return self._call("POST", route, kind, files=files)
+            with _reading():
+                opened = [stack.enter_context(_WatchedFile(p, watch(p))) for _, p in parts]
+            total = sum(sizes.values())
+            files = [(part, (_name(p), f)) for (part, p), f in zip(parts, opened, strict=True)]
+            return self._server.call("POST", route, kind, files=files)
+
+    def _delete(self, route: str) -> None:
+        tries = 0
+
+        def delete() -> None:
+            nonlocal tries
+            tries += 1
+            self._server.send("DELETE", route)
+
+        try:
+            self._server.retrying(delete)
+        except NotFoundError:
+            if tries == 1:  # Else an earlier try did it, and its answer was lost.
+                raise
 
     def _pages(self, route: str, kind: type[_Page], query: dict[str, Any]) -> Iterator[_Page]:
         while True:
-            yield (page := self._call("GET", route, kind, params=query))
+            yield (page := self._server.call("GET", route, kind, params=query))
             if page.next is None:
                 return
             query["after"] = page.next
 
-    def _call(self, method: str, route: str, kind: type[Document], **options: Any) -> Document:
-        return _document(self._send(method, route, **options), kind)
 
-    def _send(self, method: str, route: str, **options: Any) -> httpx.Response:
-        with self._network():
-            response = self._http.request(method, route, headers=self._credentials, **options)
-        if not response.is_success:
-            raise _problem(response)
-        return response
+class _WatchedFile(io.FileIO):
+    def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._on_read = on_read
 
-    @contextlib.contextmanager
-    def _network(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.RequestError as error:
-            host = error.request.url.netloc.decode()
-            raise UnavailableError("unreachable", f"Cannot reach {host}: {error}") from error
+    def read(self, size: int | None = -1, /) -> bytes:
+        chunk = super().read(size)
+        self._on_read(self.tell())
+        return chunk
 
 
-def _document(response: httpx.Response, kind: type[Document]) -> Document:
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
     try:
-        return kind.model_validate_json(response.content)
-    except ValidationError as error:
-        raise TuneryError(
-            "unexpected_response",
-            f"{response.url} gave HTTP {response.status_code} and no Tunery document.",
-        ) from error
+        yield
+    except OSError as error:
+        message = f"Cannot read {error.filename}: {error.strerror}."
+        raise InputError("unreadable_file", message) from error
 
 
-def _problem(response: httpx.Response) -> TuneryError:
-    problem = _document(response, Problem)
-    is_ours = response.is_client_error and response.status_code not in _NOT_THE_CALLERS_FAULT
-    return (InputError if is_ours else TuneryError)(problem.code, problem.detail)
+def _name(path: Path) -> str:
+    return path.name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
 
 
 def _job_route(job_id: str) -> str:

@@ -4,9 +4,10 @@ import platform
 
 from tunery import native
 from tunery.errors import InputError
-from tunery.gpus import Gpu, first_gpu
+from tunery.gpus import first_gpu
 from tunery.hardware import cpu_features
 from tunery.manifest import Manifest
+from tunery.types import Gpu
 from tunery.versions import tvm_version
 
 

@@ -4,6 +4,7 @@ Code is built for a *level*, not for a CPU's name: a hypervisor may hide feature
 implies, and LLVM answers a name that it does not know with generic code.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -92,6 +93,10 @@ _HWCAP_BITS = {
 
 def arm_features(hwcap: int) -> set[str]:
     return {name for name, bit in _HWCAP_BITS.items() if hwcap >> bit & 1}
+
+
+def arm_hwcap(features: Iterable[str]) -> int:
+    return sum(1 << _HWCAP_BITS[name] for name in features)
 
 
 def first_core(cpuinfo: str) -> dict[str, str]:

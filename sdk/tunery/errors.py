@@ -1,13 +1,17 @@
 """The errors that reach users. Each has a stable `code` and a message that names the cause."""
 
+import contextlib
 import errno
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+if TYPE_CHECKING:  # The command's help imports this module, and has no time for pydantic.
+    from pydantic import BaseModel, ValidationError
 
-Document = TypeVar("Document", bound=BaseModel)
+    from tunery.types import Job
+
+Document = TypeVar("Document", bound="BaseModel")
 
 
 class TuneryError(Exception):
@@ -34,12 +38,59 @@ class ConflictError(InputError):
     """The request does not fit the state of what it names."""
 
 
+class AccessError(InputError):
+    """The token is missing or unknown, or its role does not allow the request."""
+
+
 class DamagedError(TuneryError):
     """A stored file is missing or has changed."""
 
 
 class UnavailableError(TuneryError):
     """A service that Tunery depends on cannot be reached."""
+
+
+class _AboutJob(TuneryError):
+    def __init__(self, job: "Job", code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.job = job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can be pickled, as a process pool does with errors."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
+
+
+class JobFailedError(_AboutJob):
+    """The job failed or was cancelled. `job.error.fault` says whose fault a failure is."""
+
+    def __init__(self, job: "Job") -> None:
+        if job.error:
+            super().__init__(job, job.error.code, job.error.message)
+        else:
+            super().__init__(job, "cancelled", "The job was cancelled. Its records are kept.")
+
+
+class GateError(_AboutJob):
+    """The job succeeded, but its artifact does not pass the release gates."""
+
+    def __init__(self, job: "Job", failures: Sequence[str]) -> None:
+        super().__init__(job, "gate_failed", f"A release gate failed: {'; '.join(failures)}.")
+        self.failures = list(failures)
+
+
+class WaitTimeoutError(_AboutJob):
+    """The job goes on."""
+
+    def __init__(self, job: "Job") -> None:
+        super().__init__(job, "wait_timeout", f"Job {job.id} is still {job.state}.")
+
+
+@contextlib.contextmanager
+def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError("unwritable_output", f"Cannot write {path}: {error.strerror}.") from error
 
 
 def tells_of_full_disk(error: BaseException | str) -> bool:
@@ -75,7 +126,7 @@ def last_line(error: BaseException | str) -> str:
     return lines[-1].strip()[:500] if lines else type(error).__name__
 
 
-def invalid_fields(error: ValidationError) -> str:
+def invalid_fields(error: "ValidationError") -> str:
     problems = (
         (".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, "))
         for problem in error.errors()
@@ -84,6 +135,8 @@ def invalid_fields(error: ValidationError) -> str:
 
 
 def validated(kind: type[Document], fields: Mapping[str, Any]) -> Document:
+    from pydantic import ValidationError
+
     try:
         return kind.model_validate(fields)
     except ValidationError as error:

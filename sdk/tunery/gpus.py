@@ -1,34 +1,19 @@
-"""Describes a GPU, and detects this machine's through NVIDIA's driver."""
+"""Detects this machine's GPU, through NVIDIA's driver."""
 
 import ctypes
 import importlib.util
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel
 
 from tunery.processes import module_command
-
-GpuApi = Literal["cuda", "opencl", "metal"]
+from tunery.types import Gpu, GpuApi
 
 DEVICE_TYPES: dict[GpuApi, int] = {"cuda": 2, "opencl": 4, "metal": 8}  # DLPack's.
 
 _DRIVER = "libcuda.so.1"
 _MAJOR, _MINOR = 75, 76  # The attributes that give the compute capability.
 _DETECTING_S = 60
-
-
-class Gpu(BaseModel, frozen=True):
-    api: GpuApi
-    model: str
-    arch: str | None = None  # CUDA's, such as sm_80.
-
-    def can_run(self, wanted: "Gpu") -> bool:
-        """An artifact also holds PTX, which the driver translates for a later architecture."""
-        own, other = (int((gpu.arch or "0").removeprefix("sm_")) for gpu in (self, wanted))
-        return self.api == wanted.api and own >= other
 
 
 def first_gpu() -> Gpu | None:

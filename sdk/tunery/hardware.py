@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tunery import cpus
 from tunery.errors import TuneryError
-from tunery.gpus import Gpu
+from tunery.types import Gpu
 
 _FALLBACK_L2_BYTES = 512 * 1024
 _CPU_INFO = Path("/proc/cpuinfo")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from tunery.errors import InputError
+from tunery.quantities import in_bytes
 
 _GIB = 2**30
-_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 class Limits(BaseModel, frozen=True):
@@ -43,8 +43,3 @@ class Limits(BaseModel, frozen=True):
 
 def setting_of(limit: str) -> str:
     return f"TUNERY_MAX_{limit.upper()}"
-
-
-def in_bytes(size: float) -> str:
-    power = max(n for n in range(len(_UNITS)) if n == 0 or size >= 1024**n)
-    return f"{size / 1024**power:.4g} {_UNITS[power]}"

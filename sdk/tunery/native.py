@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tunery.errors import TuneryError, last_line
-from tunery.gpus import DEVICE_TYPES, Gpu, cuda_package_files
+from tunery.gpus import DEVICE_TYPES, cuda_package_files
+from tunery.types import Gpu
 
 Result = TypeVar("Result")
 

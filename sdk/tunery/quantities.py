@@ -1,8 +1,11 @@
-"""Durations, sizes and counts as people write them. Each reader raises ValueError."""
+"""Durations, sizes and shapes as people write them. A reader of one raises ValueError."""
 
+import math
 import re
+from collections.abc import Mapping, Sequence
 
 _SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
 _BYTES_PER = {"": 1, "b": 1} | {
     f"{prefix}{ending}": base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -12,6 +15,15 @@ _BYTES_PER = {"": 1, "b": 1} | {
 
 def seconds(text: str) -> float:
     return _scaled(text, _SECONDS_PER, "is no duration. Write it as 90s, 5m or 1h")
+
+
+def milliseconds(text: str) -> float:
+    units = {"": 1, "ms": 1, "us": 0.001, "s": 1000}
+    return _scaled(text, units, "is no latency. Write it as 30ms, 500us or 1.5s")
+
+
+def ratio(text: str) -> float:
+    return _scaled(text, {"": 1, "x": 1}, "is no ratio. Write it as 1.2 or 1.2x")
 
 
 def size(text: str) -> int:
@@ -28,7 +40,36 @@ def count(text: str) -> int:
     return int(value)
 
 
-def _scaled(text: str, units: dict[str, int], complaint: str) -> float:
+def shape_sets(texts: Mapping[str, Sequence[str]]) -> list[dict[str, list[int]]]:
+    """An input's first shape is in the first set, and so on. A sole shape is in all sets."""
+    sets = max(map(len, texts.values()), default=1)
+    if uneven := [name for name, given in texts.items() if len(given) not in (1, sets)]:
+        raise ValueError(f"Give input {uneven[0]!r} one shape, or {sets} like the others")
+    return [
+        {name: _shape(given[n % len(given)]) for name, given in texts.items()} for n in range(sets)
+    ]
+
+
+def in_bytes(size: float) -> str:
+    power = max(n for n in range(len(_UNITS)) if n == 0 or size >= 1024**n)
+    return f"{size / 1024**power:.4g} {_UNITS[power]}"
+
+
+def in_digits(number: float) -> str:
+    """Three that count, or the whole number, and never an exponent."""
+    decimals = 2 - math.floor(math.log10(number)) if number > 0 else 0
+    return f"{number:,.{max(decimals, 0)}f}"
+
+
+def _shape(text: str) -> list[int]:
+    bare = text.strip("[]() ").removesuffix(",")
+    sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", bare) if bare else []
+    if not all(each.isdecimal() and len(each) < 20 and int(each) > 0 for each in sizes):
+        raise ValueError(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224")
+    return [int(each) for each in sizes]
+
+
+def _scaled(text: str, units: Mapping[str, float], complaint: str) -> float:
     form = r"(\d{1,20}(?:\.\d+)?(?:e[+-]?\d{1,2})?) *([a-z]*)"
     match = re.fullmatch(form, text.strip().lower())
     if not match or match[2] not in units:

@@ -15,7 +15,8 @@ _URL_PASSWORD = r"(://[^\s:/@]*:)\S+(?=@)"
 _SECRET_PARTS = re.compile(
     rf"{_URL_PASSWORD}"
     r"|((?:signature|credential|security-token|password)=)[^\s&\"'\\]+"
-    rf"|({TOKEN_PREFIX})[\w-]+",
+    rf"|({TOKEN_PREFIX})[\w-]+"
+    r"|(whsec_)[\w+/=]+",
     re.I,
 )
 

@@ -49,6 +49,7 @@ class Settings:
     log_level: str = "info"
     limits: Limits = field(default_factory=Limits)
     lock_dir: Path = _LOCK_DIR
+    webhooks: Path | None = None  # Only the API reads that file.
     targets_file: Path | None = None
     targets: Mapping[str, NamedTarget] = field(default_factory=dict)
 
@@ -158,6 +159,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "database_url": _url(*_DATABASES),
     "broker_url": _url(*_BROKERS),
     "storage_url": _storage,
+    "webhooks": _path,
     "s3_endpoint": _url(*_WEB),
     "s3_public_endpoint": _url(*_WEB),
     "url_lifetime_s": _amount("url_lifetime_s", _LONGEST_LINK_S),

@@ -1,24 +1,26 @@
 """The operator's targets: the presets, and the entries of the file that TUNERY_TARGETS names."""
 
 import difflib
+import os
 import re
 import shutil
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from tunery.constants import CUDA, HOST
 from tunery.cpus import LEVEL_OF_CPU, LEVELS
 from tunery.digests import json_digest
 from tunery.errors import InputError, invalid_fields, quoted
-from tunery.gpus import Gpu, GpuApi
 from tunery.hardware import Hardware
 from tunery.presets import PRESETS
 from tunery.rpc.wire import KEY, Address
-from tunery.types import CUDA, HOST
+from tunery.toml_files import invalid_file, read_entries
+from tunery.types import Gpu, GpuApi
 
+_VARIABLE = "TUNERY_TARGETS"
 _TRIPLES = {"linux": "{}-linux-gnu", "android": "{}-linux-android", "macos": "{}-apple-macos"}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
@@ -40,6 +42,7 @@ class Setup(BaseModel, frozen=True):
     linker: tuple[str, ...] = ()
     nvcc: str | None = None
     devices: Devices | None = None
+    runtime: Path | None = None
 
 
 class NamedTarget(BaseModel, frozen=True):
@@ -63,6 +66,7 @@ class _Entry(BaseModel):
     arch: str | None = Field(default=None, pattern=r"^sm_[1-9][0-9]{1,2}$")
     linker: list[str] = []
     nvcc: str | None = None
+    runtime: str | None = Field(default=None, pattern=r"^[^\x00]+$")
     tracker: str | None = None
     key: str | None = Field(default=None, pattern=f"^{KEY}$")
     patience_s: float = Field(default=15, ge=1, le=3600)
@@ -92,7 +96,8 @@ class _Entry(BaseModel):
             raise ValueError("; ".join(broken))
         return self
 
-    def named(self, name: str) -> NamedTarget:
+    def named(self, name: str, folder: Path) -> NamedTarget:
+        """Its paths start from `folder`."""
         level = LEVEL_OF_CPU[self.cpu]
         gpu = self.gpu and Gpu(
             api=self.gpu, model=self.model or self.arch or self.gpu, arch=self.arch
@@ -112,18 +117,20 @@ class _Entry(BaseModel):
         if self.tracker is not None:
             tracker = Address.parse(self.tracker)
             devices = Devices(tracker=tracker, key=self.key or name, patience_s=self.patience_s)
-        setup = Setup(linker=tuple(self.linker), nvcc=self.nvcc, devices=devices)
+        runtime = folder / os.path.expanduser(self.runtime) if self.runtime else None  # noqa: PTH111
+        setup = Setup(linker=tuple(self.linker), nvcc=self.nvcc, devices=devices, runtime=runtime)
         return NamedTarget(hardware=hardware, setup=setup)
 
 
 def read_targets(path: Path | None) -> dict[str, NamedTarget]:
     """The presets, with the file's entries among them or in their place."""
     entries: dict[str, Any] = {name: {} for name in PRESETS}
-    entries |= _entries(path) if path else {}
+    entries |= read_entries(_VARIABLE, path, "targets") if path else {}
     targets = {}
     for name, fields in entries.items():
         try:
-            targets[name] = _Entry.model_validate(_with_preset(name, fields)).named(name)
+            entry = _Entry.model_validate(_with_preset(name, fields))
+            targets[name] = entry.named(name, path.parent if path else Path())
         except ValueError as error:
             cause = invalid_fields(error) if isinstance(error, ValidationError) else error
             raise _invalid(path, f"target {name!r}: {cause}") from error
@@ -141,25 +148,6 @@ def check_tools(targets: Mapping[str, NamedTarget], path: Path | None) -> None:
 def unknown_target(name: str, names: Iterable[str]) -> InputError:
     problem = "No worker has an NVIDIA GPU" if name == CUDA else f"There is no target {name!r}"
     return InputError("unknown_target", f"{problem}. Choose one of {quoted(names)}.")
-
-
-def _entries(path: Path) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-        # As Windows' editors and shells save it, too.
-        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        document = tomllib.loads(content.decode("utf-16" if is_wide else "utf-8-sig"))
-    except OSError as error:
-        raise _invalid(path, f"it cannot be read ({error.strerror})") from error
-    except UnicodeDecodeError as error:
-        raise _invalid(path, "it is not UTF-8 text") from error
-    except tomllib.TOMLDecodeError as error:
-        raise _invalid(path, f"it is not TOML: {error}") from error
-    entries = document.pop("targets", {})
-    if document or not isinstance(entries, dict):
-        found = quoted(document or ["targets"])
-        raise _invalid(path, f"it may hold only [targets.NAME] tables, which {found} is not")
-    return entries
 
 
 def _with_preset(name: str, fields: Any) -> dict[str, Any]:
@@ -186,4 +174,4 @@ def _choices(wrong: str, names: Iterable[str]) -> str:
 
 
 def _invalid(path: Path | None, problem: str) -> InputError:
-    return InputError("invalid_setting", f"TUNERY_TARGETS ({path}): {problem}.")
+    return invalid_file(_VARIABLE, path, problem)

@@ -1,19 +1,17 @@
 """The documents of the HTTP API."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from tunery.constants import HOST, JobState, LossType, Precision, TuningDefaults
 from tunery.errors import InputError, TuneryError
-from tunery.gpus import Gpu
 
-HOST, CUDA = "host", "cuda"  # The workers' own CPU, and their own GPU.
-DEFAULT_BUDGET_S = 120.0
 MOST_SHAPE_SETS = 64
 
-JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Precision = Literal["float32", "float16"]
+GpuApi = Literal["cuda", "opencl", "metal"]
 DeviceState = Literal["free", "busy", "gone"]
 Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
 Operator = Literal[
@@ -45,12 +43,39 @@ def _our_operator(name: Any) -> Any:
     return _RELAY_NAMES.get(bare, bare)
 
 
+def check_idempotency_key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]{1,255}", key):
+        message = "An Idempotency-Key is 1 to 255 ASCII signs, with no spaces."
+        raise InputError("invalid_request", message)
+    return key
+
+
+class Gpu(BaseModel, frozen=True):
+    api: GpuApi
+    model: str
+    arch: str | None = None  # CUDA's, such as sm_80.
+
+    def can_run(self, wanted: "Gpu") -> bool:
+        """An artifact also holds PTX, which the driver translates for a later architecture."""
+        own, other = (int((gpu.arch or "0").removeprefix("sm_")) for gpu in (self, wanted))
+        return self.api == wanted.api and own >= other
+
+
 class TensorSpec(BaseModel):
     """A tensor's name, type and shape. An open dimension is a name or null."""
 
     name: str
     dtype: str
     shape: list[int | str | None] | None = Field(description="Null if even the rank is open.")
+
+    @property
+    def is_open(self) -> bool:
+        return self.shape is None or not all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def example_shape(self) -> list[int]:
+        shape = [1, 3, 224, 224] if self.shape is None else self.shape
+        return [size if isinstance(size, int) else 1 for size in shape]
 
     def describe(self) -> str:
         if self.shape is None:
@@ -68,6 +93,7 @@ class FixedTensor(BaseModel):
 
 class Model(BaseModel):
     id: str
+    name: str | None = Field(default=None, description="That of its first upload's main file.")
     format: str
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
@@ -89,18 +115,30 @@ class Request(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
+class NamedDigest(Request):
+    name: str = Field(max_length=1024)
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+class ModelLookup(Request):
+    files: list[NamedDigest] = Field(min_length=1, description="Those that an upload would send.")
+
+
 class TuningOptions(Request):
     """Named as in AutoTVM, where it has the option."""
 
     budget_s: float = Field(
-        default=DEFAULT_BUDGET_S, ge=0, le=7 * 86400, description="Wall time for tuning."
+        default=TuningDefaults.budget_s, ge=0, le=7 * 86400, description="Wall time for tuning."
     )
     trials: int | None = Field(
         default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
     )
-    tuner: str = Field(default="xgb", max_length=64, description="The search algorithm.")
-    loss_type: Literal["rank", "reg"] = Field(
-        default="rank", description="Whether `xgb` learns the order of times, or the times."
+    tuner: str = Field(
+        default=TuningDefaults.tuner, max_length=64, description="The search algorithm."
+    )
+    loss_type: LossType = Field(
+        default=TuningDefaults.loss_type,
+        description="Whether `xgb` learns the order of times, or the times.",
     )
     early_stopping: int | None = Field(
         default=None,
@@ -111,17 +149,27 @@ class TuningOptions(Request):
     ops: list[Annotated[Operator, BeforeValidator(_our_operator)]] | None = Field(
         default=None, min_length=1, description="Tune only workloads of these operators."
     )
-    seed: int = Field(default=0, ge=0, lt=2**63, description="For the tuner's random choices.")
-    number: int = Field(default=1, ge=1, le=10**6, description="The fewest calls in a repeat.")
-    repeat: int = Field(default=3, ge=1, le=1000, description="Repeats in a timing.")
+    seed: int = Field(
+        default=TuningDefaults.seed, ge=0, lt=2**63, description="For the tuner's random choices."
+    )
+    number: int = Field(
+        default=TuningDefaults.number, ge=1, le=10**6, description="The fewest calls in a repeat."
+    )
+    repeat: int = Field(
+        default=TuningDefaults.repeat, ge=1, le=1000, description="Repeats in a timing."
+    )
     min_repeat_ms: float = Field(
-        default=15, ge=0, le=60_000, description="The shortest that a repeat lasts."
+        default=TuningDefaults.min_repeat_ms,
+        ge=0,
+        le=60_000,
+        description="The shortest that a repeat lasts.",
     )
     timeout: float | None = Field(
         default=None, gt=0, le=86400, description="Seconds to build, and to time, one candidate."
     )
     enable_cpu_cache_flush: bool = Field(
-        default=True, description="Time with cold weights, as a whole model has them."
+        default=TuningDefaults.enable_cpu_cache_flush,
+        description="Time with cold weights, as a whole model has them.",
     )
 
 
@@ -184,6 +232,16 @@ class Verification(Check):
     )
 
 
+class Speed(BaseModel):
+    """The artifact beside its rivals, timed by turns. A ratio above 1 is in its favour."""
+
+    onnxruntime_ms: float | None = None
+    speedup: float | None = Field(default=None, description="Over ONNX Runtime.")
+    not_compared: str | None = Field(default=None, description="Why there is no `speedup`.")
+    untuned_ms: float | None = Field(default=None, description="With default kernels alone.")
+    tuning_gain: float | None = Field(default=None, description="Over that untuned build.")
+
+
 class JobError(BaseModel):
     code: str
     message: str
@@ -202,8 +260,10 @@ class Job(BaseModel):
     id: str
     state: JobState
     stage: str
+    progress: float = Field(default=0, description="A rough share of the work, from 0 to 1.")
     cache: Literal["hit", "miss"]
     model: str
+    model_name: str | None = None
     target: str
     threads: int | None
     precision: Precision = "float32"
@@ -212,6 +272,8 @@ class Job(BaseModel):
     tuning: TuningSummary
     verification: Verification
     latency_ms: float | None
+    speed: Speed = Speed()
+    warnings: list[str] = Field(default=[], description="What to know before deploying it.")
     error: JobError | None
     attempts: int = Field(default=0, description="How often a worker has taken it.")
     created_at: datetime
@@ -220,6 +282,17 @@ class Job(BaseModel):
     @property
     def finished(self) -> bool:
         return self.state not in ("queued", "running")
+
+
+class LogLine(BaseModel):
+    time: datetime
+    message: str
+
+
+class JobLog(BaseModel):
+    """Lines are only ever added, at the end."""
+
+    lines: list[LogLine]
 
 
 class PageRequest(Request):

@@ -7,13 +7,18 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tunery import plugins
+from tunery.constants import VERSION
 
-TUNERY_VERSION = version("tunery")
+_SOURCES = (".py", ".cc", ".css", ".html", ".jinja")
 
 
 @functools.cache
 def tvm_version() -> str:
     return version("apache-tvm")
+
+
+def ffi_version() -> str:
+    return version("apache-tvm-ffi")
 
 
 @functools.cache
@@ -26,8 +31,8 @@ def compiler_version() -> str:
     for name in ("tunery_compiler", "tunery_formats"):
         package = importlib.util.find_spec(name)
         assert package is not None and package.origin is not None
-        for source in sorted(Path(package.origin).parent.rglob("*.py")):
-            digest.update(source.read_bytes())
+        for source in sorted(Path(package.origin).parent.rglob("*")):
+            digest.update(source.read_bytes() if source.suffix in _SOURCES else b"")
     for point in plugins.installed(plugins.TEMPLATES).values():
         digest.update(f"{point.name} {point.value} {point.dist and point.dist.version}".encode())
-    return f"{TUNERY_VERSION}+{digest.hexdigest()[:12]}.tvm{tvm_version()}"
+    return f"{VERSION}+{digest.hexdigest()[:12]}.tvm{tvm_version()}"

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select
 from tunery.digests import FileDigest, json_digest
 from tunery.hardware import Hardware
 from tunery.records import Lookup, is_plan, needs_trials, pick_best
-from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
+from tunery.types import FixedTensor, JobRequest, Speed, TuningSummary, Verification
 from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.files import Files
@@ -23,6 +23,8 @@ class Build(BaseModel):
     files: dict[str, FileDigest]
     verification: Verification
     latency_ms: float | None
+    speed: Speed = Speed()
+    warnings: list[str] = []
 
 
 @dataclass(frozen=True)

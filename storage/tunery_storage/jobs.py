@@ -3,93 +3,40 @@
 import time
 import uuid
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import delete, exc, func, insert, select, update
 
-from tunery.digests import FileDigest
-from tunery.errors import ConflictError, NotFoundError
+from tunery.constants import JobState
+from tunery.errors import ConflictError, InputError, NotFoundError
 from tunery.hardware import Hardware
 from tunery.types import (
     FixedTensor,
-    Job,
-    JobError,
     JobPage,
     JobPageRequest,
     JobRequest,
-    JobState,
     TuningSummary,
-    Verification,
 )
 from tunery_storage import counters
 from tunery_storage.builds import Build, Hit
 from tunery_storage.database import Database
 from tunery_storage.files import hold
+from tunery_storage.job_rows import JobRow, Origin
 from tunery_storage.paging import read_page
 from tunery_storage.tables import UNFINISHED, jobs
 from tunery_storage.uploads import Uploads
 
 
-class JobRow(BaseModel, from_attributes=True):
-    id: str
-    project: str
-    request: JobRequest
-    inputs: list[FixedTensor]
-    more_inputs: list[list[FixedTensor]]  # The sets of shapes after the first.
-    hardware: Hardware | None
-    queue: str
-    state: JobState = "queued"
-    stage: str = "queued"
-    cache: Literal["hit", "miss"] = "miss"
-    tuning: TuningSummary = TuningSummary()
-    verification: Verification = Verification()
-    latency_ms: float | None = None
-    error: JobError | None = None
-    artifacts: dict[str, FileDigest] | None = None
-    attempts: int = 0
-    crashes: int = 0
-    request_id: str | None = None
-    created_at: float
-    finished_at: float | None = None
-
-    @property
-    def threads(self) -> int | None:
-        return self.request.threads or (self.hardware.cores if self.hardware else None)
-
-    @property
-    def shape_sets(self) -> list[list[FixedTensor]]:
-        return [self.inputs, *self.more_inputs]
-
-    def public(self) -> Job:
-        return Job(
-            id=self.id,
-            state=self.state,
-            stage=self.stage,
-            cache=self.cache,
-            model=self.request.model,
-            target=self.hardware.name if self.hardware else self.request.target,
-            threads=self.threads,
-            precision=self.request.precision,
-            inputs=self.inputs,
-            shape_sets=self.shape_sets,
-            tuning=self.tuning,
-            verification=self.verification,
-            latency_ms=self.latency_ms,
-            error=self.error,
-            attempts=self.attempts,
-            created_at=datetime.fromtimestamp(self.created_at, UTC),
-            finished_at=datetime.fromtimestamp(self.finished_at, UTC) if self.finished_at else None,
-        )
+class KeyTaken(Exception):
+    """Another job has just been made with this idempotency key."""
 
 
 def ended(state: JobState) -> dict[str, Any]:
-    return {"state": state, "finished_at": time.time()}
+    return {"state": state, "finished_at": time.time(), "is_news": True}
 
 
 def succeeded(build: Build, tuning: TuningSummary) -> dict[str, Any]:
-    result = build.model_dump(include={"verification", "latency_ms"})
+    result = build.model_dump(include={"verification", "latency_ms", "speed", "warnings"})
     artifacts = {name: blob.model_dump() for name, blob in build.files.items()}
     columns = {"stage": "done", "artifacts": artifacts, "tuning": tuning.model_dump()}
     return ended("succeeded") | result | columns
@@ -115,7 +62,7 @@ class Jobs:
         hardware: Hardware | None,
         queue: str,
         hit: Hit | None = None,
-        request_id: str | None = None,
+        origin: Origin | None = None,
     ) -> JobRow:
         """A queued job, or a finished one if `hit` leaves nothing to do."""
         columns = JobRow(
@@ -127,13 +74,16 @@ class Jobs:
             hardware=hardware,
             queue=queue,
             cache="hit" if hit else "miss",
-            request_id=request_id,
+            **dict(origin or Origin()),
             created_at=time.time(),
         ).model_dump(mode="json")
         answer = hit if hit and hit.is_verified else None
         columns |= succeeded(answer.build, answer.tuning) if answer else {}
         with self._database.transaction() as connection:
-            connection.execute(insert(jobs), columns)
+            try:
+                connection.execute(insert(jobs), columns)
+            except exc.IntegrityError as error:
+                raise KeyTaken from error
             for uploads in self._uploads:
                 uploads.use(connection, project, request)
             if answer:
@@ -148,6 +98,18 @@ class Jobs:
         if row is None:
             raise NotFoundError("job_not_found", f"There is no job {job_id!r}.")
         return JobRow.model_validate(row)
+
+    def made_from(self, project: str, origin: Origin) -> JobRow | None:
+        """The job that has its idempotency key."""
+        if (key := origin.idempotency_key) is None:
+            return None
+        query = select(jobs).filter_by(project=project, idempotency_key=key)
+        with self._database.transaction() as connection:
+            row = connection.execute(query).first()
+        if row and row.request_digest != origin.request_digest:
+            message = f"The Idempotency-Key has made job {row.id}, from another request."
+            raise InputError("idempotency_key_reused", message)
+        return JobRow.model_validate(row) if row else None
 
     def page(self, project: str, request: JobPageRequest) -> JobPage:
         wanted = request.model_dump(include={"state"}, exclude_none=True)

@@ -1,26 +1,29 @@
 """Jobs as workers see them: claimed atomically, and changed only while the lease holds."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, exc, exists, func, select, update
 
 from tunery.hardware import Hardware
-from tunery.types import JobError, TuningSummary
+from tunery.types import JobError, LogLine, TuningSummary
 from tunery_storage import counters
 from tunery_storage.builds import Build, add_build
 from tunery_storage.counters import Amounts, count
 from tunery_storage.database import Database, Now
 from tunery_storage.files import hold
-from tunery_storage.jobs import JobRow, ended, succeeded
+from tunery_storage.job_rows import JobRow
+from tunery_storage.jobs import ended, succeeded
 from tunery_storage.records import add_entry
 from tunery_storage.tables import UNFINISHED, jobs
 
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
 
 _QUEUED: dict[str, Any] = {"state": "queued", "stage": "queued"}
+_MOST_LOG_LINES = 500  # They lie in the row, which every look at the job reads.
 
 
 class LeaseLost(Exception):
@@ -36,6 +39,13 @@ class Lease:
         self._database = database
         self._most_crashes = attempts
         self._stage, self._entered = job.stage, time.monotonic()
+        self._log, self._is_log_stored = list(job.log), True
+
+    def note(self, message: str) -> None:
+        """A line for the job's log. It is stored with the next report."""
+        if len(self._log) < _MOST_LOG_LINES:
+            self._log.append(LogLine(time=datetime.now(UTC), message=message))
+            self._is_log_stored = False
 
     def renew(self) -> None:
         with self._database.transaction() as connection:
@@ -43,8 +53,9 @@ class Lease:
 
     def report(self, counted: Amounts | None = None, **columns: Any) -> None:
         with self._database.transaction() as connection:
-            self._change(connection, columns)
+            self._change(connection, columns | self._unstored_log())
             count(connection, {**(counted or {}), **self._stage_time(columns)})
+        self._is_log_stored = True
         self.job = self.job.model_copy(update={"cache": columns.get("cache", self.job.cache)})
         if columns.get("stage", self._stage) != self._stage:
             self._stage, self._entered = columns["stage"], time.monotonic()
@@ -69,7 +80,7 @@ class Lease:
         """End the job, settle its workloads and enter its artifact in the cache, all or none."""
         options, columns = self.job.request.effective_tuning, succeeded(build, tuning)
         with self._database.transaction() as connection:
-            self._change(connection, columns)
+            self._change(connection, columns | self._unstored_log())
             hold(connection, build.files.values())
             add_build(connection, self.job.project, build)
             for lookup in sorted(build.lookups, key=lambda lookup: lookup.subject.key):
@@ -77,6 +88,10 @@ class Lease:
                     add_entry(connection, self.job.project, lookup.subject.settled([effort]))
             counted = {(counters.JOBS_ENDED, "succeeded"): 1, (counters.CACHE, self.job.cache): 1}
             count(connection, {**counted, **self._stage_time(columns)})
+
+    def _unstored_log(self) -> dict[str, Any]:
+        lines = (line.model_dump(mode="json") for line in self._log)
+        return {} if self._is_log_stored else {"log": list(lines)}
 
     def _stage_time(self, columns: dict[str, Any]) -> Amounts:
         if columns.get("stage", self._stage) == self._stage:
@@ -131,6 +146,12 @@ class Leases:
                 connection.execute(waiting)
             return None
         return Lease(self._database, job, self._duration_s, self._most_crashes)
+
+    def keep_waiting(self, job_ids: Collection[str]) -> None:
+        """Say that the command which will run these private jobs is still there."""
+        waiting = update(jobs).where(jobs.c.id.in_(job_ids), jobs.c.state == "queued")
+        with self._database.transaction() as connection:
+            connection.execute(waiting.values(lease_expires_at=Now() + self._duration_s))
 
     def reclaim_expired(self) -> None:
         """Queue again the jobs whose worker has gone silent, or fail those past hope."""

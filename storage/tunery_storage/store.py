@@ -10,7 +10,9 @@ from tunery_storage import tables
 from tunery_storage.blobs import open_blobs
 from tunery_storage.builds import Builds
 from tunery_storage.database import Database
+from tunery_storage.deliveries import Deliveries
 from tunery_storage.files import Files
+from tunery_storage.fingerprints import Fingerprints
 from tunery_storage.jobs import Jobs
 from tunery_storage.leases import Leases
 from tunery_storage.migrations import migrate
@@ -40,8 +42,10 @@ class Store:
         self.models = Uploads(self.database, tables.models, Model)
         self.samples = Uploads(self.database, tables.samples, Samples)
         self.pins = Uploads(self.database, tables.pins, Pin)
+        self.fingerprints = Fingerprints(self.database)
         self.jobs = Jobs(self.database, [self.models, self.samples, self.pins])
         self.leases = Leases(self.database, settings.lease_s, settings.attempts)
+        self.deliveries = Deliveries(self.database)
         self.records = Records(self.database)
         self.record_keeping = RecordKeeping(self.database)
         self.builds = Builds(self.database, self.records, self.files)

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     Double,
     Index,
@@ -10,6 +11,7 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    Text,
     text,
 )
 
@@ -36,7 +38,16 @@ def _uploads(name: str) -> Table:
 
 models, samples, pins = _uploads("models"), _uploads("samples"), _uploads("pins")
 
-_RUNNING = text("state = 'running'")
+fingerprints = Table(
+    "fingerprints",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("fingerprint", String, primary_key=True),
+    Column("model", String, nullable=False),
+    Index("fingerprints_by_model", "project", "model"),
+)
+
+_RUNNING, _NEWS = text("state = 'running'"), text("is_news IS NOT NULL")
 
 jobs = Table(
     "jobs",
@@ -63,12 +74,33 @@ jobs = Table(
     Column("lease_expires_at", Double),
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double),
+    Column("model_name", String),
+    Column("speed", JSON, nullable=False, server_default="{}"),
+    Column("warnings", JSON, nullable=False, server_default="[]"),
+    Column("log", JSON, nullable=False, server_default="[]"),
+    Column("idempotency_key", String),
+    Column("request_digest", String),  # Of the request as it was sent with that key.
+    Column("is_news", Boolean),  # From its end until `deliveries` has its webhooks. Else null.
+    Index("jobs_by_key", "project", "idempotency_key", unique=True),
+    Index("jobs_news", "finished_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
     Index("jobs_by_state", "state", "queue", "created_at"),
     Index("jobs_by_age", "project", "created_at", "id"),
     Index("jobs_by_project_state", "project", "state", "created_at", "id"),
     Index(
         "jobs_one_at_work", "work", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING
     ),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("endpoint", String, primary_key=True),
+    Column("id", String, primary_key=True),
+    Column("body", Text, nullable=False),
+    Column("tries", Integer, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("due_at", Double, nullable=False),
+    Index("deliveries_by_time", "endpoint", "due_at"),
 )
 
 builds = Table(

@@ -10,11 +10,11 @@ from sqlalchemy import Connection, Table, delete, select, update
 
 from tunery.digests import FileDigest, json_digest
 from tunery.errors import ConflictError, NotFoundError
-from tunery.types import JobRequest, Model, PageRequest, Pin, Samples
+from tunery.types import JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.files import hold
 from tunery_storage.paging import read_page
-from tunery_storage.tables import UNFINISHED, jobs
+from tunery_storage.tables import UNFINISHED, fingerprints, jobs, models
 
 Document = TypeVar("Document", Model, Samples, Pin)
 
@@ -23,7 +23,7 @@ SAMPLE_OUTPUTS = "outputs"
 PIN_FILE = "records.jsonl"
 
 
-def content_id(files: Mapping[str, FileDigest]) -> str:
+def content_id(files: Mapping[str, FileDigest | NamedDigest]) -> str:
     return json_digest({name: blob.sha256 for name, blob in files.items()})
 
 
@@ -40,7 +40,8 @@ class Uploads(Generic[Document]):
         self._kind: type[Document] = kind
         self._field = kind.__name__.lower()  # That of a request.
 
-    def add(self, project: str, document: Document, files: Mapping[str, FileDigest]) -> None:
+    def add(self, project: str, document: Document, files: Mapping[str, FileDigest]) -> Document:
+        """Returns the stored document, which is that of the first upload."""
         now = time.time()
         with self._database.transaction() as connection:
             row = upsert_into(connection, self.table).values(
@@ -52,8 +53,10 @@ class Uploads(Generic[Document]):
                 used_at=now,
             )
             key = self.table.primary_key
-            connection.execute(row.on_conflict_do_update(index_elements=key, set_={"used_at": now}))
+            row = row.on_conflict_do_update(index_elements=key, set_={"used_at": now})
+            stored = connection.scalar(row.returning(self.table.c.document))
             hold(connection, files.values())
+        return self._kind.model_validate(stored)
 
     def find(self, project: str, upload_id: str) -> Stored[Document] | None:
         query = select(self.table).filter_by(project=project, id=upload_id)
@@ -96,6 +99,8 @@ class Uploads(Generic[Document]):
                 if job.request.get(self._field) == upload_id:
                     message = f"Job {job.id} needs it. Wait for that job, or cancel it."
                     raise ConflictError("in_use", message)
+            if is_gone and self.table is models:
+                connection.execute(delete(fingerprints).filter_by(project=project, model=upload_id))
             if dry_run:
                 connection.rollback()
         return is_gone

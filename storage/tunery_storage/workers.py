@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import JSON, Text, cast, delete, insert, literal, select
 
-from tunery.gpus import Gpu
 from tunery.hardware import Hardware
+from tunery.types import Gpu
 from tunery_storage.database import Database, Now
 from tunery_storage.tables import workers
 
@@ -20,6 +20,11 @@ class Host(BaseModel, frozen=True):
     compiler: str
     tuners: tuple[str, ...] = ("xgb",)
     gpu: Gpu | None = None
+    without_runtime: tuple[str, ...] = ()  # The targets for which it cannot make bundles.
+
+    def builder_for(self, hardware: Hardware) -> str:
+        """Hosts for which this is the same make the same artifacts."""
+        return self.compiler + " without a runtime" * (hardware.name in self.without_runtime)
 
     @property
     def offers(self) -> list[Hardware]:

@@ -14,8 +14,9 @@ from tunery.errors import (
     disk_full,
     tells_of_full_disk,
 )
-from tunery.manifest import MANIFEST, Manifest
+from tunery.manifest import ARTIFACTS, BUNDLE, MANIFEST, Manifest
 from tunery.records import Lookup
+from tunery.runtimes import RuntimeFiles, runtime_for
 from tunery.scratch import scratch_folder
 from tunery.targets import NamedTarget
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
@@ -26,6 +27,8 @@ from tunery_storage.store import Store
 from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, Uploads
 from tunery_storage.workers import Host
 from tunery_worker import messages
+from tunery_worker.footprint import memory_cap
+from tunery_worker.narration import Narrator
 from tunery_worker.supervisor import BrokeOff, CompilerChild
 from tunery_worker.vigil import Vigil
 
@@ -42,6 +45,7 @@ class Attempt:
         self._job = lease.job
         self._target = self._own_target()
         self._tuning = lease.job.tuning
+        self._narrator = Narrator(lease.note)
 
     def run(self) -> None:
         self._patiently(self._store.check_room)
@@ -57,17 +61,19 @@ class Attempt:
 
     def _build(self, folder: Path) -> Build:
         job, output = self._job, folder / "output"
-        key = build_key(job.request, job.shape_sets, self._target.hardware, self._host.compiler)
+        hardware = self._target.hardware
+        key = build_key(job.request, job.shape_sets, hardware, self._host.builder_for(hardware))
         hit = self._cached(key, output)
         if hit and hit.is_verified:
             return hit.build
 
         assignment = self._assignment(folder, output, verify_only=hit is not None)
         lookups = self._compile(folder, assignment)
+        self._narrator.stage("storing")
         self._report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
         files = {}
-        for name in [*manifest.files, MANIFEST]:
+        for name in (name for name in ARTIFACTS if (output / name).exists()):
             self._vigil.keep_going()
             files[name] = self._patiently(self._store.files.put, output / name)
         return Build(
@@ -77,6 +83,8 @@ class Attempt:
             files=files,
             verification=manifest.verification,
             latency_ms=manifest.latency_ms,
+            speed=manifest.speed,
+            warnings=manifest.warnings,
         )
 
     def _own_target(self) -> NamedTarget:
@@ -106,7 +114,7 @@ class Attempt:
             hit = self._patiently(self._store.builds.find_hit, job.project, key, job.request)
         if hit and not hit.is_verified:
             try:
-                self._fetch(hit.build.files, output)
+                self._fetch({n: f for n, f in hit.build.files.items() if n != BUNDLE}, output)
             except DamagedError:
                 hit = None
         self._tuning = hit.tuning if hit else self._tuning
@@ -126,6 +134,7 @@ class Attempt:
         samples, pin = fetched(store.samples, request.samples), fetched(store.pins, request.pin)
         assert job.threads is not None
         is_onnx = MAIN_FILE in model
+        has_runtime = self._target.hardware.name not in self._host.without_runtime
         return messages.Assignment(
             model=model[MAIN_FILE if is_onnx else SYMBOL_FILE],
             params=None if is_onnx else model[PARAMS_FILE],
@@ -142,8 +151,17 @@ class Attempt:
             spent=job.tuning,
             force=request.force,
             verify_only=verify_only,
+            model_name=job.model_name,
+            runtime=self._runtime() if has_runtime else None,
+            memory_cap=memory_cap(store.settings.limits),
             output=output,
         )
+
+    def _runtime(self) -> RuntimeFiles | None:
+        try:
+            return runtime_for(self._target, self._store.settings.home)
+        except InputError as error:  # The operator's, and no fault of the job.
+            raise TuneryError(error.code, error.message) from error
 
     def _fetch(self, files: Mapping[str, FileDigest], folder: Path) -> dict[str, Path]:
         paths = {name: folder / name for name in files}
@@ -180,8 +198,10 @@ class Attempt:
                     if record.error:  # A record lasts, and a full disk is no fault of a kernel.
                         self._blame_a_full_disk(record.error)
                     patiently(records.add, project, record)
+                    self._narrator.record(record)
                 case messages.Progress() as progress:
                     self._tuning = progress.tuning or self._tuning
+                    self._narrator.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
                 case messages.Failed(error=error):
                     raise error.as_exception()

@@ -74,6 +74,7 @@ class _Worker:
 def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
+    from tunery_compiler.packing.parcel import Parcel
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.source import Source
     from tunery_compiler.target import Target
@@ -92,8 +93,9 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
     )
     named = assignment.target
     target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)
+    parcel = Parcel(assignment.model_name, assignment.runtime, assignment.memory_cap)
     if assignment.verify_only:
-        verify_again(source, target, assignment.output, worker.cores, worker)
+        verify_again(source, target, assignment.output, worker.cores, worker, parcel)
         return []
     return compile_model(
         source,
@@ -105,6 +107,7 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
         spent=assignment.spent,
         force=assignment.force,
         listener=worker,
+        parcel=parcel,
     )
 
 

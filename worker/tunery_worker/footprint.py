@@ -6,10 +6,14 @@ from pathlib import Path
 
 import psutil
 
+from tunery.limits import Limits
+
 _DEFAULT_SHARE = 0.9
 
 
-def default_memory_cap() -> int:
+def memory_cap(limits: Limits) -> int:
+    if limits.compiler_memory_bytes:
+        return limits.compiler_memory_bytes
     total = psutil.virtual_memory().total
     with contextlib.suppress(OSError, ValueError):  # No cgroup, or a limit of "max".
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))

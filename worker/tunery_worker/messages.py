@@ -6,17 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from tunery.constants import Precision
 from tunery.limits import Limits
 from tunery.records import History, Lookup, Record
+from tunery.runtimes import RuntimeFiles
 from tunery.targets import NamedTarget
-from tunery.types import (
-    FixedTensor,
-    JobError,
-    Precision,
-    TuningOptions,
-    TuningSummary,
-    Verification,
-)
+from tunery.types import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
 
 
 class Assignment(BaseModel):
@@ -38,6 +33,9 @@ class Assignment(BaseModel):
     spent: TuningSummary  # By earlier attempts.
     force: bool
     verify_only: bool
+    model_name: str | None
+    runtime: RuntimeFiles | None
+    memory_cap: int
     output: Path
 
 

@@ -12,12 +12,13 @@ from tunery.errors import TuneryError, UnavailableError, last_line
 from tunery.gpus import detect_gpu
 from tunery.hardware import detect_hardware
 from tunery.redaction import redacted
+from tunery.runtimes import runtime_for
 from tunery.settings import Settings
 from tunery.targets import check_tools
 from tunery.types import JobError
 from tunery.versions import compiler_version
 from tunery_storage.builds import build_key
-from tunery_storage.jobs import JobRow
+from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost
 from tunery_storage.store import Store
 from tunery_storage.workers import Host
@@ -31,8 +32,13 @@ logger = logging.getLogger(__name__)
 def this_host(settings: Settings) -> Host:
     check_tools(settings.targets, settings.targets_file)
     tuners = tuple(plugins.installed(plugins.TUNERS))
+    lacking = (name for name, t in settings.targets.items() if not runtime_for(t, settings.home))
     return Host(
-        hardware=detect_hardware(), gpu=detect_gpu(), compiler=compiler_version(), tuners=tuners
+        hardware=detect_hardware(),
+        gpu=detect_gpu(),
+        compiler=compiler_version(),
+        tuners=tuners,
+        without_runtime=tuple(lacking),
     )
 
 
@@ -46,7 +52,7 @@ def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> Non
         if job.queue == PRIVATE_QUEUE:  # A command must not hang on another that was suspended.
             return None
         assert job.hardware is not None
-        key = build_key(job.request, job.shape_sets, job.hardware, host.compiler)
+        key = build_key(job.request, job.shape_sets, job.hardware, host.builder_for(job.hardware))
         return json_digest([job.project, key, job.request.tuning.model_dump()])
 
     while not stop.is_set() and (lease := store.leases.claim(job_id, host.hardware, work_of)):
@@ -55,6 +61,7 @@ def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> Non
             job_id=job.id, request_id=job.request_id, project=job.project, attempt=job.attempts
         ):
             logger.info("job started")
+            lease.note(f"Attempt {job.attempts} has begun.")
             try:
                 with contextlib.suppress(Stopping), vigil.renewing():
                     _attempt(store, host, lease, vigil)
@@ -70,10 +77,12 @@ def _attempt(store: Store, host: Host, lease: Lease, vigil: Vigil) -> None:
         raise
     except Stopping:
         with contextlib.suppress(UnavailableError):
+            lease.note("The worker is stopping, and hands the job back.")
             lease.hand_back()
             logger.info("job handed back")
     except BrokeOff as error:
         logger.warning("job broke off: %s", error, extra={"code": error.code})
+        lease.note(f"The attempt broke off: {error}")
         vigil.patiently(lease.crash, JobError.of(error))
     except TuneryError as error:
         logger.info("job failed: %s", error, extra={"code": error.code})

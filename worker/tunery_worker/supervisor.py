@@ -13,11 +13,12 @@ from typing import Self
 import psutil
 
 from tunery.errors import TuneryError
-from tunery.limits import in_bytes, setting_of
+from tunery.limits import setting_of
 from tunery.processes import describe_exit, helper_environment, module_command
+from tunery.quantities import in_bytes
 from tunery.settings import Settings
 from tunery_worker import messages
-from tunery_worker.footprint import default_memory_cap, takes_more_than
+from tunery_worker.footprint import memory_cap, takes_more_than
 
 _POLL_S, _INSPECTION_S = 0.1, 0.5
 _LOG_TAIL = 4000
@@ -31,7 +32,7 @@ class CompilerChild:
     def __init__(self, folder: Path, budget_s: float, settings: Settings) -> None:
         self._deadline_s = self._left_s = budget_s + settings.build_timeout_s
         self._most_frozen_s, self._frozen_s = settings.lease_s, 0.0
-        self._memory_cap = settings.limits.compiler_memory_bytes or default_memory_cap()
+        self._memory_cap = memory_cap(settings.limits)
         self._inspected = time.monotonic()
         self._log = folder / "compiler.log"
         self._connection, theirs = Pipe()

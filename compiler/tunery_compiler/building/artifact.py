@@ -9,6 +9,8 @@ import numpy as np
 import tvm
 
 from tunery.arrays import Array
+from tunery.constants import VERSION
+from tunery.cpus import arm_hwcap
 from tunery.digests import FileDigest
 from tunery.manifest import (
     GRAPH,
@@ -21,9 +23,8 @@ from tunery.manifest import (
     ManifestTarget,
 )
 from tunery.record_files import as_text
-from tunery.versions import TUNERY_VERSION, compiler_version, tvm_version
+from tunery.versions import compiler_version, tvm_version
 from tunery_compiler.building.conversion import Weights
-from tunery_compiler.building.native import compile_objects
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
@@ -61,18 +62,17 @@ def write_artifact(program: ModelProgram, choices: Mapping[Workload, Choice], fo
         variants.append(function.variant.model_copy(update={"parameters": names}))
     tvm.runtime.save_param_dict_to_file(parameters.tensors, str(folder / PARAMS))
 
-    functions = [
-        program.kernel(
-            signature, choices[signature.workload].candidate, packed_sizes.get(signature)
-        )
-        for signature in program.kernels
-    ]
-    (folder / LIBRARY).write_bytes(program.linked(compile_objects(functions, program.target)))
+    lineup = {workload: choice.candidate for workload, choice in choices.items()}
+    (folder / LIBRARY).write_bytes(program.linked(lineup, packed_sizes))
 
     (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     records = [record for choice in choices.values() for record in choice.grounds]
     (folder / RECORDS).write_text(as_text(records), "utf-8")
     write_manifest(folder, _manifest(folder, program.target))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -88,9 +88,10 @@ def _manifest(folder: Path, target: Target) -> Manifest:
             triple=hardware.triple,
             cpu=hardware.cpu,
             features=list(hardware.features),
+            hwcap=arm_hwcap(hardware.features) if hardware.machine == "aarch64" else None,
             threads=target.threads,
             gpu=hardware.gpu,
             precision=target.precision,
         ),
-        versions={"tunery": TUNERY_VERSION, "compiler": compiler_version(), "tvm": tvm_version()},
+        versions={"tunery": VERSION, "compiler": compiler_version(), "tvm": tvm_version()},
     )

@@ -1,7 +1,7 @@
 """Compiles all of a model but its templates' kernels, which tuning has yet to choose."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tvm import relax
@@ -12,11 +12,11 @@ from tunery.types import FixedTensor, TensorSpec
 from tunery_compiler.building.conversion import Conversion, KernelSignature, Weights
 from tunery_compiler.building.default_schedule import schedule_by_default
 from tunery_compiler.building.embedding import Embedded
-from tunery_compiler.building.native import Code, compile_defaults, library
+from tunery_compiler.building.native import Code, compile_defaults, compile_objects, library
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Shape
+from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.flow import pattern_of
@@ -40,16 +40,32 @@ class ModelProgram:
     kernels: dict[KernelSignature, str]
     functions: list[Function]
     target: Target
+    _built: dict[tuple[str, str, bool], Code] = field(default_factory=dict)
 
-    def kernel(self, signature: KernelSignature, candidate: Candidate, packed: Shape | None) -> Any:
-        """The function that the program calls by name. `packed` is the shape of its weights."""
+    def linked(
+        self,
+        lineup: Mapping[Workload, Candidate],
+        packed: Mapping[KernelSignature, Shape],
+        checked: bool = True,
+    ) -> bytes:
+        """A shared library with these kernels, whose weights have the `packed` shapes.
+
+        A kernel that an earlier lineup had is not built again.
+        """
+        keys = {s: (name, lineup[s.workload].id, checked) for s, name in self.kernels.items()}
+        missing = [signature for signature, key in keys.items() if key not in self._built]
+        functions = [self._kernel(s, lineup[s.workload], packed.get(s)) for s in missing]
+        built = compile_objects(functions, self.target, checked)
+        self._built.update(zip((keys[s] for s in missing), built, strict=True))
+        kernels = [self._built[key] for key in keys.values()]
+        return library([*self.objects, *kernels], self.target, self.bytecode)
+
+    def _kernel(
+        self, signature: KernelSignature, candidate: Candidate, packed: Shape | None
+    ) -> Any:
         weights = [packed] if packed else []
         shapes = [*signature.inputs, *weights, *signature.operands, signature.output]
         return candidate.function(self.kernels[signature], shapes)
-
-    def linked(self, kernels: Sequence[Code]) -> bytes:
-        """With its templates' kernels, as a shared library."""
-        return library([*self.objects, *kernels], self.target, self.bytecode)
 
 
 class ProgramWriter:

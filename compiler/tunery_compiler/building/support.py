@@ -12,18 +12,27 @@ from tunery_formats.onnx_files import DTYPES
 
 
 def check_operators(graph: ir.Graph) -> None:
+    if lacking := lacking_operators(graph):
+        raise unsupported_operators(lacking)
+
+
+def operator_of(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}".lstrip(".")
+
+
+def lacking_operators(graph: ir.Graph) -> dict[str, list[str]]:
+    """The nodes of each. Its name is the first word of its key."""
     lacking: dict[str, list[str]] = defaultdict(list)
     for node in graph.all_nodes():
         if what := _lacking(node):
             lacking[what] += [name for name in nodes.sources_of(node) if name not in lacking[what]]
-    if lacking:
-        raise unsupported_operators(lacking)
+    return lacking
 
 
 def _lacking(node: ir.Node) -> str | None:
     if nodes.routine_of(node):
         return None
-    name = f"{node.domain}.{node.op_type}".lstrip(".")
+    name = operator_of(node)
     if name not in CONVERTERS:
         # A function is left as it is behind an unknown operator, which hides its inputs' types.
         is_hidden = is_function(node) and any(v.type is None for v in nodes.operands(node))

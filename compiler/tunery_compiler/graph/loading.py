@@ -40,17 +40,20 @@ def load_graph(source: Source) -> ModelGraph:
         message = f"The model's graph is not valid ({problem}). Export the model again."
         raise InputError("invalid_model", message) from error
     graph = model.graph
-    opset = graph.opset_imports.get("", graph.opset_imports.get("ai.onnx", _OLDEST_OPSET))
     for value, pinned in zip(graph.inputs, source.inputs, strict=True):
         assert value.name == pinned.name
         value.shape = ir.Shape(pinned.shape)
     for position, node in enumerate(graph.all_nodes()):
         nodes.sources_of(node).append(node.name or f"{node.op_type}#{position}")
-        node.version = opset
+        node.version = imported_opset(graph)
         _check_opset(node)
     nodes.remove_dead_nodes(graph)
     simplify(graph, source.limits)
     return ModelGraph(graph, output_names)
+
+
+def imported_opset(graph: ir.Graph) -> int:
+    return graph.opset_imports.get("", graph.opset_imports.get("ai.onnx", _OLDEST_OPSET))
 
 
 def _keep_suppressions(graph: ir.Graph) -> None:

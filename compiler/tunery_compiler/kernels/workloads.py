@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from scipy import special
 
 from tunery.arrays import Array
-from tunery.types import Precision
+from tunery.constants import Precision
 from tunery_compiler.kernels.epilogue import Epilogue
 
 Shape = tuple[int, ...]
@@ -70,6 +70,15 @@ class Workload(BaseModel, frozen=True):
         shapes = {"channel": self.output_shape[-1:], "element": self.output_shape}
         return [shapes[kind] for kind in self.epilogue.operands]
 
+    @property
+    def operations(self) -> int | None:
+        """The multiplications and additions of a product, by its definition."""
+        return None
+
+    @property
+    def label(self) -> str:
+        return f"{self.operator} {_by(*self.output_shape)}"
+
     @abstractmethod
     def compute(self, *arrays: Array) -> Array:
         """The result before the epilogue, from the inputs and then the weights."""
@@ -98,6 +107,14 @@ class Dense(Workload, frozen=True):
     def weight_shape(self) -> Shape:
         return (self.depth, self.columns)
 
+    @property
+    def operations(self) -> int:
+        return 2 * self.rows * self.depth * self.columns
+
+    @property
+    def label(self) -> str:
+        return f"dense {_by(self.rows, self.depth)} by {_by(*self.weight_shape)}"
+
     def compute(self, *arrays: Array) -> Array:
         return arrays[0] @ arrays[1]
 
@@ -122,6 +139,10 @@ class MatMul(Workload, frozen=True):
     @property
     def input_spreads(self) -> list[float]:
         return [1, 1 / math.sqrt(self.depth)]
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.depth * math.prod(self.output_shape)
 
     def compute(self, *arrays: Array) -> Array:
         return arrays[0] @ arrays[1]
@@ -169,6 +190,14 @@ class Attention(Workload, frozen=True):
     @property
     def input_spreads(self) -> list[float]:
         return [2 / abs(self.scale) / math.sqrt(self.depth), *super().input_spreads[1:]]
+
+    @property
+    def operations(self) -> int:
+        return 2 * math.prod(self.batch) * self.queries * self.keys * (self.depth + self.columns)
+
+    @property
+    def label(self) -> str:
+        return f"attention {_by(*self.batch, self.queries, self.keys)}, depth {self.depth}"
 
     def compute(self, *arrays: Array) -> Array:
         widths = (self.depth, self.depth, self.columns, self.queries)
@@ -311,6 +340,16 @@ class Conv(Windowed, frozen=True):
     def weight_shape(self) -> Shape:
         return (self.y.kernel, self.x.kernel, self.channels // self.groups, self.filters)
 
+    @property
+    def operations(self) -> int:
+        return 2 * math.prod(self.weight_shape[:3]) * math.prod(self.output_shape)
+
+    @property
+    def label(self) -> str:
+        window, image = _by(self.y.kernel, self.x.kernel), _by(self.y.size, self.x.size)
+        stride = f"/{self.x.stride}" * (self.x.stride > 1)
+        return f"conv {window}{stride} on {image}, {self.channels} to {self.filters}"
+
     def compute(self, *arrays: Array) -> Array:
         image, weights = arrays
         if self.planar_input:
@@ -343,6 +382,10 @@ _ANY_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(
         Field(discriminator="operator"),
     ]
 )
+
+
+def _by(*sizes: int) -> str:
+    return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))
 
 
 def parse_workload(fields: dict[str, Any]) -> Workload:

@@ -6,7 +6,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunery.gpus import Gpu
+from tunery.types import Gpu
 from tunery_compiler.kernels.scheduled import SCHEDULED
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}

@@ -11,7 +11,6 @@ from tunery import native
 from tunery.arrays import Array, aligned_copy, on_huge_pages
 from tunery.profiling import KernelClock
 from tunery_compiler.building.conversion import Weights
-from tunery_compiler.building.native import Code, compile_objects
 from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Workload
@@ -36,7 +35,6 @@ class Rehearsal:
             ]
             for f, given in zip(program.functions, inputs, strict=True)
         ]
-        self._objects: dict[tuple[str, str], Code] = {}
         self._sizes: dict[tuple[Workload, str], int] = {}
         self._weights: dict[tuple[Weights, int], Any] = {}
 
@@ -70,12 +68,7 @@ class Rehearsal:
         weights = (each for given in self._arguments for each in given if isinstance(each, Weights))
         packed = {each: self._packed(each, lineup) for each in weights}
         sizes = {each.signature: tuple(tensor.shape) for each, tensor in packed.items()}
-        keys = {s: (name, lineup[s.workload].id) for s, name in program.kernels.items()}
-        missing = [signature for signature, key in keys.items() if key not in self._objects]
-        functions = [program.kernel(s, lineup[s.workload], sizes.get(s)) for s in missing]
-        built = compile_objects(functions, program.target, checked=False)
-        self._objects.update(zip((keys[s] for s in missing), built, strict=True))
-        library = program.linked([self._objects[key] for key in keys.values()])
+        library = program.linked(lineup, sizes, checked=False)
         machine = native.start_machine(native.open_library(library))
         if clock:
             machine["set_instrument"](native.ffi().convert(clock))

@@ -3,13 +3,15 @@
 import contextlib
 import time
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from tunery.cores import Cores
-from tunery.records import Effort, needs_trials, patience
+from tunery.records import Effort, needs_trials, patience, pick_best
 from tunery.types import TuningOptions, TuningSummary
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.tuners.tuner import CheckedTuner
 from tunery_compiler.tuning.allocation import Allocation
+from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.experience import experience
 from tunery_compiler.tuning.history import RecordStore, best_of
 from tunery_compiler.tuning.planning import planning_seconds
@@ -50,9 +52,11 @@ class TuningSession:
         self._tuned: set[Task] = set()
         self._decided: set[Task] = set()  # By an earlier job, even if for the default.
         self._searches: list[Search] = []
+        self.curve = Curve()
         histories = store.history([task.key for task in tasks])
         for task in tasks:
             history = histories[task.key]
+            self.curve.begin(task, best.seconds if (best := pick_best(history.records)) else None)
             if history.settled_at or best_of(task, history.records).record:
                 self._decided.add(task)
             if needs_trials(history.settled_at, effort_for(task, options), force):
@@ -70,6 +74,9 @@ class TuningSession:
             trials=self._count,
             seconds=round(self._seconds, 3),
         )
+
+    def origin_of(self, task: Task) -> Literal["tuned", "reused", "default"]:
+        return "tuned" if task in self._tuned else "reused" if task in self._decided else "default"
 
     def run(
         self,
@@ -139,6 +146,8 @@ class TuningSession:
                 self._count += 1
                 self._tuned.add(search.task)
                 self._seconds = self._cores.clock() - self._began
+                best_s = search.best.seconds if search.best else None
+                self.curve.note(self._count, self._seconds, search.task, best_s)
                 report(self.summary)
         is_hopeless = not any(search.best for search in self._searches)
         if is_hopeless and len(trials.outcomes) >= _MOST_FAILURES_AT_START:

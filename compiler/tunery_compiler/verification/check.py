@@ -6,9 +6,8 @@ from pathlib import Path
 
 from tunery.arrays import Array
 from tunery.errors import TuneryError
-from tunery.manifest import MANIFEST, Manifest
 from tunery.types import Check, Verification
-from tunery_compiler.building.artifact import write_manifest
+from tunery_compiler.building.artifact import read_manifest, write_manifest
 from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case
@@ -23,10 +22,10 @@ def check_artifact(
     by_stand_in: bool = False,
 ) -> None:
     """There is a case for each set of shapes. A stand-in is the graph built for this machine."""
-    manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    manifest = read_manifest(folder)
     in_halves = manifest.target.precision == "float16" and not by_stand_in
     pairs = zip(performance.outputs, cases, strict=True)
-    result = combined([_compared(outputs, case, in_halves) for outputs, case in pairs])
+    result = combined([compared(outputs, case, in_halves) for outputs, case in pairs])
     check = Check(
         status="failed" if result.mismatch else "passed",
         reference=" and ".join(dict.fromkeys(case.reference for case in cases)),
@@ -38,7 +37,8 @@ def check_artifact(
         manifest.verification = Verification(host_check=check)
     else:
         manifest.verification = Verification(**dict(check), device=performance.device)
-        manifest.latency_ms = performance.latency_ms
+        # Verified again, it keeps the latency that its ratios belong to.
+        manifest.latency_ms = manifest.latency_ms or performance.latency_ms
     report(manifest.verification)
     if result.mismatch:
         subject = "The model, built for the worker's CPU," if by_stand_in else "The compiled model"
@@ -50,7 +50,7 @@ def check_artifact(
     write_manifest(folder, manifest)
 
 
-def _compared(outputs: Mapping[str, Array], case: Case, in_halves: bool) -> Comparison:
+def compared(outputs: Mapping[str, Array], case: Case, in_halves: bool) -> Comparison:
     if not (strict := compare(outputs, case.expected)).mismatch:
         return strict
     rounding = rounding_of(case)

@@ -41,13 +41,13 @@ def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
         guesses = [samples]
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
-    reference = f"onnxruntime {_onnxruntime().__version__}"
+    reference = f"onnxruntime {import_onnxruntime().__version__}"
     if source.is_converted:  # A fault of the conversion would be on both sides.
         reference += " on Tunery's conversion from MXNet"
     return Case(inputs, expected, origin, reference, kept)
 
 
-def _onnxruntime() -> Any:
+def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
     import onnxruntime
 
@@ -56,7 +56,7 @@ def _onnxruntime() -> Any:
 
 def open_session(model: Path, altered: bytes | None = None) -> Any:
     """`altered` is run in place of the file, with the external data that lies beside that."""
-    runtime = _onnxruntime()
+    runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4

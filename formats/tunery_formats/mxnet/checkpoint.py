@@ -40,6 +40,7 @@ def read_checkpoint(
     else:
         files[PARAMS_FILE].write_bytes(NO_PARAMS)
     return ModelContents(
+        name=symbol_file.name,
         format="mxnet",
         files=files,
         inputs=[_spec(name) for name in inputs],

@@ -5,10 +5,10 @@ import struct
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
+from tunery.constants import TRACKER_PORT
 from tunery.errors import InputError
 
 KEY = r"[A-Za-z0-9_.-]{1,64}"
-TRACKER_PORT = 9190
 
 TRACKER_MAGIC, DEVICE_MAGIC = 0x2F271, 0xFF271
 ACCEPTED, OCCUPIED, WRONG_TICKET = DEVICE_MAGIC, DEVICE_MAGIC + 1, DEVICE_MAGIC + 2

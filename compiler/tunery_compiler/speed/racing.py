@@ -1,60 +1,43 @@
-"""Times an artifact beside ONNX Runtime and OpenVINO, in one process and by turns."""
+"""Times several ways of running one model, in one process and by turns."""
 
-import os
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
-from benchmarks.models.writer import BenchmarkModel
 from tunery.arrays import Array
+from tunery_compiler.verification.reference import import_onnxruntime
 
 Run = Callable[[], dict[str, Array]]
 
-ONNX_RUNTIME, OPENVINO = "ONNX Runtime", "OpenVINO"
+TUNERY, UNTUNED, ONNX_RUNTIME = "Tunery", "Untuned", "ONNX Runtime"
 _CPU_PROVIDER = "CPUExecutionProvider"
-_ROUNDS = 60
-_TURN_S = 0.03  # A turn has at least one timed call, after one to warm up.
+_FEWEST_ROUNDS = 3
+_NEEDS_NO_WARMING_S = 1.0
 _IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
 
 
 def onnx_runtime(
-    model: BenchmarkModel, threads: int, provider: str = _CPU_PROVIDER, **settings: str
+    model: Path,
+    inputs: Mapping[str, Array],
+    threads: int,
+    provider: str = _CPU_PROVIDER,
+    **settings: str,
 ) -> Run:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read on import.
-    import onnxruntime
-
+    """With its default options, as a user would have it."""
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     if provider != _CPU_PROVIDER:
         onnxruntime.preload_dlls()  # From NVIDIA's Python packages.
-    session = onnxruntime.InferenceSession(model.path, options, [(provider, settings)])
+    session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
     if provider not in session.get_providers():  # It falls back to the CPU.
         raise RuntimeError(f"ONNX Runtime cannot start its {provider}.")
     names = [output.name for output in session.get_outputs()]
-    return lambda: dict(zip(names, session.run(names, model.inputs), strict=True))
-
-
-def peers(model: BenchmarkModel, threads: int) -> dict[str, Run]:
-    os.environ["CI"] = "true"  # Else OpenVINO reports usage to its makers.
-    import openvino
-
-    reference = onnx_runtime(model, threads)
-    names = list(reference())
-    core = openvino.Core()
-    network = core.read_model(model.path)
-    network.reshape({name: list(array.shape) for name, array in model.inputs.items()})
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # It picks bfloat16 where the CPU has it.
-        "PERFORMANCE_HINT": "LATENCY",
-    }
-    request = core.compile_model(network, "CPU", settings).create_infer_request()
-
-    return {
-        ONNX_RUNTIME: reference,
-        OPENVINO: lambda: dict(zip(names, request.infer(model.inputs).to_tuple(), strict=True)),
-    }
+    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 @dataclass(frozen=True)
@@ -71,21 +54,35 @@ class Times:
 
 
 def by_turns(
-    runs: Mapping[str, Callable[[], object]], threads: int, rounds: int = _ROUNDS
+    runs: Mapping[str, Callable[[], object]],
+    threads: int,
+    rounds: int = 60,
+    turn_s: float = 0.03,
+    limit_s: float = math.inf,
 ) -> Times:
+    """A turn is a call to warm up, and then the median of at least `turn_s` of calls."""
     turns: dict[str, list[float]] = {name: [] for name in runs}
+    deadline = time.monotonic() + limit_s
     for number in range(rounds):
+        if number >= _FEWEST_ROUNDS and time.monotonic() > deadline:
+            break
         for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
             if threads > 1:
                 _settle()
-            run()
-            seconds: list[float] = []
-            while sum(seconds) < _TURN_S:
-                start = time.perf_counter()
-                run()
-                seconds.append(time.perf_counter() - start)
+            warming_s = _timed(run)
+            seconds = [warming_s] if warming_s > _NEEDS_NO_WARMING_S else []
+            spent_s = sum(seconds)
+            while spent_s < turn_s:
+                seconds.append(_timed(run))
+                spent_s += seconds[-1]
             turns[name].append(statistics.median(seconds))
     return Times(turns)
+
+
+def _timed(run: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
 
 
 def _settle() -> None:

@@ -1,0 +1,62 @@
+"""Refuses a form that another site has made the browser send.
+
+Two checks must pass: the browser says that the form is from our own origin, and the form holds a
+value that follows from cookies which no other site can read.
+"""
+
+import hmac
+import secrets
+from collections.abc import Mapping
+
+from flask import Response, g, request
+from markupsafe import Markup
+
+from tunery_api.access import TOKEN_COOKIE
+from tunery_api.problems import Refusal
+
+_COOKIE, _FIELD = "tunery_csrf", "csrf"
+# They stream their files to disk, and call `check_fields` themselves.
+_UPLOADS = ("pages.upload_model", "pages.create_job")
+
+
+def field() -> Markup:
+    g.csrf_seed = request.cookies.get(_COOKIE) or g.get("csrf_seed") or secrets.token_hex(24)
+    return Markup('<input type="hidden" name="{}" value="{}">').format(_FIELD, _value(g.csrf_seed))
+
+
+def set_cookie(response: Response) -> None:
+    if "csrf_seed" in g and _COOKIE not in request.cookies:
+        response.set_cookie(
+            _COOKIE, g.csrf_seed, httponly=True, samesite="Lax", secure=request.is_secure
+        )
+
+
+def check_request() -> None:
+    if request.method in ("GET", "HEAD", "OPTIONS"):
+        return
+    # The first is right behind any proxy, but browsers send it only over HTTPS and to loopback.
+    if site := request.headers.get("Sec-Fetch-Site"):
+        is_ours = site == "same-origin"
+    else:
+        is_ours = request.origin is None or request.origin.partition("://")[2] == request.host
+    if not is_ours:
+        raise _forged()
+    if request.endpoint not in _UPLOADS:
+        check_fields(request.form)
+
+
+def check_fields(form: Mapping[str, str]) -> None:
+    seed, sent = request.cookies.get(_COOKIE), form.get(_FIELD, "")
+    if not (seed and sent.isascii() and hmac.compare_digest(sent, _value(seed))):
+        raise _forged()
+
+
+def _value(seed: str) -> str:
+    """It depends on the token, so that a site which can set our cookies cannot choose it."""
+    token = request.cookies.get(TOKEN_COOKIE, "")
+    return hmac.new(token.encode(), seed.encode(), "sha256").hexdigest()
+
+
+def _forged() -> Refusal:
+    message = "This form is out of date, or came from another site. Reload its page, and try again."
+    return Refusal(403, "invalid_form", message)

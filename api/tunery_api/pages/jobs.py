@@ -1,0 +1,55 @@
+"""One job: watching it, its report and its files."""
+
+import contextlib
+
+from flask import Response, redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
+
+from tunery.digests import FileDigest
+from tunery.errors import ConflictError, NotFoundError
+from tunery.manifest import REPORT
+from tunery.scratch import scratch_folder
+from tunery_api.context import dispatcher, project, store
+from tunery_api.links import files_of, linked
+from tunery_api.pages.frame import blueprint
+
+# A report holds names from a model, so it gets no origin and runs nothing.
+_REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+@blueprint.get("/jobs/<job_id>")
+def show_job(job_id: str) -> str:
+    row = store().jobs.get(project(), job_id)
+    is_stuck = row.state == "queued" and not any(seen.is_live for seen in dispatcher().sightings())
+    return render_template(
+        "job.html", job=row.public(), log=row.public_log(), files=row.artifacts, is_stuck=is_stuck
+    )
+
+
+@blueprint.post("/jobs/<job_id>/cancel")
+def cancel_job(job_id: str) -> ResponseReturnValue:
+    with contextlib.suppress(ConflictError):  # It has just ended, as its page will say.
+        store().jobs.cancel(project(), job_id)
+    return redirect(url_for(".show_job", job_id=job_id), 303)
+
+
+@blueprint.get("/jobs/<job_id>/report")
+def show_report(job_id: str) -> Response:
+    blob = _file(job_id, REPORT)
+    with scratch_folder(store().settings.scratch, "report-") as folder:
+        store().files.get(blob, folder / REPORT)
+        page = (folder / REPORT).read_bytes()
+    return Response(page, mimetype="text/html", headers={"Content-Security-Policy": _REPORT_POLICY})
+
+
+@blueprint.get("/jobs/<job_id>/files/<name>")
+def download(job_id: str, name: str) -> ResponseReturnValue:
+    """A new link for each click, so that a page left open still works."""
+    return redirect(linked(name, _file(job_id, name)).url, 303)
+
+
+def _file(job_id: str, name: str) -> FileDigest:
+    files = files_of(store().jobs.get(project(), job_id))
+    if name not in files:
+        raise NotFoundError("artifact_not_found", f"The job has no {name!r}.")
+    return files[name]

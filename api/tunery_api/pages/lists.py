@@ -1,0 +1,40 @@
+"""The lists of jobs, of targets with their devices, and of records."""
+
+from flask import render_template, request
+
+from tunery.errors import Document, validated
+from tunery.record_types import RecordPageRequest
+from tunery.types import JobPageRequest
+from tunery_api.context import dispatcher, project, store
+from tunery_api.pages.frame import blueprint
+from tunery_api.targets import list_targets
+from tunery_storage.tables import POOL
+
+_ROWS = 50
+
+
+@blueprint.get("/jobs")
+def list_jobs() -> str:
+    wanted = _query(JobPageRequest)
+    return render_template("jobs.html", page=store().jobs.page(project(), wanted), wanted=wanted)
+
+
+@blueprint.get("/targets")
+def show_targets() -> str:
+    found = list_targets(dispatcher().sightings(), store().settings.targets)
+    return render_template("targets.html", targets=found)
+
+
+@blueprint.get("/records")
+def list_records() -> str:
+    wanted = _query(RecordPageRequest)
+    page = store().record_keeping.page(POOL if wanted.pool else project(), wanted)
+    return render_template("records.html", page=page, wanted=wanted)
+
+
+def _query(kind: type[Document]) -> Document:
+    """A form sends its empty fields too."""
+    given = {
+        name: text for name, text in request.args.items() if text and name in kind.model_fields
+    }
+    return validated(kind, {"limit": _ROWS} | given)

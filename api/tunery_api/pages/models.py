@@ -1,0 +1,89 @@
+"""From a dropped model to its job."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from flask import redirect, render_template, url_for
+from flask.typing import ResponseReturnValue
+
+from tunery import quantities
+from tunery.constants import HOST, TuningDefaults
+from tunery.digests import json_digest
+from tunery.errors import InputError, validated
+from tunery.types import JobPageRequest, JobRequest, Model
+from tunery_api.context import dispatcher, project, store
+from tunery_api.intake import take_model, take_samples
+from tunery_api.multipart import received_form
+from tunery_api.pages import csrf
+from tunery_api.pages.frame import blueprint
+from tunery_api.submission import submit
+from tunery_api.targets import list_targets
+
+_RECENT_JOBS = 5
+
+
+@blueprint.get("/")
+def home(error: str | None = None) -> str:
+    recent = store().jobs.page(project(), JobPageRequest(limit=_RECENT_JOBS))
+    return render_template("home.html", jobs=recent.jobs, error=error)
+
+
+@blueprint.post("/models")
+def upload_model() -> ResponseReturnValue:
+    with received_form() as (form, parts):
+        csrf.check_fields(form)
+        try:
+            if not parts:
+                raise InputError("invalid_request", "Choose the model's files first.")
+            model = take_model(parts)
+        except InputError as error:
+            return home(error.message), 422
+    return redirect(url_for(".show_model", model_id=model.id), 303)
+
+
+@blueprint.get("/models/<model_id>")
+def show_model(model_id: str, form: Mapping[str, str] | None = None, error: str = "") -> str:
+    defaults = {"target": HOST, "budget": f"{TuningDefaults.budget_s:g}s", "key": uuid.uuid4().hex}
+    return render_template(
+        "model.html",
+        model=store().models.get(project(), model_id).document,
+        targets=list_targets(dispatcher().sightings(), store().settings.targets, surveying=False),
+        form=form or defaults,
+        error=error,
+    )
+
+
+@blueprint.post("/models/<model_id>/jobs")
+def create_job(model_id: str) -> ResponseReturnValue:
+    model = store().models.get(project(), model_id).document
+    with received_form() as (form, parts):
+        csrf.check_fields(form)
+        try:
+            wanted = _request(model, form)
+            wanted.samples = take_samples(parts).id if parts else None
+            # So that a double click makes one job.
+            key = json_digest([form.get("key") or uuid.uuid4().hex, wanted.model_dump(mode="json")])
+            job = submit(wanted, key)
+        except InputError as error:
+            return show_model(model_id, form, error.message), 422
+    return redirect(url_for(".show_job", job_id=job.id), 303)
+
+
+def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
+    def by_input(prefix: str) -> dict[str, str]:
+        """Fields are numbered, since a tensor's name may hold anything."""
+        texts = {spec.name: form.get(f"{prefix}{n}", "") for n, spec in enumerate(model.inputs)}
+        return {name: text.strip() for name, text in texts.items() if text.strip()}
+
+    budget, threads = (form.get(name, "").strip() for name in ("budget", "threads"))
+    try:
+        shapes = {name: text.strip(";").split(";") for name, text in by_input("shape").items()}
+        fields: dict[str, Any] = {"shapes": quantities.shape_sets(shapes)}
+        fields["threads"] = quantities.count(threads) if threads else None
+        tuning = {"budget_s": quantities.seconds(budget)} if budget else {}
+    except ValueError as error:
+        raise InputError("invalid_request", f"{error}.") from error
+    fields |= {name: form[name] for name in ("target", "precision") if form.get(name)}
+    fields |= {"dtypes": by_input("dtype"), "force": "force" in form, "tuning": tuning}
+    return validated(JobRequest, {"model": model.id, **fields})

@@ -1,0 +1,48 @@
+// Every page works without this. It adds dropping files, and following a job in place.
+"use strict";
+
+const POLL_MS = 1000;
+
+function acceptDrops(form) {
+  const hover = (isOver) => form.classList.toggle("hovered", isOver);
+  // On the whole page, since a drop beside the form would make the browser open the file.
+  document.addEventListener("dragover", (event) => {
+    event.preventDefault();
+    hover(true);
+  });
+  document.addEventListener("dragleave", () => hover(false));
+  document.addEventListener("drop", (event) => {
+    event.preventDefault();
+    hover(false);
+    if (event.dataTransfer.files.length) {
+      form.elements.file.files = event.dataTransfer.files;
+      form.requestSubmit();
+    }
+  });
+}
+
+// Only the parts that have changed are replaced, so that focus stays where it is.
+async function follow() {
+  try {
+    const response = await fetch(location.href);
+    if (response.status < 429) {
+      const page = new DOMParser().parseFromString(await response.text(), "text/html");
+      if (!page.getElementById("running")) return location.reload();
+      for (const part of document.querySelectorAll("[data-live]")) {
+        const fresh = page.getElementById(part.id);
+        if (!part.isEqualNode(fresh)) part.replaceChildren(...fresh.childNodes);
+      }
+    }
+  } catch {
+    // The server may be restarting.
+  }
+  setTimeout(follow, POLL_MS);
+}
+
+for (const status of document.querySelectorAll("[data-busy]")) {
+  status.closest("form").addEventListener("submit", () => (status.textContent = status.dataset.busy));
+  addEventListener("pageshow", () => (status.textContent = ""));
+}
+const upload = document.getElementById("upload");
+if (upload) acceptDrops(upload);
+if (document.getElementById("running")) setTimeout(follow, POLL_MS);

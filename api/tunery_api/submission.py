@@ -1,0 +1,86 @@
+"""From a request to a stored job, for the API and the pages alike."""
+
+import numpy as np
+from flask import g
+from structlog.contextvars import bind_contextvars
+
+from tunery import plugins
+from tunery.digests import json_digest
+from tunery.fitting import fitted
+from tunery.types import FixedTensor, JobRequest, Model, check_idempotency_key
+from tunery.versions import compiler_version
+from tunery_api.context import dispatcher, project, store
+from tunery_api.problems import Refusal
+from tunery_api.targets import resolve_target
+from tunery_formats.shapes import pin_shape_sets
+from tunery_storage.builds import Hit, build_key
+from tunery_storage.files import NotHeld
+from tunery_storage.job_rows import JobRow, Origin
+from tunery_storage.jobs import KeyTaken
+
+
+def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
+    """With a key that was used before, it gives that job as it is now."""
+    origin = Origin(request_id=g.request_id)
+    if idempotency_key is not None:
+        origin.idempotency_key = check_idempotency_key(idempotency_key)
+        origin.request_digest = json_digest(wanted.model_dump(mode="json", exclude_defaults=True))
+    try:
+        job = store().jobs.made_from(project(), origin) or _create(wanted, origin)
+    except KeyTaken:  # By the same request, sent twice at once.
+        return submit(wanted, idempotency_key)
+    bind_contextvars(job_id=job.id)
+    return job
+
+
+def _create(wanted: JobRequest, origin: Origin) -> JobRow:
+    model = store().models.get(project(), wanted.model).document
+    origin.model_name = model.name
+    shape_sets = _shape_sets(model, wanted)
+    _check_limits(wanted, shape_sets)
+    target, host = resolve_target(wanted.target, dispatcher().sightings(), store().settings.targets)
+    # Before the first worker, the best guess at its tuners and compiler is this installation's.
+    plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
+    wanted = fitted(wanted, target)
+    if wanted.pin is not None:
+        store().pins.get(project(), wanted.pin)
+    hardware = hit = None
+    if target is not None:
+        hardware = target.hardware
+        builder = host.builder_for(hardware) if host else compiler_version()
+        key = build_key(wanted, shape_sets, hardware, builder)
+        hit = store().builds.find_hit(project(), key, wanted)
+    queue = dispatcher().queue_for(hardware)
+
+    def create(hit: Hit | None) -> JobRow:
+        if not (hit and hit.is_verified):
+            _check_queue()
+        return store().jobs.create(project(), wanted, shape_sets, hardware, queue, hit, origin)
+
+    try:
+        job = create(hit)
+    except NotHeld:  # The artifact was garbage, and has just been collected.
+        job = create(None)
+    if job.state == "queued":
+        dispatcher().announce(job.id, queue)
+    return job
+
+
+def _check_limits(wanted: JobRequest, shape_sets: list[list[FixedTensor]]) -> None:
+    limits, budget_s = store().settings.limits, wanted.effective_tuning.budget_s
+    if wanted.effective_tuning.trials != 0:
+        limits.check("budget_s", budget_s, f"The budget is {budget_s:,g} s")
+    for spec in (spec for inputs in shape_sets for spec in inputs):
+        limits.check_tensor(spec.name, spec.shape, np.dtype(spec.dtype).itemsize)
+
+
+def _check_queue() -> None:
+    limits = store().settings.limits
+    if store().jobs.count_queued(project()) >= limits.queued_jobs:
+        message = f"The project's queued jobs have reached {limits.passed('queued_jobs')}."
+        raise Refusal(429, "queue_full", message)
+
+
+def _shape_sets(model: Model, wanted: JobRequest) -> list[list[FixedTensor]]:
+    samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
+    return pin_shape_sets(model, wanted, samples)

@@ -1,0 +1,1 @@
+"""Tells the operator's endpoints of jobs that have ended, as Standard Webhooks specifies."""

@@ -1,0 +1,146 @@
+"""`tunery doctor`: tries each part that a job needs, and migrates and stores nothing."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+import click
+
+from tunery.client import Client
+from tunery.constants import VERSION
+from tunery.errors import TuneryError, last_line
+from tunery.gpus import detect_gpu
+from tunery.hardware import detect_hardware
+from tunery.processes import describe_exit, helper_environment, module_command
+from tunery.quantities import in_bytes
+from tunery.redaction import redacted
+from tunery.runtimes import is_published, runtime_for
+from tunery.settings import Settings, misspelt_settings
+from tunery.types import TargetInfo
+from tunery.versions import ffi_version, tvm_version
+from tunery_cli import statuses
+from tunery_cli.tables import table
+
+_TRIAL_S = 300
+
+
+class Finding(NamedTuple):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def run_doctor(server: str | None, as_json: bool) -> None:
+    findings = list(_of_server(server) if server else _of_this_machine())
+    if as_json:
+        click.echo(json.dumps([finding._asdict() for finding in findings], indent=2))
+    else:
+        click.echo(table(("CHECK", "STATUS", "DETAIL"), findings))
+    if any(finding.status == "failed" for finding in findings):
+        raise SystemExit(statuses.FAILED)
+
+
+def _tried(check: str, action: Callable[[], str | None]) -> Finding:
+    try:
+        return Finding(check, "ok", action() or "")
+    except (TuneryError, OSError) as error:
+        return Finding(check, "failed", redacted(str(error)))
+
+
+def _of_server(server: str) -> Iterator[Finding]:
+    with Client(server, retry_s=0) as client:
+        yield _tried("server", lambda: client.check_ready())
+        targets: list[TargetInfo] = []
+        yield _tried("access", lambda: targets.extend(client.targets()))
+    if targets:
+        live = max(target.workers for target in targets)
+        detail = f"{live} live" if live else "None is live, so jobs will wait. See `tunery worker`."
+        yield Finding("workers", "ok" if live else "failed", detail)
+    yield from _of_devices(targets)
+
+
+def _of_this_machine() -> Iterator[Finding]:
+    from tunery_api.targets import list_targets
+    from tunery_api.webhooks.endpoints import read_endpoints
+    from tunery_storage.blobs import open_blobs
+    from tunery_storage.database import Database
+    from tunery_worker.queue import JobQueue
+    from tunery_worker.running import this_host
+
+    yield Finding("versions", "ok", f"Tunery {VERSION}, TVM {tvm_version()}, FFI {ffi_version()}")
+    yield _tried("hardware", _hardware)
+    yield _tried("compiler", _trial_build)
+    for name, meant in misspelt_settings().items():
+        yield Finding(
+            "settings", "warning", f"{name} is no setting, and is ignored. {meant} is one."
+        )
+    try:
+        settings = Settings.from_environment()
+    except TuneryError as error:
+        yield Finding("settings", "failed", error.message)
+        return
+
+    def database() -> None:
+        with contextlib.closing(Database(settings.database_url)) as opened:
+            opened.check()
+
+    yield _tried("home", lambda: _home(settings))
+    yield _tried("database", database)
+    yield _tried("storage", lambda: open_blobs(settings).check())
+    yield _tried("broker", lambda: JobQueue(settings).check())
+    yield _tried("webhooks", lambda: ", ".join(read_endpoints(settings.webhooks)) or "none")
+    yield (tools := _tried("targets", lambda: f"tuners: {', '.join(this_host(settings).tuners)}"))
+    if tools.status == "ok":
+        yield from _of_runtimes(settings)
+    yield from _of_devices(list_targets([], settings.targets))
+
+
+def _hardware() -> str:
+    cpu, gpu = detect_hardware(), detect_gpu()
+    found = f"{gpu.model} ({gpu.arch})" if gpu else "no NVIDIA GPU"
+    return f"{cpu.cpu}, {cpu.level}, {cpu.cores} cores, {found}"
+
+
+def _trial_build() -> str:
+    """In a child, since a broken TVM can segfault."""
+    command = module_command("tunery_cli.trial_build")
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=helper_environment(), timeout=_TRIAL_S
+        )
+    except subprocess.TimeoutExpired as error:
+        raise TuneryError("compiler_timeout", f"A tiny model took over {_TRIAL_S} s.") from error
+    if done.returncode:
+        cause = last_line(done.stderr) if done.stderr.strip() else describe_exit(done.returncode)
+        raise TuneryError("compiler_error", f"A tiny model does not compile: {cause}")
+    return "it builds, links and verifies a tiny model"
+
+
+def _home(settings: Settings) -> str:
+    settings.scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=settings.scratch, buffering=0) as file:
+        file.write(b"room")
+    return f"{settings.home}, with {in_bytes(shutil.disk_usage(settings.scratch).free)} free"
+
+
+def _of_runtimes(settings: Settings) -> Iterator[Finding]:
+    lacking = [
+        name
+        for name, target in settings.targets.items()
+        if is_published(target.hardware) and not runtime_for(target, settings.home)
+    ]
+    if lacking:
+        detail = f"No bundles for {', '.join(lacking)} until `tunery runtime {lacking[0]}` has run."
+        yield Finding("runtimes", "warning", detail)
+
+
+def _of_devices(targets: list[TargetInfo]) -> Iterator[Finding]:
+    for target in targets:
+        if target.runs_on == "devices":
+            there = sum(device.state != "gone" for device in target.devices)
+            detail = target.tracker_error or f"{there} registered"
+            yield Finding(f"devices of {target.name}", "ok" if there else "failed", detail)

@@ -1,0 +1,47 @@
+"""`tunery inspect`: a model's inputs, its operators, and whether it can be compiled."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from tunery.errors import InputError
+from tunery.types import JobRequest, Model
+from tunery_cli.local_model import local_model
+from tunery_cli.options import name_sole_input
+from tunery_cli.tables import printable, table
+from tunery_compiler.coverage import Coverage, coverage_of
+from tunery_formats.shapes import pin_shape_sets
+
+
+def inspect_files(files: Sequence[Path], request: JobRequest, as_json: bool) -> None:
+    with local_model(files) as (model, source):
+        try:
+            shape_sets = pin_shape_sets(model, name_sole_input(request, model), None)
+        except InputError as error:
+            if error.code != "shape_required" or any(request.shapes or ()):
+                raise
+            shape_sets = []
+        coverage = coverage_of(replace(source, shape_sets=shape_sets))
+    if as_json:
+        click.echo(json.dumps(model.model_dump(exclude={"id"}) | coverage.model_dump(), indent=2))
+    else:
+        click.echo("\n\n".join([*_tables(model, coverage), printable(_verdict(coverage))]))
+
+
+def _tables(model: Model, coverage: Coverage) -> list[str]:
+    uses = ((o.name, str(o.nodes), "yes" if o.supported else "NO") for o in coverage.operators)
+    return [
+        table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.inputs)),
+        table(("OUTPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.outputs)),
+        table(("OPERATOR", "NODES", "SUPPORTED"), uses),
+    ]
+
+
+def _verdict(coverage: Coverage) -> str:
+    if coverage.by_name_only:
+        known = "knows every operator" if coverage.supported else "lacks some operators"
+        return f"By their names, Tunery {known}. Give --shape for the full check."
+    return coverage.problem or f"Tunery can compile it. It has {coverage.kernels} tunable kernels."

@@ -1,0 +1,42 @@
+"""A job in a few lines, for people."""
+
+from tunery.quantities import in_digits
+from tunery.types import Job
+from tunery_cli.tables import printable
+
+
+def summary(job: Job, *more: tuple[str, str]) -> str:
+    tuning = job.tuning
+    state = f"cache {job.cache}" if job.state == "succeeded" else job.state
+    threads = f", {job.threads} thread{'s' * (job.threads > 1)}" if job.threads else ""
+    rows = [
+        ("Job", f"{job.id} ({job.stage if job.state == 'running' else state})"),
+        ("Target", f"{job.target}{threads}"),
+        (
+            "Kernels",
+            f"{tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
+            f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
+        ),
+        *(_results(job) if job.state == "succeeded" else ()),
+        *more,
+    ]
+    return "\n".join(f"{label:<10}{printable(text)}" for label, text in rows)
+
+
+def _results(job: Job) -> list[tuple[str, str]]:
+    verification, speed = job.verification, job.speed
+    if on_host := verification.host_check:
+        checked = f"a build for the worker's CPU against {on_host.reference}"
+        return [
+            ("Verified", "no: the target has no device, so the artifact has not been run"),
+            ("Checked", f"{checked}, error {on_host.max_error:.1e}"),
+        ]
+    place = f"on {verification.device} " if verification.device else ""
+    verified = f"{place}against {verification.reference}, error {verification.max_error:.1e}"
+    rows = [("Verified", verified), ("Latency", f"{in_digits(job.latency_ms or 0)} ms")]
+    rivals = [
+        ("ONNX Runtime", speed.speedup, speed.onnxruntime_ms),
+        ("the untuned build", speed.tuning_gain, speed.untuned_ms),
+    ]
+    ratios = [f"{in_digits(r)}x {name} ({in_digits(ms)} ms)" for name, r, ms in rivals if r and ms]
+    return rows + [("Speed", ", ".join(ratios))] * bool(ratios)

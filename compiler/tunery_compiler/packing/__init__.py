@@ -1,0 +1,1 @@
+"""What is delivered beside the artifact: its report and its bundle."""

@@ -1,0 +1,188 @@
+// Runs the bundle's model on .npy files. README.md has the command that builds it.
+
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/auxv.h>
+#include <tvm/ffi/container/array.h>
+#include <tvm/ffi/container/map.h>
+#include <tvm/ffi/container/tensor.h>
+#include <tvm/ffi/extra/module.h>
+#include <tvm/ffi/function.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <iterator>
+#include <set>
+#include <stdexcept>
+
+#include "model.h"
+
+namespace ffi = tvm::ffi;
+using Path = std::filesystem::path;
+
+namespace {
+
+constexpr int kPooledAllocator = 2, kShareGivenCores = -3;
+constexpr size_t kAlignment = 64;  // The kernels assume it of every argument.
+const std::string kNpyMagic("\x93NUMPY\x01\x00", 8);
+
+ffi::Function Runtime(const char* name) { return ffi::Function::GetGlobalRequired(name); }
+
+// On a CPU that lacks a feature, the model would die of an illegal instruction.
+void CheckCpu() {
+#ifdef __aarch64__
+  if (model::kHwcap & ~getauxval(AT_HWCAP)) throw std::runtime_error("This CPU is too old.");
+#else
+  std::ifstream info("/proc/cpuinfo");
+  const std::set<std::string> words{std::istream_iterator<std::string>(info), {}};
+  for (const auto& feature : model::kFeatures) {
+    if (!words.count(feature)) throw std::runtime_error("This CPU lacks " + feature + ".");
+  }
+#endif
+}
+
+void LoadLibrary(const Path& path) {
+  if (!dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL)) throw std::runtime_error(dlerror());
+}
+
+// TVM keeps a pool for each calling thread. By itself it would use half of the cores.
+void StartThreads() {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  ffi::Array<ffi::String> cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores.push_back(std::to_string(core));
+  }
+  const int threads = std::min<int>(model::kThreads, cores.size());
+  // The first call fixes the pool's size at the length of its list. The second widens affinity.
+  const ffi::Function configure = Runtime("runtime.config_threadpool");
+  configure(kShareGivenCores, threads, ffi::Array<ffi::String>(cores.begin(), cores.begin() + threads));
+  configure(kShareGivenCores, threads, cores);
+}
+
+ffi::Tensor On(int device, const ffi::Tensor& tensor) {
+  if (tensor.device().device_type == device) return tensor;
+  return Runtime("vm.builtin.to_device")(tensor, device, 0).cast<ffi::Tensor>();
+}
+
+class Model {
+ public:
+  explicit Model(const Path& bundle) {
+    CheckCpu();
+    LoadLibrary(bundle / "runtime/lib/libtvm_runtime.so");
+    if (model::kDevice == kDLCUDA) LoadLibrary(bundle / "runtime/lib/libtvm_runtime_cuda.so");
+    if (model::kThreads > 1) StartThreads();
+    const ffi::Module library = ffi::Module::LoadFromFile((bundle / "model.so").string());
+    machine_ = library->GetFunction("vm_load_executable").value()().cast<ffi::Module>();
+    // Its tensors lie on the first of its devices, and the last must be the CPU.
+    Function("vm_initialization")(model::kDevice, 0, kPooledAllocator, int{kDLCPU}, 0, kPooledAllocator);
+    const auto stored = Runtime("runtime.LoadParamsFromFile")((bundle / "model.params").string());
+    for (const auto& [name, tensor] : stored.cast<ffi::Map<ffi::String, ffi::Tensor>>()) {
+      parameters_.Set(name, On(model::kDevice, tensor));
+    }
+  }
+
+  // One call at a time, from the thread that made it. The results last until the next call.
+  std::vector<ffi::Tensor> Run(const model::Variant& variant, std::vector<ffi::Tensor> tensors) {
+    for (auto& input : tensors) input = On(model::kDevice, input);
+    for (const auto& name : variant.parameters) tensors.push_back(parameters_[name]);
+    const std::vector<ffi::AnyView> arguments(tensors.begin(), tensors.end());
+    ffi::Any returned;
+    Function(variant.function).CallPacked(arguments.data(), arguments.size(), &returned);
+    std::vector<ffi::Tensor> results;
+    for (const auto& result : returned.cast<ffi::Array<ffi::Tensor>>()) results.push_back(On(kDLCPU, result));
+    return results;
+  }
+
+ private:
+  ffi::Function Function(const std::string& name) { return machine_.value()->GetFunction(name).value(); }
+
+  ffi::Optional<ffi::Module> machine_;
+  ffi::Map<ffi::String, ffi::Tensor> parameters_;
+};
+
+struct AlignedMemory {
+  void AllocData(DLTensor* tensor) {
+    tensor->data = std::aligned_alloc(kAlignment, (ffi::GetDataSize(*tensor) / kAlignment + 1) * kAlignment);
+    if (!tensor->data) throw std::bad_alloc();
+  }
+  void FreeData(DLTensor* tensor) { std::free(tensor->data); }
+};
+
+// As numpy.save writes it, up to its padding.
+template <typename Shape>
+std::string NpyHeader(const std::string& dtype, const Shape& shape) {
+  std::string sizes;
+  for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  if (shape.size() == 1) sizes += ",";
+  return "{'descr': '" + dtype + "', 'fortran_order': False, 'shape': (" + sizes + "), }";
+}
+
+// Nothing if the file has another type or shape.
+ffi::Optional<ffi::Tensor> ReadNpy(const Path& path, const model::Input& input) {
+  std::ifstream file(path, std::ios::binary);
+  std::string start(kNpyMagic.size() + 2, '\0'), header;
+  if (!file.read(start.data(), start.size()) || start.rfind(kNpyMagic, 0) != 0) {
+    throw std::runtime_error(path.string() + " is no .npy file that can be read.");
+  }
+  std::getline(file, header);
+  if (header.rfind(NpyHeader(input.npy_dtype, input.shape), 0) != 0) return std::nullopt;
+  const auto tensor = ffi::Tensor::FromNDAlloc(AlignedMemory(), ffi::Shape(input.shape),
+                                               ffi::StringToDLDataType(input.dtype), DLDevice{kDLCPU, 0});
+  if (!file.read(static_cast<char*>(tensor.data_ptr()), ffi::GetDataSize(tensor))) {
+    throw std::runtime_error(path.string() + " is cut off.");
+  }
+  return tensor;
+}
+
+void WriteNpy(const Path& path, const ffi::Tensor& tensor) {
+  const DLDataType type = tensor.dtype();
+  const char kind = type.code == kDLFloat ? 'f' : type.code == kDLInt ? 'i' : type.code == kDLUInt ? 'u' : 'b';
+  const std::string header = NpyHeader(std::string("<") + kind + std::to_string(type.bits / 8), tensor.shape()) + "\n";
+  std::ofstream file(path, std::ios::binary);
+  file << kNpyMagic << char(header.size() % 256) << char(header.size() / 256) << header;
+  file.write(static_cast<const char*>(tensor.data_ptr()) + tensor.byte_offset(), ffi::GetDataSize(tensor));
+  if (!file.flush()) throw std::runtime_error("Cannot write " + path.string() + ".");
+}
+
+void RunOnFiles(const Path& bundle, const std::vector<Path>& files) {
+  std::string wanted;
+  for (const auto& variant : model::kVariants) {
+    std::vector<ffi::Tensor> inputs;
+    wanted += wanted.empty() ? "" : "\nor";
+    for (size_t n = 0; n < variant.inputs.size(); ++n) {
+      const model::Input& input = variant.inputs[n];
+      wanted += "\n  " + input.name + ": " + NpyHeader(input.npy_dtype, input.shape);
+      if (files.size() != variant.inputs.size()) continue;
+      if (const auto tensor = ReadNpy(files[n], input)) inputs.push_back(tensor.value());
+    }
+    if (inputs.size() != variant.inputs.size() || inputs.size() != files.size()) continue;
+    Model model(bundle);
+    const auto results = model.Run(variant, inputs);
+    for (size_t n = 0; n < results.size(); ++n) {
+      const std::string name = "output" + std::to_string(n) + ".npy";
+      WriteNpy(name, results[n]);
+      std::cout << name << ": " << variant.outputs[n] << "\n";
+    }
+    return;
+  }
+  throw std::runtime_error("The model takes a file for each of" + wanted);
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  try {
+    if (count < 2) throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
+    RunOnFiles(std::filesystem::absolute(arguments[1]), {arguments + 2, arguments + count});
+    return 0;
+  } catch (const ffi::Error& error) {  // Its kind is TuneryRefusal if the inputs' values are at fault.
+    std::cerr << "Error: " << error.message() << "\n";
+  } catch (const std::exception& error) {
+    std::cerr << "Error: " << error.what() << "\n";
+  }
+  return 1;
+}

@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Runs this bundle's model. It needs only NumPy and apache-tvm-ffi: see requirements.txt.
+
+    python run.py --inputs x.npz --outputs y.npz
+
+In a program:
+
+    outputs = Model().run({"image": image})
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import hashlib
+import json
+import os
+import platform
+import sys
+import tempfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+
+Arrays = dict[str, Any]
+
+_CPU, _GPUS = 1, {"cuda": 2, "opencl": 4, "metal": 8}  # DLPack's device types.
+_POOLED_ALLOCATOR, _SHARE_GIVEN_CORES, _AT_HWCAP = 2, -3, 16
+_ALIGNMENT = 64  # The kernels assume it of every argument.
+
+
+class InputError(ValueError):
+    """The bundle, this machine or the inputs do not fit."""
+
+
+class Model:
+    """Calls from several threads take turns. After a fork, make a new one."""
+
+    def __init__(self, folder: str | os.PathLike[str] = Path(__file__).parent) -> None:
+        folder = Path(folder).resolve()
+        manifest = json.loads((folder / "manifest.json").read_bytes())
+        target, digests = manifest["target"], manifest["files"]
+        _check_host(target)
+        for name in ("model.so", "model.params", "graph.json"):
+            if _sha256(folder / name) != digests[name]["sha256"]:
+                raise InputError(f"{folder / name} does not match its digest. Unpack it again.")
+        self.variants = json.loads((folder / "graph.json").read_bytes())["variants"]
+        self._device = _GPUS[target["gpu"]["api"]] if target["gpu"] else _CPU
+
+        for library in sorted((folder / "runtime/lib").glob("libtvm_runtime*.so")):
+            _load_runtime(library)
+        with tempfile.TemporaryDirectory() as links:
+            # The loader answers a path that it has open with the old code, also after an update.
+            link = Path(links, f"{digests['model.so']['sha256']}.so")
+            link.write_bytes((folder / "model.so").read_bytes())
+            self._machine = tvm_ffi.load_module(str(link))["vm_load_executable"]()
+        # Its tensors lie on the first of its devices, and the last must be the CPU.
+        devices = (self._device, 0, _POOLED_ALLOCATOR, _CPU, 0, _POOLED_ALLOCATOR)
+        self._machine["vm_initialization"](*devices)
+        stored = _runtime("runtime.LoadParamsFromFile")(str(folder / "model.params"))
+        self._parameters = {str(name): self._on(self._device, t) for name, t in stored.items()}
+        self._thread = ThreadPoolExecutor(1, "model", _start_threads, (target["threads"],))
+
+    def run(self, inputs: Arrays) -> Arrays:
+        """The outputs, by the model's own names and in its order."""
+        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        given = {name: (array.dtype.name, list(array.shape)) for name, array in arrays.items()}
+        wanted = [{i["name"]: (i["dtype"], i["shape"]) for i in v["inputs"]} for v in self.variants]
+        if given not in wanted:
+            raise InputError(f"The model takes {' or '.join(map(str, wanted))}, but got {given}.")
+        return self._thread.submit(self._call, self.variants[wanted.index(given)], arrays).result()
+
+    def _call(self, variant: dict[str, Any], arrays: Arrays) -> Arrays:
+        tensors = [self._on(self._device, _aligned(arrays[i["name"]])) for i in variant["inputs"]]
+        tensors += [self._parameters[name] for name in variant["parameters"]]
+        results = self._machine[variant["function"]](*tensors)
+        # Copies, because the VM reuses its memory in the next call.
+        return {
+            output["name"]: np.from_dlpack(self._on(_CPU, results[number])).copy()
+            for number, output in enumerate(variant["outputs"])
+        }
+
+    def _on(self, device: int, tensor: Any) -> Any:
+        return (
+            tensor if self._device == _CPU else _runtime("vm.builtin.to_device")(tensor, device, 0)
+        )
+
+
+def _runtime(name: str) -> Any:
+    return tvm_ffi.get_global_func(name)
+
+
+def _load_runtime(library: Path) -> None:
+    """Once for a process, whatever its bundles: a second copy would register everything again."""
+    try:
+        ctypes.CDLL(library.name, os.RTLD_NOLOAD)
+    except OSError:
+        ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    tvm_ffi.register_error("TuneryRefusal", InputError)  # That of the model's own checks.
+
+
+def _check_host(target: dict[str, Any]) -> None:
+    """Code for another CPU would end the process."""
+    own = f"{platform.machine()}-{platform.system().lower()}"
+    if not target["triple"].startswith(own):
+        raise InputError(f"The model is for {target['triple']}, but this machine is {own}.")
+    if target["hwcap"]:
+        fits = not target["hwcap"] & ~ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP))
+    else:
+        fits = set(target["features"]) <= set(Path("/proc/cpuinfo").read_text().split())
+    if not fits:
+        needed = " ".join(target["features"])
+        raise InputError(f"This CPU lacks some of the features that the model needs: {needed}.")
+
+
+def _start_threads(wanted: int) -> None:
+    """TVM keeps a pool for each calling thread. By itself it would use half of the cores."""
+    cores = [str(core) for core in sorted(os.sched_getaffinity(0))]
+    threads = min(wanted, len(cores))
+    # The first call fixes the pool's size at the length of its list. The second widens affinity.
+    for allowed in (cores[:threads], cores) if wanted > 1 else ():
+        _runtime("runtime.config_threadpool")(_SHARE_GIVEN_CORES, threads, allowed)
+
+
+def _aligned(array: Any) -> Any:
+    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    copy = memory[start : start + array.nbytes].view(array.dtype.name).reshape(array.shape)
+    copy[...] = array
+    return tvm_ffi.from_dlpack(copy)
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _read_npz(path: Path) -> Arrays:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
+                for name in archive.namelist()
+            }
+    except Exception as error:
+        raise InputError(f"{path} is not an .npz file of plain arrays ({error}).") from error
+
+
+def _write_npz(path: Path, arrays: Arrays) -> None:
+    # numpy.savez takes names as keywords, so it cannot save a tensor named "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, array)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Run this bundle's model once.")
+    parser.add_argument(
+        "--inputs", required=True, type=Path, help="an .npz with an array per input"
+    )
+    parser.add_argument("--outputs", required=True, type=Path, help="the .npz to write")
+    options = parser.parse_args()
+    try:
+        _write_npz(options.outputs, Model().run(_read_npz(options.inputs)))
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

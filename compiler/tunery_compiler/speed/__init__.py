@@ -1,0 +1,1 @@
+"""Times a finished artifact: beside its rivals, and kernel by kernel."""

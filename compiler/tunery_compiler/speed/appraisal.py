@@ -1,0 +1,107 @@
+"""Finds out what a job has bought, and writes that into its artifact's manifest."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+from tunery.manifest import PARAMS, Findings, KernelFigures
+from tunery.types import Speed
+from tunery_compiler.building.artifact import read_manifest, write_artifact, write_manifest
+from tunery_compiler.imported import ImportedModel
+from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.source import each_shape_set
+from tunery_compiler.speed.contest import Contest, Result
+from tunery_compiler.tuning.history import Choice
+from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.venues import Venue
+
+_COPIES_OF_WEIGHTS = 4  # One for each build, and two while ONNX Runtime loads.
+
+
+def appraise(
+    folder: Path,
+    model: ImportedModel,
+    choices: Mapping[Workload, Choice],
+    session: TuningSession,
+    venue: Venue | None,
+    model_name: str | None,
+    memory_cap: int,
+) -> None:
+    defaults = {task.workload: Choice(task.default, ()) for task in model.tasks}
+    is_untuned = all(choices[w].candidate == default.candidate for w, default in defaults.items())
+    if venue is None:
+        result = Result(not_compared="the target has no device")
+    elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(memory_cap):
+        result = Result(not_compared="the worker has too little memory to hold both")
+    else:
+        result = _race(folder, model, None if is_untuned else defaults, venue)
+    manifest = read_manifest(folder)
+    manifest.latency_ms = result.latency_ms or manifest.latency_ms
+    manifest.speed = result.speed
+    if is_untuned and manifest.latency_ms:
+        manifest.speed.untuned_ms, manifest.speed.tuning_gain = manifest.latency_ms, 1.0
+    manifest.warnings = slower_than_peer(manifest.latency_ms, manifest.speed)
+    manifest.findings = Findings(
+        model_name=model_name,
+        tuning=session.summary,
+        curve=session.curve.points(),
+        kernels=_kernels(model, choices, session, result.kernel_seconds),
+        kernels_timed="alone" if result.kernel_seconds is None else "in the model",
+        is_untuned=is_untuned,
+    )
+    write_manifest(folder, manifest)
+
+
+def slower_than_peer(latency_ms: float | None, speed: Speed) -> list[str]:
+    if speed.speedup is None or speed.speedup >= 1:
+        return []
+    return [
+        f"ONNX Runtime is faster on this model: {speed.onnxruntime_ms:.3g} ms against "
+        f"{latency_ms:.3g} ms. The artifact has {speed.speedup:.3g}x its speed."
+    ]
+
+
+def _free_memory(cap: int) -> int:
+    return min(psutil.virtual_memory().available, cap - psutil.Process().memory_info().rss)
+
+
+def _race(
+    folder: Path, model: ImportedModel, defaults: Mapping[Workload, Choice] | None, venue: Venue
+) -> Result:
+    with contextlib.ExitStack() as stack:
+        untuned = None
+        if defaults:
+            untuned = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            write_artifact(model.program, defaults, untuned)
+        first = next(stack.enter_context(contextlib.closing(each_shape_set(model.source))))
+        return venue.race(Contest(folder, untuned, first.model, model.cases[0].inputs))
+
+
+def _kernels(
+    model: ImportedModel,
+    choices: Mapping[Workload, Choice],
+    session: TuningSession,
+    seconds: Mapping[str, float] | None,
+) -> list[KernelFigures]:
+    """With no `seconds` from within the model, a kernel's time is that of its record."""
+    workloads = {name: signature.workload for signature, name in model.program.kernels.items()}
+    tasks = {task.workload: task for task in model.tasks}
+    calls = Counter(call.kernel for call in model.program.functions[0].variant.calls)
+    found = []
+    for name, count in calls.items():
+        figures, own_s = KernelFigures(kernel=name), seconds and seconds.get(name)
+        if workload := workloads.get(name):
+            choice = choices[workload]
+            figures.operations = workload.operations and count * workload.operations
+            figures.workload, figures.template = workload.label, choice.candidate.template.name
+            figures.origin = session.origin_of(tasks[workload])
+            if record := choice.record:
+                figures.tuner = record.tuner
+                own_s = count * (record.seconds or 0) if seconds is None else own_s
+        figures.ms = float(f"{1000 * own_s:.4g}") if own_s else None
+        found.append(figures)
+    return sorted(found, key=lambda figures: -(figures.ms or 0))

@@ -1,0 +1,33 @@
+"""Reads an operator's TOML file of named entries."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from tunery.errors import InputError, quoted
+
+
+def read_entries(variable: str, path: Path, table: str) -> dict[str, Any]:
+    """Those of [table.NAME], by name. `variable` is the setting that names the file."""
+    try:
+        content = path.read_bytes()
+        # As Windows' editors and shells save it, too.
+        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
+        document = tomllib.loads(content.decode("utf-16" if is_wide else "utf-8-sig"))
+    except OSError as error:
+        raise invalid_file(variable, path, f"it cannot be read ({error.strerror})") from error
+    except UnicodeDecodeError as error:
+        raise invalid_file(variable, path, "it is not UTF-8 text") from error
+    except tomllib.TOMLDecodeError as error:
+        raise invalid_file(variable, path, f"it is not TOML: {error}") from error
+    entries = document.pop(table, {})
+    if document or not isinstance(entries, dict):
+        problem = (
+            f"it may hold only [{table}.NAME] tables, which {quoted(document or [table])} is not"
+        )
+        raise invalid_file(variable, path, problem)
+    return entries
+
+
+def invalid_file(variable: str, path: Path | None, problem: str) -> InputError:
+    return InputError("invalid_setting", f"{variable} ({path}): {problem}.")

@@ -1,0 +1,35 @@
+"""Which model a set of files turned out to be, so that they need not be sent or read again."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from tunery.digests import json_digest
+from tunery.types import NamedDigest
+from tunery_storage.database import Database, upsert_into
+from tunery_storage.tables import fingerprints
+
+
+class Fingerprints:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, project: str, files: Sequence[NamedDigest], model_id: str) -> None:
+        with self._database.transaction() as connection:
+            row = upsert_into(connection, fingerprints)
+            row = row.values(project=project, fingerprint=_fingerprint(files), model=model_id)
+            key = fingerprints.primary_key
+            connection.execute(
+                row.on_conflict_do_update(index_elements=key, set_={"model": model_id})
+            )
+
+    def model_id(self, project: str, files: Sequence[NamedDigest]) -> str | None:
+        query = select(fingerprints.c.model)
+        query = query.filter_by(project=project, fingerprint=_fingerprint(files))
+        with self._database.transaction() as connection:
+            return connection.scalar(query)
+
+
+def _fingerprint(files: Sequence[NamedDigest]) -> str:
+    """Among several files, names count: they say which holds which of a model's weights."""
+    return json_digest(sorted([file.sha256, file.name if files[1:] else ""] for file in files))

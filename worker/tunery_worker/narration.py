@@ -1,0 +1,49 @@
+"""Turns what the compiler reports into the few lines of a job's log."""
+
+from collections.abc import Callable
+
+from tunery.records import Record
+from tunery.types import TuningSummary
+from tunery_worker.messages import Progress
+
+_FIRST_PAUSE_S, _PAUSE_SHARE = 10, 0.1  # A day of tuning then takes under a hundred lines.
+_MOST_FAILURES = 20
+
+
+class Narrator:
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note = note
+        self._tuning = self._told = TuningSummary()
+        self._failures = 0
+
+    def stage(self, name: str) -> None:
+        if self._tuning != self._told:
+            self._tell_tuning()
+        self._note(f"{name.capitalize()}.")
+
+    def progress(self, progress: Progress) -> None:
+        if progress.stage:
+            self.stage(progress.stage)
+        if progress.tuning:
+            self._tuning, told_s = progress.tuning, self._told.seconds
+            if self._tuning.seconds > told_s + max(_FIRST_PAUSE_S, _PAUSE_SHARE * told_s):
+                self._tell_tuning()
+        if verdict := progress.verification:
+            check = verdict.host_check or verdict
+            subject = "A build for the worker's CPU" if verdict.host_check else "The artifact"
+            self._note(
+                f"{subject} {check.status} against {check.reference}, "
+                f"with an error of {check.max_error:.1e}."
+            )
+
+    def record(self, record: Record) -> None:
+        if record.error and self._failures < _MOST_FAILURES:
+            self._failures += 1
+            self._note(f"A candidate of {record.template} failed ({record.status}): {record.error}")
+
+    def _tell_tuning(self) -> None:
+        done = self._told = self._tuning
+        self._note(
+            f"{done.trials} trials in {done.seconds:.0f} s. Of {done.kernels} kernels, "
+            f"{done.tuned} tuned and {done.reused} reused."
+        )

@@ -56,7 +56,10 @@ def bench_artifact(
     latency_ms, speed = result.latency_ms, result.speed
     assert latency_ms and speed.onnxruntime_ms and speed.speedup
     if as_json:
-        figures = {"latency_ms": latency_ms, **speed.model_dump(exclude_none=True)}
+        figures = {
+            "latency_ms": latency_ms,
+            **speed.model_dump(include={"onnxruntime_ms", "speedup"}),
+        }
         method = {"max_error": comparison.max_error, "threads": artifact.threads, "rounds": rounds}
         click.echo(json.dumps(figures | method, indent=2))
     else:

@@ -36,7 +36,11 @@ def _results(job: Job) -> list[tuple[str, str]]:
     rows = [("Verified", verified), ("Latency", f"{in_digits(job.latency_ms or 0)} ms")]
     rivals = [
         ("ONNX Runtime", speed.speedup, speed.onnxruntime_ms),
-        ("the untuned build", speed.tuning_gain, speed.untuned_ms),
+        (
+            "the untuned build" + " by its records" * speed.untuned_is_estimate,
+            speed.tuning_gain,
+            speed.untuned_ms,
+        ),
     ]
     ratios = [f"{in_digits(r)}x {name} ({in_digits(ms)} ms)" for name, r, ms in rivals if r and ms]
     return rows + [("Speed", ", ".join(ratios))] * bool(ratios)

@@ -69,15 +69,14 @@ def compile_model(
 
         stages.enter("building")
         evidence = model.evidence(store)
-        choices = evidence.choices()
-        write_artifact(model.program, choices, folder)
+        write_artifact(model.program, evidence.choices(), folder)
 
         stages.enter("verifying")
         verify(folder, source, model.cases, venue, listener.verification)
 
         if parcel:
             stages.enter("racing")
-            appraise(folder, model, choices, session, venue, parcel.model_name, parcel.memory_cap)
+            appraise(folder, model, evidence, session, venue, parcel)
             stages.enter("packing")
             pack(folder, target.hardware, parcel.runtime)
     return evidence.lookups()

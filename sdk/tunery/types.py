@@ -240,6 +240,9 @@ class Speed(BaseModel):
     not_compared: str | None = Field(default=None, description="Why there is no `speedup`.")
     untuned_ms: float | None = Field(default=None, description="With default kernels alone.")
     tuning_gain: float | None = Field(default=None, description="Over that untuned build.")
+    untuned_is_estimate: bool = Field(
+        default=False, description="Those two follow from records: the job made no trials."
+    )
 
 
 class JobError(BaseModel):

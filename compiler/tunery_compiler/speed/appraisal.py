@@ -13,9 +13,10 @@ from tunery.types import Speed
 from tunery_compiler.building.artifact import read_manifest, write_artifact, write_manifest
 from tunery_compiler.imported import ImportedModel
 from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.packing.parcel import Parcel
 from tunery_compiler.source import each_shape_set
-from tunery_compiler.speed.contest import Contest, Result
-from tunery_compiler.tuning.history import Choice
+from tunery_compiler.speed.contest import Contest, Result, rounded
+from tunery_compiler.tuning.history import Choice, Evidence
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.venues import Venue
 
@@ -25,31 +26,37 @@ _COPIES_OF_WEIGHTS = 4  # One for each build, and two while ONNX Runtime loads.
 def appraise(
     folder: Path,
     model: ImportedModel,
-    choices: Mapping[Workload, Choice],
+    evidence: Evidence,
     session: TuningSession,
     venue: Venue | None,
-    model_name: str | None,
-    memory_cap: int,
+    parcel: Parcel,
 ) -> None:
+    choices = evidence.choices()
     defaults = {task.workload: Choice(task.default, ()) for task in model.tasks}
     is_untuned = all(choices[w].candidate == default.candidate for w, default in defaults.items())
+    # A job with no trials must stay quick, and building the defaults would add a third to it.
+    slowdowns = None if session.summary.trials else _slowdowns_of_defaults(evidence)
     if venue is None:
         result = Result(not_compared="the target has no device")
-    elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(memory_cap):
+    elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(parcel.memory_cap):
         result = Result(not_compared="the worker has too little memory to hold both")
     else:
-        result = _race(folder, model, None if is_untuned else defaults, venue)
+        result = _race(folder, model, None if is_untuned or slowdowns else defaults, venue)
+    kernels = _kernels(model, choices, session, result.kernel_seconds)
+
     manifest = read_manifest(folder)
-    manifest.latency_ms = result.latency_ms or manifest.latency_ms
-    manifest.speed = result.speed
-    if is_untuned and manifest.latency_ms:
-        manifest.speed.untuned_ms, manifest.speed.tuning_gain = manifest.latency_ms, 1.0
+    manifest.latency_ms, manifest.speed = result.latency_ms or manifest.latency_ms, result.speed
+    if manifest.latency_ms and (is_untuned or slowdowns):
+        gain = 1.0 if is_untuned else _estimated_gain(model, kernels, slowdowns or {})
+        manifest.speed.untuned_ms = rounded(gain * manifest.latency_ms)
+        manifest.speed.tuning_gain = rounded(gain)
+        manifest.speed.untuned_is_estimate = not is_untuned
     manifest.warnings = slower_than_peer(manifest.latency_ms, manifest.speed)
     manifest.findings = Findings(
-        model_name=model_name,
+        model_name=parcel.model_name,
         tuning=session.summary,
         curve=session.curve.points(),
-        kernels=_kernels(model, choices, session, result.kernel_seconds),
+        kernels=kernels,
         kernels_timed="alone" if result.kernel_seconds is None else "in the model",
         is_untuned=is_untuned,
     )
@@ -63,6 +70,27 @@ def slower_than_peer(latency_ms: float | None, speed: Speed) -> list[str]:
         f"ONNX Runtime is faster on this model: {speed.onnxruntime_ms:.3g} ms against "
         f"{latency_ms:.3g} ms. The artifact has {speed.speedup:.3g}x its speed."
     ]
+
+
+def _slowdowns_of_defaults(evidence: Evidence) -> dict[Workload, float] | None:
+    """By their records, for the workloads that have another kernel. None if one is not stored."""
+    slowdowns, choices = {}, evidence.choices()
+    for task in evidence.best:
+        if (choice := choices[task.workload]).candidate != task.default:
+            seconds = {record.config_id: record.seconds for record in evidence.records(task)}
+            default_s, own_s = seconds.get(task.default.id), seconds.get(choice.candidate.id)
+            if not (default_s and own_s):
+                return None
+            slowdowns[task.workload] = default_s / own_s
+    return slowdowns
+
+
+def _estimated_gain(
+    model: ImportedModel, kernels: list[KernelFigures], slowdowns: Mapping[Workload, float]
+) -> float:
+    factors = {name: slowdowns.get(s.workload, 1) for s, name in model.program.kernels.items()}
+    timed = [(each.ms, factors.get(each.kernel, 1)) for each in kernels if each.ms]
+    return sum(ms * factor for ms, factor in timed) / sum(ms for ms, _ in timed) if timed else 1
 
 
 def _free_memory(cap: int) -> int:
@@ -102,6 +130,6 @@ def _kernels(
             if record := choice.record:
                 figures.tuner = record.tuner
                 own_s = count * (record.seconds or 0) if seconds is None else own_s
-        figures.ms = float(f"{1000 * own_s:.4g}") if own_s else None
+        figures.ms = rounded(1000 * own_s) if own_s else None
         found.append(figures)
     return sorted(found, key=lambda figures: -(figures.ms or 0))

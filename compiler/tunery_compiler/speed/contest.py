@@ -14,7 +14,7 @@ from tunery.types import Speed
 from tunery_compiler.speed import racing
 from tunery_compiler.speed.racing import ONNX_RUNTIME, TUNERY, UNTUNED, Run, Times
 
-RACE_S, LONGEST_RACE_S = 1.5, 600
+RACE_S, LONGEST_RACE_S = 1.2, 600
 _ROUNDS, _TURN_S = 15, 0.004
 _PROFILES, _PROFILING_S = 5, 0.3
 
@@ -40,10 +40,10 @@ class Result:
         )
 
     def _ms(self, name: str) -> float | None:
-        return _rounded(self.times.ms(name)) if name in self.times.seconds else None
+        return rounded(self.times.ms(name)) if name in self.times.seconds else None
 
     def _gain(self, over: str) -> float | None:
-        return _rounded(self.times.speed_up(TUNERY, over)) if over in self.times.seconds else None
+        return rounded(self.times.speed_up(TUNERY, over)) if over in self.times.seconds else None
 
 
 @dataclass(frozen=True)
@@ -79,5 +79,5 @@ def kernel_seconds(model: CompiledModel, inputs: Mapping[str, Array]) -> dict[st
     return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
 
 
-def _rounded(number: float) -> float:
+def rounded(number: float) -> float:
     return float(f"{number:.4g}")

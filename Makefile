@@ -9,14 +9,16 @@ GPU_INSTALLED := .tools/gpu/installed
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install servers demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install servers board demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
 servers: $(SERVERS)
 
+board: $(BOARD)
+
 demo: $(INSTALLED)
-	$(BIN)/python -m benchmarks resnet18
+	$(BIN)/python -m benchmarks resnet18 --keep build
 
 bench: $(INSTALLED) pytorch-models
 	$(BIN)/python -m benchmarks

@@ -21,6 +21,7 @@ from benchmarks.service import running_service
 from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.constants import TuningDefaults
 from tunery.hardware import detect_hardware
+from tunery.manifest import REPORT
 from tunery_cli.progress import show_progress
 from tunery_compiler.speed import racing
 from tunery_compiler.verification.comparison import compare
@@ -33,16 +34,17 @@ _KERNELS_SHOWN = 3
 @click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *MODELS]))
 @click.option("--threads", default=1)
 @click.option("--budget", default=TuningDefaults.budget_s, help="Seconds of tuning per model.")
-def main(names: tuple[str, ...], threads: int, budget: float) -> None:
+@click.option("--keep", type=click.Path(path_type=Path), help="A folder to keep the artifacts in.")
+def main(names: tuple[str, ...], threads: int, budget: float, keep: Path | None) -> None:
     hardware = detect_hardware()
     click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32")
     for group in names or GROUPS:
-        ratios = [_measure(name, threads, budget) for name in GROUPS.get(group, [group])]
+        ratios = [_measure(name, threads, budget, keep) for name in GROUPS.get(group, [group])]
         if group in GROUPS:
             click.echo(f"\nGeometric mean of {group}: {statistics.geometric_mean(ratios):.2f}x")
 
 
-def _measure(name: str, threads: int, budget: float) -> float:
+def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float:
     click.echo(f"\n{name}")
     with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
         folder = Path(scratch)
@@ -63,6 +65,9 @@ def _measure(name: str, threads: int, budget: float) -> float:
             _report_job(client, request, job)
             size = model.path.stat().st_size
             _row("Memory", f"{memory.peak / 1e6:.0f} MB at most, for a file of {size / 1e6:.0f} MB")
+            if keep:
+                client.download(job.id, keep / name)
+                _row("Report", str(keep / name / REPORT))
         return _race(model, folder, threads)
 
 

@@ -14,6 +14,7 @@ from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.building.support import check_operators
 from tunery_compiler.graph import optimise
 from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.packing.parcel import Parcel
 from tunery_compiler.pipeline import compile_model
 from tunery_compiler.source import Source
 from tunery_compiler.target import Target
@@ -47,10 +48,19 @@ def source_of(path, inputs, **samples):
 
 
 def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None, **samples):
-    notebook = notebook or Notebook()
+    source, target = source_of(path, inputs, **samples), target or Target(HOST.hardware, threads)
+    return _compile(source, folder, notebook or Notebook(), target, trials)
+
+
+def packed(source, folder, notebook, target=HOST, runtime=None, trials=0, memory_cap=2**60):
+    """As a job does it: with the race, the report, and a bundle if there is a runtime."""
+    return _compile(source, folder, notebook, target, trials, Parcel("m.onnx", runtime, memory_cap))
+
+
+def _compile(source, folder, notebook, target, trials, parcel=None):
     compile_model(
-        source_of(path, inputs, **samples),
-        target or Target(HOST.hardware, threads),
+        source,
+        target,
         folder,
         store=notebook,
         options=TuningOptions(trials=trials),
@@ -58,6 +68,7 @@ def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None,
         spent=TuningSummary(),
         force=False,
         listener=notebook,
+        parcel=parcel,
     )
     return folder
 

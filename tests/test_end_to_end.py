@@ -1,6 +1,8 @@
 """HTTP, a Celery worker and signed URLs, embedded and on PostgreSQL, Redis and MinIO."""
 
 import hashlib
+import io
+import tarfile
 import time
 
 import httpx
@@ -12,6 +14,7 @@ from benchmarks.service import running_service
 from tests.graphs import SMALL_CNN_KERNELS, assert_matches_onnxruntime, small_cnn
 
 ARTIFACTS = {"model.so", "model.params", "graph.json", "manifest.json", "records.jsonl"}
+ARTIFACTS |= {"report.html", "bundle.tar.gz"}
 
 
 def post_file(http, route, **parts):
@@ -68,6 +71,10 @@ def test_upload_tune_download_run_and_never_tune_again(settings, tmp_path):
         checked = finish(http, request | {"samples": samples})
         assert (checked["cache"], checked["verification"]["inputs"]) == ("hit", "samples")
         assert artifacts(http, checked)["model.so"]["sha256"] == files["model.so"]["sha256"]
+        assert (checked["latency_ms"], checked["speed"]) == (job["latency_ms"], job["speed"])
+        bundle = httpx.get(artifacts(http, checked)["bundle.tar.gz"]["url"]).content
+        with tarfile.open(fileobj=io.BytesIO(bundle)) as archive:
+            assert b"your samples" in archive.extractfile("report.html").read()
 
         new_weights = post_file(http, "/v1/models", file=small_cnn(tmp_path / "n.onnx", seed=1)[0])
         retrained = finish(http, request | {"model": new_weights})

@@ -30,6 +30,7 @@ def take_model(parts: Parts) -> Model:
 
 def known_model(files: Sequence[NamedDigest]) -> Model | None:
     """None too if a stored file is lost or damaged, which uploading again repairs."""
+    store().check_room()
     model_id = store().fingerprints.model_id(project(), files) or _as_sole_file(files)
     stored = store().models.find(project(), model_id) if model_id else None
     if stored and store().files.are_sound(stored.files.values()):

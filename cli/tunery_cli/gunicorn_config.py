@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from tunery.processes import collect_less_often
 from tunery.settings import Settings
 from tunery_cli.service_log import start_logging
 
@@ -16,6 +17,7 @@ control_socket_disable = True
 
 
 def on_starting(_arbiter: Any) -> None:
+    collect_less_often()
     start_logging(Settings.from_environment())
     own = logging.getLogger("gunicorn.error")
     own.handlers, own.propagate = [], True

@@ -8,6 +8,7 @@ import click
 
 from tunery.constants import HOST, VERSION, Precision
 from tunery.errors import TuneryError, validated, writing_to
+from tunery.processes import collect_less_often
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
 from tunery_cli.jobs import cancel, download, jobs, logs
@@ -199,6 +200,7 @@ def _service_settings() -> "Settings":
 
 
 def main() -> None:
+    collect_less_often()
     try:
         tunery(prog_name="tunery")
     except TuneryError as error:

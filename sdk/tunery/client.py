@@ -68,18 +68,19 @@ _POLL_S = 0.25
 class Client:
     """Talks to the server at `server`. `transport` replaces the network for that server alone.
 
-    `token` defaults to TUNERY_TOKEN. It goes to the server's routes, and never with a download.
+    They default to TUNERY_SERVER and TUNERY_TOKEN. The token never goes with a download.
     A request that fails for a reason that may pass is sent again, for up to `retry_s` seconds.
     """
 
     def __init__(
         self,
-        server: str,
+        server: str | None = None,
         *,
         token: str | None = None,
         transport: httpx.BaseTransport | None = None,
         retry_s: float = 120,
     ) -> None:
+        server = os.environ.get("TUNERY_SERVER", "").strip() if server is None else server
         self._server = Connection(server, token, transport, retry_s)
 
     def __enter__(self) -> Self:

@@ -132,7 +132,7 @@ def _checked(server: str) -> httpx.URL:
             return url
     except httpx.InvalidURL:
         pass
-    message = f"The server must be an http:// or https:// URL, not {server!r}."
+    message = f"The server, or TUNERY_SERVER, must be an http:// or https:// URL, not {server!r}."
     raise InputError("invalid_server", message)
 
 

@@ -1,6 +1,7 @@
 """How Tunery starts its helper processes, and says how one ended."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,11 @@ def helper_environment() -> dict[str, str]:
         if not name.startswith(_SERVICE_VARIABLES) and not is_secret(name, value)
     }
     return kept | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+def collect_less_often() -> None:
+    """Imports make many objects and little garbage. Walking them takes a sixth of a start."""
+    gc.set_threshold(50_000)
 
 
 def end_with_parent(ending: signal.Signals = signal.SIGKILL) -> None:

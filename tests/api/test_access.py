@@ -14,7 +14,8 @@ OPEN = {"/healthz", "/readyz", "/openapi.json"}
 
 def routes(api, name="x"):
     for rule in api.application.url_map.iter_rules():
-        if rule.rule not in OPEN and not rule.rule.startswith("/v1/blobs"):
+        is_page = rule.endpoint.startswith(("pages.", "static"))  # tests/pages has those.
+        if not (is_page or rule.rule in OPEN or rule.rule.startswith("/v1/blobs")):
             for method in rule.methods - {"OPTIONS", "HEAD"}:
                 yield method, re.sub("<.*?>", name, rule.rule)
 

@@ -205,6 +205,8 @@ def test_readiness_follows_the_blob_store(api, store):
 def test_the_openapi_document_is_valid_and_has_every_route(api):
     document = api.get("/openapi.json").json
     validate(document)
-    rules = {rule.rule for rule in api.application.url_map.iter_rules()}
+    rules = {
+        rule.rule for rule in api.application.url_map.iter_rules() if "pages." not in rule.endpoint
+    }
     public = {rule for rule in rules if not rule.startswith(("/static", "/openapi", "/v1/blobs"))}
     assert {path.replace("{", "<").replace("}", ">") for path in document["paths"]} == public

@@ -22,7 +22,7 @@ def test_a_shape_is_read_however_it_is_typed(name, text):
 def test_a_repeated_input_gives_a_set_for_each_shape():
     assert shapes("a=1,4", "b=7", "a=8,4") == [{"a": [1, 4], "b": [7]}, {"a": [8, 4], "b": [7]}]
     assert shapes("1,4", "8,4") == [{options.UNNAMED: [1, 4]}, {options.UNNAMED: [8, 4]}]
-    with pytest.raises(click.BadParameter, match="give input 'b' one shape, or 3"):
+    with pytest.raises(click.BadParameter, match="Give input 'b' one shape, or 3"):
         shapes("a=1", "a=2", "a=3", "b=1", "b=2")
 
 

@@ -132,6 +132,6 @@ class Spy:
             os._exit(0)
 sys.meta_path.insert(0, Spy())
 import tunery_compiler.pipeline
-tunery_compiler.verification.reference._onnxruntime()
+tunery_compiler.verification.reference.import_onnxruntime()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

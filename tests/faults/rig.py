@@ -41,7 +41,8 @@ class Rig(contextlib.ExitStack):
         """The newest API is the one that the rig calls."""
         service = running_service(self.folder / name, self.settings, workers, **options)
         self.service = self.enter_context(service)
-        self.client = self.enter_context(tunery.Client(self.service.url, token=self.token))
+        client = tunery.Client(self.service.url, token=self.token, retry_s=0)
+        self.client = self.enter_context(client)
         self.logs.append(self.service.log)
         return self.service
 

@@ -4,7 +4,11 @@ A process that has used CUDA cannot fork to tune, so each artifact is run by a c
 """
 
 import json
+import os
 import random
+import subprocess
+import sys
+import tarfile
 
 import numpy as np
 import pytest
@@ -18,7 +22,7 @@ from tests.marks import exhaustively
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
 from tunery.cores import Cores
-from tunery.gpus import detect_gpu
+from tunery.gpus import cuda_package_files, detect_gpu
 from tunery.settings import lock_dir
 from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
@@ -64,6 +68,13 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     full = job("--trials=6")
     assert (full["tuning"]["trials"], full["verification"]["status"]) == (6, "passed")
     assert_matches_onnxruntime(run(tmp_path / "out", inputs), path, inputs)
+    with tarfile.open(tmp_path / "out/bundle.tar.gz") as bundle:
+        bundle.extractall(tmp_path / "model", filter="data")
+    command = [sys.executable, "model/run.py", "--inputs=out/x.npz", "--outputs=y.npz"]
+    folders = [str(file.parent) for file in cuda_package_files("lib/libcudart.so.13")]
+    search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))
+    subprocess.run(command, cwd=tmp_path, env={"LD_LIBRARY_PATH": search}, check=True)
+    assert_matches_onnxruntime(dict(np.load(tmp_path / "y.npz")), path, inputs)
     records = tunery_command(tmp_path / "home", "records", "export").stdout.splitlines()
     assert {"dlight", "metaschedule"} <= {json.loads(line).get("template") for line in records}
 

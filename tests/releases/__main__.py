@@ -18,6 +18,8 @@ from tunery import Client, JobRequest
 
 # Records name their machine.
 RENAMED = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname worker && exec "$@"', "sh"]
+# TVM's own files are large, and not ours to keep here. So the bundles get an empty runtime.
+WITHOUT_TVM = "import tunery.runtimes; tunery.runtimes._installed = lambda: {'lib/none': EMPTY}"
 KEPT = ["tunery.db", "blobs", "records.jsonl", "bundle", "x.npz", "y.npz", "answers.json"]
 
 
@@ -46,6 +48,7 @@ def use(client, folder):
     client.upload_pin(folder / "records.jsonl")
     client.import_records(folder / "records.jsonl", pool=True)
     lists = ["jobs", "models", "samples", "pins", "records", "records?pool=true"]
+    lists += [f"jobs/{job.id}/logs" for job in jobs]
     lists += [f"jobs/{job.id}/artifacts" for job in jobs if job.state == "succeeded"]
     return model, [f"/v1/{name}" for name in lists]
 
@@ -53,8 +56,13 @@ def use(client, folder):
 def save(folder):
     token = tunery_command(folder, "tokens", "create", "--project=vision", "--role=operator")
     token = token.stdout.strip()
-    with running_service(folder, wrapper=RENAMED) as service, Client(service.url, token=token) as c:
-        model, routes = use(c, folder)
+    (empty := folder / "empty").touch()
+    (folder / "sitecustomize.py").write_text(WITHOUT_TVM.replace("EMPTY", repr(str(empty))))
+    with (
+        running_service(folder, {"PYTHONPATH": str(folder)}, wrapper=RENAMED) as service,
+        Client(service.url, token=token) as client,
+    ):
+        model, routes = use(client, folder)
     with running_service(folder, workers=0) as service, Client(service.url, token=token) as client:
         client.submit(JobRequest(model=model, target="x86-64-v4"))  # It stays queued.
         headers = {"Authorization": f"Bearer {token}"}

@@ -50,7 +50,8 @@ def copy_to_postgresql(saved, url):
         (then := MetaData()).reflect(old, only=lambda name, _: name != "alembic_version")
         for table in then.tables.values():
             columns = [c for c in table.c if (table.name, c.name) != ("builds", "id")]  # A serial.
-            new.execute(insert(table), old.execute(select(*columns)).mappings().all())
+            if rows := old.execute(select(*columns)).mappings().all():
+                new.execute(insert(table), rows)
 
 
 def within(now, then):
@@ -104,8 +105,14 @@ def test_a_records_file_is_imported_whole(saved, open_store, tmp_path):
 def test_a_bundle_runs(saved):
     if "avx2" not in cpu_features():
         pytest.skip("It is for x86-64 with AVX2.")
-    outputs = tunery.load(saved / "bundle").run(dict(np.load(saved / "x.npz")))
-    np.testing.assert_allclose(outputs["logits"], np.load(saved / "y.npz")["logits"], atol=1e-5)
+    folders = [saved / "bundle"]
+    for path in saved.glob("bundle/bundle.tar.gz"):  # The first archive has none.
+        with tarfile.open(path) as bundle:
+            bundle.extractall(saved / "unpacked", filter="data")
+        folders.append(saved / "unpacked")
+    for folder in folders:
+        logits = tunery.load(folder).run(dict(np.load(saved / "x.npz")))["logits"]
+        np.testing.assert_allclose(logits, np.load(saved / "y.npz")["logits"], atol=1e-5)
 
 
 def test_todays_tables_have_an_archive(tmp_path):

@@ -6,9 +6,6 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from celery import Celery
-from kombu.transport import sqlalchemy as sql_transport
-
 from tunery.errors import UnavailableError, last_line
 from tunery.hardware import Hardware
 from tunery.redaction import redacted
@@ -19,9 +16,6 @@ _REDIS = {"socket_connect_timeout": 2, "socket_timeout": 3, "socket_keepalive": 
 
 logger = logging.getLogger(__name__)
 
-# Given as a transport option, this would be passed on to SQLAlchemy, which refuses it.
-sql_transport.Transport.polling_interval = 0.1
-
 
 def queue_name(hardware: Hardware | None) -> str:
     """Each kind of worker has a queue. The jobs that any worker can take share another."""
@@ -30,6 +24,12 @@ def queue_name(hardware: Hardware | None) -> str:
 
 class JobQueue:
     def __init__(self, settings: Settings) -> None:
+        # They take a third of a second, and a command with no server needs only `queue_name`.
+        from celery import Celery
+        from kombu.transport import sqlalchemy as sql_transport
+
+        # Given as a transport option, this would be passed on to SQLAlchemy, which refuses it.
+        sql_transport.Transport.polling_interval = 0.1
         self._is_sql = settings.broker_url.startswith("sqla+")
         self._lock_file = settings.home / "broker.lock"
         self.celery = Celery("tunery", broker=settings.broker_url, set_as_current=False)

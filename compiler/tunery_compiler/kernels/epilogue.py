@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
-from scipy import special
 from tvm import tirx
 
 from tunery.arrays import Array
@@ -20,9 +20,9 @@ _NUMPY_MATH = SimpleNamespace(
     maximum=np.maximum,
     minimum=np.minimum,
     where=np.where,
-    sigmoid=special.expit,
+    sigmoid=lambda x: scipy.special.expit(x),
     tanh=np.tanh,
-    erf=special.erf,
+    erf=lambda x: scipy.special.erf(x),  # Imported on first use, which only a trial makes.
 )
 _SCALARS = VectorMath(let=lambda value: value)
 # A schedule vectorises these later, and only then can they be spelled out.

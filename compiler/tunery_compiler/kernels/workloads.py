@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import scipy
 from pydantic import BaseModel, Field, TypeAdapter
-from scipy import special
 
 from tunery.arrays import Array
 from tunery.constants import Precision
@@ -212,7 +212,7 @@ class Attention(Workload, frozen=True):
         positions = self.output.positions((*self.batch, self.queries, self.columns))
         for head in np.ndindex(self.batch):
             queries, keys, values, *mask = (matrix[head] for matrix in matrices)
-            weights = special.softmax(sum(mask, keys @ queries.T * self.scale), axis=0).T
+            weights = scipy.special.softmax(sum(mask, keys @ queries.T * self.scale), axis=0).T
             result[positions[head]] = (
                 np.nan_to_num(weights) if self.zeroes_nan else weights
             ) @ values
@@ -236,7 +236,7 @@ class Softmax(RowWise, frozen=True):
     operator: Literal["softmax"] = "softmax"
 
     def compute(self, *arrays: Array) -> Array:
-        return special.softmax(arrays[0], axis=1)
+        return scipy.special.softmax(arrays[0], axis=1)
 
 
 class Normalise(RowWise, frozen=True):

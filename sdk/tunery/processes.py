@@ -32,6 +32,12 @@ def collect_less_often() -> None:
     gc.set_threshold(50_000)
 
 
+def return_freed_memory() -> None:
+    """glibc keeps it for the process, which is a waste after a model's weights have been read."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def end_with_parent(ending: signal.Signals = signal.SIGKILL) -> None:
     """Have Linux signal this process when the thread that started it ends, however it ends."""
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(ending), 0, 0, 0)

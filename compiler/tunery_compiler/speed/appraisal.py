@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 
 from tunery.manifest import PARAMS, Findings, KernelFigures
+from tunery.processes import return_freed_memory
 from tunery.types import Speed
 from tunery_compiler.building.artifact import read_manifest, write_artifact, write_manifest
 from tunery_compiler.imported import ImportedModel
@@ -106,6 +107,7 @@ def _race(
             untuned = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             write_artifact(model.program, defaults, untuned)
         first = next(stack.enter_context(contextlib.closing(each_shape_set(model.source))))
+        return_freed_memory()
         return venue.race(Contest(folder, untuned, first.model, model.cases[0].inputs))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tunery.arrays import Array
 from tunery.errors import last_line
+from tunery.processes import return_freed_memory
 from tunery.runtime import CompiledModel, load
 from tunery.types import Speed
 from tunery_compiler.speed import racing
@@ -63,6 +64,7 @@ class Contest:
         except Exception as error:
             cause = last_line(error).replace(str(self.onnx_file), "the upload")
             not_compared = f"ONNX Runtime cannot run the model ({cause})"
+        return_freed_memory()
         model = load(self.artifact)
         runs[TUNERY] = partial(model.run, self.inputs)
         if self.untuned:

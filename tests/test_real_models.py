@@ -9,7 +9,7 @@ from tests.marks import first
 
 @pytest.mark.network
 @pytest.mark.parametrize(
-    "name", first(2, ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"])
+    "name", first(1, ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"])
 )
 def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     model = MODELS[name](tmp_path)

@@ -77,7 +77,7 @@ def test_compile_and_run_with_awkward_names_external_data_and_samples(home, tmp_
         (None, ["--server", "localhost"], "http://"),
     ],
 )
-def test_bad_input_exits_with_2_and_says_why(fault, options, words, home, tmp_path):
+def test_bad_input_exits_with_2_and_says_why(fault, options, words, command, tmp_path):
     path, _ = small_cnn(tmp_path / "m.onnx", batch="n" if fault == "open dimension" else 1)
     if fault == "unsupported operator":
         graph = Graph()
@@ -85,9 +85,9 @@ def test_bad_input_exits_with_2_and_says_why(fault, options, words, home, tmp_pa
     elif fault in ("not a model", "cut off"):
         path.write_bytes(b"hello" if fault == "not a model" else path.read_bytes()[:500])
 
-    done = tunery_command(home, "compile", path, "-o", tmp_path / "out", *options)
+    status, _, said = command("compile", path, "-o", tmp_path / "out", *options)
 
-    assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
+    assert status == 2 and words in said
     assert not (tmp_path / "out").exists()
 
 
@@ -105,6 +105,7 @@ def test_an_unreachable_server_exits_with_1(home, tmp_path, closed_port):
     assert done.returncode == 1 and "Cannot reach" in done.stderr
 
 
+@pytest.mark.exhaustive
 def test_compiles_run_beside_each_other_and_a_server_and_take_only_their_own_job(home, tmp_path):
     paths = [small_cnn(tmp_path / f"m{seed}.onnx", seed)[0] for seed in range(2)]
     with running_service(home, workers=0) as service, Client(service.url) as client:

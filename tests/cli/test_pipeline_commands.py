@@ -1,7 +1,5 @@
 """The commands around a job, against one real service. They run in the test's own process."""
 
-import json
-import signal
 import subprocess
 import sys
 
@@ -12,28 +10,10 @@ from benchmarks.service import running_service
 from tests.graphs import Graph
 from tests.stored import HARDWARE, HOST
 from tunery.arrays import write_npz
-from tunery_cli import main
+from tunery_cli import main, private
 from tunery_storage.workers import Host
 
 TARGETS = "--target=host", "--target=graviton"
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    """Gives the exit status, the output and the messages."""
-    monkeypatch.setenv("TUNERY_HOME", str(tmp_path / "home"))
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["tunery", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main.main()
-        out, err = capsys.readouterr()
-        return ended.value.code, json.loads(out) if "--json" in arguments and out else out, err
-
-    handler = signal.getsignal(signal.SIGTERM)
-    yield run
-    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture(scope="module")
@@ -187,8 +167,6 @@ def test_inspect_tells_names_from_the_full_check_and_steers_no_terminal(command,
 def test_a_private_job_may_wait_for_its_turn_longer_than_a_lease(
     command, open_store, tmp_path, monkeypatch
 ):
-    from tunery_cli import private
-
     store, run_job = open_store(TUNERY_LEASE_S="1.5"), private.run_job
 
     def beside_a_reaper(*arguments):

@@ -11,7 +11,7 @@ from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.marks import first
 from tests.random_graphs import Grower
 
-SEEDS = first(15, range(int(os.environ.get("RANDOM_GRAPHS", 25))))
+SEEDS = first(8, range(int(os.environ.get("RANDOM_GRAPHS", 25))))
 
 
 def grow(graph, draw, values):

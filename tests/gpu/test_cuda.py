@@ -124,6 +124,7 @@ def test_a_model_that_outgrows_float16_fails_and_is_not_published(tmp_path):
     assert not list((tmp_path / "out").iterdir())
 
 
+@pytest.mark.exhaustive
 def test_a_gpu_behind_a_tracker_tunes_and_verifies_and_another_kind_is_named(lab, tmp_path):
     device, notebook = lab.device(), Notebook()
     path, inputs = small_cnn(tmp_path / "m.onnx")

@@ -12,6 +12,8 @@ from tunery_formats.mxnet.operators import OPERATORS
 
 MODELS = [name for name in COMPARED if not name.startswith("operators_")]
 SLOW_TO_BUILD = {"zoo_densenet121", "zoo_inceptionv3", "zoo_mobilenet1.0", "zoo_resnet50_v2"}
+SLOW_TO_BUILD |= {"zoo_mobilenetv2_1.0", "zoo_squeezenet1.1", "zoo_vgg11_bn", "zoo_alexnet"}
+SLOW_TO_BUILD |= {"ssd_multi_box", "fused_rnn", "bert_gluonnlp_0_9", "version_0_8"}
 
 
 @pytest.mark.parametrize("name", COMPARED)

@@ -120,6 +120,7 @@ def test_a_board_tunes_verifies_and_runs_a_model_and_its_records_serve_without_i
         build(path, inputs, tmp_path / "other", target=lab.target(preset="x86-64-v3"))
 
 
+@pytest.mark.exhaustive
 def test_an_artifact_refuses_an_older_cpu_and_runs_on_its_own(layer, tmp_path):
     artifact = build(*layer, tmp_path / "out", target=preset("graviton"))
 

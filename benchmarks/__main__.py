@@ -58,9 +58,9 @@ def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float
             )
             # First, while the store is empty. It stays so: a job with no trials records nothing.
             untuned = request.model_copy(update={"tuning": TuningOptions(trials=0)})
-            client.download(_compile(client, untuned).id, folder / UNTUNED)
+            client.download(_compile(client, untuned, "untuned").id, folder / UNTUNED)
             with watching_memory(service.process.pid) as memory:
-                job = _compile(client, request)
+                job = _compile(client, request, "tuned")
             client.download(job.id, folder / TUNED)
             _report_job(client, request, job)
             size = model.path.stat().st_size
@@ -71,9 +71,9 @@ def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float
         return _race(model, folder, threads)
 
 
-def _compile(client: Client, request: JobRequest) -> Job:
+def _compile(client: Client, request: JobRequest, label: str) -> Job:
     with show_progress() as show:
-        job = client.wait(client.submit(request).id, show.job())
+        job = client.wait(client.submit(request).id, show.job(label))
     if job.error:
         raise click.ClickException(job.error.message)
     return job

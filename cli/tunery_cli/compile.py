@@ -41,7 +41,7 @@ class Order:
 def compile_order(order: Order, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     _check_writable(order.output)
-    with connect(server) as client, show_progress(order.targets) as show:
+    with connect(server) as client, show_progress() as show:
         jobs = _run(client, _uploaded(client, order, show), order.targets, show)
         errors = {
             target: _deliver(client, job, order, target, show) for target, job in jobs.items()
@@ -92,7 +92,8 @@ def _run(
         raise
     try:
         for target, job in jobs.items():
-            jobs[target] = job if job.finished else client.wait(job.id, show.job(target))
+            on_progress = show.job(target if targets[1:] else "")
+            jobs[target] = job if job.finished else client.wait(job.id, on_progress)
     except KeyboardInterrupt:
         _cancel(client, jobs)
     return jobs

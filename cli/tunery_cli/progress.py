@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import click
 
@@ -18,15 +18,15 @@ _LINE_EVERY_S = 10
 
 
 class Progress:
-    def __init__(self, draw: _Draw, names_targets: bool) -> None:
-        self._draw, self._names_targets = draw, names_targets
+    def __init__(self, draw: _Draw) -> None:
+        self._draw = draw
 
-    def job(self, target: str = "") -> Callable[[Job], None]:
+    def job(self, name: str = "") -> Callable[[Job], None]:
         def show(job: Job) -> None:
             tuning = job.tuning
             detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
             stage = job.state if job.finished else job.stage
-            self._draw(target * self._names_targets, stage, job.progress, detail)
+            self._draw(name, stage, job.progress, detail)
 
         return show
 
@@ -37,10 +37,10 @@ class Progress:
 
 
 @contextlib.contextmanager
-def show_progress(targets: Sequence[str] = ()) -> Iterator[Progress]:
+def show_progress() -> Iterator[Progress]:
     can_redraw = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
     with _bars() if can_redraw else contextlib.nullcontext(_lines()) as draw:
-        yield Progress(draw, names_targets=len(targets) > 1)
+        yield Progress(draw)
 
 
 def _lines() -> _Draw:

@@ -22,11 +22,17 @@ def fill(database: Database, jobs: int) -> list[str]:
     """Add so many jobs, older than the others but of their project and target. Returns the ids."""
     job = _first(database, tables.jobs, tables.jobs.c.state == "succeeded")
     ids = [uuid.uuid4().hex for _ in range(jobs)]
-    _insert(
-        database,
-        tables.jobs,
-        (job | {"id": each, "created_at": job["created_at"] - n} for n, each in enumerate(ids, 1)),
+    copies = (
+        job
+        | {
+            "id": each,
+            "idempotency_key": each,
+            "is_news": None,
+            "created_at": job["created_at"] - age,
+        }
+        for age, each in enumerate(ids, 1)
     )
+    _insert(database, tables.jobs, copies)
     build, blob = _first(database, tables.builds), _first(database, tables.blobs)
     del build["id"]
     names = [json_digest(each) for each in ids[::_JOBS_PER_BUILD]]

@@ -7,7 +7,7 @@ from sqlalchemy import Engine, event
 from benchmarks.filling import fill
 from tests.api.calls import client_of
 from tests.records import record, subject
-from tests.stored import HARDWARE, HOST, build_of, new_job
+from tests.stored import HARDWARE, HOST, add_model, build_of
 from tunery import JobRequest
 from tunery.records import Lookup
 from tunery.types import TuningSummary
@@ -17,21 +17,25 @@ def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
     store.workers.register("w", HOST, 3600)
     store.records.add("p", best := record(1, 1.0))
     lookup = Lookup(subject=subject(), templates=["t@1"], best=best.config_id)
-    lease = store.leases.claim(job := new_job(store), HARDWARE)
-    lease.publish(build_of(store, b"so").model_copy(update={"lookups": [lookup]}), TuningSummary())
+    add_model(store)
     api, steps = client_of(store, "p", "operator"), itertools.count()
 
     def count_steps(connection, *_):
         connection.connection.dbapi_connection.set_progress_handler(lambda: next(steps) < 0, 1)
 
-    def submit(**fields):
-        return api.post("/v1/jobs", json=JobRequest(model="m", **fields).model_dump()).json
+    def submit(key=None, **fields):
+        body = JobRequest(model="m", **fields).model_dump()
+        return api.post("/v1/jobs", json=body, headers={"Idempotency-Key": key} if key else {}).json
+
+    lease = store.leases.claim(job := submit("key")["id"], HARDWARE)
+    lease.publish(build_of(store, b"so").model_copy(update={"lookups": [lookup]}), TuningSummary())
 
     def get(route):
         return lambda: api.get(route).status_code == 200
 
     actions = {
         "hit": lambda: submit()["cache"] == "hit",
+        "a retry": lambda: submit("key")["id"] == job,
         "miss": lambda: store.jobs.cancel("p", submit(force=True)["id"]),
         "status": get(f"/v1/jobs/{job}"),
         "artifacts": get(f"/v1/jobs/{job}/artifacts"),
@@ -41,6 +45,7 @@ def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
         "history": lambda: store.records.history("p", [best.key]),
         "a worker's poll": lambda: not store.leases.oldest_waiting(["a", "b"]),
         "lost leases": lambda: not store.leases.reclaim_expired(),
+        "webhooks' poll": lambda: not store.deliveries.gather_news(lambda project: ()),
     }
 
     def work(more_jobs):

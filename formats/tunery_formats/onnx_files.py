@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -14,6 +14,7 @@ from tunery.errors import InputError, last_line, quoted
 from tunery.limits import Limits
 from tunery.types import TensorSpec
 from tunery_formats.graph_size import check_graph_size
+from tunery_formats.onnx_tensors import all_tensors
 from tunery_formats.skimming import skim
 from tunery_formats.sniffing import ONNX_START, describe_stand_in, describe_unreadable, start_of
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
@@ -80,8 +81,7 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
     graph = model.graph
     _check_connected(graph, main.name)
     files = {MAIN_FILE: main.path}
-    in_functions = (t for function in model.functions for t in _attribute_tensors(function.node))
-    for tensor in (*_tensors(graph), *in_functions):
+    for tensor in all_tensors(model):
         _check_size(tensor, limits)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             location, path = _external_file(tensor, find)
@@ -146,26 +146,6 @@ def _check_connected(graph: onnx.GraphProto, name: str) -> None:
             f"{name!r} is incomplete: nothing in it produces {quoted(missing[:5])}. "
             "Export the model again.",
         )
-
-
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    for sparse in graph.sparse_initializer:
-        yield from (sparse.values, sparse.indices)
-    yield from _attribute_tensors(graph.node)
-
-
-def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield attribute.t
-            yield from attribute.tensors
-            for sparse in (attribute.sparse_tensor, *attribute.sparse_tensors):
-                if sparse.HasField("values"):
-                    yield from (sparse.values, sparse.indices)
-            for subgraph in (attribute.g, *attribute.graphs):
-                yield from _tensors(subgraph)
 
 
 def _check_inline_data(tensor: onnx.TensorProto, name: str) -> None:

@@ -11,6 +11,7 @@ from tunery.limits import Limits
 from tunery.processes import end_with_parent
 from tunery.types import FixedTensor, JobError
 from tunery_formats.archives import unpacked
+from tunery_formats.confinement import Confinement, confine
 from tunery_formats.model_files import read_model
 from tunery_formats.uploads import Answer, Question, Upload
 
@@ -55,6 +56,7 @@ def _cap_memory(files: list[Upload]) -> None:
 def main() -> None:
     end_with_parent()
     question = Question.model_validate_json(sys.stdin.buffer.read())
+    confine(Confinement(question.folder, inputs=[upload.path for upload in question.uploads]))
     sys.stdout.buffer.write(_answer(question).model_dump_json().encode())
 
 

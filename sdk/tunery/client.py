@@ -20,6 +20,7 @@ from tunery.connection import Connection, Document, TryAgain
 from tunery.constants import JobState
 from tunery.digests import FileDigest
 from tunery.errors import (
+    ConflictError,
     DamagedError,
     InputError,
     JobFailedError,
@@ -30,7 +31,7 @@ from tunery.errors import (
     writing_to,
 )
 from tunery.gates import Gates
-from tunery.placing import staged
+from tunery.placing import check_place, staged
 from tunery.record_types import (
     ExportRequest,
     Imported,
@@ -40,6 +41,7 @@ from tunery.record_types import (
     RecordPage,
     WorkloadRecords,
 )
+from tunery.sample_files import not_of_the_model, split_samples
 from tunery.types import (
     Artifact,
     ArtifactList,
@@ -103,7 +105,14 @@ class Client:
     ) -> Job:
         """Upload, submit, wait, check the gates and download. `fields` are a `JobRequest`'s."""
         request = validated(JobRequest, {"model": "", **fields})
-        request.model = self.upload_model(*files).id
+        paths, samples = split_samples(list(map(Path, files)))
+        if samples and request.samples:
+            raise not_of_the_model([samples.name])
+        if output is not None:
+            check_place(Path(output))
+        request.model = self.upload_model(*paths).id
+        if samples:
+            request.samples = self.upload_samples(samples).id
         job = self.wait(self.submit(request).id, on_progress, timeout_s=timeout_s)
         if job.state != "succeeded":
             raise JobFailedError(job)
@@ -191,22 +200,28 @@ class Client:
         only: Collection[str] | None = None,
         on_progress: OnBytes | None = None,
     ) -> None:
-        """Fetch a job's artifacts. Nothing in `directory` changes until all digests match."""
+        """Fetch a job's artifacts. Nothing in `directory` changes until all digests match.
+
+        It replaces only files that Tunery wrote. Any other in the way is a `ConflictError`.
+        """
         offered = {artifact.name: artifact for artifact in self.artifacts(job_id)}
         if missing := [name for name in only or () if name not in offered]:
             message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
             raise NotFoundError("artifact_not_found", message)
-        wanted = [each for name, each in offered.items() if only is None or name in only]
-        done, total = 0, sum(artifact.size for artifact in wanted)
+        wanted = {Path(n).name: each for n, each in offered.items() if only is None or n in only}
+        coming = [(name, FileDigest(sha256=a.sha256, size=a.size)) for name, a in wanted.items()]
+        done, total = 0, sum(artifact.size for artifact in wanted.values())
 
         def on_bytes(count: int) -> None:
             if on_progress:
                 on_progress(done + count, total)
 
-        with writing_to(directory), staged(Path(directory), is_whole=only is None) as staging:
-            for artifact in wanted:
-                self._fetch(job_id, artifact, staging / Path(artifact.name).name, on_bytes)
-                done += artifact.size
+        with _kept_by(job_id), writing_to(directory):
+            check_place(Path(directory), wanted, coming)
+            with staged(Path(directory), is_whole=only is None) as staging:
+                for name, artifact in wanted.items():
+                    self._fetch(job_id, artifact, staging / name, on_bytes)
+                    done += artifact.size
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
         query = validated(RecordFilter, filters).model_dump(exclude_none=True)
@@ -311,6 +326,15 @@ def _reading() -> Iterator[None]:
     except OSError as error:
         message = f"Cannot read {error.filename}: {error.strerror}."
         raise InputError("unreadable_file", message) from error
+
+
+@contextlib.contextmanager
+def _kept_by(job_id: str) -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        message = f"{error} The artifact can still be downloaded from job {job_id}."
+        raise ConflictError(error.code, message) from None
 
 
 def _name(path: Path) -> str:

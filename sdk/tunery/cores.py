@@ -88,14 +88,22 @@ class Cores:
 
     def _open(self, name: str) -> int:
         try:
-            for folder, mode in ((self._folder, 0o1777), (self._folder / name, 0o755)):
-                with contextlib.suppress(FileExistsError):
-                    folder.mkdir(parents=True)
-                    folder.chmod(mode)
+            make_lock_dir(self._folder)
+            _make(self._folder / name, 0o755)
             return os.open(self._folder / name, os.O_RDONLY | os.O_DIRECTORY)
         except OSError as error:
             message = f"TUNERY_LOCK_DIR ({self._folder}) cannot be used: {error.strerror}."
             raise TuneryError("invalid_setting", message) from error
+
+
+def make_lock_dir(folder: Path) -> None:
+    _make(folder, 0o1777)
+
+
+def _make(folder: Path, mode: int) -> None:
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(mode)
 
 
 def _holder_is_suspended(descriptor: int) -> bool:

@@ -14,7 +14,9 @@ class Gates(Request):
     def check(self, job: Job) -> None:
         """Raise `GateError` unless the job passes all of them."""
         failures = self.of_speed(job.latency_ms, job.speed.speedup, job.speed.not_compared)
-        if self.require_verified and job.verification.status != "passed":
+        if self.require_verified and job.verification.compared_nothing:
+            failures.append(f"the artifact has not been verified: {job.verification.gaps}")
+        elif self.require_verified and job.verification.status != "passed":
             failures.append("the artifact has not been verified on its target")
         if failures:
             raise GateError(job, failures)

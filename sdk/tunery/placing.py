@@ -1,68 +1,134 @@
-"""Moves a whole artifact into its folder, in one step wherever that can be done."""
+"""Moves an artifact into its folder, in one step where possible, and over no file of the user's."""
 
 import contextlib
 import ctypes
 import os
 import shutil
 import sys
+import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from tunery.digests import FileDigest
+from tunery.errors import ConflictError, some, writing_to
 from tunery.manifest import ARTIFACTS, MANIFEST
+from tunery.ownership import RECEIPT, Written, in_the_way, own_files, vouched_for, write_receipt
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_MOST_LOOKS = 5
+
+
+def check_place(
+    directory: Path, names: Collection[str] = ARTIFACTS, coming: Collection[Written] = ()
+) -> None:
+    """Refuse before the work what `staged` would refuse after it. This creates nothing."""
+    with writing_to(directory):
+        nearest = next(p for p in (directory, *directory.absolute().parents) if p.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+        _replaceable(directory, names, coming)
 
 
 @contextlib.contextmanager
-def staged(directory: Path, is_whole: bool = True) -> Iterator[Path]:
+def staged(
+    directory: Path, is_whole: bool = True, *, last: str = MANIFEST, is_only_copy: bool = False
+) -> Iterator[Path]:
     """A folder to fill. Its files reach `directory` if the block ends well, and else nothing does.
 
-    A whole artifact leaves no file of an earlier one, such as a bundle that the new one lacks.
+    Whole, they leave none of our earlier ones, such as a bundle that the new artifact lacks.
+    `last` is the file by which readers tell a mixture. An only copy outlasts a file in its way.
     """
-    folder = directory.resolve()
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    is_replaced = not folder.exists() or (is_whole and _can_be_swapped(folder))
-    staging = (folder.parent if is_replaced else folder) / f".tunery-{uuid.uuid4().hex[:12]}"
-    staging.mkdir()
+    folder, suffix = directory.resolve(), uuid.uuid4().hex[:12]
+    with writing_to(directory):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        is_replaced = not folder.exists() or (is_whole and _can_be_swapped(folder, ARTIFACTS))
+        staging = (folder.parent if is_replaced else folder) / f".tunery-{suffix}"
+        staging.mkdir()
     try:
         yield staging
-        if not (is_replaced and _replace(folder, staging)):
-            _merge(staging, folder, is_whole)
+        with writing_to(directory):
+            files = (path for path in staging.rglob("*") if path.is_file())
+            new = {(path.relative_to(staging).as_posix(), FileDigest.of(path)) for path in files}
+            try:
+                old = _replaceable(directory, sorted(dict(new)), new)
+            except ConflictError as error:
+                if not is_only_copy:
+                    raise
+                kept = staging.rename(staging.with_name(f"tunery-{suffix}"))
+                raise ConflictError(error.code, f"{error} The new files are in {kept}.") from None
+            if not (is_replaced and _replace(folder, staging, new, old)):
+                _merge(staging, folder, new, old, is_whole, last)
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def _can_be_swapped(folder: Path) -> bool:
+def _replaceable(folder: Path, names: Collection[str], coming: Collection[Written]) -> set[Written]:
+    """Our files in the folder. It raises if any other has one of `names`."""
+    looked_at = {*ARTIFACTS, *names}
+    for _ in range(_MOST_LOOKS):  # Reading them takes long enough for one to be replaced.
+        before = _stamps(folder, looked_at)
+        own = own_files(folder, looked_at, coming)
+        theirs = in_the_way(folder, names, own)
+        if _stamps(folder, looked_at) == before:
+            break
+    if theirs:
+        them, have = ("them", "they have") if theirs[1:] else ("it", "it has")
+        raise ConflictError(
+            "file_in_the_way",
+            f"{some([str(folder / name) for name in theirs], most=len(ARTIFACTS))} would be "
+            f"overwritten, but Tunery did not write {them}, or {have} changed since. "
+            f"Move {them} away, or choose another folder. Nothing was changed.",
+        )
+    return own
+
+
+def _stamps(folder: Path, names: Collection[str]) -> dict[str, tuple[int, ...]]:
+    stamps: dict[str, tuple[int, ...]] = {}
+    for name in names:
+        with contextlib.suppress(OSError):
+            status = (folder / name).lstat()
+            stamps[name] = status.st_ino, status.st_size, status.st_ctime_ns
+    return stamps
+
+
+def _can_be_swapped(folder: Path, own: Collection[str]) -> bool:
     """Not one with files of the user's own, nor one that a mount or this process holds on to."""
     return (
-        set(os.listdir(folder)) <= set(ARTIFACTS)  # noqa: PTH208
+        set(os.listdir(folder)) <= {*own, RECEIPT}  # noqa: PTH208
         and folder != Path.cwd()
         and os.access(folder.parent, os.W_OK)
         and not os.path.ismount(folder)
     )
 
 
-def _replace(folder: Path, staging: Path) -> bool:
+def _replace(folder: Path, staging: Path, new: set[Written], old: set[Written]) -> bool:
+    write_receipt(staging, new - vouched_for(staging))
     if not folder.exists():
         with contextlib.suppress(OSError):  # Another process has just made it.
             staging.rename(folder)
             return True
-    if sys.platform != "linux" or not _can_be_swapped(folder):
+    if sys.platform != "linux" or not _can_be_swapped(folder, dict(old)):
         return False
-    old, new = folder.stat(), staging.stat()
+    before, after = folder.stat(), staging.stat()
     exchange = getattr(ctypes.CDLL(None), "renameat2", None)
-    if exchange is None or (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+    if exchange is None or (before.st_uid, before.st_gid) != (after.st_uid, after.st_gid):
         return False
     shutil.copymode(folder, staging)
     return exchange(_AT_FDCWD, bytes(staging), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE) == 0
 
 
-def _merge(staging: Path, folder: Path, is_whole: bool) -> None:
-    """File by file. The manifest goes last, so `load` refuses whatever lies there in between."""
-    files = sorted(staging.iterdir(), key=lambda file: file.name == MANIFEST)
-    if is_whole and (folder / MANIFEST).exists():
-        for name in set(ARTIFACTS) - {file.name for file in files}:
-            (folder / name).unlink(missing_ok=True)
-    for file in files:
-        shutil.move(file, folder / file.name)
+def _merge(
+    staging: Path, folder: Path, new: set[Written], old: set[Written], is_whole: bool, last: str
+) -> None:
+    """File by file, with `last` last, so that readers refuse whatever lies there in between."""
+    names = dict(new)
+    others = {(name, digest) for name, digest in old if name not in names}
+    stale = {(name, digest) for name, digest in others if is_whole and name in ARTIFACTS}
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    write_receipt(folder, old | new)  # A mixture that a kill leaves is still ours.
+    for name, _ in stale:
+        (folder / name).unlink(missing_ok=True)
+    for name in sorted(names, key=lambda name: name == last):
+        shutil.move(staging / name, folder / name)
+    write_receipt(folder, (new | (others - stale)) - vouched_for(folder))

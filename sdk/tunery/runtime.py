@@ -154,7 +154,8 @@ def _listed(specs: list[FixedTensor]) -> str:
 
 
 def _damaged(path: Path, problem: str) -> InputError:
-    return InputError("invalid_artifact", f"{path} {problem}. Download or compile the model again.")
+    message = f"{path} {problem}. Download or compile the model again, into a new folder."
+    return InputError("invalid_artifact", message)
 
 
 def _read_document(path: Path, kind: type[Document]) -> Document:

@@ -1,14 +1,16 @@
 """Temporary folders that are removed even if their process is killed.
 
 Each is locked while in use. The kernel frees a dead process's locks, so a sweep tells which are
-left over at once, with no guess from their age.
+left over at once, with no guess from their age. A name ends in a checksum of itself, by which a
+sweep tells them from whatever else lies there.
 """
 
 import contextlib
 import fcntl
 import os
+import secrets
 import shutil
-import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from pathlib import Path
 @contextlib.contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     while True:
-        folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+        folder = parent / _with_checksum(prefix + secrets.token_hex(6))
+        folder.mkdir(0o700)
         with _removed_after(folder) as is_ours:
             if is_ours:  # Else a sweep came between making it and locking it.
                 yield folder
@@ -25,8 +28,13 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
 
 def sweep(parent: Path, prefix: str = "") -> None:
     for folder in parent.glob(f"{prefix}*"):
-        with contextlib.suppress(OSError), _removed_after(folder):  # Some are other users'.
-            pass
+        if folder.name == _with_checksum(folder.name.rpartition(".")[0]):
+            with contextlib.suppress(OSError), _removed_after(folder):  # Some are other users'.
+                pass
+
+
+def _with_checksum(name: str) -> str:
+    return f"{name}.{zlib.crc32(b'tunery ' + os.fsencode(name)):08x}"
 
 
 @contextlib.contextmanager

@@ -45,10 +45,12 @@ class Settings:
     outage_s: float = 900
     build_timeout_s: float = 1800
     retention_s: float | None = None
+    gc_grace_s: float = 20 * 3600  # With hourly collections, a deleted file goes within a day.
     log_format: str | None = None
     log_level: str = "info"
     limits: Limits = field(default_factory=Limits)
     lock_dir: Path = _LOCK_DIR
+    readable_paths: tuple[Path, ...] = ()  # For the confined compiler, beside what it finds itself.
     webhooks: Path | None = None  # Only the API reads that file.
     targets_file: Path | None = None
     targets: Mapping[str, NamedTarget] = field(default_factory=dict)
@@ -160,6 +162,7 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "broker_url": _url(*_BROKERS),
     "storage_url": _storage,
     "webhooks": _path,
+    "readable_paths": lambda text: tuple(map(_path, filter(None, text.split(":")))),
     "s3_endpoint": _url(*_WEB),
     "s3_public_endpoint": _url(*_WEB),
     "url_lifetime_s": _amount("url_lifetime_s", _LONGEST_LINK_S),
@@ -167,5 +170,5 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "log_level": _choice("debug", "info", "warning", "error"),
 } | {
     name: _amount(name)
-    for name in ("lease_s", "attempts", "outage_s", "build_timeout_s", "retention_s")
+    for name in ("lease_s", "attempts", "outage_s", "build_timeout_s", "retention_s", "gc_grace_s")
 }

@@ -210,17 +210,43 @@ class TuningSummary(BaseModel):
 
 
 class Check(BaseModel):
-    status: Literal["passed", "failed", "not_run"] = "not_run"
-    reference: str | None = None
+    status: Literal["passed", "failed", "not_run"] = Field(
+        default="not_run", description="It is also `not_run` if there was no value to compare."
+    )
+    reference: str | None = Field(default=None, description="The one that decided.")
     inputs: Literal["samples", "generated"] | None = None
     max_error: float | None = Field(
-        default=None, description="As a share of the output's largest expected magnitude."
+        default=None, description="As a share of the output's largest magnitude, outliers aside."
     )
     rounding_spread: float | None = Field(
         default=None,
-        description="If a quantised model needed that allowance: how far its rounding alone "
+        description="If the model needed that allowance: how far its rounding alone "
         "moves the reference, as such a share.",
     )
+    empty_outputs: list[str] = Field(
+        default=[], description="Those with no elements, of which only the shape was compared."
+    )
+    onnxruntime_disagrees: bool | None = Field(
+        default=None,
+        description="After a failure: whether ONNX Runtime disagrees with the artifact too. "
+        "False if only the sample outputs do, and null if it cannot run the model.",
+    )
+
+    @property
+    def compared_nothing(self) -> bool:
+        """Whether the model was run, but every output was empty or NaN."""
+        return self.status == "not_run" and self.reference is not None
+
+    @property
+    def gaps(self) -> str | None:
+        """What the check had no values for, as a clause."""
+        gaps = ["no value was compared"] * self.compared_nothing
+        if names := self.empty_outputs:
+            listed = ", ".join(map(repr, names))
+            gaps.append(f"outputs {listed} are empty" if names[1:] else f"output {listed} is empty")
+        elif gaps:
+            gaps.append("the outputs hold only NaN")
+        return ", since ".join(gaps) or None
 
 
 class Verification(Check):

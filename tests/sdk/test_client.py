@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import onnx
 import pytest
 from werkzeug import Request, Response
@@ -18,7 +19,8 @@ from tests.loopback import serving
 from tests.stored import HARDWARE, add_model, overwrite, succeeded_job
 from tests.uploads import zipped
 from tunery import Client, JobRequest, connection
-from tunery.types import JobError
+from tunery.digests import FileDigest
+from tunery.types import JobError, NamedDigest, PageRequest
 
 
 class Proxy:
@@ -186,12 +188,12 @@ def test_a_download_outlasts_a_fault_and_never_shows_the_token(
 def test_a_download_that_stays_wrong_changes_nothing(client, proxy, store, tmp_path):
     (folder := tmp_path / "deployed").mkdir()
     client.download(succeeded_job(store, b"old code")[0], folder / "out")
-    job, _ = succeeded_job(store, b"code")
+    job, before = succeeded_job(store, b"code")[0], sorted(folder.rglob("*"))
     for name in ("out", "new"):
         proxy.fail("/blobs/", changed, changed)
         with pytest.raises(tunery.DamagedError, match=r"model\.so does not match"):
             client.download(job, folder / name)
-    assert sorted(folder.rglob("*")) == [folder / "out", folder / "out/model.so"]
+    assert sorted(folder.rglob("*")) == before
     assert (folder / "out/model.so").read_bytes() == b"old code"
     with pytest.raises(tunery.NotFoundError, match=r"It has 'model\.so'"):
         client.download(job, folder, only=["bundle.tar.gz"])
@@ -213,6 +215,66 @@ def test_compile_raises_errors_that_carry_the_job_even_to_another_process(files,
         error = pickle.loads(pickle.dumps(raised.value))
         assert (error.code, str(error), error.job) == (code, raised.value.message, raised.value.job)
     assert not files("out")[0].exists()
+
+
+def test_a_download_replaces_its_own_files_and_fetches_nothing_past_the_users(
+    client, proxy, store, tmp_path
+):
+    first, second = (succeeded_job(store, code)[0] for code in (b"one", b"two"))
+    client.download(first, out := tmp_path / "out", only=["model.so"])
+    client.download(second, out, only=["model.so"])
+    assert (out / "model.so").read_bytes() == b"two"
+
+    def put_in_its_place(*_):
+        (out / "model.so").write_bytes(b"own")
+
+    for on_progress in (put_in_its_place, pytest.fail):  # During the transfer, and before it.
+        with pytest.raises(tunery.ConflictError, match=rf"out/model\.so.*from job {first}"):
+            client.download(first, out, on_progress=on_progress)
+        assert (out / "model.so").read_bytes() == b"own" and len(list(out.iterdir())) == 2
+
+
+def test_compile_sends_nothing_if_a_file_is_in_the_way(files, client, proxy, tmp_path):
+    (tmp_path / "manifest.json").write_text("{}")
+    with pytest.raises(tunery.ConflictError, match=r"manifest\.json") as raised:
+        client.compile(*files("whole.onnx"), output=tmp_path)
+    assert raised.value.code == "file_in_the_way" and proxy.seen == []
+
+
+def test_an_npz_with_the_model_is_compiles_samples_and_an_upload_refuses_it(
+    files, client, store, tmp_path
+):
+    for name in ("x.npz", "y.npz"):
+        np.savez(tmp_path / name, x=np.ones((2, 30), np.float32))
+    np.save(tmp_path / "x.npy", np.ones(3))
+    (tmp_path / "bad.NPZ").write_text("no zip")
+
+    with pytest.raises(tunery.WaitTimeoutError) as raised:
+        client.compile(*files("x.npz m.onnx m.data"), timeout_s=0)
+    job = store.jobs.get("p", raised.value.job.id)
+    assert store.samples.get("p", job.request.samples).document.inputs[0].shape == [2, 30]
+
+    # The release before this one remembered such uploads.
+    both = files("x.npz m.onnx m.data")
+    digests = [NamedDigest(name=f.name, sha256=FileDigest.of(f).sha256) for f in both]
+    store.fingerprints.add("p", digests, job.request.model)
+    for call, names, words in [
+        (client.upload_model, "x.npz m.onnx m.data", "does not use the arrays in 'x.npz'"),
+        (client.upload_model, "m.zip x.npy", "does not use the arrays in 'x.npy'"),
+        (client.upload_model, "x.npz", "Add the model's files"),
+        (client.compile, "whole.onnx bad.NPZ", "does not use the arrays in 'bad.NPZ'"),
+        (client.compile, "whole.onnx x.npz y.npz", "which of 'x.npz', 'y.npz'"),
+    ]:
+        with pytest.raises(tunery.InputError, match=words):
+            call(*files(names))
+    assert [model.id for model in store.models.page("p", PageRequest())[0]] == [job.request.model]
+
+
+def test_external_data_may_be_called_npz(files, client, tmp_path):
+    model = onnx.load(tmp_path / "whole.onnx")
+    onnx.save(model, tmp_path / "w.onnx", save_as_external_data=True, location="w.npz")
+    with pytest.raises(tunery.WaitTimeoutError):
+        client.compile(*files("w.onnx w.npz"), timeout_s=0)
 
 
 def test_the_client_imports_no_compiler_no_numpy_and_nothing_of_unix():

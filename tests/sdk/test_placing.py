@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from tunery.ownership import RECEIPT
 from tunery.placing import staged
 
 OLD = {"model.so": "old", "manifest.json": "old", "bundle.tar.gz": "old"}
@@ -16,7 +17,7 @@ def place(folder, files, **options):
 
 
 def contents(folder):
-    return {path.name: path.read_text() for path in folder.iterdir()}
+    return {path.name: path.read_text() for path in folder.iterdir() if path.name != RECEIPT}
 
 
 def test_a_reader_that_has_opened_the_folder_never_sees_two_artifacts_mixed(tmp_path):
@@ -42,7 +43,8 @@ def test_a_reader_that_has_opened_the_folder_never_sees_two_artifacts_mixed(tmp_
 def test_what_is_the_users_stays_and_no_stale_bundle_does(kind, tmp_path, monkeypatch):
     place(folder := tmp_path / "out", OLD)
     own = {"notes.txt": "mine"} if kind == "with other files" else {}
-    place(folder, own, is_whole=False)
+    for name, text in own.items():
+        (folder / name).write_text(text)
     if kind == "the working directory":
         monkeypatch.chdir(folder)
         folder = type(folder)()

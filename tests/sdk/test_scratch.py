@@ -27,6 +27,19 @@ def test_a_folder_is_swept_once_its_process_is_dead_and_nothing_else_is(tmp_path
     assert set(tmp_path.iterdir()) == {kept, link}
 
 
+def test_a_sweep_leaves_what_others_made_whatever_its_name(tmp_path):
+    with scratch_folder(tmp_path, "upload-") as ours:
+        pass
+    (tmp_path / "kept").mkdir()
+    ours.symlink_to("kept")
+    names = ["kept", "upload-20240101", "a.0123abcd", f"{ours.name} copy", ".put-x", "caf\udce9"]
+    for name in names:
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "thesis").touch()
+    sweep(tmp_path)
+    assert {path.parent.name for path in tmp_path.glob("*/thesis")} == {*names, ours.name}
+
+
 def test_no_sweep_takes_a_folder_that_is_being_made(tmp_path):
     def use_and_sweep(_):
         with scratch_folder(tmp_path, "") as folder:

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from pathlib import Path
 
 import boto3
 
@@ -19,7 +20,9 @@ HOST = Host(hardware=HARDWARE, compiler=compiler_version())
 def put(store, content):
     path = store.settings.home / uuid.uuid4().hex
     path.write_bytes(content)
-    return store.files.put(path)
+    blob = store.files.put(path)
+    path.unlink()
+    return blob
 
 
 def add_model(store, project="p", name="m", content=None, shape=None):
@@ -37,21 +40,21 @@ def new_job(store, request=None, project="p", queue="q"):
     return store.jobs.create(project, request, [[]], None, queue).id
 
 
-def build_of(store, content, request=None):
+def build_of(store, content, request=None, name="model.so"):
     """What `request` hits, on a service whose worker is `HOST`."""
     return Build(
         key=build_key(request or JobRequest(model="m"), [[]], HARDWARE, HOST.compiler),
         lookups=[],
         samples=None,
-        files={"model.so": put(store, content)},
+        files={name: put(store, content)},
         verification=Verification(status="passed"),
         latency_ms=1,
     )
 
 
-def succeeded_job(store, content, project="p"):
+def succeeded_job(store, content, project="p", name="model.so"):
     lease = store.leases.claim(new_job(store, project=project), HARDWARE)
-    lease.publish(build := build_of(store, content), TuningSummary())
+    lease.publish(build := build_of(store, content, name=name), TuningSummary())
     return lease.job.id, build
 
 
@@ -66,7 +69,24 @@ def overwrite(store, blob, content):
             path.write_bytes(content)
             os.utime(path, ns=(written.st_atime_ns, written.st_mtime_ns))
     else:
-        bucket, _, prefix = store.settings.storage_url.removeprefix("s3://").partition("/")
-        client = boto3.client("s3", endpoint_url=store.settings.s3_endpoint)
-        key = f"{prefix}/{blob.sha256[:2]}/{blob.sha256}"
-        client.put_object(Bucket=bucket, Key=key, Body=content)
+        write_object(store, f"{blob.sha256[:2]}/{blob.sha256}", content)
+
+
+def write_object(store, name, content):
+    """Any file below the storage's root. None removes it, and gives what it held."""
+    if isinstance(store.blobs, FolderBlobs):
+        path = Path(store.settings.storage_url, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if content is not None:
+            return path.write_bytes(content)
+        held = path.read_bytes()
+        path.unlink()
+        return held
+    bucket, _, prefix = store.settings.storage_url.removeprefix("s3://").partition("/")
+    client = boto3.client("s3", endpoint_url=store.settings.s3_endpoint)
+    place = {"Bucket": bucket, "Key": f"{prefix}/{name}"}
+    if content is not None:
+        return client.put_object(**place, Body=content)
+    held = client.get_object(**place)["Body"].read()
+    client.delete_object(**place)
+    return held

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from tunery.digests import FileDigest, json_digest
 from tunery.hardware import Hardware
@@ -14,6 +14,9 @@ from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.files import Files
 from tunery_storage.records import Records
+
+# In every key. With the first, an upgraded API would serve what an older worker still builds.
+_GENERATION = 2
 
 
 class Build(BaseModel):
@@ -31,7 +34,7 @@ class Build(BaseModel):
 class Hit:
     build: Build
     tuning: TuningSummary
-    is_verified: bool  # False if the request brings samples that the build has not met.
+    is_verified: bool  # On the request's own samples or, if it has none, on generated inputs.
 
 
 def build_key(
@@ -42,7 +45,7 @@ def build_key(
     # A GPU's identity leaves out its host, and a target's tools and devices are in neither.
     named = [hardware.triple, hardware.level, hardware.label, hardware.setup_digest]
     target = [hardware.identity(threads), threads, named, request.precision]
-    return json_digest([request.model, specs, target, compiler, request.pin])
+    return json_digest([_GENERATION, request.model, specs, target, compiler, request.pin])
 
 
 class Builds:
@@ -74,7 +77,13 @@ class Builds:
             return None
         reused = sum(k.subject.key in settled or bool(applied[k.subject.key]) for k in kernels)
         tuning = TuningSummary(kernels=len(kernels), reused=reused, default=len(kernels) - reused)
-        return Hit(build, tuning, is_verified=request.samples in (None, build.samples))
+        return Hit(build, tuning, is_verified=request.samples == build.samples)
+
+    def evict(self, project: str, key: str) -> int:
+        """All its builds, since the fault may be the graph's. Returns how many there were."""
+        builds = delete(tables.builds).filter_by(project=project, key=key)
+        with self._database.transaction() as connection:
+            return connection.execute(builds).rowcount
 
     def _latest(self, **columns: str | None) -> Build | None:
         query = select(tables.builds.c.document).filter_by(**columns)
@@ -85,6 +94,11 @@ class Builds:
 
 def _applied(build: Build) -> dict[str, str | None]:
     return {lookup.subject.key: lookup.best for lookup in build.lookups}
+
+
+def is_cached(connection: Connection, project: str, key: str) -> bool:
+    query = select(tables.builds.c.id).filter_by(project=project, key=key)
+    return connection.scalar(query.limit(1)) is not None
 
 
 def add_build(connection: Connection, project: str, build: Build) -> None:

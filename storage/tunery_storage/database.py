@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pydantic_core
@@ -12,6 +13,7 @@ from sqlalchemy.sql.functions import FunctionElement
 
 from tunery.errors import InputError, UnavailableError
 from tunery.redaction import redacted
+from tunery_storage.sqlite_files import note_use, prepare_files
 
 _SQLITE_BUSY_TIMEOUT_MS = 30_000
 _MOST_CONNECTIONS, _KEPT_CONNECTIONS = 20, 16
@@ -60,6 +62,8 @@ class Database:
         except (exc.ArgumentError, ValueError) as error:
             raise InputError("invalid_setting", "TUNERY_DATABASE_URL is no valid URL.") from error
         self.is_sqlite = self._engine.dialect.name == "sqlite"
+        if self.is_sqlite:
+            prepare_files(self._file)
         configure = _configure_sqlite if self.is_sqlite else _configure_postgresql
         event.listen(self._engine, "connect", configure)
 
@@ -80,12 +84,22 @@ class Database:
                 raise InputError("invalid_request", message) from error
             raise _unavailable(cause) from error
 
+    def note_use(self) -> None:
+        """Once its tables are there."""
+        if self.is_sqlite:
+            with self.transaction() as connection:
+                note_use(self._file, connection)
+
     def check(self) -> None:
         with self.transaction() as connection:
             connection.execute(select(1))
 
     def close(self) -> None:
         self._engine.dispose()
+
+    @property
+    def _file(self) -> Path:
+        return Path(self.url.database or "").resolve()  # SQLite follows links too.
 
 
 def upsert_into(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -9,6 +9,8 @@ from tunery.types import NamedDigest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.tables import fingerprints
 
+_READING = 2  # Raise it when the same files come to make another model. They are then read again.
+
 
 class Fingerprints:
     def __init__(self, database: Database) -> None:
@@ -32,4 +34,5 @@ class Fingerprints:
 
 def _fingerprint(files: Sequence[NamedDigest]) -> str:
     """Among several files, names count: they say which holds which of a model's weights."""
-    return json_digest(sorted([file.sha256, file.name if files[1:] else ""] for file in files))
+    named = sorted([file.sha256, file.name if files[1:] else ""] for file in files)
+    return json_digest([_READING, named])

@@ -2,10 +2,10 @@
 
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import delete, exc, func, insert, select, update
+from sqlalchemy import Connection, delete, exc, func, insert, select, update
 
 from tunery.constants import JobState
 from tunery.errors import ConflictError, InputError, NotFoundError
@@ -20,7 +20,7 @@ from tunery.types import (
 from tunery_storage import counters
 from tunery_storage.builds import Build, Hit
 from tunery_storage.database import Database
-from tunery_storage.files import hold
+from tunery_storage.files import hold, release
 from tunery_storage.job_rows import JobRow, Origin
 from tunery_storage.paging import read_page
 from tunery_storage.tables import UNFINISHED, jobs
@@ -40,6 +40,11 @@ def succeeded(build: Build, tuning: TuningSummary) -> dict[str, Any]:
     artifacts = {name: blob.model_dump() for name, blob in build.files.items()}
     columns = {"stage": "done", "artifacts": artifacts, "tuning": tuning.model_dump()}
     return ended("succeeded") | result | columns
+
+
+def delete_jobs(connection: Connection, job_ids: Collection[str]) -> None:
+    rows = delete(jobs).where(jobs.c.id.in_(job_ids))
+    release(connection, connection.scalars(rows.returning(jobs.c.artifacts)).all())
 
 
 class Backlog(NamedTuple):
@@ -134,7 +139,7 @@ class Jobs:
         if (state := self.get(project, job_id).state) in UNFINISHED:
             raise ConflictError("job_unfinished", f"Job {job_id} is {state}. Cancel it first.")
         with self._database.transaction() as connection:
-            connection.execute(delete(jobs).filter_by(project=project, id=job_id))
+            delete_jobs(connection, [job_id])
 
     def cancel(self, project: str, job_id: str) -> JobRow:
         """End a job now. Its worker finds the lease gone, and stops."""

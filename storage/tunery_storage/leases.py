@@ -11,7 +11,7 @@ from sqlalchemy import Connection, exc, exists, func, select, update
 from tunery.hardware import Hardware
 from tunery.types import JobError, LogLine, TuningSummary
 from tunery_storage import counters
-from tunery_storage.builds import Build, add_build
+from tunery_storage.builds import Build, add_build, is_cached
 from tunery_storage.counters import Amounts, count
 from tunery_storage.database import Database, Now
 from tunery_storage.files import hold
@@ -82,7 +82,9 @@ class Lease:
         with self._database.transaction() as connection:
             self._change(connection, columns | self._unstored_log())
             hold(connection, build.files.values())
-            add_build(connection, self.job.project, build)
+            # Another job may have had a hit's artifact evicted meanwhile.
+            if self.job.cache == "miss" or is_cached(connection, self.job.project, build.key):
+                add_build(connection, self.job.project, build)
             for lookup in sorted(build.lookups, key=lambda lookup: lookup.subject.key):
                 if effort := lookup.effort(options):
                     add_entry(connection, self.job.project, lookup.subject.settled([effort]))

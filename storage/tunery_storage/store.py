@@ -1,8 +1,9 @@
 """All of storage behind one object."""
 
+import contextlib
 import shutil
 
-from tunery.errors import InputError, disk_full
+from tunery.errors import UnavailableError, disk_full
 from tunery.scratch import sweep
 from tunery.settings import Settings
 from tunery.types import Model, Pin, Samples
@@ -16,6 +17,8 @@ from tunery_storage.fingerprints import Fingerprints
 from tunery_storage.jobs import Jobs
 from tunery_storage.leases import Leases
 from tunery_storage.migrations import migrate
+from tunery_storage.ownership import Ownership
+from tunery_storage.privacy import prepare_home
 from tunery_storage.record_keeping import RecordKeeping
 from tunery_storage.records import Records
 from tunery_storage.tokens import Tokens
@@ -25,20 +28,26 @@ from tunery_storage.workers import Workers
 _LEAST_ROOM = 8 * 2**20
 
 
+def open_database(settings: Settings) -> Database:
+    """It creates or migrates it."""
+    prepare_home(settings)
+    migrate(database := Database(settings.database_url))
+    with contextlib.suppress(UnavailableError):  # On a full disk, it can still be read.
+        database.note_use()
+    return database
+
+
 class Store:
-    """Opening it creates or migrates the database."""
+    """Opening it creates or migrates the database, and refuses another database's blobs."""
 
     def __init__(self, settings: Settings) -> None:
-        try:
-            settings.scratch.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            message = f"TUNERY_HOME ({settings.home}) cannot be used: {error.strerror}."
-            raise InputError("invalid_setting", message) from error
         self.settings = settings
+        self.database = open_database(settings)
         self.blobs = open_blobs(settings)
-        self.database = Database(settings.database_url)
-        migrate(self.database)
-        self.files = Files(self.database, self.blobs)
+        self.ownership = Ownership(self.database, self.blobs, settings.storage_url)
+        with contextlib.suppress(UnavailableError):  # Writing or removing a blob asks again.
+            self.ownership.confirm()
+        self.files = Files(self.database, self.blobs, self.ownership)
         self.models = Uploads(self.database, tables.models, Model)
         self.samples = Uploads(self.database, tables.samples, Samples)
         self.pins = Uploads(self.database, tables.pins, Pin)

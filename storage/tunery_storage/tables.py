@@ -190,4 +190,13 @@ blobs = Table(
     Column("stamp", String),
     Column("version", BigInteger, nullable=False),
     Column("kept_until", Double, nullable=False),
+    Column("released_at", Double, nullable=False, server_default="0"),
+)
+
+# One row, which `ownership` explains.
+identity = Table(
+    "identity",
+    metadata,
+    Column("row", Integer, primary_key=True, autoincrement=False),
+    Column("id", String, nullable=False),
 )

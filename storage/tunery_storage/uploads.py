@@ -12,7 +12,7 @@ from tunery.digests import FileDigest, json_digest
 from tunery.errors import ConflictError, NotFoundError
 from tunery.types import JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
 from tunery_storage.database import Database, upsert_into
-from tunery_storage.files import hold
+from tunery_storage.files import hold, release
 from tunery_storage.paging import read_page
 from tunery_storage.tables import UNFINISHED, fingerprints, jobs, models
 
@@ -90,20 +90,22 @@ class Uploads(Generic[Document]):
     def expire(self, project: str, upload_id: str, oldest: float, dry_run: bool = False) -> bool:
         """Delete it if it was last used before `oldest`. An unfinished job that needs it raises."""
         row = delete(self.table).filter_by(project=project, id=upload_id)
+        row = row.where(self.table.c.used_at < oldest)
         unfinished = select(jobs.c.id, jobs.c.request).where(
             jobs.c.project == project, jobs.c.state.in_(UNFINISHED)
         )
         with self._database.transaction() as connection:
-            is_gone = connection.execute(row.where(self.table.c.used_at < oldest)).rowcount > 0
+            deleted = connection.scalars(row.returning(self.table.c.files)).all()
             for job in connection.execute(unfinished).all():
                 if job.request.get(self._field) == upload_id:
                     message = f"Job {job.id} needs it. Wait for that job, or cancel it."
                     raise ConflictError("in_use", message)
-            if is_gone and self.table is models:
+            release(connection, deleted)
+            if deleted and self.table is models:
                 connection.execute(delete(fingerprints).filter_by(project=project, model=upload_id))
             if dry_run:
                 connection.rollback()
-        return is_gone
+        return bool(deleted)
 
     def _not_found(self, upload_id: str) -> NotFoundError:
         return NotFoundError(

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import shutil
 import tarfile
 import threading
 from pathlib import Path
@@ -15,6 +16,7 @@ from sqlalchemy import MetaData, insert, select, text
 import tunery
 from tests.api.calls import client_of
 from tests.stored import HOST
+from tunery.errors import InputError
 from tunery.hardware import cpu_features
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
@@ -85,6 +87,40 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
             assert hashlib.sha256(api.get(file["url"]).data).hexdigest() == file["sha256"]
     records = lines((saved / "records.jsonl").read_bytes())
     assert within(lines(api.get("/v1/records/export").data), records) == records
+
+
+@pytest.mark.parametrize("saved", ARCHIVES[:2], ids=lambda path: path.name, indirect=True)
+@pytest.mark.parametrize("old_worker_s", [0, 60], ids=["stopped", "running"])
+def test_no_artifact_of_the_first_release_is_a_hit(saved, open_store, old_worker_s):
+    """Its compiler had faults that verification did not see."""
+    store = open_store()
+    store.workers.register("old", store.workers.sightings()[0].host, old_worker_s)
+    api = client_of(store, "vision")
+    (model,) = api.get("/v1/models").json["models"]
+    again = api.post("/v1/jobs", json={"model": model["id"], "threads": 1, "target": "x86-64-v3"})
+    assert (again.json["state"], again.json["cache"]) == ("queued", "miss")
+
+
+def test_a_backup_from_before_an_upgrade_keeps_the_storage_and_no_other_gets_it(
+    saved, open_store, database_settings, tmp_path
+):
+    def with_database(name):
+        return open_store(TUNERY_DATABASE_URL=f"sqlite:///{tmp_path / name}")
+
+    shutil.copy(saved / "tunery.db", tmp_path / "backup.db")
+    with tarfile.open(ARCHIVES[0]) as first, tarfile.open(ARCHIVES[1]) as second:
+        others = {archive.extractfile("tunery.db").read() for archive in (first, second)}
+    (tmp_path / "other.db").write_bytes(min(others - {(saved / "tunery.db").read_bytes()}))
+    with pytest.raises(InputError, match="another database"):
+        with_database("empty.db")
+    if database_settings:
+        copy_to_postgresql(saved, database_settings["TUNERY_DATABASE_URL"])
+    own = {"TUNERY_DATABASE_URL": f"sqlite:///{saved / 'tunery.db'}"} | database_settings
+    open_store(**own)
+
+    with pytest.raises(InputError, match="another database"):
+        with_database("other.db")
+    assert collect_garbage(with_database("backup.db"), None).blobs == 0
 
 
 def test_a_job_that_was_queued_is_run(saved, open_store):

@@ -1,11 +1,17 @@
 """When a request is a hit."""
 
 import hashlib
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+from tests.api.calls import client_of
 from tests.records import plan, record, subject
-from tests.stored import HARDWARE, new_job, overwrite
+from tests.stored import HARDWARE, HOST, build_of, new_job, overwrite
 from tunery.records import History, Lookup, Swap
 from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
 from tunery_storage.builds import Build, build_key
@@ -176,3 +182,45 @@ def test_a_pinned_build_stays_a_hit_whatever_arrives(store, publish):
     publish(request(pin="f"))
     store.records.add("p", record(6, 1.0))
     assert store.builds.find_hit("p", "k", request(pin="f"))
+
+
+def test_a_build_that_met_only_samples_is_verified_again_for_a_request_with_none(store, publish):
+    build = publish(request())
+    store.builds.evict("p", "k")
+    build.samples = "s"
+    publish(request())
+    assert store.builds.find_hit("p", "k", request(samples="s")).is_verified
+    assert not store.builds.find_hit("p", "k", request()).is_verified
+
+
+def test_a_hit_that_ends_after_an_eviction_does_not_undo_it(store, publish):
+    build = publish(request())
+    lease = store.leases.claim(new_job(store), HARDWARE)
+    lease.report(cache="hit")
+    store.builds.evict("p", "k")
+    lease.publish(build, TuningSummary())
+    assert store.builds.find_hit("p", "k", request()) is None
+
+
+@pytest.mark.parametrize(("alive_s", "cache"), [(60, "hit"), (0, "miss")])
+def test_a_stopped_workers_compiler_gives_no_hits_after_an_upgrade(store, alive_s, cache):
+    old, wanted = HOST.model_copy(update={"compiler": "older"}), JobRequest(model="m")
+    build = build_of(store, b"code")
+    build.key = build_key(wanted, [[]], HARDWARE, old.compiler)
+    store.leases.claim(new_job(store), HARDWARE).publish(build, TuningSummary())
+    store.workers.register("old", old, alive_s)
+    assert client_of(store, "p").post("/v1/jobs", json={"model": "m"}).json["cache"] == cache
+
+
+@pytest.mark.parametrize("package", ["tunery_compiler", "tunery_formats"])
+def test_the_compilers_version_changes_with_its_code(package, tmp_path):
+    copy = shutil.copytree(Path(find_spec(package).origin).parent, tmp_path / package)
+
+    def version():
+        script = "from tunery.versions import *; print(compiler_version(), end='')"
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+
+    assert version() == HOST.compiler
+    deepest = max(copy.rglob("*.py"), key=lambda path: len(path.parts))
+    deepest.write_text(deepest.read_text() + "# A fix.\n")
+    assert version() != HOST.compiler

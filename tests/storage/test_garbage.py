@@ -1,5 +1,6 @@
 import contextlib
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -39,6 +40,32 @@ def test_a_blob_goes_with_the_last_job_or_upload_of_any_project_that_has_it(stor
     assert not is_stored(store, weights) and not is_stored(store, build.files["model.so"])
     assert store.builds.find_hit("p", build.key, REQUEST) is None
     assert store.records.history("p", [key := subject().key])[key].records
+
+
+def test_the_service_removes_a_file_within_a_day_of_its_last_rows_deletion(store):
+    def collect_after(hours):
+        with store.database.transaction() as connection:
+            earlier = tables.blobs.c.released_at - hours * 3600
+            connection.execute(update(tables.blobs).values(released_at=earlier))
+        return collect_garbage(store, None, grace_s=store.settings.gc_grace_s).blobs
+
+    jobs = [succeeded_job(store, b"code", project)[0] for project in ("p", "other")]
+    add_model(store, name="big", content=b"weights")
+    store.jobs.delete("p", jobs[0])
+    store.models.delete("p", "big")
+    assert (collect_after(19), collect_after(2), collect_after(100)) == (0, 1, 0)
+    store.jobs.delete("other", jobs[1])
+    assert (collect_after(19), collect_after(2)) == (0, 1)
+
+
+def test_a_row_that_is_deleted_in_the_middle_of_a_collection_leaves_its_files(store, monkeypatch):
+    job, build = succeeded_job(store, b"code")
+    walk = garbage._Collection._walk_jobs
+    monkeypatch.setattr(
+        garbage._Collection, "_walk_jobs", lambda self: (store.jobs.delete("p", job), walk(self))
+    )
+    assert collect_garbage(store, None, grace_s=3600).blobs == 0
+    assert store.files.are_sound(build.files.values())
 
 
 def test_retention_spares_what_is_young_or_unfinished(store, monkeypatch):
@@ -95,6 +122,39 @@ def test_garbage_that_is_named_again_in_the_middle_of_a_collection_stays(
 
     assert collect_garbage(store, None).blobs == 0
     assert store.files.are_sound(build.files.values())
+
+
+def test_a_slow_collection_spares_what_another_removed_and_a_job_stored_again(store, monkeypatch):
+    job, build = succeeded_job(store, b"code")
+    store.jobs.delete("p", job)
+    remove = store.files.remove
+
+    def overtaken(*blob):
+        assert remove(*blob)
+        succeeded_job(store, b"code")
+        return remove(*blob)
+
+    monkeypatch.setattr(store.files, "remove", overtaken)
+    assert collect_garbage(store, None).blobs == 0
+    assert store.files.are_sound(build.files.values())
+
+
+def test_a_slow_writer_does_not_vouch_for_a_blob_that_was_collected(store, monkeypatch):
+    stamp = store.blobs.stamp
+
+    def overtaken(blob):
+        found = stamp(blob)
+        monkeypatch.undo()
+        store.jobs.delete("p", succeeded_job(store, b"code")[0])
+        assert collect_garbage(store, None).blobs == 1
+        with monkeypatch.context() as killed, pytest.raises(SystemExit):
+            killed.setattr(store.blobs, "put", lambda *_: sys.exit())
+            put(store, b"code")  # It leaves a row, and no file.
+        return found
+
+    monkeypatch.setattr(store.blobs, "stamp", overtaken)
+    with pytest.raises(DamagedError):
+        succeeded_job(store, b"code")
 
 
 def test_no_row_can_name_a_blob_that_has_been_collected(store):

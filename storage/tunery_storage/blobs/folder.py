@@ -2,6 +2,7 @@
 
 import contextlib
 import hmac
+import itertools
 import math
 import os
 import secrets
@@ -15,23 +16,28 @@ from urllib.parse import quote
 from tunery.digests import FileDigest
 from tunery.errors import UnavailableError
 from tunery.scratch import scratch_folder, sweep
+from tunery_storage.blobs.protocol import BLOB, OWNER_FILE, SHARD
+from tunery_storage.privacy import make_private_folder, restrict
 
-_STAGING = ".put-"
+_STAGING, _KEY = ".put-", "signing.key"
 
 
 class FolderBlobs:
     def __init__(self, root: Path) -> None:
         self._root = root
         with self._disk():
-            root.mkdir(parents=True, exist_ok=True)
+            if not make_private_folder(root, _is_ours):
+                for path in (root / _KEY, root / OWNER_FILE, *filter(_is_ours, self._shards())):
+                    restrict(path)
             self._key = self._signing_key()
 
     def put(self, source: Path, blob: FileDigest) -> None:
         path = self.path(blob.sha256)
         with self._disk(), scratch_folder(self._root, _STAGING) as staging:
             partial = shutil.copyfile(source, staging / "blob")
+            restrict(partial)
             _flush(partial)
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(0o700, exist_ok=True)
             partial.replace(path)
             for folder in (path.parent, self._root):  # Or a row could outlast its blob's name.
                 _flush(folder)
@@ -58,6 +64,21 @@ class FolderBlobs:
         signature = self._sign(blob.sha256, name, expires)
         return f"v1/blobs/{blob.sha256}/{quote(name)}?expires={expires}&signature={signature}"
 
+    def names(self) -> Iterator[str]:
+        with self._disk():
+            for path in (path for folder in self._shards() for path in folder.glob("*")):
+                if sha256 := _blob_name(path):
+                    yield sha256
+
+    def read_owner(self) -> bytes | None:
+        with self._disk(), contextlib.suppress(FileNotFoundError):
+            return (self._root / OWNER_FILE).read_bytes()
+        return None
+
+    def write_owner(self, content: bytes) -> None:
+        with self._disk():
+            _create(self._root / OWNER_FILE, content)
+
     def check(self) -> None:
         with self._disk(), tempfile.TemporaryFile(dir=self._root, buffering=0) as file:
             file.write(b"room")
@@ -78,14 +99,13 @@ class FolderBlobs:
 
     def _signing_key(self) -> bytes:
         """It lies with the blobs, so that every process that serves them signs alike."""
-        path = self._root / "signing.key"
+        path = self._root / _KEY
         if not path.exists():
-            with tempfile.NamedTemporaryFile(dir=self._root, buffering=0) as draft:
-                draft.write(secrets.token_bytes(32))
-                os.fsync(draft.fileno())
-                with contextlib.suppress(FileExistsError):  # Another process was first.
-                    path.hardlink_to(draft.name)
+            _create(path, secrets.token_bytes(32))
         return path.read_bytes()
+
+    def _shards(self) -> list[Path]:
+        return [path for path in self._root.glob("??") if SHARD.fullmatch(path.name)]
 
     @contextlib.contextmanager
     def _disk(self, may_be_missing: FileDigest | None = None) -> Iterator[None]:
@@ -96,6 +116,26 @@ class FolderBlobs:
                 raise
             message = f"The blob folder cannot be used: {error.strerror}."
             raise UnavailableError("storage_unavailable", message) from error
+
+
+def _blob_name(path: Path) -> str | None:
+    found = BLOB.fullmatch(f"{path.parent.name}/{path.name}")
+    return found["sha256"] if found else None
+
+
+def _is_ours(folder: Path) -> bool:
+    if SHARD.fullmatch(folder.name):  # So may a user's be named, such as `db`.
+        return folder.is_dir() and all(map(_blob_name, itertools.islice(folder.glob("*"), 16)))
+    return folder.name.startswith(_STAGING)
+
+
+def _create(path: Path, content: bytes) -> None:
+    """Whole, and unless another process was first."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
+        draft.write(content)
+        os.fsync(draft.fileno())
+        with contextlib.suppress(FileExistsError):
+            path.hardlink_to(draft.name)
 
 
 def _flush(path: Path) -> None:

@@ -1,9 +1,15 @@
 """What every blob store does. `Files` keeps account of what lies in one."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from tunery.digests import FileDigest
+
+OWNER_FILE = "tunery-owner.json"
+SHARD = re.compile(r"[0-9a-f]{2}")
+BLOB = re.compile(r"([0-9a-f]{2})/(?P<sha256>\1[0-9a-f]{62})")  # Below a store's root.
 
 
 class BlobStore(Protocol):
@@ -26,6 +32,15 @@ class BlobStore(Protocol):
 
     def url(self, blob: FileDigest, name: str, lifetime_s: float) -> str:
         """A signed, expiring download link: absolute, or relative to the API's root."""
+
+    def names(self) -> Iterator[str]:
+        """The SHA-256 of each blob, whoever stored it."""
+
+    def read_owner(self) -> bytes | None:
+        """The content of `OWNER_FILE`, if there is one."""
+
+    def write_owner(self, content: bytes) -> None:
+        """Where there was none. Of two that are written at once, either stays."""
 
     def check(self) -> None:
         """Raise unless the store can be reached."""

@@ -2,32 +2,21 @@
 
 import contextlib
 import hashlib
-import math
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
-import boto3
 from boto3.exceptions import Boto3Error
 from boto3.s3.transfer import TransferConfig
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tunery.digests import FileDigest
-from tunery.errors import InputError, UnavailableError
+from tunery.errors import UnavailableError
 from tunery.redaction import redacted
+from tunery_storage.blobs.protocol import BLOB, OWNER_FILE, SHARD
+from tunery_storage.blobs.s3_clients import Clients
 
-# Some S3 look-alikes refuse SigV2 links and boto3's default checksums. We check digests ourselves.
-_CONFIG = Config(
-    signature_version="s3v4",
-    request_checksum_calculation="when_required",
-    response_checksum_validation="when_required",
-    connect_timeout=5,
-    read_timeout=30,
-    max_pool_connections=32,
-    retries={"mode": "standard", "total_max_attempts": 3},
-)
 _TRANSFER = TransferConfig(max_concurrency=4)
 
 
@@ -35,9 +24,8 @@ class S3Blobs:
     def __init__(self, url: str, endpoint: str | None, public_endpoint: str | None) -> None:
         self._bucket, _, prefix = url.removeprefix("s3://").partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
-        self._client = _client(endpoint)
-        # A link's signature covers its host.
-        self._signer = _client(public_endpoint) if public_endpoint else self._client
+        self._clients = Clients(self._bucket, endpoint, public_endpoint)
+        self._client = self._clients.for_calls
 
     def put(self, source: Path, blob: FileDigest) -> None:
         with self._network():
@@ -67,15 +55,40 @@ class S3Blobs:
             self._client.delete_object(Bucket=self._bucket, Key=self._key(blob))
 
     def url(self, blob: FileDigest, name: str, lifetime_s: float) -> str:
-        parameters = {
-            "Bucket": self._bucket,
-            "Key": self._key(blob),
-            "ResponseContentDisposition": f'attachment; filename="{quote(name)}"',
-        }
+        return self._link(self._key(blob), name, lifetime_s)
+
+    @contextlib.contextmanager
+    def trial_link(self, content: bytes, lifetime_s: float) -> Iterator[str]:
+        """To an object that is no blob, and that is removed afterwards."""
+        key = f"{self._prefix}tunery-trial-{secrets.token_hex(8)}"
         with self._network():
-            return self._signer.generate_presigned_url(
-                "get_object", parameters, ExpiresIn=math.ceil(lifetime_s)
-            )
+            self._client.put_object(Bucket=self._bucket, Key=key, Body=content)
+            try:
+                yield self._link(key, "trial", lifetime_s)
+            finally:
+                self._client.delete_object(Bucket=self._bucket, Key=key)
+
+    def names(self) -> Iterator[str]:
+        """Folder by folder, since the bucket may hold any amount of other things."""
+        pages = self._client.get_paginator("list_objects_v2").paginate
+        with self._network():
+            top = pages(Bucket=self._bucket, Prefix=self._prefix, Delimiter="/")
+            for folder in filter(None, top.search("CommonPrefixes[].Prefix")):
+                if SHARD.fullmatch(folder[len(self._prefix) : -1]):
+                    keys = pages(Bucket=self._bucket, Prefix=folder).search("Contents[].Key")
+                    found = (BLOB.fullmatch(key, len(self._prefix)) for key in keys if key)
+                    yield from (each["sha256"] for each in found if each)
+
+    def read_owner(self) -> bytes | None:
+        with self._network(), contextlib.suppress(self._client.exceptions.NoSuchKey):
+            answer = self._client.get_object(Bucket=self._bucket, Key=self._prefix + OWNER_FILE)
+            return bytes(answer["Body"].read())
+        return None
+
+    def write_owner(self, content: bytes) -> None:
+        with self._network():
+            key = self._prefix + OWNER_FILE
+            self._client.put_object(Bucket=self._bucket, Key=key, Body=content)
 
     def check(self) -> None:
         with self._network():
@@ -84,6 +97,14 @@ class S3Blobs:
     def sweep(self) -> None:
         """A half-written upload is no object. The bucket's own lifecycle rule removes it."""
 
+    def _link(self, key: str, name: str, lifetime_s: float) -> str:
+        disposition = f'attachment; filename="{quote(name)}"'
+        parameters = {"Bucket": self._bucket, "Key": key, "ResponseContentDisposition": disposition}
+        with self._network():
+            signer = self._clients.for_links()
+            seconds = self._clients.within_credentials(lifetime_s)
+            return str(signer.generate_presigned_url("get_object", parameters, ExpiresIn=seconds))
+
     def _key(self, blob: FileDigest) -> str:
         return f"{self._prefix}{blob.sha256[:2]}/{blob.sha256}"
 
@@ -91,16 +112,10 @@ class S3Blobs:
     def _network(self, may_be_missing: FileDigest | None = None) -> Iterator[None]:
         try:
             yield
-        except (Boto3Error, BotoCoreError, ClientError) as error:
+        # The last is botocore's for credentials that have expired.
+        except (Boto3Error, BotoCoreError, ClientError, RuntimeError) as error:
             status = getattr(error, "response", None) or {}
             if may_be_missing and status.get("ResponseMetadata", {}).get("HTTPStatusCode") == 404:
                 raise FileNotFoundError(may_be_missing.sha256) from error
             message = redacted(f"The S3 bucket {self._bucket!r} cannot be used: {error}")
             raise UnavailableError("storage_unavailable", message) from error
-
-
-def _client(endpoint: str | None) -> Any:
-    try:
-        return boto3.session.Session().client("s3", endpoint_url=endpoint, config=_CONFIG)
-    except (ValueError, BotoCoreError) as error:
-        raise InputError("invalid_setting", f"The S3 settings are invalid: {error}") from error

@@ -1,3 +1,9 @@
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import onnxruntime
 import pytest
 
 import tunery
@@ -22,3 +28,37 @@ def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     assert tunery.Job.model_validate_json(done.stdout).verification.status == "passed"
     outputs = tunery.load(tmp_path / "out").run(model.inputs)
     assert_matches_onnxruntime(outputs, model.path, model.inputs)
+
+
+@pytest.mark.network
+def test_silero_vad_streams_as_in_onnxruntime(tmp_path):
+    """Its branch for 8 kHz does not fit a chunk of 16 kHz."""
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", tmp_path]
+    subprocess.run([*pip, "silero-vad==5.1.2"], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        path = wheel.extract("silero_vad/data/silero_vad.onnx", tmp_path)
+    shapes = ["--shape=input=1,576", "--shape=state=2,1,128"]
+    options = ["-o", tmp_path / "out", "--trials=0", "--require-verified", *shapes]
+
+    done = tunery_command(tmp_path / "home", "compile", path, *options)
+
+    assert done.returncode == 0, done.stderr
+    model, session = tunery.load(tmp_path / "out"), onnxruntime.InferenceSession(path)
+    # A vowel that comes and goes: the harmonics of a wavering pitch, under two formants.
+    seconds = np.arange(3 * 16_000) / 16_000
+    phase = 2 * np.pi * (120 * seconds + 2 * np.sin(2 * np.pi * 2 * seconds))
+    gains = {
+        n: sum(np.exp(-(((120 * n - f) / 200) ** 2)) for f in (600, 1300)) for n in range(1, 20)
+    }
+    sound = sum(gain * np.sin(n * phase) for n, gain in gains.items())
+    sound = (0.1 * sound * np.sin(2 * np.pi * seconds).clip(0)).astype(np.float32)
+    ours = theirs = np.zeros((2, 1, 128), np.float32)
+    chances = []
+    for start in range(0, len(sound) - 576, 512):
+        chunk = {"input": sound[None, start : start + 576], "sr": np.array(16_000)}
+        chance, ours = model.run(chunk | {"state": ours}).values()
+        expected, theirs = session.run(None, chunk | {"state": theirs})
+        chances.append((chance.item(), expected.item()))
+    found, expected = np.array(chances).T
+    assert expected.min() < 0.1 and expected.max() > 0.5
+    np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -25,6 +25,22 @@ RESIDUAL = Epilogue(
 )
 
 
+def _one_step(operation, *numbers):
+    return Epilogue(steps=(Step(operation=operation, arguments=("result", *numbers)),))
+
+
+# Those that could lose a NaN: to a maximum, a clamp, or a product that is taken to be zero.
+EDGY_EPILOGUES = {
+    "relu": _one_step("at_least", 0.0),
+    "clip": _one_step("clip", 0.0, 6.0),
+    "hard_swish": _one_step("hard_swish"),
+    "gelu": _one_step("gelu"),
+    "tanh": _one_step("tanh"),
+    "sigmoid": _one_step("sigmoid"),
+    "times_zero": _one_step("multiply", 0.0),
+}
+
+
 def axis(draw, kernel=None, stride=None, dilation=None, ceil_mode=False):
     kernel = kernel or draw.choice([1, 2, 3, 3, 5, 7, 35])
     stride, dilation = stride or draw.randint(1, 3), dilation or draw.choice([1, 1, 2])
@@ -60,8 +76,10 @@ def attention(draw):
     depth, columns = (draw.choice([1, 8, 20, 64]) for _ in "dc")
     shapes = [(queries, depth), (keys, depth), (keys, columns)]
     inputs = [view(draw, (*batch, *s), range(len(batch)), draw.choice([0, 5])) for s in shapes]
-    if draw.random() < 0.6:
-        inputs.append(view(draw, (*batch, keys, queries), range(len(batch) + 2)))
+    masks = [
+        view(draw, (*batch, keys, queries), range(len(batch) + 2))
+        for _ in range(draw.choice([0, 1, 1, 2]))
+    ]
     return Attention(
         batch=batch,
         queries=queries,
@@ -69,9 +87,11 @@ def attention(draw):
         depth=depth,
         columns=columns,
         scale=draw.choice([1, -0.3]),
-        inputs=inputs,
+        inputs=inputs + masks[:1],
         output=view(draw, (*batch, queries, columns)),
         zeroes_nan=draw.random() < 0.5,
+        selects=draw.random() < len(masks) / 2,
+        selector=masks[1] if len(masks) > 1 else None,
     )
 
 

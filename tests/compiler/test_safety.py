@@ -1,7 +1,8 @@
 """Whatever values an artifact gets, it answers or refuses. It never strays or leaks."""
 
 import gc
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -97,35 +98,45 @@ def varying(tmp_path_factory):
     ones = graph.Expand(graph.Gather(graph.weights(8), graph.input("at", [], "int64")), count)
     body = graph.loop_body(lambda _, go, x: [go, graph.Neg(x), graph.Slice(x, [0], [1])], "f4")
     path = graph.save(folder / "m.onnx", *graph.Loop(2, True, ones, body=body, outputs=2))
-    return tunery.load(unverified(path, graph.values, folder / "out"))
+    return unverified(path, graph.values, folder / "out")
 
 
 def call(model, count, at=0):
     return model.run({"count": np.array([count]), "at": np.array(at)})
 
 
-def test_memory_stays_flat_over_100_000_calls_of_changing_sizes_and_errors(varying):
+def memory_growth(artifact, count):
+    model = tunery.load(artifact)
+
     def after(calls):
         for number in calls:
             if number % 10:
-                call(varying, 1 + (number**2 if number < 500 else number % 7))
+                call(model, 1 + (number**2 if number < 500 else number % 7))
             else:
                 with pytest.raises(tunery.InputError):
-                    call(varying, 1, at=8)
+                    call(model, 1, at=8)
         gc.collect()
         return psutil.Process().memory_info().rss
 
     # The first calls show sizes up to the largest, but only a few of them.
     settled = after([*range(499, 0, -37), *range(500, 3000)])
-    assert after(range(100_000)) - settled < 4 * 2**20
+    return after(range(count)) - settled
+
+
+def test_memory_stays_flat_over_100_000_calls_of_changing_sizes_and_errors(varying):
+    # In a new process, since resident size depends on what earlier tests left in the heap.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        assert fresh.submit(memory_growth, varying, 100_000).result() < 4 * 2**20
 
 
 def test_threads_get_their_own_answers_and_errors(varying):
+    model = tunery.load(varying)
+
     def work(count):
         for _ in range(200):
-            assert next(iter(call(varying, count).values())).shape == (count,)
+            assert next(iter(call(model, count).values())).shape == (count,)
             with pytest.raises(tunery.InputError, match="Gather"):
-                call(varying, count, at=-9)
+                call(model, count, at=-9)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(1, 9)))

@@ -2,11 +2,10 @@
 
 import random
 import re
-from dataclasses import dataclass
 
 import pytest
 
-from tests.compiling import HOST
+from tests.kernels import any_x86, hardware
 from tests.marks import first
 from tests.workloads import workload_for
 from tunery import native
@@ -18,35 +17,17 @@ from tunery_compiler.tuning.bench import Kernel
 from tunery_compiler.tuning.problem import Problem
 from tunery_compiler.tuning.tasks import Task
 
-X86_LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
-
-
-@dataclass(frozen=True)
-class RunnableHere(Target):
-    """Another level's tiles, in this machine's instructions: LLVM splits what is too wide."""
-
-    @property
-    def llvm(self):
-        return HOST.llvm
-
-
-def hardware(level, **changes):
-    return HOST.hardware.model_copy(update={"level": level, **changes})
-
 
 @pytest.mark.parametrize("seed", first(10, range(15)))
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
 def test_any_knobs_give_the_right_result(template, seed):
     draw = random.Random(f"{template.name}{seed}")
     workload = workload_for(template.name, draw)
-    threads = draw.choice([1, 2])
-    # With a tiny cache, even these sizes are sliced and prefetched.
-    machine = hardware(X86_LEVELS[seed % 3], l2_bytes=draw.choice([2**10, 2**20]))
-    chosen = template(workload, RunnableHere(machine, threads))
+    chosen = template(workload, any_x86(draw, seed))
     assert template.accepts(workload)
     candidate, problem = Candidate(chosen, draw.choice(list(chosen.space()))), Problem(workload)
 
-    native.PoolOwner(threads).call(lambda: Kernel(candidate, problem))
+    native.PoolOwner(chosen.target.threads).call(lambda: Kernel(candidate, problem))
 
     assert problem.output == pytest.approx(problem.expected, abs=5e-4)
 

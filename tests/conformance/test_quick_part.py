@@ -8,8 +8,10 @@ import pytest
 
 import tunery
 from tests.conformance import variations
+from tests.conformance.folding import assert_folds_to
 from tests.conformance.node_tests import KNOWN, PASSED, REFUSED, node_tests
 from tests.marks import first
+from tunery_compiler.graph.evaluation import PLAIN, PLAIN_ON_INTEGERS
 
 SHARES = 8  # Each is a test. ONNX takes long to list its own, so that is not done on import.
 STRIDE = int(os.environ.get("NODE_TEST_STRIDE", 48))
@@ -34,14 +36,19 @@ def failures(tests):
 
 
 @pytest.mark.parametrize("share", range(SHARES))
-def test_with_run_time_inputs_and_then_with_hostile_ones(share, tmp_path):
+def test_with_hostile_inputs_and_its_own_and_folding_gives_the_same(share, tmp_path):
     random = np.random.default_rng(share)
     for test in chosen(share, STRIDE):
-        model = test.compile(tmp_path)
-        for _ in range(10):
+        model, runs = test.compile(tmp_path), []
+        for inputs in (variations.hostile(test, random) for _ in range(10)):
             with contextlib.suppress(tunery.InputError):
-                model.run(variations.hostile(test, random))
-        assert test.mismatch(model.run(test.inputs)) is None, test.name
+                runs.append((inputs, model.run(inputs)))
+        runs.append((test.inputs, model.run(test.inputs)))
+        assert test.mismatch(runs[-1][1]) is None, test.name
+        # The others are folded by the code that runs them, which is slower and needs less proof.
+        is_plain = test.operator in PLAIN | PLAIN_ON_INTEGERS
+        for inputs, outputs in runs if is_plain else runs[:1]:
+            assert_folds_to(outputs, test, inputs, tmp_path)
 
 
 @pytest.mark.parametrize("share", range(SHARES))

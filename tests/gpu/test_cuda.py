@@ -14,8 +14,9 @@ import numpy as np
 import pytest
 
 import tunery_compiler
+from tests.awkward_model import awkward_model
 from tests.commands import tunery_command
-from tests.compiling import HOST, Notebook, build
+from tests.compiling import HOST, Notebook, build, unverified
 from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
 from tests.marks import exhaustively
@@ -104,13 +105,19 @@ def test_loops_checks_and_sizes_that_depend_on_data_pass_between_gpu_and_host(tm
     weights = graph.weights(8, 8)
     body = graph.loop_body(lambda _, go, y: [go, graph.Tanh(graph.MatMul(y, weights))], "float32")
     y = graph.Gather(graph.Loop(np.int64(3), np.bool_(True), x, body=body), ids)
-    outputs = graph.NonZero(graph.Relu(y)), graph.CumSum(y, np.int64(1))
+    first = graph.Squeeze(graph.NonZero(graph.Equal(ids, 5)))  # Of rank 0, for these ids.
+    outputs = graph.NonZero(graph.Relu(y)), graph.CumSum(y, np.int64(1)), graph.Gather(y, first)
     path = graph.save(tmp_path / "m.onnx", *outputs)
 
     artifact = build(path, graph.values, tmp_path / "out", target=on_gpu())
 
     assert_matches_onnxruntime(run(artifact, graph.values), path, graph.values)
     assert "Gather" in run(artifact, graph.values | {"ids": np.array([6, 0, 0])})
+
+
+def test_nan_spreads_and_sums_hold_as_on_a_cpu(tmp_path):
+    path, inputs, check = awkward_model(tmp_path / "m.onnx")
+    check(run(unverified(path, inputs, tmp_path / "out", target=on_gpu()), inputs))
 
 
 def test_a_model_that_outgrows_float16_fails_and_is_not_published(tmp_path):

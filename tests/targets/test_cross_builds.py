@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import tunery
-from tests.compiling import Notebook, build
+from tests.awkward_model import awkward_model
+from tests.compiling import Notebook, build, unverified
 from tests.devices import BOARD, preset
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tunery import InputError, TuneryError
@@ -118,6 +119,15 @@ def test_a_board_tunes_verifies_and_runs_a_model_and_its_records_serve_without_i
         build(path, inputs, tmp_path / "newer", target=lab.target(preset="graviton"))
     with pytest.raises(TuneryError, match="is aarch64, but the target is x86_64"):
         build(path, inputs, tmp_path / "other", target=lab.target(preset="x86-64-v3"))
+
+
+def test_nan_spreads_and_sums_hold_on_arm(tmp_path):
+    path, inputs, check = awkward_model(tmp_path / "m.onnx")
+    artifact = unverified(path, inputs, tmp_path / "out", target=preset("raspberry-pi-4"))
+
+    assert run_on_board("cortex-a72", artifact, inputs).returncode == 0
+
+    check(np.load(artifact / "y.npz"))
 
 
 @pytest.mark.exhaustive

@@ -1,6 +1,10 @@
 """Turns a graph into a VM function. Kernel nodes become calls, and converters do the rest."""
 
+import contextlib
 import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,14 +14,15 @@ from tunery.arrays import Array
 from tunery.errors import TuneryError, last_line, quoted
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.workloads import Shape, Workload
-from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.operators.control_flow import Subgraph
+from tunery_compiler.operators.registry import convert
 from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.frame import Node
 from tunery_compiler.tensors.tensor import Tensor
 
 _LONGEST_FUSION = 16  # In nodes.
+_MOST_FORMS = 27  # Of one node, for the ranks that its inputs may have.
 
 
 @dataclass(frozen=True)
@@ -42,51 +47,73 @@ class Weights:
 class Conversion:
     b: Builder
     templates: dict[KernelSignature, str]
-    _values: dict[ir.Value, Any] = field(default_factory=dict)  # Tensors, or lists of them.
+    _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or lists of tensors.
     _halves: dict[ir.Value, Tensor] = field(default_factory=dict)  # As float16 kernels left them.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
 
-    def convert(self, graph: ir.Graph) -> list[Tensor]:
+    def convert(self, graph: ir.Graph) -> list[Result]:
         b = self.b
         inputs = [b.input(nodes.shape(value), nodes.dtype(value)) for value in graph.inputs]
-        results = [result.stored() for result in self._run(graph, *inputs)]
+        results = self._run(graph, *inputs)
+        _store(results)
         b.flush_checks()
         return results
 
-    def _run(self, graph: ir.Graph, *inputs: Tensor) -> list[Tensor]:
+    def _run(self, graph: ir.Graph, *inputs: Tensor) -> list[Result]:
         self.b.require(len(inputs) == len(graph.inputs), "its body has another number of inputs")
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self._keep(value, tensor)
         for node in graph:
-            about = Node(node.op_type, nodes.sources_of(node), node.version or 0, len(node.outputs))
-            with self.b.working_on(about):
+            with self.b.working_on(nodes.described(node)):
                 self._add(node)
         results = [self._value(value) for value in graph.outputs]
-        if not all(isinstance(result, Tensor) for result in results):
+        if not all(isinstance(result, Result) for result in results):
             raise self.b.unsupported("a sequence among its results")
         return results
 
     def _add(self, node: ir.Node) -> None:
-        try:
-            if kernel := nodes.kernel_of(node):
-                results = self._call_template(node, kernel)
-            elif routine := nodes.routine_of(node):
-                results = tuple(self.b.empty(nodes.shape(v), nodes.dtype(v)) for v in node.outputs)
-                self.b.routine(routine, [*map(self._value, nodes.operands(node)), *results])
-            else:
-                results = self._call_converter(node)
-            depth = 1 + max((self._depths.get(v, 0) for v in nodes.operands(node)), default=0)
-            for value, result in zip(node.outputs, results, strict=False):
-                if nodes.is_used(value):
-                    self._keep(value, result, depth)
-        except TuneryError:
-            raise
-        except Exception as error:
-            raise TuneryError(
-                "compiler_error",
-                f"The compiler failed on {node.op_type} node {quoted(nodes.sources_of(node))} "
-                f"({last_line(error)}).",
-            ) from error
+        if error := nodes.misfit_of(node):
+            raise error
+        used = [value for value in node.outputs if nodes.is_used(value)]
+        depth = 1 + max((self._depths.get(v, 0) for v in nodes.operands(node)), default=0)
+        with _blaming(node):
+            for value, result in zip(used, self._in_every_form(node), strict=True):
+                self._keep(value, result, depth)
+
+    def _in_every_form(self, node: ir.Node) -> list[Any]:
+        """Where its inputs' ranks depend on data, a node is written once for each."""
+        held = {value: self._values.get(value) for value in nodes.operands(node)}
+        opens = {value: each for value, each in held.items() if isinstance(each, OpenRank)}
+        if not opens:
+            return self._results(node, {})
+        gives_tensors = not any(isinstance(v.type, ir.SequenceType) for v in node.outputs)
+        if not gives_tensors or math.prod(len(each.forms) for each in opens.values()) > _MOST_FORMS:
+            return self._results(node, {value: of_fixed_rank(o) for value, o in opens.items()})
+
+        def body(forms: tuple[int, ...]) -> list[Any]:
+            pairs = zip(opens.items(), forms, strict=True)
+            with _blaming(node):
+                return self._results(node, {value: o.in_form(form) for (value, o), form in pairs})
+
+        self._store_inputs([node, *(n for g in nodes.subgraphs(node) for n in g.all_nodes())])
+        cases = [
+            (s.all_of(map(OpenRank.has, opens.values(), forms)), functools.partial(body, forms))
+            for forms in itertools.product(*(each.forms for each in opens.values()))
+        ]
+        # Inference has checked none of the ranks, so a converter may stumble over one in any way.
+        return choose(self.b, cases, may_fail=lambda _: True)
+
+    def _results(self, node: ir.Node, given: dict[ir.Value, Tensor]) -> list[Any]:
+        """Those that are used. `given` stands in for some of its inputs."""
+        if kernel := nodes.kernel_of(node):
+            results = self._call_template(node, kernel)
+        elif routine := nodes.routine_of(node):
+            results = tuple(self.b.empty(nodes.shape(v), nodes.dtype(v)) for v in node.outputs)
+            self.b.routine(routine, [*map(self._value, nodes.operands(node)), *results])
+        else:
+            inputs = [value and (given.get(value) or self._value(value)) for value in node.inputs]
+            results = convert(self.b, inputs, self._attributes(node))
+        return [r for r, value in zip(results, node.outputs, strict=False) if nodes.is_used(value)]
 
     def _call_template(self, node: ir.Node, kernel: nodes.Kernel) -> tuple[Tensor, ...]:
         b, values, count = self.b, nodes.operands(node), len(kernel.workload.input_shapes)
@@ -112,27 +139,23 @@ class Conversion:
             return self.b.constant(tensor.data, dtype)
         return tensor.astype(dtype)
 
-    def _call_converter(self, node: ir.Node) -> tuple[Any, ...]:
-        inputs = [value and self._value(value) for value in node.inputs]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        attributes = {
+    def _attributes(self, node: ir.Node) -> dict[str, Any]:
+        return {
             name: self._subgraph(each.as_graph())
             if each.type == ir.AttributeType.GRAPH
             else each.value
             for name, each in node.attributes.items()
         }
-        results = CONVERTERS[node.op_type].convert(self.b, *inputs, **attributes)
-        return results if isinstance(results, tuple) else (results,)
 
     def _subgraph(self, graph: ir.Graph) -> Subgraph:
-        for node in graph.all_nodes():
-            for value in nodes.operands(node):
-                for tensor in _tensors(self._values.get(value, [])):
-                    if tensor.data is None:
-                        tensor.stored()
+        self._store_inputs(graph.all_nodes())
         patterns = [nodes.pattern(value) for value in graph.inputs]
         return Subgraph(functools.partial(self._run, graph), patterns)
+
+    def _store_inputs(self, users: Iterable[ir.Node]) -> None:
+        for node in users:
+            for value in nodes.operands(node):
+                _store(t for t in _tensors(self._values.get(value)) if t.is_in_scope)
 
     def _value(self, value: ir.Value) -> Any:
         if value not in self._values:
@@ -142,6 +165,9 @@ class Conversion:
         return self._values[value]
 
     def _keep(self, value: ir.Value, result: Any, depth: int = 0) -> None:
+        if isinstance(result, OpenRank) and (pattern := nodes.pattern(value)) is not None:
+            is_shape = pattern == [None] and all(len(each) == 1 for each in result.forms.values())
+            result = result if is_shape else result.of_rank(len(pattern))
         if isinstance(result, Tensor):
             result = self._as_inferred(value, result)
         for tensor in _tensors(result):
@@ -165,5 +191,24 @@ class Conversion:
         return self.b.view(tensor, shape)
 
 
-def _tensors(value: Tensor | list[Tensor]) -> list[Tensor]:
-    return value if isinstance(value, list) else [value]
+def _tensors(value: Result | list[Tensor] | None) -> list[Tensor]:
+    return [value] if isinstance(value, Tensor) else value if isinstance(value, list) else []
+
+
+def _store(results: Iterable[Result]) -> None:
+    for result in results:
+        _ = result.register
+
+
+@contextlib.contextmanager
+def _blaming(node: ir.Node) -> Iterator[None]:
+    try:
+        yield
+    except TuneryError:
+        raise
+    except Exception as error:
+        raise TuneryError(
+            "compiler_error",
+            f"The compiler failed on {node.op_type} node {quoted(nodes.sources_of(node))} "
+            f"({last_line(error)}).",
+        ) from error

@@ -21,7 +21,7 @@ def schedule_by_default(function: Any, target: Target) -> Any:
         return function
     if ON_GPU in function.attrs:
         # Threads that share a sum pass values to each other, which not every type allows.
-        is_float = str(function.params[-1].dtype) == "float32"
+        is_float = str(function.params[-1].dtype) in ("float32", "float64")
         return by_rules(function, [dlight.gpu.Reduction()] if is_float else [], target)
     if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
         # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
@@ -65,7 +65,8 @@ def _vectorise(schedule: Any, block: Any, target: Target) -> None:
     along_rows = bool(summed) and (not spatial or _reads_along(statement, summed[-1][1]))
     loop, _, extent = (summed if along_rows else spatial)[-1]
     lanes = math.gcd(extent, target.lanes)
-    is_float = str(statement.writes[0].source.dtype) == "float32"
+    dtype = str(statement.writes[0].source.dtype)
+    is_float = dtype == "float32" or (dtype == "float64" and bool(summed))  # As long sums are.
     outer = [loop for loop, _, _ in spatial]
     if lanes >= 4 and is_float:  # LLVM vectorises what is left.
         rest, inner = schedule.split(loop, [None, lanes])

@@ -18,8 +18,8 @@ from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
+from tunery_compiler.tensors.branches import usual_pattern
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.flow import pattern_of
 from tunery_compiler.tensors.frame import Kernels
 
 Parameter = Weights | Array
@@ -87,7 +87,7 @@ class ProgramWriter:
         results = Conversion(b, self._templates).convert(model.graph)
         b.assembler.finish(self._program, name, [result.register for result in results])
         outputs = [
-            TensorSpec(name=output, dtype=result.dtype, shape=list(pattern_of(result.shape)))
+            TensorSpec(name=output, dtype=result.dtype, shape=list(usual_pattern(result)))
             for output, result in zip(model.output_names, results, strict=True)
         ]
         variant = Variant(

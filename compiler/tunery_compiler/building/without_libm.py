@@ -9,6 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from tunery_compiler.kernels.program import Program
 from tunery_compiler.kernels.vector_math import VectorMath
 
 _VECTOR_FUNCTIONS = {
@@ -26,22 +27,17 @@ def without_libm(function: Any, _module: Any, _context: Any) -> Any:
 
 
 def _expand_store(store: Any) -> Any:
-    statements: list[Any] = []
-    guards: list[Any] = []
-
-    def let(value: Any) -> Any:
-        statements.append(tirx.Bind(tirx.Var("value", value.ty), value))
-        return statements[-1].var
+    program, guards = Program(threaded=False), list[Any]()
 
     def expand(call: Any) -> Any:
         name = call.op.name if isinstance(call.op, tvm.ir.Op) else ""
         if name.endswith("if_then_else"):
             guards.append(call)
         elif name in _VECTOR_FUNCTIONS and str(call.ty.dtype).startswith("float32"):
-            return _VECTOR_FUNCTIONS[name](VectorMath(let), call.args[0])
+            return _VECTOR_FUNCTIONS[name](VectorMath(program.let, program.hold), call.args[0])
         return call
 
-    expanded = tvm_ffi.structural_map(store, (tvm.ir.Call, expand))
+    program.add(tvm_ffi.structural_map(store, (tvm.ir.Call, expand)))
     tvm_ffi.structural_walk(store, (tirx.Let, guards.append))
     # A value must not move ahead of a condition that guards it, or of a name that it uses.
-    return tirx.SeqStmt([*statements, expanded]) if statements and not guards else store
+    return store if guards else program.body()

@@ -1,5 +1,6 @@
 """Turns an ONNX graph into one whose heavy nodes are kernels with templates."""
 
+from tunery.errors import InputError
 from tunery_compiler.graph.channels_last import sink_transposes
 from tunery_compiler.graph.expand_batch_norm import expand_batch_norm
 from tunery_compiler.graph.expand_gemm import expand_gemm
@@ -20,6 +21,7 @@ from tunery_compiler.graph.lower_transposes import lower_transposes
 from tunery_compiler.graph.nodes import remove_dead_nodes
 from tunery_compiler.graph.remove_copies import remove_copies
 from tunery_compiler.graph.widen_halves import widen_halves
+from tunery_compiler.tensors.frame import is_misfit
 
 PASSES = [
     widen_halves,
@@ -46,5 +48,10 @@ PASSES = [
 def optimise(model: ModelGraph) -> None:
     for graph in (model.graph, *model.graph.subgraphs()):
         for rewrite in PASSES:
-            rewrite(graph)
+            try:
+                rewrite(graph)
+            except InputError as error:
+                # A branch need not fit. The node's converter refuses the runs that take it.
+                if graph is model.graph or not is_misfit(error):
+                    raise
             remove_dead_nodes(graph)

@@ -77,15 +77,17 @@ def _repeated(rewrite: Rewrite, image: ir.Value, down: int, across: int) -> ir.V
 
 def _blended(rewrite: Rewrite, image: ir.Value, axis: int, places: Array) -> ir.Value:
     last = nodes.shape(image)[axis] - 1
-    places = np.clip(places, 0, last)
-    below = np.floor(places).astype(np.int64)
-    upper_share = (places - below).astype(np.float32).reshape(-1, *[1] * (3 - axis))
+    places = np.clip(places, 0, last).round(7)  # So that no share rounds to 0 in float32.
+    below, above = np.floor(places).astype(np.int64), np.ceil(places).astype(np.int64)
+    # A pixel that is hit takes both halves. A share of 0 would spread its neighbour's NaN.
+    shares = np.where(below == above, 0.5, places - below)
+    upper_share = shares.astype(np.float32).reshape(-1, *[1] * (3 - axis))
     terms = (
         rewrite.operator(
             "Mul",
             rewrite.operator("Gather", image, new_constant(pixels), axis=axis),
             new_constant(share),
         )
-        for pixels, share in ((below, 1 - upper_share), (np.minimum(below + 1, last), upper_share))
+        for pixels, share in ((below, 1 - upper_share), (above, upper_share))
     )
     return rewrite.operator("Add", *terms)

@@ -2,6 +2,9 @@
 
 An output at `stride * n + phase` is reached only by every stride-th tap. So the convolution runs at
 the input's resolution, and its sets of channels are then interleaved into pixels.
+
+Where the stride does not divide the window, some phases' filters end in zeros, which would spread a
+NaN or an infinity. If a run finds a NaN among their results, it computes the ConvTranspose itself.
 """
 
 import numpy as np
@@ -23,6 +26,7 @@ def expand_transposed_convolutions(graph: ir.Graph) -> None:
             and "output_shape" not in node.attributes
             and set(nodes.attribute(node, "dilations", [1])) == {1}
             and min(nodes.attribute(node, "pads", [0])) >= 0
+            and np.isfinite(weights).all()  # The Conv multiplies them by its padding.
         ):
             _expand(node, weights)
 
@@ -40,19 +44,63 @@ def _expand(node: ir.Node, weights: Array) -> None:
     rewrite = Rewrite(node)
     parameters = [new_constant(_filters_by_phase(weights, taps, strides))]
     parameters += [rewrite.operator("Tile", b, new_constant([strides.prod()])) for b in bias]
+    to_last, to_first = windows.to_channels_last(rank + 2), windows.to_channels_first(rank + 2)
+    if has_zeros := bool((weights.shape[2:] % strides).any()):
+        source = rewrite.transpose(data, to_last)  # One copy for both ways, if any is left.
+        data = rewrite.transpose(source, to_first)
     phases = rewrite.operator("Conv", data, *parameters, pads=pads)
     sizes = np.array(nodes.shape(phases)[2:])
-    image = rewrite.transpose(phases, windows.to_channels_last(rank + 2))
+    image = phases = rewrite.transpose(phases, to_last)
     if rank == 2:
         image = rewrite.reshape(
             image, (batch * sizes[0], sizes[1], strides[0], strides[1] * filters)
         )
         image = rewrite.transpose(image, (0, 2, 1, 3))
     image = rewrite.reshape(image, (batch, *(sizes * strides).tolist(), filters))
+    if has_zeros:
+        # The last phase has a zero wherever any other has one, so one of its channels tells.
+        count = nodes.shape(phases)[-1]
+        total = rewrite.operator("ReduceSum", rewrite.slice(phases, rank + 1, count - 1, count))
+        exact = _uncropped(rewrite, node, source, sizes * strides)
+        image = _either(rewrite, rewrite.operator("IsNaN", total), exact, image)
     if list(sizes * strides) != outputs:
         bounds = (first, first + outputs, np.arange(1, rank + 1))
         image = rewrite.operator("Slice", image, *map(new_constant, bounds))
-    rewrite.finish(rewrite.transpose(image, windows.to_channels_first(rank + 2)))
+    rewrite.finish(rewrite.transpose(image, to_first))
+
+
+def _uncropped(rewrite: Rewrite, node: ir.Node, source: ir.Value, sizes: Array) -> list[ir.Value]:
+    """The steps of the ConvTranspose itself, with channels last, up to `sizes`."""
+    _, weights, *bias = nodes.operands(node)
+    rank = len(sizes)
+    strides = nodes.attribute(node, "strides", [1] * rank)
+    reach = (np.array(nodes.shape(source)[1:-1]) - 1) * strides + nodes.shape(weights)[2:]
+    data = rewrite.transpose(source, windows.to_channels_first(rank + 2))
+    result = rewrite.operator(
+        "ConvTranspose",
+        data,
+        weights,
+        *bias,
+        strides=strides,
+        pads=[0] * rank + np.maximum(reach - sizes, 0).tolist(),
+        output_padding=np.maximum(sizes - reach, 0).tolist(),
+    )
+    return [data, result, rewrite.transpose(result, windows.to_channels_last(rank + 2))]
+
+
+def _either(rewrite: Rewrite, flag: ir.Value, steps: list[ir.Value], usual: ir.Value) -> ir.Value:
+    """An If, into which the nodes of `steps` move. No pass sees its branches."""
+
+    def branch(values: list[ir.Value]) -> ir.Graph:
+        members = [node for value in values if (node := value.producer())]
+        assert members[0].graph is not None
+        members[0].graph.remove(members)
+        return ir.Graph([], values[-1:], nodes=members)
+
+    otherwise = branch([rewrite.operator("Identity", usual)])
+    result = rewrite.operator("If", flag, then_branch=branch(steps), else_branch=otherwise)
+    result.type, result.shape = usual.type, usual.shape
+    return result
 
 
 def _filters_by_phase(weights: Array, taps: Array, strides: Array) -> Array:

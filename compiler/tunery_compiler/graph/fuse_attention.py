@@ -11,7 +11,7 @@ from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.kernels.workloads import Attention
 
 _FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
-_SWAMPING = -1e30  # Added to any score, a number below this stays as it is.
+_HIDING = -1e30  # A Where that fills with less than this is taken for a mask.
 
 
 @dataclass
@@ -27,7 +27,6 @@ def fuse_attention(graph: ir.Graph) -> None:
     for softmax in list(nodes.find(graph, "Softmax")):
         if not nodes.suits_templates(softmax):
             continue
-        _zero_rows_later(softmax.outputs[0])
         shape = nodes.shape(softmax.outputs[0])
         if (
             len(shape) < 2
@@ -35,6 +34,7 @@ def fuse_attention(graph: ir.Graph) -> None:
             or softmax_axes(softmax) != [len(shape) - 1]
         ):
             continue
+        _zero_rows_later(softmax.outputs[0])
         match = _Match([softmax])
         first, second = _scores(softmax, match), _weighing(softmax, match)
         if first and second and nodes.shape(second.outputs[0])[:-1] == shape[:-1]:
@@ -53,10 +53,21 @@ def _zero_rows_later(weights: ir.Value) -> None:
     is_by_rows = nodes.has_shape(condition) and nodes.shape(condition)[-1:] == (1,)
     if is_by_rows and nodes.number(zero) == 0 and weights.shape == choice.outputs[0].shape:
         rewrite, flags = Rewrite(product), nodes.constant(condition)
-        result = rewrite.operator("MatMul", weights, nodes.operands(product)[1])
-        is_needed = flags is None or flags.any()
-        rewrite.finish(rewrite.operator("Where", condition, zero, result) if is_needed else result)
+        values = nodes.operands(product)[1]
+        result = rewrite.operator("MatMul", weights, values)
+        if flags is None or flags.any():
+            result = rewrite.operator(
+                "Where", condition, _weighed_by_zeros(rewrite, values), result
+            )
+        rewrite.finish(result)
         nodes.remove(choice)
+
+
+def _weighed_by_zeros(rewrite: Rewrite, values: ir.Value) -> ir.Value:
+    """0 for each column whose values are all finite, and else NaN."""
+    small = rewrite.operator("Mul", values, new_constant(np.float32(2**-30)))  # No sum overflows.
+    total = rewrite.operator("ReduceSum", small, new_constant([-2]))
+    return rewrite.operator("Sub", total, total)
 
 
 def _is_product(node: ir.Node) -> bool:
@@ -85,7 +96,7 @@ def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
 
 
 def _masking(node: ir.Node) -> tuple[ir.Value, ir.Node] | None:
-    """If the node adds to its scores, or swamps some of them: those scores, and the node."""
+    """If the node adds to its scores, or hides some of them: those scores, and the node."""
     inputs = nodes.operands(node)
     if not all(map(nodes.has_elements, inputs)) or len(set(inputs)) < len(inputs):
         return None
@@ -93,7 +104,7 @@ def _masking(node: ir.Node) -> tuple[ir.Value, ir.Node] | None:
         return max(inputs, key=_comes_from_product), node
     if nodes.is_operator(node, "Where"):
         for scores, filler in (inputs[1:], inputs[:0:-1]):
-            if (nodes.number(filler) or 0) < _SWAMPING:
+            if (nodes.number(filler) or 0) < _HIDING:
                 return scores, node
     return None
 
@@ -160,12 +171,22 @@ def _fuse(
         views.source_view(flip(right, rewrite), (*batch, keys, depth), scales=True),
         views.source_view(nodes.operands(second)[1], (*batch, keys, columns)),
     ]
-    if match.maskings:
-        early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
-        mask = _mask(early, match.maskings)
-        if (known := nodes.constant(mask)) is None or known.any():
-            flipped[mask] = flipped.get(mask) or flip(mask, early)
-            inputs.append(views.source_view(flipped[mask], (*batch, keys, queries)))
+    early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
+
+    def mask_of(maskings: list[tuple[ir.Value, ir.Node]]) -> views.Viewed | None:
+        mask = _mask(early, maskings)
+        if (known := nodes.constant(mask)) is not None and not known.any():
+            return None
+        flipped[mask] = flipped.get(mask) or flip(mask, early)
+        return views.source_view(flipped[mask], (*batch, keys, queries))
+
+    # A Where is no addition: the score that it hides may be NaN, infinite or huge.
+    choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]
+    selects, selector = False, None
+    if mask := mask_of(match.maskings):
+        inputs.append(mask)
+        selector = mask_of(choices) if choices != match.maskings else None
+        selects = choices == match.maskings or selector is not None
     work = Attention(
         batch=tuple(batch),
         queries=queries,
@@ -176,7 +197,10 @@ def _fuse(
         inputs=tuple(found.view for found in inputs),
         output=output.view,
         zeroes_nan=match.zeroes_nan,
+        selects=selects,
+        selector=selector.view if selector else None,
     )
+    inputs += [selector] if selector else []
     passed = [node for found in (*inputs, output) for node in found.passed]
     rewrite.cover([*passed, *match.members, second])
     values = [found.value for found in inputs]

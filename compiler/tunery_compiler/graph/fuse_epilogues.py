@@ -24,6 +24,9 @@ from tunery_compiler.kernels.epilogue import (
 Term = ir.Value | float
 
 _MOST_STEPS = 16
+# A schedule gets its epilogue as one expression, in which a step may name its argument many times.
+_MOST_MENTIONS = 256
+_MENTIONS = {"square": 2, "cube": 3, "leaky_relu": 3, "hard_swish": 2, "gelu": 2, "tanh_gelu": 5}
 _COMMUTATIVE = ("add", "multiply")
 _POWERS = {2.0: "square", 3.0: "cube"}
 _PLAIN = {
@@ -97,7 +100,7 @@ def _fusable_run(kernel: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]
     shape = nodes.shape(kernel.outputs[0])
     inside = [kernel.outputs[0]]
     members: list[ir.Node] = []
-    longest = 0
+    longest, mentions = 0, {kernel.outputs[0]: 1}
 
     def waiting(values: list[ir.Value]) -> list[ir.Node]:
         return [node for value in values for node in value.consumers() if node not in members]
@@ -111,6 +114,10 @@ def _fusable_run(kernel: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]
             break
         # Random sums come near 0, and dividing by them would fail every candidate's check.
         if node.op_type == "Div" and node.inputs[1] in inside:
+            break
+        each = _MENTIONS.get(found[0], 1) if (found := _operation(node)) else 1
+        mentions[node.outputs[0]] = each * sum(mentions.get(v, 0) for v in nodes.operands(node))
+        if mentions[node.outputs[0]] > _MOST_MENTIONS:
             break
         members.append(node)
         if not waiting(inside) and node.op_type != "Reshape":

@@ -7,7 +7,15 @@ import onnx_ir as ir
 
 from tunery.errors import unsupported_operators
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.fold_constants import RANDOM_OPERATORS
+
+RANDOM_OPERATORS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
 
 
 def is_function(node: ir.Node) -> bool:

@@ -30,6 +30,8 @@ def load_graph(source: Source) -> ModelGraph:
             _keep_suppressions(model.graph)
         else:
             common.InlinePass()(model)
+        # `load` leaves the tensors of functions to be read from the current folder, unchecked.
+        ir.external_data.set_base_dir(model.graph, source.model.absolute().parent)
         common.TopologicalSortPass()(model)
         common.RemoveInitializersFromInputsPass()(model)
     except (ValueError, RuntimeError) as error:

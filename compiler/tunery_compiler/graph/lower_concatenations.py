@@ -9,6 +9,7 @@ from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.kernels.workloads import Concatenate
 
 _NARROWEST = 8  # On average. Narrower parts fill no vector.
+_MOST_PARTS = 64  # In one kernel, whose time to build grows much faster than their number.
 
 
 def lower_concatenations(graph: ir.Graph) -> None:
@@ -19,7 +20,16 @@ def lower_concatenations(graph: ir.Graph) -> None:
         *outer, channels = nodes.shape(node.outputs[0])
         is_last = nodes.attribute(node, "axis") in (-1, len(outer))
         if is_last and channels >= _NARROWEST * len(parts):
-            widths = tuple(nodes.shape(part)[-1] for part in parts)
-            kernel = nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths))
             rewrite = Rewrite(node)
-            rewrite.finish(rewrite.kernel(kernel, parts, (*outer, channels)))
+            rewrite.finish(_joined(rewrite, parts))
+
+
+def _joined(rewrite: Rewrite, parts: list[ir.Value]) -> ir.Value:
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts) > _MOST_PARTS:
+        starts = range(0, len(parts), _MOST_PARTS)
+        return _joined(rewrite, [_joined(rewrite, parts[n : n + _MOST_PARTS]) for n in starts])
+    outer, widths = nodes.shape(parts[0])[:-1], tuple(nodes.shape(part)[-1] for part in parts)
+    kernel = nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths))
+    return rewrite.kernel(kernel, parts, (*outer, sum(widths)))

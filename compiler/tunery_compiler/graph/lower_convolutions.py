@@ -1,5 +1,6 @@
 """Conv with constant weights becomes a channels-last kernel. Its bias becomes an Add."""
 
+import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
@@ -13,6 +14,8 @@ def lower_convolutions(graph: ir.Graph) -> None:
         _, filters, *bias = nodes.operands(node)
         weights = nodes.constant(filters)
         if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):
+            continue
+        if not np.isfinite(weights).all():  # Winograd's transform of them would be all NaN.
             continue
         rewrite = Rewrite(node)
         result = windows.channels_last_kernel(rewrite, node, _kernel(node, weights))

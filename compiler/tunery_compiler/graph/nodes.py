@@ -13,8 +13,10 @@ from tunery.arrays import Array
 from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.routine import Routine
 from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_compiler.tensors.frame import Node
 
 KERNEL_DOMAIN = "tunery"
+HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 
 
@@ -37,6 +39,27 @@ def routine_of(node: ir.Node) -> Routine | None:
 def sources_of(node: ir.Node) -> list[str]:
     """The names of the uploaded model's nodes that this one stands for."""
     return node.meta.setdefault("sources", [])
+
+
+def described(node: ir.Node) -> Node:
+    """As its converter knows it."""
+    return Node(node.op_type, sources_of(node), node.version or 0, len(node.outputs))
+
+
+def misfit(error: InputError, outputs: int) -> ir.Graph:
+    """Stands for a branch that does not fit its inputs. Only a run that takes it is refused."""
+    node = ir.node(
+        "Misfit", [], {"message": error.message}, domain=KERNEL_DOMAIN, num_outputs=outputs
+    )
+    node.version = 1
+    for value in node.outputs:
+        value.name = new_name()
+    return ir.Graph([], node.outputs, nodes=[node], name=new_name())
+
+
+def misfit_of(node: ir.Node) -> InputError | None:
+    is_misfit = (node.domain, node.op_type) == (KERNEL_DOMAIN, "Misfit")
+    return InputError("invalid_model", attribute(node, "message", "")) if is_misfit else None
 
 
 def absorb(node: ir.Node, others: Iterable[ir.Node]) -> None:
@@ -83,6 +106,13 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
 
 def constant(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def unrounded(value: ir.Value | None) -> Array | None:
+    """A constant, in float32 if it has 16 bits, and as it was computed before it was rounded."""
+    if value is None or value.dtype not in HALVES or (data := constant(value)) is None:
+        return constant(value)
+    return value.meta["unrounded"] if "unrounded" in value.meta else data.astype("float32")
 
 
 def number(value: ir.Value) -> float | None:
@@ -209,7 +239,12 @@ def remove(node: ir.Node) -> None:
     """With its subgraphs, so that it no longer counts as a use of anything."""
     assert node.graph is not None
     node.graph.remove(node)
-    for user in (node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())):
+    release([node, *(inner for graph in subgraphs(node) for inner in graph.all_nodes())])
+
+
+def release(users: Iterable[ir.Node]) -> None:
+    """They let go of their inputs."""
+    for user in users:
         for position in range(len(user.inputs)):
             user.replace_input_with(position, None)
 

@@ -1,17 +1,21 @@
 """Walks a graph and its subgraphs: inlines functions and decided branches, infers, and folds."""
 
+import functools
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from tunery.errors import InputError
 from tunery.limits import Limits
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.expand_quantised import expand_quantised, is_quantised_extension
 from tunery_compiler.graph.fold_constants import settle
 from tunery_compiler.graph.inline_functions import inline_function, is_function
 from tunery_compiler.operators import CONVERTERS
+from tunery_compiler.tensors.frame import is_misfit
 
 _Pattern = list[int | None] | None
+_BRANCHES = ("then_branch", "else_branch")
 
 
 def simplify(graph: ir.Graph, limits: Limits | None) -> None:
@@ -29,6 +33,8 @@ def _simplify_node(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> Non
     for output in node.outputs:
         output.shape = None  # It was that of the export, which the pinned inputs may change.
     is_typed = all(value.type is not None for value in nodes.operands(node))
+    if error := nodes.misfit_of(node):
+        raise error
     if nodes.is_operator(node, "If"):
         _simplify_branches(graph, node, limits)
     elif nodes.is_operator(node, "Loop", "Scan"):
@@ -49,15 +55,36 @@ def _body(node: ir.Node, name: str, inputs: int, outputs: int) -> ir.Graph:
 
 
 def _simplify_branches(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> None:
-    branches = [_body(node, name, 0, len(node.outputs)) for name in ("then_branch", "else_branch")]
+    branches = {name: _body(node, name, 0, len(node.outputs)) for name in _BRANCHES}
     condition = nodes.number(nodes.operands(node)[0])
     if condition is None:
-        for branch in branches:
+        _simplify_open_branches(node, branches, limits)
+    else:
+        _inline_branch(graph, node, branches[_BRANCHES[not condition]])
+
+
+def _simplify_open_branches(
+    node: ir.Node, branches: dict[str, ir.Graph], limits: Limits | None
+) -> None:
+    """One of them need not fit the shapes: a model may have a branch for each size of input."""
+    fitting, errors = [], []
+    for name, branch in branches.items():
+        try:
             simplify(branch, limits)
-        for output, one, other in zip(node.outputs, *(b.outputs for b in branches), strict=True):
-            _describe(output, one, _common(nodes.pattern(one), nodes.pattern(other)))
-        return
-    taken = branches[not condition]
+            fitting.append(branch)
+        except InputError as error:
+            if not is_misfit(error):
+                raise
+            errors.append(error)
+            nodes.release(list(branch.all_nodes()))
+            node.attributes[name] = ir.AttrGraph(name, nodes.misfit(error, len(node.outputs)))
+    if not fitting:
+        raise errors[0]
+    for output, *results in zip(node.outputs, *(each.outputs for each in fitting), strict=True):
+        _describe(output, results[0], functools.reduce(_common, map(nodes.pattern, results)))
+
+
+def _inline_branch(graph: ir.Graph, node: ir.Node, taken: ir.Graph) -> None:
     body, results = list(taken), list(taken.outputs)
     taken.outputs.clear()
     for value in taken.initializers.values():

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.fold_constants import evaluate_on
+from tunery_compiler.graph.evaluation import evaluate_plainly
 from tunery_compiler.kernels.workloads import Shape, View
 
 _REORDERING = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
@@ -90,7 +90,7 @@ def _moved(node: ir.Node, output: ir.Value, op_types: tuple[str, ...]) -> Array 
         return None
     if any(setting.const_value is None for setting in settings):
         return None
-    results = evaluate_on(node, _positions(data))
+    results = evaluate_plainly(node, [_positions(data), *map(nodes.constant, node.inputs[1:])])
     return results[node.outputs.index(output)] if results else None
 
 

@@ -6,7 +6,8 @@ A value is rounded to float16 only where the model casts it, or where it leaves 
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.graph.fold_constants import READ_ROUNDED
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
 
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
@@ -20,7 +21,12 @@ def widen_halves(graph: ir.Graph) -> None:
         rewrite = Rewrite(node)
         for value in halves:
             if value not in wide:
-                wide[value] = rewrite.operator("Cast", value, to=_FLOAT)
+                data = nodes.unrounded(value)
+                wide[value] = (
+                    rewrite.operator("Cast", value, to=_FLOAT)
+                    if data is None
+                    else new_constant(data)
+                )
         results = rewrite.like_old([value and wide.get(value, value) for value in node.inputs])
         for n, (old, new) in enumerate(zip(node.outputs, results, strict=True)):
             if (old.dtype, new.dtype) == (_HALF, _FLOAT):
@@ -33,7 +39,7 @@ def _needs_halves(node: ir.Node) -> bool:
     values = (*nodes.operands(node), *node.outputs)
     return (
         node.domain != ""
-        or node.op_type in ("BitCast", "Cast", "Identity", "IsInf")
+        or node.op_type in (*READ_ROUNDED, "Identity")
         or bool(nodes.subgraphs(node))
         or not all(isinstance(v.type, ir.TensorType) for v in values if nodes.is_used(v))
     )

@@ -53,6 +53,11 @@ def channels_last_kernel(rewrite: Rewrite, node: ir.Node, kernel: nodes.Kernel) 
     """The kernel between two transposes, which mostly cancel against their neighbours'."""
     batch, channels, *sizes = nodes.shape(node.outputs[0])
     rank = len(sizes) + 2
-    image = rewrite.transpose(nodes.operands(node)[0], to_channels_last(rank))
+    data = nodes.operands(node)[0]
+    earlier = nodes.producer(data, "Transpose")
+    if earlier and list(nodes.attribute(earlier, "perm", [])) == to_channels_first(rank):
+        image = nodes.operands(earlier)[0]
+    else:
+        image = rewrite.transpose(data, to_channels_last(rank))
     result = rewrite.kernel(kernel, [image], (batch, *sizes, channels))
     return rewrite.transpose(result, to_channels_first(rank))

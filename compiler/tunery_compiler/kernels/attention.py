@@ -5,8 +5,10 @@ maximum and sum for its softmax (Dao et al., FlashAttention, 2022). Neither cros
 both products read their left side, keys and values, as it lies in memory.
 """
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -14,7 +16,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.lanes import resized, transposed
+from tunery_compiler.kernels.lanes import across_lanes, resized, transposed
 from tunery_compiler.kernels.program import (
     CACHE_LINE,
     Expr,
@@ -83,7 +85,7 @@ class AttentionTemplate(ProgramTemplate[Attention]):
                     state.load(head.queries)
                     for first_key, length in program.pieces("chunk", work.keys, knobs["chunk"]):
                         state.attend(head, first_key, length, upcoming)
-                    state.store(head.output)
+                    state.store(head)
 
     @property
     def _parts(self) -> int:
@@ -94,8 +96,11 @@ class AttentionTemplate(ProgramTemplate[Attention]):
     def _head(self, program: Program, arguments: Arguments, number: Index) -> "_Head":
         work = self.workload
         memories = [arguments.output.memory, *arguments.tensors]
-        pairs = zip(memories, [work.output, *work.inputs], strict=True)
-        return _Head(*(_Matrix.of(program, *pair, work.batch, number) for pair in pairs))
+        pairs = zip(memories, [work.output, *work.views], strict=True)
+        output, queries, keys, values, *masks = (
+            _Matrix.of(program, *pair, work.batch, number) for pair in pairs
+        )
+        return _Head(output, queries, keys, values, masks)
 
     def _product(self, rows: int, depth: int, knobs: Knobs) -> gemm.Gemm:
         one_block = {"block": ceil_div(rows, knobs["rows"]), "prefetch": 0, "unroll": 2}
@@ -142,7 +147,7 @@ class _Head:
     queries: _Matrix
     keys: _Matrix
     values: _Matrix
-    mask: _Matrix | None = None
+    masks: list[_Matrix]
 
 
 class _Panel:
@@ -174,16 +179,16 @@ class _Panel:
                 self._queries.store((column + n) * self._width + query, vector * self._work.scale)
 
     def attend(self, head: _Head, first_key: Index, length: int, upcoming: _Head) -> None:
-        keys, values, mask = head.keys, head.values, head.mask
+        keys, values = head.keys, head.values
         program, work, lanes, width = self._program, self._work, self._lanes, self._width
         maths = VectorMath(program.let)
         old_peaks = [program.let(peak.get()) for peak in self._peaks]
 
         def keep_score(key: Index, query: int, score: Expr) -> None:
-            if mask:
-                count = self._vectors[query // lanes][1]
-                score += resized(mask.load(first_key + key, self._first + query, count), lanes)
-            self._scores.store(key * width + query, score := program.let(score))
+            where = first_key + key, self._first + query, self._vectors[query // lanes][1]
+            masks = [program.let(resized(mask.load(*where), lanes)) for mask in head.masks]
+            score = program.let(work.masked(maths.where, score, masks))
+            self._scores.store(key * width + query, score)
             peak = self._peaks[query // lanes]
             peak.set(tirx.Max(score, peak.get()))
 
@@ -212,22 +217,38 @@ class _Panel:
         left = gemm.Left(values.memory, lambda column: values.at(first_key, column), walk)
         self._multiply(left, work.columns, length, self._scores, add_result)
 
-    def store(self, output: _Matrix) -> None:
-        program, lanes = self._program, self._lanes
+    def store(self, head: _Head) -> None:
+        program, lanes, output = self._program, self._lanes, head.output
         totals = [program.let(total.get()) for total in self._totals]
+        if self._work.zeroes_nan:
+            self._weigh_by_zeros(head.values, totals)
+            totals = [tirx.Select(total > 0.0, total, splat(1, lanes)) for total in totals]
         scales = [program.let(splat(1, lanes) / total) for total in totals]
 
         def result(column: Index, query: int) -> Expr:
-            value = self._results.load(column * self._width + query, lanes) * scales[query // lanes]
-            if self._work.zeroes_nan:
-                return tirx.Select(totals[query // lanes] > 0.0, value, splat(0, lanes))
-            return value
+            return self._results.load(column * self._width + query, lanes) * scales[query // lanes]
 
         for query, count, column, length in self._squares(self._work.columns):
             square = [result(column + min(n, length - 1), query) for n in range(lanes)]
             for n, vector in enumerate(transposed(program, square)[:count]):
                 at = output.at(self._first + query + n, column)
                 output.memory.store(at, resized(vector, length))
+
+    def _weigh_by_zeros(self, values: _Matrix, totals: list[Expr]) -> None:
+        """For queries whose total is NaN. Where it is 0, all their weights were 0 already."""
+        program, work, lanes = self._program, self._work, self._lanes
+        has_nan = tirx.isnan(
+            across_lanes(program, functools.reduce(operator.add, totals), operator.add)
+        )
+        with program.when(has_nan), program.loop("column", work.columns) as column:
+            product = Register(program, splat(0, 1))
+            with program.loop("key", work.keys) as key:
+                value = program.let(values.load(key, column, 1))
+                product.set(product.get() + (value - value))  # NaN unless it is finite.
+            for vector, total in enumerate(totals):
+                at = column * self._width + vector * lanes
+                old, new = self._results.load(at, lanes), splat(product.get(), lanes)
+                self._results.store(at, tirx.Select(tirx.isnan(total), new, old))
 
     def _prefetch(self, head: _Head, step: Index) -> None:
         """A line of this panel's rows in the next head. They are too short for the CPU to guess."""

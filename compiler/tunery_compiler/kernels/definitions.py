@@ -11,6 +11,7 @@ from typing import Any
 from tvm import te, tirx
 
 from tunery_compiler.kernels.program import Expr, splat
+from tunery_compiler.kernels.sums import Sums, widened
 from tunery_compiler.kernels.workloads import (
     Attention,
     Axis,
@@ -29,7 +30,7 @@ from tunery_compiler.kernels.workloads import (
 Tensor = Any
 
 
-def define(workload: Workload, as_product: bool = False) -> list[Tensor]:
+def define(workload: Workload, sums: Sums, as_product: bool = False) -> list[Tensor]:
     """The inputs, the weights if there are any, and the result before the epilogue.
 
     `as_product` makes a convolution of one group a product of its patches and its weights.
@@ -39,7 +40,7 @@ def define(workload: Workload, as_product: bool = False) -> list[Tensor]:
         shapes["weights"] = (math.prod(weights[:-1]), weights[-1]) if as_product else weights
     arguments = [te.placeholder(shape, workload.dtype, name) for name, shape in shapes.items()]
     result = _conv_as_product if as_product else _result
-    return [*arguments, result(workload, *map(_widened, arguments))]
+    return [*arguments, result(workload, sums, *map(_in_float32, arguments))]
 
 
 def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
@@ -63,7 +64,7 @@ def _as(dtype: str, value: Expr) -> Expr:
     return value if str(value.ty.dtype) == dtype else tirx.Cast(dtype, value)
 
 
-def _widened(tensor: Tensor) -> Tensor:
+def _in_float32(tensor: Tensor) -> Tensor:
     if str(tensor.dtype) == "float32":
         return tensor
     return te.compute(
@@ -72,7 +73,7 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 @functools.singledispatch
-def _result(work: Workload, *arguments: Tensor) -> Tensor:
+def _result(work: Workload, sums: Sums, *arguments: Tensor) -> Tensor:
     raise NotImplementedError(work.operator)
 
 
@@ -85,24 +86,24 @@ def _across(size: int, name: str) -> Any:
 
 
 @_result.register
-def _dense(work: Dense, left: Tensor, weights: Tensor) -> Tensor:
+def _dense(work: Dense, sums: Sums, left: Tensor, weights: Tensor) -> Tensor:
     k = _across(work.depth, "depth")
     return _output(work, lambda row, column: te.sum(left[row, k] * weights[k, column], k))
 
 
 @_result.register
-def _matmul(work: MatMul, left: Tensor, right: Tensor) -> Tensor:
+def _matmul(work: MatMul, sums: Sums, left: Tensor, right: Tensor) -> Tensor:
     k = _across(work.depth, "depth")
     return _output(work, lambda n, row, column: te.sum(left[n, row, k] * right[n, k, column], k))
 
 
 @_result.register
-def _transpose(work: Transpose, source: Tensor) -> Tensor:
+def _transpose(work: Transpose, sums: Sums, source: Tensor) -> Tensor:
     return _output(work, lambda n, row, column: source[n, column, row])
 
 
 @_result.register
-def _concatenate(work: Concatenate, *parts: Tensor) -> Tensor:
+def _concatenate(work: Concatenate, sums: Sums, *parts: Tensor) -> Tensor:
     def element(row: Expr, channel: Expr) -> Expr:
         value, end = parts[0][row, channel], work.widths[0]
         for part, width in zip(parts[1:], work.widths[1:], strict=True):
@@ -113,38 +114,53 @@ def _concatenate(work: Concatenate, *parts: Tensor) -> Tensor:
     return _output(work, element)
 
 
-def _along_rows(source: Tensor, name: str, reduce: Any, term: Any = lambda x: x) -> Tensor:
-    *rows, length = source.shape
-    k = _across(length, "along")
-    return te.compute(rows, lambda *row: reduce(term(source(*row, k)), k), name)
-
-
-def _powers_and_totals(scores: Tensor) -> tuple[Tensor, Tensor]:
-    peaks = _along_rows(scores, "peaks", te.max)
+def _powers_and_totals(scores: Tensor, sums: Sums) -> tuple[Tensor, Callable[..., Expr]]:
+    (*rows, length), k = scores.shape, _across(scores.shape[-1], "along")
+    peaks = te.compute(rows, lambda *row: te.max(scores(*row, k), k), "peaks")
     powers = te.compute(scores.shape, lambda *at: te.exp(scores(*at) - peaks(*at[:-1])), "powers")
-    return powers, _along_rows(powers, "totals", te.sum)
+    totals = sums.of(powers, rows, {"along": int(length)}, "totals")
+    return powers, lambda *row: _as("float32", totals(*row))
 
 
 @_result.register
-def _softmax(work: Softmax, scores: Tensor) -> Tensor:
-    powers, totals = _powers_and_totals(scores)
-    return _output(work, lambda row, channel: powers[row, channel] / totals[row])
+def _softmax(work: Softmax, sums: Sums, scores: Tensor) -> Tensor:
+    powers, totals = _powers_and_totals(scores, sums)
+    return _output(work, lambda row, channel: powers[row, channel] / totals(row))
+
+
+def _centred(source: Tensor, sums: Sums) -> Tensor:
+    """Exactly 0 on a flat row, and precise on one that lies far from zero."""
+    rows, count = source.shape[0], int(source.shape[1])
+
+    def term(row: Expr, channel: Expr) -> Expr:
+        if sums.float64 == "fast":
+            return widened(source(row, channel))
+        return source(row, channel) + source(row, 0) * -1.0  # TVM would regroup a difference.
+
+    def element(row: Expr, channel: Expr) -> Expr:
+        value, mean = term(row, channel), totals(row) / float(count)
+        return _as("float32", value - _as(str(value.ty.dtype), mean))
+
+    totals = sums.of(term, [rows], {"along": count}, "sums")
+    return te.compute(source.shape, element, "centred")
 
 
 @_result.register
-def _normalise(work: Normalise, source: Tensor) -> Tensor:
-    rows, count = source, splat(work.channels, 1)
-    if work.centres:
-        sums = _along_rows(source, "sums", te.sum)
-        rows = te.compute(source.shape, lambda r, c: source[r, c] - sums[r] / count, "centred")
-    squares = _along_rows(rows, "squares", te.sum, lambda x: x * x)
-    return _output(work, lambda r, c: rows[r, c] / te.sqrt(squares[r] / count + work.epsilon))
+def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
+    rows, count = _centred(source, sums) if work.centres else source, work.channels
+    squares = sums.of(lambda *at: rows(*at) * rows(*at), [work.rows], {"along": count}, "squares")
+
+    def element(row: Expr, channel: Expr) -> Expr:
+        variance = _as("float32", squares(row)) / float(count)
+        return rows(row, channel) / te.sqrt(variance + work.epsilon)
+
+    return _output(work, element)
 
 
 @_result.register
-def _attention(work: Attention, *inputs: Tensor) -> Tensor:
+def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
     def read(number: int, at: Sequence[Expr]) -> Expr:
-        view = work.inputs[number]
+        view = work.views[number]
         steps = (index * stride for index, stride in zip(at, view.strides, strict=True))
         return inputs[number][sum(steps, view.offset)]
 
@@ -154,8 +170,8 @@ def _attention(work: Attention, *inputs: Tensor) -> Tensor:
 
     def score(*at: Expr) -> Expr:
         *head, query, key = at
-        scaled = products(*at) * work.scale
-        return scaled + read(3, [*head, key, query]) if len(inputs) > 3 else scaled
+        masks = [read(number, [*head, key, query]) for number in range(3, len(inputs))]
+        return work.masked(tirx.Select, products(*at) * work.scale, masks)
 
     def share(*at: Expr) -> Expr:
         total = totals(*at[:-1])
@@ -170,7 +186,7 @@ def _attention(work: Attention, *inputs: Tensor) -> Tensor:
     by_head = (*work.batch, work.queries, work.columns)
     order = sorted(range(len(by_head)), key=lambda axis: -work.output.strides[axis])  # In memory.
     products = te.compute((*work.batch, work.queries, work.keys), product, "products")
-    powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"))
+    powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"), sums)
     shares = te.compute(products.shape, share, "shares")
     return te.compute([by_head[axis] for axis in order], element, work.operator)
 
@@ -188,23 +204,26 @@ def _padded(work: Windowed, image: Callable[..., Expr], padding: float) -> Calla
     return image
 
 
-def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> tuple[Any, list[Any]]:
-    """What a window holds, by output pixel and channel, and the two axes that walk through it."""
+def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> Callable[..., Expr]:
+    """What a window holds, by output pixel, channel and tap."""
     y, x, padded = work.y, work.x, _padded(work, image, padding)
-    taps = [_across(y.kernel, "tap_y"), _across(x.kernel, "tap_x")]
 
-    def window(n: Expr, down: Expr, across: Expr, channel: Expr) -> Expr:
-        down = down * y.stride + taps[0] * y.dilation
-        return padded(n, down, across * x.stride + taps[1] * x.dilation, channel)
+    def window(n: Expr, down: Expr, across: Expr, channel: Expr, *tap: Expr) -> Expr:
+        down = down * y.stride + tap[0] * y.dilation
+        return padded(n, down, across * x.stride + tap[1] * x.dilation, channel)
 
-    return window, taps
+    return window
+
+
+def _taps(work: Windowed) -> list[Any]:
+    return [_across(work.y.kernel, "tap_y"), _across(work.x.kernel, "tap_x")]
 
 
 def _image(work: Conv, source: Tensor) -> Callable[..., Expr]:
     return (lambda n, y, x, channel: source[n, channel, y, x]) if work.planar_input else source
 
 
-def _conv_as_product(work: Any, source: Tensor, weights: Tensor) -> Tensor:
+def _conv_as_product(work: Any, sums: Sums, source: Tensor, weights: Tensor) -> Tensor:
     y, x, padded = work.y, work.x, _padded(work, _image(work, source), 0)
 
     def patch(pixel: Expr, place: Expr) -> Expr:
@@ -220,24 +239,24 @@ def _conv_as_product(work: Any, source: Tensor, weights: Tensor) -> Tensor:
 
 
 @_result.register
-def _conv(work: Conv, source: Tensor, weights: Tensor) -> Tensor:
-    window, taps = _windows(work, _image(work, source), 0)
+def _conv(work: Conv, sums: Sums, source: Tensor, weights: Tensor) -> Tensor:
+    window, taps = _windows(work, _image(work, source), 0), _taps(work)
     depth, per_group = work.channels // work.groups, work.filters // work.groups
     k = _across(depth, "depth")
 
     def element(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
         first = channel // per_group * depth if work.groups > 1 else 0
-        return te.sum(window(n, y, x, first + k) * weights(*taps, k, channel), [*taps, k])
+        return te.sum(window(n, y, x, first + k, *taps) * weights(*taps, k, channel), [*taps, k])
 
     return _output(work, element)
 
 
 @_result.register
-def _pool(work: Pool, image: Tensor) -> Tensor:
+def _pool(work: Pool, sums: Sums, image: Tensor) -> Tensor:
     if work.operator == "max_pool":
-        window, taps = _windows(work, image, -math.inf)
-        largest = te.comm_reducer(lambda x, y: tirx.Max(x, y), lambda _: splat(-math.inf, 1))
-        return _output(work, lambda *at: largest(window(*at), taps))
+        window, taps = _windows(work, image, -math.inf), _taps(work)
+        largest = te.comm_reducer(_larger, lambda _: splat(-math.inf, 1))
+        return _output(work, lambda *at: largest(window(*at, *taps), taps))
 
     def counted(axis: Axis, output: Expr) -> Expr:
         start = output * axis.stride - axis.before
@@ -249,8 +268,14 @@ def _pool(work: Pool, image: Tensor) -> Tensor:
 
     def average(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
         count = counted(work.y, y) * counted(work.x, x)
-        return sums[n, y, x, channel] / tirx.Cast("float32", count)
+        return _as("float32", totals(n, y, x, channel)) / tirx.Cast("float32", count)
 
-    window, taps = _windows(work, image, 0)
-    sums = te.compute(work.output_shape, lambda *at: te.sum(window(*at), taps), "sums")
+    extents = {"tap_y": work.y.kernel, "tap_x": work.x.kernel}
+    totals = sums.of(_windows(work, image, 0), work.output_shape, extents, "sums")
     return _output(work, average)
+
+
+def _larger(x: Expr, y: Expr) -> Expr:
+    """NaN wins. TVM's own test for it is never vectorised."""
+    is_nan = tirx.bitwise_and(tirx.reinterpret("int32", y), 0x7FFFFFFF) > 0x7F800000
+    return tirx.Select(tirx.Or(y > x, is_nan), y, x)

@@ -1,6 +1,7 @@
 """A GPU's default kernels: a workload's definition, under the first of DLight's rules that fits."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from tunery_compiler.target import Target
 
 _REDUCED = tirx.IterVar.CommReduce
 _FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
+_FEWEST_THREADS_PER_ROW = 64  # Under the rule for reductions. Each sums its own share.
 _LAUNCH_CYCLES, _STEPS_PER_CYCLE = 10_000, 500  # Only to weigh workloads against each other.
 
 
@@ -39,7 +41,10 @@ class DLightTemplate(DefinedTemplate[Workload]):
 
     def define(self, knobs: Knobs) -> list[Any]:
         as_product = isinstance(self.workload, Conv) and self.workload.groups == 1
-        return definitions.define(self.workload, as_product and not knobs["plain"])
+        sums = self.sums
+        if isinstance(self.workload, RowWise) and not knobs["plain"]:
+            sums = dataclasses.replace(sums, longest=sums.longest * _FEWEST_THREADS_PER_ROW)
+        return definitions.define(self.workload, sums, as_product and not knobs["plain"])
 
     def scheduled(self, knobs: Knobs) -> Any:
         chosen = [] if knobs["plain"] else self._rules()

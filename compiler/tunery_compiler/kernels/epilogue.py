@@ -27,13 +27,19 @@ _NUMPY_MATH = SimpleNamespace(
 _SCALARS = VectorMath(let=lambda value: value)
 # A schedule vectorises these later, and only then can they be spelled out.
 _SCHEDULABLE_MATH = SimpleNamespace(
-    maximum=_SCALARS.maximum,
-    minimum=_SCALARS.minimum,
+    # A GPU's own max and min pass over NaN.
+    maximum=lambda x, bound: _SCALARS.where(x < bound, bound, x),
+    minimum=lambda x, bound: _SCALARS.where(x > bound, bound, x),
     where=_SCALARS.where,
     sigmoid=tirx.sigmoid,
     tanh=tirx.tanh,
     erf=tirx.erf,
 )
+
+
+def _times_zero(x: Any) -> Any:
+    """TVM would fold the product to zero, also for NaN and the infinities."""
+    return (x * -1.0 + x) * x
 
 
 def _hard_sigmoid(maths: Any, x: Any, slope: Any, offset: Any) -> Any:
@@ -91,7 +97,7 @@ class Epilogue(BaseModel, frozen=True):
         return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)
 
     def on_vectors(self, program: Program, result: Expr, operands: Sequence[Expr]) -> Expr:
-        maths, lanes = VectorMath(program.let), lanes_of(result)
+        maths, lanes = VectorMath(program.let, program.hold), lanes_of(result)
         return self._evaluate(maths, result, operands, lambda x: splat(x, lanes), program.let)
 
     def on_scalars(self, result: Expr, operands: Sequence[Expr]) -> Expr:
@@ -109,7 +115,10 @@ class Epilogue(BaseModel, frozen=True):
         values = {RESULT: result} | {operand_name(n): value for n, value in enumerate(operands)}
         for position, step in enumerate(self.steps):
             arguments = [values[a] if isinstance(a, str) else number(a) for a in step.arguments]
-            result = keep(OPERATIONS[step.operation](maths, *arguments))
+            if step.operation == "multiply" and step.arguments[1] == 0:
+                result = keep(_times_zero(arguments[0]))
+            else:
+                result = keep(OPERATIONS[step.operation](maths, *arguments))
             values[step_name(position)] = result
         return result
 

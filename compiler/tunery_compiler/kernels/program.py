@@ -100,7 +100,10 @@ class Program:
 
     def finish(self, name: str) -> Any:
         attributes = {"global_symbol": name, "tirx.noalias": True}
-        return tirx.PrimFunc(self._parameters, _sequence(self._scopes[0])).with_attrs(attributes)
+        return tirx.PrimFunc(self._parameters, self.body()).with_attrs(attributes)
+
+    def body(self) -> Any:
+        return _sequence(self._scopes[0])
 
     def add(self, statement: Any) -> None:
         self._scopes[-1].append(statement)
@@ -125,6 +128,14 @@ class Program:
         variable = tirx.Var("value", value.ty)
         self.add(tirx.Bind(variable, value))
         return variable
+
+    def hold(self, value: Expr) -> Expr:
+        """Like `let`, but out of TVM's sight.
+
+        TVM writes each `let` out within those that use it, which along a chain takes exponential
+        time. LLVM makes the same code of both.
+        """
+        return self.let(Register(self, value).get())
 
     @contextlib.contextmanager
     def loop(self, name: str, count: Index, parallel: bool = False) -> Iterator[Index]:

@@ -12,12 +12,16 @@ from tvm import tirx
 
 from tunery_compiler.kernels.lanes import across_lanes, resized
 from tunery_compiler.kernels.program import Expr, Index, Program, Register, ceil_div, spans, splat
+from tunery_compiler.kernels.sums import LONGEST_CHAIN, narrowed, widened
 from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
 from tunery_compiler.kernels.vector_math import VectorMath
 from tunery_compiler.kernels.workloads import Normalise, RowWise, Softmax, Workload
 
 Work = TypeVar("Work", bound=RowWise)
 Term = Callable[[int, Index, int], Expr]  # Takes a row's place in its group, a channel and lanes.
+Terms = Callable[[int, Index, int], list[Expr]]  # The same, for several sums in one pass.
+
+_MOST_TOTALS = 8
 
 
 class _Rows:
@@ -28,26 +32,63 @@ class _Rows:
         self._count, self._channels = count, channels
         self._lanes, self._unroll = lanes, unroll
 
-    def vectors(self, unroll: int = 1) -> Iterator[tuple[int, int, Index, int]]:
+    def vectors(
+        self, unroll: int = 1, first: Index = 0, count: int = 0
+    ) -> Iterator[tuple[int, int, Index, int]]:
         """Yields a row, a vector's place among those unrolled, its channel and its lanes."""
-        for start, length in self._program.pieces("channel", self._channels, unroll * self._lanes):
+        step = unroll * self._lanes
+        for start, length in self._program.pieces("channel", count or self._channels, step):
             for place, (offset, lanes) in enumerate(spans(length, self._lanes)):
                 for row in range(self._count):
-                    yield row, place, start + offset, lanes
+                    yield row, place, first + start + offset, lanes
 
-    def reduce(self, term: Term, combine: Callable[[Expr, Expr], Expr], start: float) -> list[Expr]:
+    def peaks(self, term: Term) -> list[Expr]:
+        (vectors,) = self._reduce(lambda *where: [term(*where)], 1, tirx.Max, -math.inf)
+        return [across_lanes(self._program, vector, tirx.Max) for vector in vectors]
+
+    def sums(self, terms: Terms, kinds: int = 1, count: int = 0) -> list[list[Expr]]:
+        """For each kind of term, the sum of each row, or of its first `count` channels."""
+        program, count = self._program, count or self._channels
+        block = LONGEST_CHAIN * self._lanes
+        if count <= block:
+            sums = self._reduce(terms, kinds, operator.add, 0, 0, count)
+            return [[across_lanes(program, row, operator.add) for row in kind] for kind in sums]
+        zero = widened(splat(0, 1))
+        totals = [[Register(program, zero) for _ in range(self._count)] for _ in range(kinds)]
+        for first, length in program.pieces("block", count, block):
+            sums = self._reduce(terms, kinds, operator.add, 0, first, length)
+            for total, row in zip(itertools.chain(*totals), itertools.chain(*sums), strict=True):
+                total.set(total.get() + widened(across_lanes(program, row, operator.add)))
+        return [[program.let(narrowed(total.get())) for total in kind] for kind in totals]
+
+    def _reduce(
+        self,
+        terms: Terms,
+        kinds: int,
+        combine: Callable[[Expr, Expr], Expr],
+        start: float,
+        first: Index = 0,
+        count: int = 0,
+    ) -> list[list[Expr]]:
+        """A vector for each kind of term and each row."""
         program, neutral = self._program, splat(start, self._lanes)
+        # More totals than this would not stay in the registers.
+        places = min(self._unroll, max(_MOST_TOTALS // (kinds * self._count), 1))
         totals = [
-            [Register(program, neutral) for _ in range(self._unroll)] for _ in range(self._count)
+            [[Register(program, neutral) for _ in range(places)] for _ in range(self._count)]
+            for _ in range(kinds)
         ]
-        for row, place, channel, lanes in self.vectors(self._unroll):
-            value = term(row, channel, lanes)
-            if lanes < self._lanes:
-                is_real = tirx.Ramp(0, 1, self._lanes) < tirx.Broadcast(lanes, self._lanes)
-                value = tirx.Select(is_real, resized(value, self._lanes), neutral)
-            totals[row][place].set(combine(value, totals[row][place].get()))
-        merged = (functools.reduce(combine, (total.get() for total in row)) for row in totals)
-        return [across_lanes(program, vector, combine) for vector in merged]
+        for row, place, channel, lanes in self.vectors(self._unroll, first, count):
+            for kind, value in zip(totals, terms(row, channel, lanes), strict=True):
+                if lanes < self._lanes:
+                    is_real = tirx.Ramp(0, 1, self._lanes) < tirx.Broadcast(lanes, self._lanes)
+                    value = tirx.Select(is_real, resized(value, self._lanes), neutral)
+                total = kind[row][place % places]
+                total.set(combine(value, total.get()))
+        return [
+            [functools.reduce(combine, (total.get() for total in row)) for row in kind]
+            for kind in totals
+        ]
 
 
 class RowWiseTemplate(ProgramTemplate[Work]):
@@ -61,7 +102,7 @@ class RowWiseTemplate(ProgramTemplate[Work]):
         work = self.workload
         for rows, unroll in itertools.product((1, 2, 4), (1, 2, 4)):
             fits = rows <= work.rows and unroll <= ceil_div(work.channels, self.target.lanes)
-            if fits and rows * unroll <= 8:
+            if fits and rows * unroll <= _MOST_TOTALS:
                 yield {"rows": rows, "unroll": unroll}
 
     def estimate(self, knobs: Knobs) -> float:
@@ -96,22 +137,44 @@ class NormaliseTemplate(RowWiseTemplate[Normalise]):
         return isinstance(workload, Normalise)
 
     def result(self, program: Program, rows: _Rows, load: Term) -> Term:
-        work = self.workload
+        if self.workload.centres:
+            return self._standardised(program, rows, load)
+        (squares,) = rows.sums(lambda *where: [(value := program.let(load(*where))) * value])
+        scales = [self._scale(program, total / float(self.workload.channels)) for total in squares]
+        return lambda row, at, lanes: load(row, at, lanes) * splat(scales[row], lanes)
 
-        def means(term: Term) -> list[Expr]:
-            totals = rows.reduce(term, operator.add, 0)
-            return [program.let(total / float(work.channels)) for total in totals]
+    def _standardised(self, program: Program, rows: _Rows, load: Term) -> Term:
+        """The corrected two-pass algorithm (Chan, Golub and LeVeque, 1983).
 
-        # Two passes: the mean of squares less the squared mean fails on rows far from zero.
-        centres = means(load) if work.centres else None
+        The deviations from a guess at the mean give both that guess's error and the variance.
+        """
+        channels, step = self.workload.channels, _MOST_TOTALS * self.target.lanes
+        # The mean of a quarter is within two standard deviations of the whole row's.
+        sample = min(ceil_div(channels, 4 * step) * step, channels)
+        (totals,) = rows.sums(lambda *where: [load(*where)], count=sample)
+        guesses = [program.let(total * (1 / sample)) for total in totals]
 
-        def deviation(row: int, channel: Index, lanes: int) -> Expr:
-            value = load(row, channel, lanes)
-            return program.let(value - splat(centres[row], lanes) if centres else value)
+        def deviations(row: int, channel: Index, lanes: int) -> list[Expr]:
+            value = program.let(load(row, channel, lanes) - splat(guesses[row], lanes))
+            return [value, value * value]
 
-        variances = means(lambda *where: (value := deviation(*where)) * value)
-        scales = [program.let(1.0 / tirx.sqrt(v + work.epsilon)) for v in variances]
-        return lambda row, at, lanes: deviation(row, at, lanes) * splat(scales[row], lanes)
+        centres, scales, shifts = [], [], []
+        for guess, total, squares in zip(guesses, *rows.sums(deviations, kinds=2), strict=True):
+            error = program.let(total / float(channels))
+            variance = squares * (1 / channels) - error * error
+            scales.append(self._scale(program, tirx.Max(splat(0, 1), variance)))
+            centres.append(program.let(guess + error))
+            # Far from zero, what the centre loses in rounding can be much of a deviation.
+            shifts.append(program.let((centres[-1] - guess - error) * scales[-1]))
+
+        def result(row: int, channel: Index, lanes: int) -> Expr:
+            centre, scale, shift = (splat(each[row], lanes) for each in (centres, scales, shifts))
+            return (load(row, channel, lanes) - centre) * scale + shift
+
+        return result
+
+    def _scale(self, program: Program, variance: Expr) -> Expr:
+        return program.let(1.0 / tirx.sqrt(variance + self.workload.epsilon))
 
 
 class SoftmaxTemplate(RowWiseTemplate[Softmax]):
@@ -125,15 +188,15 @@ class SoftmaxTemplate(RowWiseTemplate[Softmax]):
 
     def result(self, program: Program, rows: _Rows, load: Term) -> Term:
         channels, maths = self.workload.channels, VectorMath(program.let)
-        peaks = rows.reduce(load, tirx.Max, -math.inf)
+        peaks = rows.peaks(load)
         powers = program.scratch("powers", len(peaks) * channels)
 
-        def power(row: int, channel: Index, lanes: int) -> Expr:
+        def power(row: int, channel: Index, lanes: int) -> list[Expr]:
             value = maths.exp_below_zero(load(row, channel, lanes) - splat(peaks[row], lanes))
             powers.store(row * channels + channel, value)
-            return value
+            return [value]
 
-        scales = [program.let(1.0 / total) for total in rows.reduce(power, operator.add, 0)]
+        scales = [program.let(1.0 / total) for total in rows.sums(power)[0]]
         return lambda row, channel, lanes: (
             powers.load(row * channels + channel, lanes) * splat(scales[row], lanes)
         )

@@ -9,6 +9,7 @@ from tvm import s_tir, te, tirx
 
 from tunery_compiler.kernels import definitions
 from tunery_compiler.kernels.program import as_index
+from tunery_compiler.kernels.sums import Sums
 from tunery_compiler.kernels.template import Knobs, Template, Work
 from tunery_compiler.kernels.workloads import Shape
 from tunery_compiler.target import Target
@@ -22,7 +23,12 @@ class DefinedTemplate(Template[Work]):
 
     def define(self, knobs: Knobs) -> list[Any]:
         """Tensor expressions: the inputs, the packed weights if there are any, and the result."""
-        return definitions.define(self.workload)
+        return definitions.define(self.workload, self.sums)
+
+    @property
+    def sums(self) -> Sums:
+        gpu = self.target.hardware.gpu
+        return Sums("fast" if gpu is None else "slow" if gpu.api == "cuda" else "absent")
 
     @abstractmethod
     def scheduled(self, knobs: Knobs) -> Any: ...

@@ -37,10 +37,13 @@ class VectorMath:
     """`let` names a value in a statement of its own, so that it is computed once.
 
     Let expressions will not do: TVM visits them twice inside a fused multiply-add, and fails.
+    `hold` names each function's result instead, where the functions may follow each other.
     """
 
-    def __init__(self, let: Callable[[Expr], Expr]) -> None:
-        self._let = let
+    def __init__(
+        self, let: Callable[[Expr], Expr], hold: Callable[[Expr], Expr] | None = None
+    ) -> None:
+        self._let, self._hold = let, hold or let
 
     def where(self, condition: Expr, chosen: Expr | float, otherwise: Expr | float) -> Expr:
         return tirx.Select(condition, _like(condition, chosen), _like(condition, otherwise))
@@ -80,7 +83,7 @@ class VectorMath:
         rest = let(twos * -_LN2_LOW + let(twos * -_LN2_HIGH + x))
         bits = tirx.reinterpret(f"uint32{lanes}", rounded) * 2**23
         result = self._polynomial(rest, _EXP_SERIES) * tirx.reinterpret(f"float32{lanes}", bits)
-        return let(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
+        return self._hold(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
 
     def _saturating(
         self, value: Expr, bound: float, above: Sequence[float], below: Sequence[float]
@@ -90,7 +93,7 @@ class VectorMath:
         square = self._let(self.minimum(x * x, bound * bound))
         # Past the bound this grows in a straight line, and is cut off.
         ratio = x * (self._polynomial(square, above) / self._polynomial(square, below))
-        return self._let(self.minimum(self.maximum(ratio, -1.0), 1.0))
+        return self._hold(self.minimum(self.maximum(ratio, -1.0), 1.0))
 
     def _polynomial(self, x: Expr, coefficients: Sequence[float]) -> Expr:
         result = _like(x, coefficients[-1])

@@ -4,7 +4,9 @@ The image is cut into overlapping patches. Once transformed, each position in a 
 matrix product over the channels, whose rows are the patches.
 """
 
-from collections.abc import Iterable, Sequence
+import math
+import operator
+from collections.abc import Iterable
 
 import numpy as np
 from tvm import tirx
@@ -12,19 +14,23 @@ from tvm import tirx
 from tunery.arrays import Array
 from tunery_compiler.kernels import gemm
 from tunery_compiler.kernels.epilogue import Output
+from tunery_compiler.kernels.lanes import across_lanes, resized
 from tunery_compiler.kernels.program import (
     CACHE_LINE,
     Expr,
     Index,
     Memory,
     Program,
+    Register,
     as_index,
     ceil_div,
     splat,
 )
+from tunery_compiler.kernels.sliding import within
 from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
-from tunery_compiler.kernels.winograd_matrices import KERNEL, OUTPUT_SIZES, transforms
-from tunery_compiler.kernels.workloads import Axis, Conv, Workload
+from tunery_compiler.kernels.winograd_fallback import Fallback, packed_signs
+from tunery_compiler.kernels.winograd_matrices import KERNEL, OUTPUT_SIZES, on_both_axes, transforms
+from tunery_compiler.kernels.workloads import Conv, Workload
 from tunery_compiler.target import Target
 
 _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products save.
@@ -74,7 +80,8 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         both_axes = np.kron(matrix, matrix).astype(np.float32)
         transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
         product = _Plan(self.workload, knobs, self.target).product
-        return product.pack(transformed.reshape(-1, self.workload.filters))
+        panels = product.pack(transformed.reshape(-1, self.workload.filters))
+        return np.concatenate([panels, packed_signs(weights, product)])
 
     def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
         image, weights = arguments.tensors
@@ -111,6 +118,7 @@ class _Plan:
             with program.loop("panel", product.panels, parallel=whole) as panel:
                 sums = program.scratch("sums", self.positions * self._sum_stride)
                 channel = panel * product.panel_columns
+                check = Register(program, splat(0, self._lanes))
                 for columns in program.lengths(panel, product.columns, product.panel_columns):
                     at = channel * self.positions * product.depth
                     self._multiply(program, inputs, block, gemm.Panel(weights, at, columns), sums)
@@ -119,6 +127,36 @@ class _Plan:
                             at = place * product.panel_columns + column
                             pixels = self._transform_output(program, sums, at, lanes)
                             self._store(program, output, first + place, channel + column, pixels)
+                            # Every position of a patch goes into one of its corners.
+                            corners = (
+                                pixels[0][0] + pixels[0][-1] + (pixels[-1][0] + pixels[-1][-1])
+                            )
+                            check.set(check.get() + resized(corners, self._lanes))
+                total = across_lanes(program, check.get(), operator.add)
+                with program.when(tirx.Not(tirx.abs(total) < math.inf)):
+                    self._recompute(program, image, weights, output, (first, count), panel)
+
+    def _recompute(
+        self,
+        program: Program,
+        image: Memory,
+        weights: Memory,
+        output: Output,
+        patches: tuple[Index, Index],
+        panel: Index,
+    ) -> None:
+        """`patches` are the first and their count."""
+        conv, size, (first, count) = self._conv, self._outputs, patches
+        vectors = self.product.panel_columns // self._lanes
+        left_over = as_index(ceil_div(conv.filters, self._lanes) - panel * vectors)
+        with program.loop("vector", tirx.min(left_over, vectors)) as vector:
+            fallback = Fallback(program, conv, self._lanes, panel * vectors + vector)
+            fallback.unpack(weights, self.product, size)
+            with program.loop("pixel", count * size * size) as pixel:
+                item, top, left = self._corner(program, first + pixel // (size * size))
+                y, x = program.let(top + pixel // size % size), program.let(left + pixel % size)
+                with program.when(tirx.all(y < conv.y.outputs, x < conv.x.outputs)):
+                    fallback.store(image, output, item, y, x)
 
     def _corner(self, program: Program, patch: Index) -> tuple[Index, Index, Index]:
         """A patch's image, and the coordinates of its first output."""
@@ -132,14 +170,10 @@ class _Plan:
     ) -> None:
         conv = self._conv
         item, top, left = self._corner(program, patch)
-
-        def positions(axis: Axis, corner: Index) -> list[tuple[Expr, Index]]:
-            """Whether each lies in the image, and the nearest that does, which is safe to load."""
-            wanted = [corner + (n - axis.before) for n in range(self._side)]
-            nearest = [program.let(tirx.max(tirx.min(at, axis.size - 1), 0)) for at in wanted]
-            return [(tirx.EQ(at, safe), safe) for at, safe in zip(wanted, nearest, strict=True)]
-
-        rows, columns = positions(conv.y, top), positions(conv.x, left)
+        rows, columns = (
+            [within(program, corner + (n - axis.before), axis.size) for n in range(self._side)]
+            for axis, corner in ((conv.y, top), (conv.x, left))
+        )
         for channel, lanes in program.pieces("vector", conv.channels, self._lanes):
             pixels = [
                 [
@@ -155,7 +189,7 @@ class _Plan:
                 ]
                 for row_inside, y in rows
             ]
-            transformed = _on_both_axes(program, transforms(self._outputs).inputs, pixels)
+            transformed = on_both_axes(program, transforms(self._outputs).inputs, pixels)
             for position, value in enumerate(value for row in transformed for value in row):
                 inputs.store(position * self._input_stride + place * conv.channels + channel, value)
 
@@ -185,7 +219,7 @@ class _Plan:
             [sums.load((y * self._side + x) * self._sum_stride + at, lanes) for x in side]
             for y in side
         ]
-        return _on_both_axes(program, transforms(self._outputs).outputs, values)
+        return on_both_axes(program, transforms(self._outputs).outputs, values)
 
     def _store(
         self,
@@ -200,23 +234,3 @@ class _Plan:
         for y, x in np.ndindex(self._outputs, self._outputs):
             with program.when(tirx.all(top + y < height, left + x < width)):
                 output.store((item * height + top + y) * width + left + x, channel, pixels[y][x])
-
-
-def _on_both_axes(program: Program, matrix: Array, square: list[list[Expr]]) -> list[list[Expr]]:
-    """matrix . square . matrix transposed."""
-
-    def times_matrix(values: Sequence[Expr]) -> list[Expr]:
-        named = [program.let(value) for value in values]
-        return [program.let(_weighted_sum(row, named)) for row in matrix]
-
-    columns = zip(*(times_matrix(row) for row in square), strict=True)
-    return [list(row) for row in zip(*(times_matrix(column) for column in columns), strict=True)]
-
-
-def _weighted_sum(factors: Array, values: Sequence[Expr]) -> Expr:
-    # Starting from a factor of 1 makes every further term a single instruction.
-    order = sorted(np.flatnonzero(factors).tolist(), key=lambda n: factors[n] != 1)
-    total = values[order[0]] * float(factors[order[0]])
-    for n in order[1:]:
-        total = values[n] * float(factors[n]) + total
-    return total

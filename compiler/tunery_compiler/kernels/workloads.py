@@ -6,7 +6,7 @@ what it means in NumPy, against which every candidate kernel is checked.
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -165,6 +165,9 @@ class Attention(Workload, frozen=True):
 
     `inputs` are queries, keys, values and perhaps the mask, which has a row for each key.
     All have their rows in one piece, except that a mask may repeat one value along them.
+
+    A mask that `selects` replaces the scores where it is negative, and leaves the others alone.
+    With a `selector`, it replaces them where that is negative, and is added to the others.
     """
 
     operator: Literal["attention"] = "attention"
@@ -178,10 +181,24 @@ class Attention(Workload, frozen=True):
     inputs: tuple[View, ...]
     output: View
     zeroes_nan: bool = False  # A softmax of NaN, as where all keys are masked, becomes zeros.
+    # These hardly change a kernel's time, so all ways of masking share their records.
+    selects: bool = Field(default=False, exclude=True)
+    selector: View | None = Field(default=None, exclude=True)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """One for each tensor that the kernel reads."""
+        return (*self.inputs, self.selector) if self.selector else self.inputs
 
     @property
     def input_shapes(self) -> list[Shape]:
-        return [(view.size,) for view in self.inputs]
+        return [(view.size,) for view in self.views]
+
+    def masked(self, where: Callable[..., Any], score: Any, masks: Sequence[Any]) -> Any:
+        """On arrays or expressions. `masks` are the values of the mask and its selector."""
+        if not self.selects:
+            return sum(masks, score)
+        return where(masks[-1] < 0.0, masks[0], score + masks[0] if self.selector else score)
 
     @property
     def output_shape(self) -> Shape:
@@ -200,19 +217,20 @@ class Attention(Workload, frozen=True):
         return f"attention {_by(*self.batch, self.queries, self.keys)}, depth {self.depth}"
 
     def compute(self, *arrays: Array) -> Array:
-        widths = (self.depth, self.depth, self.columns, self.queries)
-        shapes = zip((self.queries, self.keys, self.keys, self.keys), widths, strict=True)
+        widths = (self.depth, self.columns, self.queries, self.queries)
+        shapes = [(self.queries, self.depth), *((self.keys, width) for width in widths)]
         matrices = [
             np.lib.stride_tricks.as_strided(
                 array[view.offset :], (*self.batch, *shape), [4 * step for step in view.strides]
             )
-            for array, view, shape in zip(arrays, self.inputs, shapes, strict=False)
+            for array, view, shape in zip(arrays, self.views, shapes, strict=False)
         ]
         result = np.empty(self.output_shape, np.float32)
         positions = self.output.positions((*self.batch, self.queries, self.columns))
         for head in np.ndindex(self.batch):
-            queries, keys, values, *mask = (matrix[head] for matrix in matrices)
-            weights = scipy.special.softmax(sum(mask, keys @ queries.T * self.scale), axis=0).T
+            queries, keys, values, *masks = (matrix[head] for matrix in matrices)
+            scores = self.masked(np.where, keys @ queries.T * self.scale, masks)
+            weights = scipy.special.softmax(scores, axis=0).T
             result[positions[head]] = (
                 np.nan_to_num(weights) if self.zeroes_nan else weights
             ) @ values
@@ -247,7 +265,7 @@ class Normalise(RowWise, frozen=True):
     epsilon: float
 
     def compute(self, *arrays: Array) -> Array:
-        rows = arrays[0] - self.centres * arrays[0].mean(axis=1, keepdims=True)
+        rows = arrays[0] - arrays[0].mean(axis=1, keepdims=True) if self.centres else arrays[0]
         return rows / np.sqrt(np.square(rows).mean(axis=1, keepdims=True) + self.epsilon)
 
 

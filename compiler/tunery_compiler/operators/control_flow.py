@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from tunery_compiler.operators.axes import axis_of, replaced
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.branches import Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.flow import Pattern, Step, branch, repeat
+from tunery_compiler.tensors.flow import Pattern, Step, repeat
 from tunery_compiler.tensors.scalars import Size
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -17,8 +18,11 @@ from tunery_compiler.tensors.tensor import Tensor
 class Subgraph:
     """`patterns` are its inputs' shapes, as far as inference has found them."""
 
-    run: Callable[..., list[Tensor]]
+    results: Callable[..., list[Result]]
     patterns: Sequence[Pattern | None]
+
+    def run(self, *inputs: Tensor) -> list[Tensor]:
+        return list(map(of_fixed_rank, self.results(*inputs)))
 
     def patterns_for(self, tensors: Sequence[Tensor], first: int) -> list[Pattern]:
         pairs = zip(self.patterns[first:], tensors, strict=False)
@@ -28,8 +32,9 @@ class Subgraph:
 @converts("If")
 def if_(
     b: Builder, condition: Tensor, then_branch: Subgraph, else_branch: Subgraph
-) -> tuple[Tensor, ...]:
-    return tuple(branch(b, condition.number(), [then_branch.run, else_branch.run]))
+) -> tuple[Result, ...]:
+    holds = condition.number()
+    return tuple(choose(b, [(holds, then_branch.results), (s.negate(holds), else_branch.results)]))
 
 
 @converts("Loop")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from tunery_compiler.operators.axes import axes_of, axis_of, by_axis, from_end, mirrored, replaced
 from tunery_compiler.operators.registry import Setting, converts, numbers, option
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import MOST_ELEMENTS, Builder
+from tunery_compiler.tensors.builder import MOST_ELEMENTS, MOST_OPERANDS, Builder
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -33,6 +33,9 @@ def concatenate(b: Builder, *parts: Tensor, axis: int) -> Tensor:
         b.require(each.rank == first.rank, "the parts differ in rank")
         b.require_shape(each.shape, replaced(first.shape, axis, each.shape[axis]), "a part")
     filled = [each for each in parts if not s.is_same(each.shape[axis], 0)] or [first]
+    if len(filled) > MOST_OPERANDS:
+        groups = (filled[n : n + MOST_OPERANDS] for n in range(0, len(filled), MOST_OPERANDS))
+        return concatenate(b, *(concatenate(b, *g, axis=axis).stored() for g in groups), axis=axis)
     starts = b.fixed(0, *itertools.accumulate(each.shape[axis] for each in filled))
 
     def element(index: Index, low: int = 0, high: int = len(filled)) -> Value:

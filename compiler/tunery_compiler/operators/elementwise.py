@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.builder import MOST_OPERANDS, Builder
 from tunery_compiler.tensors.scalars import Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -22,10 +22,6 @@ def _sign(x: Value) -> Value:
 
 def _in_floats(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
     return lambda x: function(x if s.is_float(s.dtype_of(x)) else s.cast(x, "float64"))
-
-
-def _of_several(join: Callable[[Value, Value], Value]) -> Callable[..., Value]:
-    return lambda *values: functools.reduce(join, values)
 
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -44,9 +40,6 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Floor": s.floor,
     "Log": s.log,
     "Log1p": s.log1p,
-    "Max": _of_several(s.maximum),
-    "Mean": lambda *values: sum(values) / len(values),
-    "Min": _of_several(s.minimum),
     "Mul": operator.mul,
     "Neg": operator.neg,
     "Not": s.negate,
@@ -58,13 +51,18 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Sin": s.function("sin"),
     "Sqrt": s.sqrt,
     "Sub": operator.sub,
-    "Sum": _of_several(operator.add),
     "Tanh": s.tanh,
     "Xor": operator.ne,
     **{
         name: s.from_libm(name.lower())
         for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
     },
+}
+_JOINS: dict[str, Callable[[Value, Value], Value]] = {
+    "Max": s.maximum,
+    "Mean": operator.add,
+    "Min": s.minimum,
+    "Sum": operator.add,
 }
 _COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
     "Equal": operator.eq,
@@ -84,6 +82,17 @@ _ROOTS_AND_POWERS: dict[float, Callable[[Value], Value]] = {
 @converts(*_FUNCTIONS)
 def function(b: Builder, *inputs: Tensor) -> Tensor:
     return b.map(_FUNCTIONS[b.node.operator], *inputs)
+
+
+@converts(*_JOINS)
+def join(b: Builder, total: Tensor, *others: Tensor) -> Tensor:
+    join = _JOINS[b.node.operator]
+    # A maximum names its first operand several times, so a long one would grow exponentially.
+    most = MOST_OPERANDS if join is operator.add else 2
+    for first in range(0, len(others), most):
+        group = total.stored() if first else total, *others[first : first + most]
+        total = b.map(lambda *values: functools.reduce(join, values), *group)
+    return b.map(lambda x: x / (1 + len(others)), total) if b.node.operator == "Mean" else total
 
 
 @converts(*_COMPARISONS)
@@ -122,7 +131,11 @@ def is_inf(b: Builder, data: Tensor, detect_negative: int = 1, detect_positive: 
 def cast(b: Builder, data: Tensor, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """The last two settings concern only 8-bit floats."""
     dtype = type_named(to)
-    if s.is_float(data.dtype) and "int" in dtype and dtype not in ("int32", "int64", "uint64"):
+    if s.is_float(data.dtype) and dtype == "uint64":
+        # CPUs differ in what they make of a negative number. This way it wraps round on all.
+        wrapped = data.astype("int64").astype(dtype)
+        return b.map(lambda x, y: s.where(x < 0, y, s.cast(x, dtype)), data, wrapped, dtype=dtype)
+    if s.is_float(data.dtype) and "int" in dtype and dtype not in ("int32", "int64"):
         data = data.astype("int64")  # A number that is out of range then wraps round, as in C.
     return data.astype(dtype)
 

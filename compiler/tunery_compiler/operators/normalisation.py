@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from tunery_compiler.operators.axes import axis_of, replaced
-from tunery_compiler.operators.reductions import as_rows, mean, reduced, sum_of
+from tunery_compiler.operators.axes import axes_of, axis_of, replaced
+from tunery_compiler.operators.reductions import as_rows, float64_mean, mean, reduced, sum_of
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
@@ -31,10 +31,18 @@ def softmax(b: Builder, data: Tensor, axis: int | None = None) -> Tensor:
     return b.map(lambda x, top, log: x - top - log, rows, peak, logs).reshape(data.shape)
 
 
-def _moments(b: Builder, data: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+def _moments(b: Builder, data: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the deviations from it, and the variance."""
     data.share()
-    centre = mean(b, data, axes)
-    return centre, mean(b, b.map(lambda x, y: (x - y) * (x - y), data, centre), axes)
+    exact = float64_mean(b, data, axes).stored()
+    centre = exact.astype(data.dtype).stored()
+    # Far from zero, what the mean loses in rounding can be much of a deviation.
+    lost = b.map(lambda x, y: y - s.cast(x, "float64"), centre, exact).stored()
+
+    def deviations() -> Tensor:
+        return b.map(lambda x, y, z: x - y - z, data, centre, lost)
+
+    return centre, deviations(), mean(b, b.map(lambda x: x * x, deviations()), axes)
 
 
 def _inverse_root(b: Builder, variance: Tensor, epsilon: float) -> Tensor:
@@ -44,10 +52,6 @@ def _inverse_root(b: Builder, variance: Tensor, epsilon: float) -> Tensor:
 def _affine(b: Builder, data: Tensor, gain: Tensor, shift: Tensor | None = None) -> Tensor:
     result = b.map(lambda x, y: x * y, data, gain.astype(data.dtype))
     return b.map(lambda x, y: x + y, result, shift.astype(data.dtype)) if shift else result
-
-
-def _standardised(b: Builder, data: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-    return b.map(lambda x, y, z: (x - y) * z, data, centre, scale)
 
 
 def per_channel(b: Builder, values: Tensor, data: Tensor) -> Tensor:
@@ -66,9 +70,10 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Tensor, ...]:
-    centre, variance = _moments(b, data, range(axis_of(b, axis, data.rank), data.rank))
+    axes = range(axis_of(b, axis, data.rank), data.rank)
+    centre, deviations, variance = _moments(b, data, axes)
     scale, stash = _inverse_root(b, variance, epsilon), type_named(stash_type)
-    result = _affine(b, _standardised(b, data, centre, scale), gain, shift)
+    result = _affine(b, _affine(b, deviations, scale), gain, shift)
     return result, centre.astype(stash), scale.astype(stash)
 
 
@@ -90,9 +95,48 @@ def rms_norm(
 def instance_norm(
     b: Builder, data: Tensor, gain: Tensor, shift: Tensor, epsilon: float = 1e-5
 ) -> Tensor:
-    centre, variance = _moments(b, data, range(2, data.rank))
-    result = _standardised(b, data, centre, _inverse_root(b, variance, epsilon))
+    _, deviations, variance = _moments(b, data, range(2, data.rank))
+    result = _affine(b, deviations, _inverse_root(b, variance, epsilon))
     return _affine(b, result, per_channel(b, gain, data), per_channel(b, shift, data))
+
+
+# ONNX's functions for the next two subtract the squared mean from the mean square, which leaves
+# nothing of the variance of data far from zero.
+
+
+@converts("GroupNormalization")
+def group_norm(
+    b: Builder,
+    data: Tensor,
+    gain: Tensor,
+    shift: Tensor,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    b.require(data.rank > 1 and num_groups > 0, "there are no channels or no groups")
+    batch, channels, *sizes = data.shape
+    b.require(channels % num_groups == 0, "the groups do not divide the channels")
+    groups = data.reshape((batch, num_groups, channels // num_groups, math.prod(sizes)))
+    _, deviations, variance = _moments(b, groups, [2, 3])
+
+    def shaped(values: Tensor) -> Tensor:
+        """Before opset 21, there is one for each group."""
+        if b.node.opset < 21:
+            return per_channel(b, values, groups)
+        return per_channel(b, values, data).reshape((*groups.shape[1:3], 1))
+
+    result = _affine(b, deviations, _inverse_root(b, variance, epsilon))
+    return _affine(b, result, shaped(gain), shaped(shift)).reshape(data.shape)
+
+
+@converts("MeanVarianceNormalization")
+def mean_variance_norm(
+    b: Builder, data: Tensor, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    chosen = axes_of(b, axes or range(data.rank), data.rank, distinct=False)
+    _, deviations, variance = _moments(b, data, chosen)
+    return _affine(b, deviations, b.map(lambda value: 1 / (s.sqrt(value) + epsilon), variance))
 
 
 @converts("BatchNormalization")
@@ -108,14 +152,16 @@ def batch_norm(
     if b.node.outputs > 1 and not training_mode:
         raise b.unsupported("the training outputs of opsets before 14")
     shaped = (per_channel(b, p, data) if spatial and data.rank > 1 else p for p in parameters)
-    gain, shift, *statistics = (each.astype(data.dtype) for each in shaped)
+    gain, shift, centre, variance = (each.astype(data.dtype) for each in shaped)
     running = []
     if training_mode:
-        statistics = list(_moments(b, data, replaced(range(data.rank), 1)))
-        for old, new in zip(parameters[2:], statistics, strict=True):
+        centre, deviations, variance = _moments(b, data, replaced(range(data.rank), 1))
+        for old, new in zip(parameters[2:], (centre, variance), strict=True):
             now = new.reshape(old.shape).astype(old.dtype)
             running.append(b.map(lambda x, y: x * momentum + y * (1 - momentum), old, now))
-    result = _standardised(b, data, statistics[0], _inverse_root(b, statistics[1], epsilon))
+    else:
+        deviations = b.map(lambda x, y: x - y, data, centre)
+    result = _affine(b, deviations, _inverse_root(b, variance, epsilon))
     return _affine(b, result, gain, shift), *running
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tunery_compiler.operators.convolution import SLIDING
 from tunery_compiler.operators.indexing import scattered
-from tunery_compiler.operators.reductions import is_match, mean, reduced, sum_of
+from tunery_compiler.operators.reductions import is_match, mean, reduced, sum_of, summed
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.operators.windows import Sliding, Windows
 from tunery_compiler.tensors import scalars as s
@@ -35,7 +35,10 @@ def _pooled(
         value = s.cast(term(index, source) if term else data[source], dtype)
         return s.guarded(windows.is_inside(place), value, s.cast(combiner.start(dtype), dtype))
 
-    return b.reduce(combiner, (*data.shape[:2], *windows.counts), windows.taps, dtype, inside_only)
+    shape = (*data.shape[:2], *windows.counts)
+    if combiner is SUM:
+        return summed(b, shape, windows.taps, dtype, inside_only)
+    return b.reduce(combiner, shape, windows.taps, dtype, inside_only)
 
 
 @converts("MaxPool", also=_POOLING)
@@ -71,7 +74,7 @@ def average_pool(
     def counts(window: Index, tap: Index) -> Value:
         return windows.is_inside(windows.place(window, tap), or_padding=bool(count_include_pad))
 
-    areas = b.reduce(SUM, windows.counts, windows.taps, data.dtype, counts).stored()
+    areas = summed(b, windows.counts, windows.taps, data.dtype, counts).stored()
     return b.map(lambda x, area: x / s.maximum(1.0, area), _pooled(b, SUM, data, windows), areas)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from tunery_compiler.operators import reductions
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
@@ -84,6 +85,8 @@ def einsum(b: Builder, *operands: Tensor, equation: str) -> Tensor:
         return math.prod(operand.at(tuple(at[label] for label in own)) for own, operand in pairs)
 
     shape, extents = ([sizes[label] for label in group] for group in (kept, summed))
+    if len(operands) == 1:
+        return reductions.summed(b, shape, extents, operands[0].dtype, term)
     return b.reduce(SUM, shape, extents, operands[0].dtype, term)
 
 

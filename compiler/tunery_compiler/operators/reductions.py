@@ -13,6 +13,28 @@ from tunery_compiler.tensors.tensor import Tensor
 
 Axes = Sequence[Size]
 
+# Equal terms all round the same way, so a longer float32 sum drifts. It is taken in float64.
+_LONGEST_SUM = 1024
+_LONGEST_MEAN = 64  # A model may subtract it from its terms, which leaves only its error.
+_FEWEST_LANES = 8
+
+
+def sum_type(dtype: str, count: Size, longest: int = _LONGEST_SUM) -> str:
+    """The type in which so many terms are added up."""
+    is_short = s.is_known(count) and count <= longest
+    return "float64" if s.is_float(dtype) and not is_short else dtype
+
+
+def summed(
+    b: Builder,
+    shape: Sequence[Size],
+    extents: Sequence[Size],
+    dtype: str,
+    term: Callable[[Index, Index], Value],
+) -> Tensor:
+    """Like `Builder.reduce`, for a sum that may be long."""
+    return b.reduce(SUM, shape, extents, sum_type(dtype, math.prod(extents)), term).astype(dtype)
+
 
 def reduced(b: Builder, combiner: Combiner, data: Tensor, axes: Axes) -> Tensor:
     """The axes stay, with a size of 1."""
@@ -26,14 +48,48 @@ def reduced(b: Builder, combiner: Combiner, data: Tensor, axes: Axes) -> Tensor:
         return reduced(
             b, combiner, columns.reshape(replaced(columns.shape, data.rank - 1)), [data.rank - 1]
         )
+    if combiner is SUM:
+        dtype = sum_type(data.dtype, _count(data, axes))
+        return _total(b, data, axes, dtype).astype(data.dtype)
+    return _reduced_in(b, combiner, data, axes, data.dtype)
+
+
+def _reduced_in(b: Builder, combiner: Combiner, data: Tensor, axes: Axes, dtype: str) -> Tensor:
     pairs = list(zip(flags_of(axes, data.rank), data.shape, strict=True))
     return b.reduce(
         combiner,
         [s.where(is_reduced, 1, size) for is_reduced, size in pairs],
         [s.where(is_reduced, size, 1) for is_reduced, size in pairs],
-        data.dtype,
+        dtype,
         lambda outer, inner: data[[x + y for x, y in zip(outer, inner, strict=True)]],
     )
+
+
+def _total(b: Builder, data: Tensor, axes: Axes, dtype: str) -> Tensor:
+    """To save widening each term, they are first added in pairs, which is exact for equal ones."""
+    for _ in range(2 if dtype != data.dtype else 0):
+        data = _in_pairs(b, data, axes)
+    return _reduced_in(b, SUM, data, axes, dtype)
+
+
+def _in_pairs(b: Builder, data: Tensor, axes: Axes) -> Tensor:
+    """The halves of one of the axes added up, if that leaves rows of whole vectors."""
+    for axis in sorted(axes) if s.is_known(*axes, *data.shape) else ():
+        half, is_odd = divmod(data.shape[axis], 2)
+        if not is_odd and (math.prod(data.shape[axis + 1 :]) > 1 or half % _FEWEST_LANES == 0):
+            break
+    else:
+        return data
+    return b.compute(
+        replaced(data.shape, axis, half),
+        data.dtype,
+        lambda index: data[index] + data[replaced(index, axis, index[axis] + half)],
+    )
+
+
+def _count(data: Tensor, axes: Axes) -> Size:
+    pairs = zip(flags_of(axes, data.rank), data.shape, strict=True)
+    return math.prod(s.where(is_reduced, size, 1) for is_reduced, size in pairs)
 
 
 def _lanes_along_rows(data: Tensor, axes: Axes) -> int:
@@ -44,11 +100,19 @@ def _lanes_along_rows(data: Tensor, axes: Axes) -> int:
 
 
 def mean(b: Builder, data: Tensor, axes: Axes) -> Tensor:
-    pairs = zip(flags_of(axes, data.rank), data.shape, strict=True)
-    count = math.prod(s.where(is_reduced, size, 1) for is_reduced, size in pairs)
-    divide = (lambda x, y: x / y) if s.is_float(data.dtype) else s.truncated_quotient
-    divisor = s.cast(s.maximum(count, 1), data.dtype)  # The mean of nothing is left open.
-    return b.map(lambda total: divide(total, divisor), reduced(b, SUM, data, axes))
+    count = _count(data, axes)
+    total = _total(b, data, axes, sum_type(data.dtype, count, _LONGEST_MEAN))
+    return _divided(b, total, count).astype(data.dtype)
+
+
+def float64_mean(b: Builder, data: Tensor, axes: Axes) -> Tensor:
+    return _divided(b, _reduced_in(b, SUM, data, axes, "float64"), _count(data, axes))
+
+
+def _divided(b: Builder, total: Tensor, count: Size) -> Tensor:
+    divide = (lambda x, y: x / y) if s.is_float(total.dtype) else s.truncated_quotient
+    divisor = s.cast(s.maximum(count, 1), total.dtype)  # The mean of nothing is left open.
+    return b.map(lambda value: divide(value, divisor), total)
 
 
 def sum_of(b: Builder, term: Callable[[Value], Value], data: Tensor, axes: Axes) -> Tensor:
@@ -139,10 +203,14 @@ def running_total(
     combiner = SUM if b.node.operator == "CumSum" else PRODUCT
     rows = data.reshape(around(data.shape, axis_of(b, axis.number(), data.rank)))
     result, (outer, length, inner) = b.empty(rows.shape, data.dtype), rows.shape
-    with b.serial() as code, code.each((outer, length, inner)) as (row, step, column):
-        now = length - 1 - step if reverse else step
-        here, before = (row, now, column), (row, now + (1 if reverse else -1), column)
-        first = s.cast(combiner.start(data.dtype), data.dtype) if exclusive else rows[here]
-        later = combiner.join(result[before], rows[before if exclusive else here])
-        code.store(result, here, s.guarded(step == 0, first, later))
+    dtype = sum_type(data.dtype, length) if combiner is SUM else data.dtype
+    totals = b.empty([inner], dtype)
+    with b.serial() as code, code.loop(outer) as row:
+        code.fill(totals, lambda _: combiner.start(dtype))
+        with code.each((length, inner)) as (step, column):
+            here = row, length - 1 - step if reverse else step, column
+            before = code.let(totals[column])
+            after = code.let(combiner.join(before, s.cast(rows[here], dtype)))
+            code.store(totals, column, after)
+            code.store(result, here, before if exclusive else after)
     return result.reshape(data.shape)

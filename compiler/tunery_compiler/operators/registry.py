@@ -40,6 +40,15 @@ def converts(*operators: str, also: Iterable[str] = ()) -> Callable[[Function], 
     return register
 
 
+def convert(b: Builder, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Any, ...]:
+    """The results of the builder's present node. An input that is left out is None."""
+    given = list(inputs)
+    while given and given[-1] is None:
+        given.pop()
+    results = CONVERTERS[b.node.operator].convert(b, *given, **attributes)
+    return results if isinstance(results, tuple) else (results,)
+
+
 def numbers(setting: Setting) -> list[Any]:
     return setting.numbers() if isinstance(setting, Tensor) else list(setting or ())
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tunery_compiler.operators.axes import axes_of, flags_of, replaced, without
 from tunery_compiler.operators.registry import Setting, converts, numbers, option
 from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.branches import Result, choose
 from tunery_compiler.tensors.builder import MOST_ELEMENTS, Builder
 from tunery_compiler.tensors.scalars import Index, Value
 from tunery_compiler.tensors.tensor import Tensor
@@ -31,14 +32,25 @@ def flatten(b: Builder, data: Tensor, axis: int = 1) -> Tensor:
 
 
 @converts("Squeeze")
-def squeeze(b: Builder, data: Tensor, axes: Setting = None) -> Tensor:
+def squeeze(b: Builder, data: Tensor, axes: Setting = None) -> Result:
     if not (named := numbers(axes)):
-        is_sure = s.all_of(size != 1 for size in data.shape if not s.is_known(size))
-        b.require(is_sure, "a size of 1 would change the result's rank, since no axes are named")
-        return data.reshape([size for size in data.shape if not s.is_same(size, 1)])
+        return _without_ones(b, data, 0, ())
     dropped = axes_of(b, named, data.rank, distinct=False)
     b.require(s.all_of(s.pick(data.shape, axis) == 1 for axis in dropped), "a size is not 1")
     return data.reshape(without(b, data.shape, dropped))
+
+
+def _without_ones(b: Builder, data: Tensor, axis: int, kept: Index) -> Result:
+    """`kept` are the sizes that stay, of those before `axis`."""
+    if axis == data.rank:
+        return data.reshape(kept)
+    size = data.shape[axis]
+    if s.is_known(size):
+        return _without_ones(b, data, axis + 1, kept if size == 1 else (*kept, size))
+    data.stored()
+    stays = size != 1, lambda: [_without_ones(b, data, axis + 1, (*kept, size))]
+    goes = size == 1, lambda: [_without_ones(b, data, axis + 1, kept)]
+    return choose(b, [stays, goes])[0]
 
 
 @converts("Unsqueeze")

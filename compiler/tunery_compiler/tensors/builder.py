@@ -21,6 +21,8 @@ from tunery_compiler.tensors.tensor import Element, Tensor
 
 # In a tensor whose shape only a run shows, so that a stray size does not exhaust the memory.
 MOST_ELEMENTS = 2**28
+# Of one kernel. LLVM's time for it grows much faster than the number of its arguments.
+MOST_OPERANDS = 16
 
 
 class Builder(Frame):

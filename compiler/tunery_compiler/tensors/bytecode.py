@@ -36,6 +36,11 @@ class _Memory:
 @dataclass(eq=False)
 class Register:
     memory: _Memory | None = None
+    borrowed: list[_Memory] = field(default_factory=list)  # A branch's result lies in one of them.
+
+    @property
+    def memories(self) -> list[_Memory]:
+        return [self.memory] if self.memory else self.borrowed
 
 
 @dataclass(eq=False)
@@ -115,15 +120,20 @@ class Assembler:
 
     def view(self, tensor: Register, shape: Sizes) -> Register:
         """Of as much of the tensor's start as `shape` holds."""
-        result = self._in(tensor.memory) if tensor.memory else Register()
+        result = self._in(tensor.memory) if tensor.memory else Register(None, tensor.borrowed)
         self._code.append(_Call(_BUILTIN + "reshape", [tensor, self._shape(shape)], result))
         return result
 
     def assign(self, variable: Register, tensor: Register, before_loop: bool = False) -> None:
-        if tensor.memory:  # No plan can say how long the variable keeps it.
-            tensor.memory.is_planned = False
+        for memory in tensor.memories:  # No plan can say how long a loop's variable keeps it.
+            memory.is_planned = False
         place = self._code.index(self._loops[-1][0]) if before_loop else len(self._code)
         self._code.insert(place, _Call(_BUILTIN + "copy", [tensor], variable))
+
+    def lend(self, result: Register, tensor: Register) -> None:
+        """Makes `tensor` a branch's `result`. Its memory is kept for as long as that is used."""
+        result.borrowed = list(dict.fromkeys([*result.borrowed, *tensor.memories]))
+        self._code.append(_Call(_BUILTIN + "copy", [tensor], result))
 
     def sizes_of(self, tensor: Register, shape: Sequence[int | None]) -> Sizes:
         """The tensor's shape, with a new slot for each size that is given as None."""
@@ -143,6 +153,16 @@ class Assembler:
         yield
         self._builtin("null_value")  # The VM refuses to skip nothing.
         self._code.append(end)
+
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        start, loops = _Label(), len(self._loops)
+        self._code.append(start)
+        try:
+            yield
+        except Exception:
+            del self._code[self._code.index(start) :], self._loops[loops:]
+            raise
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:
@@ -227,9 +247,9 @@ def _last_uses(code: Sequence[_Instruction]) -> dict[_Instruction, list[_Memory]
             labels[each] = place
         elif isinstance(each, _Call):
             for value in (*each.arguments, each.result):
-                if isinstance(value, Register) and value.memory:
-                    first.setdefault(value.memory, place)
-                    last[value.memory] = place
+                for memory in value.memories if isinstance(value, Register) else ():
+                    first.setdefault(memory, place)
+                    last[memory] = place
         elif (start := labels.get(each.to)) is not None:
             last |= {memory: place + 1 for memory in last if first[memory] < start < last[memory]}
     ending: dict[_Instruction, list[_Memory]] = {}

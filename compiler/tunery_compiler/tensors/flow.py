@@ -1,4 +1,4 @@
-"""Branches and loops. What their bodies take from outside must be stored beforehand."""
+"""Loops. What their bodies take from outside must be stored beforehand."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,18 +24,19 @@ class Step:
 
 
 def pattern_of(*shapes: Sequence[Size]) -> Pattern:
+    """What the shapes, or patterns, have in common."""
     return [
         first if s.is_known(first) and all(s.is_same(first, other) for other in others) else None
         for first, *others in zip(*shapes, strict=True)
     ]
 
 
-class _Variable:
+class Variable:
     def __init__(self, b: Builder, dtype: str, pattern: Pattern, register: Register) -> None:
         self.dtype, self.pattern, self.register, self._b = dtype, pattern, register, b
 
     @classmethod
-    def holding(cls, b: Builder, tensor: Tensor, pattern: Pattern) -> "_Variable":
+    def holding(cls, b: Builder, tensor: Tensor, pattern: Pattern) -> "Variable":
         variable = cls(b, tensor.dtype, pattern, Register())
         variable.set(tensor)
         return variable
@@ -57,29 +58,8 @@ class _Variable:
         b.assembler.assign(self.register, tensor.register)
 
 
-def _flag(b: Builder, condition: Value) -> Register:
+def flag_of(b: Builder, condition: Value) -> Register:
     return b.compute((), "bool", lambda _: condition).register
-
-
-def branch(
-    b: Builder, condition: Value, bodies: Sequence[Callable[[], Sequence[Tensor]]]
-) -> list[Tensor]:
-    """The results of the first body if `condition` holds, else those of the second."""
-    flags = [_flag(b, condition), _flag(b, s.negate(condition))]
-    registers: list[Register] = []
-    outcomes = []
-    for flag, body in zip(flags, bodies, strict=True):
-        with b.assembler.when(flag), b.inner_scope():
-            outcomes.append(body())
-            registers = registers or [Register() for _ in outcomes[0]]
-            for register, result in zip(registers, outcomes[-1], strict=True):
-                b.assembler.assign(register, result.register)
-    results = []
-    for register, one, other in zip(registers, *outcomes, strict=True):
-        if (one.rank, one.dtype) != (other.rank, other.dtype):
-            raise b.unsupported("branches whose results differ in rank or type")
-        results.append(_Variable(b, one.dtype, pattern_of(one.shape, other.shape), register).get())
-    return results
 
 
 def repeat(
@@ -96,14 +76,14 @@ def repeat(
     `goes_on`, only `count` ends the loop.
     """
     patterns = patterns or [pattern_of(tensor.shape) for tensor in carried]
-    variables = [_Variable.holding(b, *pair) for pair in zip(carried, patterns, strict=True)]
-    counter = _Variable.holding(b, b.constant(0, "int64"), ())
-    going = _Variable.holding(b, (goes_on or b.constant(True)).reshape(()), ())
+    variables = [Variable.holding(b, *pair) for pair in zip(carried, patterns, strict=True)]
+    counter = Variable.holding(b, b.constant(0, "int64"), ())
+    going = Variable.holding(b, (goes_on or b.constant(True)).reshape(()), ())
     (most,) = b.fixed(2**62 if count is None else s.clamp(count, 0, 2**62))
     b.flush_checks()
     with b.assembler.loop(), b.inner_scope():
         number = counter.get()
-        b.assembler.leave_unless(_flag(b, going.get()[()] & (number[()] < most)))
+        b.assembler.leave_unless(flag_of(b, going.get()[()] & (number[()] < most)))
         step = body(number, [variable.get() for variable in variables])
         stacks = [_push(b, tensor, number[()]) for tensor in step.stacked]
         for variable, tensor in zip(variables, step.carried, strict=True):
@@ -116,17 +96,17 @@ def repeat(
     return [*(v.get() for v in variables), *(b.view(t, (rounds, *t.shape[1:])) for t in filled)]
 
 
-def _push(b: Builder, tensor: Tensor, place: Size) -> _Variable:
+def _push(b: Builder, tensor: Tensor, place: Size) -> Variable:
     """Puts `tensor` on a stack, which doubles whenever it is full."""
     pattern = [None, *pattern_of(tensor.stored().shape)]
-    stack = _Variable(b, tensor.dtype, pattern, Register())
+    stack = Variable(b, tensor.dtype, pattern, Register())
     nothing = b.assembler.nothing([size or 0 for size in pattern], tensor.dtype)
     b.assembler.assign(stack.register, nothing, before_loop=True)
     old = stack.get()
     capacity, *shape = old.shape
     is_alike = s.all_of(x == y for x, y in zip(shape, tensor.shape, strict=True))
     b.require((place == 0) | is_alike, "a stacked value changes its shape")
-    with b.assembler.when(_flag(b, place == capacity)), b.inner_scope():
+    with b.assembler.when(flag_of(b, place == capacity)), b.inner_scope():
         larger = b.empty((s.maximum(2 * capacity, _FIRST_CAPACITY), *tensor.shape), tensor.dtype)
         with b.serial() as code, code.each(old.shape) as index:
             code.store(larger, index, old[index])

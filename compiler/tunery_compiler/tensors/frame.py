@@ -11,7 +11,7 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
-from tunery.errors import InputError, quoted
+from tunery.errors import InputError, TuneryError, quoted
 from tunery.manifest import KernelCall
 from tunery_compiler.kernels.program import Program
 from tunery_compiler.kernels.scheduled import ON_GPU, SCHEDULED
@@ -113,6 +113,11 @@ class Frame:
                 for condition, problem, node in checks:
                     code.require(condition, _refusal(node, problem))
 
+    def refuse(self, message: str) -> None:
+        """Ends any run that comes here."""
+        with self.serial("check") as code:
+            code.require(False, message)
+
     def unsupported(self, form: str) -> InputError:
         return InputError(
             "unsupported_operator",
@@ -140,6 +145,18 @@ class Frame:
         yield
         self.flush_checks()
         self.scope = outer
+
+    @contextlib.contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        self.flush_checks()
+        before, calls = (self.node, self.scope, self._work, self._covered), len(self.calls)
+        try:
+            with self.assembler.undone_on_error():
+                yield
+        except Exception:
+            self.node, self.scope, self._work, self._covered = before
+            del self.calls[calls:], self._checks[:]
+            raise
 
     @contextlib.contextmanager
     def reading(self, work: Sequence[Size] | None) -> Iterator[list[str]]:
@@ -188,6 +205,11 @@ class Frame:
         changing = [tensor.register for tensor in written if tensor.data is None]
         with self.assembler.on_host(registers, changing) as copies:
             self.call(name, [*slots, *copies], covered)
+
+
+def is_misfit(error: TuneryError) -> bool:
+    """Whether it says that a node cannot take its inputs, rather than what Tunery lacks."""
+    return error.code == "invalid_model"
 
 
 def _describe(shape: Sequence[Size]) -> str:

@@ -63,7 +63,7 @@ class Scalar:
             return True
         if self.dtype == "bool":  # TVM would compare them as floats.
             return cast(self, "int32") == cast(other, "int32")
-        return apply(lambda x, y: (x == y).asobject(), self, other)
+        return apply(lambda x, y: tirx.expr.EqualOp(x, y).asobject(), self, other)
 
     def __ne__(self, other: Value) -> Value:
         return negate(self == other)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Element = Callable[[Index], Value]
 
 _HEAVIEST_FUSED = 120  # TVM's time for an expression grows much faster than its size.
-_LONGEST_SHAPE = 8  # Up to this length, the integers in a tensor may be another's sizes.
+LONGEST_SHAPE = 8  # Up to this length, the integers in a tensor may be another's sizes.
 
 
 class Tensor:
@@ -50,6 +50,11 @@ class Tensor:
     @functools.cached_property
     def placeholder(self) -> Any:
         return self._builder.placeholder(self.stored())
+
+    @property
+    def is_in_scope(self) -> bool:
+        """Whether it is computed by the branch or body that is now being written."""
+        return self.data is None and self._scope is self._builder.scope
 
     def stored(self) -> "Tensor":
         _ = self.register
@@ -120,7 +125,7 @@ class Tensor:
 
     def _plain_elements(self) -> dict[Index, Value]:
         """So that a size which passes through a tensor, as Shape's do, is still known after it."""
-        if self.dtype != "int64" or not s.is_known(*self.shape) or self.size > _LONGEST_SHAPE:
+        if self.dtype != "int64" or not s.is_known(*self.shape) or self.size > LONGEST_SHAPE:
             return {}
         indices = list(np.ndindex(*self.shape))
         if self.data is not None:

@@ -1,0 +1,66 @@
+"""The types and shapes of a node's results: ONNX's inference, corrected where runtimes differ."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.numpy_helper import from_array, to_array
+
+from tunery.errors import last_line
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.transposed_shapes import correct_transposed_shape
+
+_LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
+
+
+def infer(node: ir.Node) -> None:
+    inputs, opset = nodes.operands(node), nodes.opset_of(node)
+    if any(value.type is None for value in inputs):
+        return
+    if nodes.is_operator(node, "MaxPool", "AveragePool", "LpPool"):
+        # In ceil mode, older schemas count a last window of padding alone. No runtime does.
+        opset = max(opset, 22)
+    types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}
+    data = {
+        str(value.name): ir.serde.serialize_tensor(value.const_value)
+        for value in inputs
+        if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_DATA
+    }
+    if nodes.is_operator(node, "Pad"):  # Its inference reads only the wider of its axes' types.
+        for name in (str(axes.name) for axes in node.inputs[3:] if axes and axes.name in data):
+            data[name] = from_array(to_array(data[name]).astype(np.int64))
+    if nodes.is_operator(node, "Range"):  # Runtimes take a list of one number too.
+        for kind in types.values():
+            del kind.tensor_type.shape.dim[:]
+        for tensor in data.values():
+            del tensor.dims[:]
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op_type, opset),
+            ir.serde.serialize_node(node),
+            types,
+            data,
+            opset_imports=[onnx.helper.make_opsetid("", opset)],
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        given = ", ".join(f"{value.dtype}{value.shape}".lower() for value in inputs)
+        raise nodes.invalid(node, given, last_line(error)) from error
+    for output in node.outputs:
+        if output.name in inferred:
+            output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
+            output.shape = ir.serde.deserialize_type_proto_for_shape(inferred[output.name])
+    if nodes.is_operator(node, "Resize", "Upsample"):
+        _scale_in_float32(node)
+    if nodes.is_operator(node, "ConvTranspose"):
+        correct_transposed_shape(node)
+
+
+def _scale_in_float32(node: ir.Node) -> None:
+    """Runtimes scale 10 by 1.3 to 13. ONNX widens the scale first, and gets 12."""
+    sizes, result = nodes.pattern(nodes.operands(node)[0]), nodes.pattern(node.outputs[0])
+    given = node.inputs[2 if nodes.opset_of(node) >= 11 else 1 :]
+    scales = nodes.constant(given[0]) if given else nodes.attribute(node, "scales")
+    if sizes is None or result is None or scales is None:
+        return
+    for axis, scale in zip(nodes.attribute(node, "axes", range(len(sizes))), scales, strict=False):
+        result[axis] = (size := sizes[axis]) and int(np.float32(size) * np.float32(scale))
+    node.outputs[0].shape = ir.Shape(result)

@@ -152,14 +152,14 @@ def verify(
 ) -> None:
     inputs = [case.inputs for case in cases]
     if venue:
-        check_artifact(folder, cases, venue.perform(folder, inputs), report)
+        check_artifact(folder, source, cases, venue.perform(folder, inputs), report)
         return
     # The artifact cannot be run. A build for this machine still shows a fault of the graph's.
     stand_in = import_source(source, Target(detect_hardware(), threads=1), cases)
     with tempfile.TemporaryDirectory() as name:
         write_artifact(stand_in.program, stand_in.evidence(MemoryStore()).choices(), Path(name))
         outputs = list(map(load(name).run, inputs))
-    check_artifact(folder, cases, Performance(outputs), report, by_stand_in=True)
+    check_artifact(folder, source, cases, Performance(outputs), report, by_stand_in=True)
 
 
 class _Stages:

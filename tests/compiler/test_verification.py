@@ -4,12 +4,17 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.models.writer import BenchmarkModel
+from benchmarks.planted_faults import FAULTS, measure
 from tests.compiling import Notebook, build, source_of
-from tests.graphs import Graph, run_onnxruntime, small_cnn
+from tests.graphs import SMALL_CNN_KERNELS, Graph, run_onnxruntime, small_cnn
 from tunery.errors import InputError, TuneryError
+from tunery.types import Verification
 from tunery_compiler.kernels.dense import DenseTemplate
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.reference import reference_case
+from tunery_worker.messages import Progress
+from tunery_worker.narration import Narrator
 
 
 def floats(*values, dtype=np.float32):
@@ -54,6 +59,7 @@ def test_a_wrong_kernel_fails_verification(tmp_path, monkeypatch):
     with pytest.raises(TuneryError, match="output 'logits' is off by") as caught:
         build(*small_cnn(tmp_path / "m.onnx"), tmp_path / "out", notebook)
     assert (caught.value.code, notebook.verdict.status) == ("verification_failed", "failed")
+    assert notebook.verdict.onnxruntime_disagrees is True
 
 
 @pytest.mark.parametrize("factor", [1, 1.1])
@@ -69,6 +75,7 @@ def test_sample_outputs_replace_onnx_runtime(factor, tmp_path):
         with pytest.raises(TuneryError, match="disagrees with sample outputs"):
             build(path, inputs, tmp_path / "out", notebook, **samples)
     assert (notebook.verdict.reference, notebook.verdict.inputs) == ("sample outputs", "samples")
+    assert notebook.verdict.onnxruntime_disagrees is (None if factor == 1 else False)
 
 
 def case_for(graph, output, tmp_path, **samples):
@@ -135,3 +142,33 @@ import tunery_compiler.pipeline
 tunery_compiler.verification.reference.import_onnxruntime()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+
+
+def test_an_empty_output_is_named_though_the_others_pass(tmp_path):
+    g, notebook = Graph(), Notebook()
+    x = g.input("x", [10])
+    outputs = g.Neg(x), g.Compress(x, g.Greater(x, 99.0), output="hits")
+    build(g.save(tmp_path / "m.onnx", *outputs), g.values, tmp_path / "out", notebook)
+    assert (notebook.verdict.status, notebook.verdict.gaps) == ("passed", "output 'hits' is empty")
+
+
+def test_outputs_that_are_all_nan_verify_nothing(tmp_path):
+    g, notebook = Graph(), Notebook()
+    path = g.save(tmp_path / "m.onnx", g.Sqrt(g.input("x", [3], values=[-1, -2, -3])))
+    np.savez(tmp_path / "x.npz", **g.values)
+    build(path, g.values, tmp_path / "out", notebook, sample_inputs=tmp_path / "x.npz")
+    assert notebook.verdict.compared_nothing and "only NaN" in notebook.verdict.gaps
+
+
+def test_the_log_tells_of_a_mismatch_that_has_no_size():
+    lines, failed = [], Verification(status="failed", reference="sample outputs")
+    Narrator(lines.append).progress(Progress(verification=failed))
+    assert lines == ["The artifact failed against sample outputs."]
+
+
+def test_faults_that_are_planted_in_kernels_are_caught(tmp_path):
+    power = measure(BenchmarkModel(*small_cnn(tmp_path / "m.onnx")), tmp_path / "out")
+    assert len(power.trials) == len(FAULTS) * SMALL_CNN_KERNELS and power.allowance_used < 0.1
+    real = [trial for trial in power.trials if trial.changed_a_value]
+    assert {trial.fault for trial in real} == set(FAULTS)
+    assert [trial.caught for trial in power.trials] == [t.changed_a_value for t in power.trials]

@@ -1,21 +1,25 @@
 """Judges what an artifact has answered, and writes the result into its manifest."""
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from tunery.arrays import Array
 from tunery.errors import TuneryError
 from tunery.types import Check, Verification
 from tunery_compiler.building.artifact import read_manifest, write_manifest
+from tunery_compiler.source import Source, as_onnx
 from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case
-from tunery_compiler.verification.rounding import rounding_of
+from tunery_compiler.verification.verdicts import Verdict, Verifier
 
 
 def check_artifact(
     folder: Path,
+    source: Source,
     cases: Sequence[Case],
     performance: Performance,
     report: Callable[[Verification], None],
@@ -25,13 +29,18 @@ def check_artifact(
     manifest = read_manifest(folder)
     in_halves = manifest.target.precision == "float16" and not by_stand_in
     pairs = zip(performance.outputs, cases, strict=True)
-    result = combined([compared(outputs, case, in_halves) for outputs, case in pairs])
+    verdicts = [_judged(outputs, case, source, in_halves) for outputs, case in pairs]
+    result = combined([verdict.comparison for verdict in verdicts])
+    expected = [pair for case in cases for pair in case.expected.items()]
+    has_values = any((~np.isnan(array)).any() for _, array in expected)
     check = Check(
-        status="failed" if result.mismatch else "passed",
-        reference=" and ".join(dict.fromkeys(case.reference for case in cases)),
+        status="failed" if result.mismatch else "passed" if has_values else "not_run",
+        reference=_references(verdicts),
         inputs=max(case.origin for case in cases),  # Samples, if any has them.
-        max_error=result.max_error,
+        max_error=result.max_error if has_values else None,
         rounding_spread=result.spread or None,
+        empty_outputs=list(dict.fromkeys(name for name, array in expected if not array.size)),
+        onnxruntime_disagrees=_onnxruntime_disagrees(verdicts) if result.mismatch else None,
     )
     if by_stand_in:
         manifest.verification = Verification(host_check=check)
@@ -42,18 +51,34 @@ def check_artifact(
     report(manifest.verification)
     if result.mismatch:
         subject = "The model, built for the worker's CPU," if by_stand_in else "The compiled model"
+        against = _references([verdict for verdict in verdicts if verdict.comparison.mismatch])
+        hint = "It agrees with ONNX Runtime, so check the sample outputs. "
         raise TuneryError(
             "verification_failed",
-            f"{subject} disagrees with {check.reference}: {result.mismatch}. "
-            "Nothing was published.",
+            f"{subject} disagrees with {against}: {result.mismatch}. "
+            f"{hint * (check.onnxruntime_disagrees is False)}Nothing was published.",
         )
     write_manifest(folder, manifest)
 
 
 def compared(outputs: Mapping[str, Array], case: Case, in_halves: bool) -> Comparison:
-    if not (strict := compare(outputs, case.expected)).mismatch:
-        return strict
-    rounding = rounding_of(case)
-    if in_halves:
-        rounding = dataclasses.replace(rounding, through_halves=frozenset(case.expected))
-    return compare(outputs, case.expected, rounding)
+    return Verifier(case, in_halves).judge(outputs).comparison
+
+
+def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_halves: bool) -> Verdict:
+    if not case.source.is_converted:
+        return Verifier(case, in_halves).judge(outputs)
+    if not (comparison := compare(outputs, case.expected)).mismatch:
+        return Verdict(comparison, case.reference)
+    # The conversion that the case was made from is gone.
+    with as_onnx(replace(case.source, model=source.model, params=source.params)) as converted:
+        return Verifier(replace(case, source=converted), in_halves).judge(outputs)
+
+
+def _references(verdicts: Sequence[Verdict]) -> str:
+    return " and ".join(dict.fromkeys(verdict.reference for verdict in verdicts))
+
+
+def _onnxruntime_disagrees(verdicts: Sequence[Verdict]) -> bool | None:
+    answers = {verdict.onnxruntime_disagrees for verdict in verdicts}
+    return True if True in answers else None if None in answers else False

@@ -22,14 +22,22 @@ def input_guesses(graph: ir.Graph, inputs: list[FixedTensor]) -> Iterator[dict[s
     """From the most telling to the most harmless. The reference shows which a model accepts."""
     ranges = {value.name: _meaningful_values(value) for value in graph.inputs}
     sizes = {value.name: _fitting_sizes(value) for value in graph.inputs}
+    settings = {
+        str(value.name): np.full(nodes.shape(value), number, nodes.dtype(value))
+        for value in graph.inputs
+        if (number := _awaited_setting(value)) is not None
+    }
     for caution in range(4):
         random = np.random.default_rng(0)
-        yield {
+        guess = {
             spec.name: np.asarray(
                 sizes[spec.name] or _draw(spec, ranges[spec.name], caution, random), spec.dtype
             )
             for spec in inputs
         }
+        if settings:
+            yield guess | settings
+        yield guess
 
 
 def _draw(
@@ -50,6 +58,15 @@ def _draw(
     if caution < 2:
         return random.integers(1, 10, shape)
     return np.full(shape, 1 if caution == 2 else 0)
+
+
+def _awaited_setting(value: ir.Value) -> float | None:
+    """The number that selects a branch, as a sample rate may. No draw would hit it."""
+    for node in value.consumers():
+        found = nodes.with_number(node) if nodes.is_operator(node, "Equal") else None
+        if found and any(nodes.is_operator(user, "If") for user in node.successors()):
+            return found[1]
+    return None
 
 
 def _fitting_sizes(value: ir.Value) -> list[int] | None:

@@ -1,7 +1,7 @@
 """The inputs to verify with, and the outputs to expect."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from tunery_compiler.source import Source
 from tunery_compiler.verification.generated_inputs import input_guesses
 
 SAMPLE_OUTPUTS = "sample outputs"
+UNOPTIMISED, IN_FLOAT64 = "with its optimiser off", "in float64"
 
 
 @dataclass(frozen=True)
@@ -24,16 +25,24 @@ class Case:
     expected: dict[str, Array]
     origin: Literal["samples", "generated"]
     reference: str
-    source: Source | None  # None if its file is a conversion, which does not last.
+    source: Source  # If its file is a conversion, that does not last.
 
 
 def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
     """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
     samples = read_npz(source.sample_inputs) if source.sample_inputs else None
-    kept = None if source.is_converted else source
     if samples is not None and source.sample_outputs:
-        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, kept)
-    session = open_session(source.model)
+        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, source)
+    try:
+        return _onnxruntime_case(source, graph, samples, optimised=True)
+    except InputError:  # Its optimiser breaks some valid models.
+        return _onnxruntime_case(source, graph, samples, optimised=False)
+
+
+def _onnxruntime_case(
+    source: Source, graph: ir.Graph | None, samples: dict[str, Array] | None, optimised: bool
+) -> Case:
+    session = _open_session(source.model, None, optimised)
     guesses: Iterable[dict[str, Array]]
     if samples is None:
         guesses = input_guesses(load_graph(source).graph if graph is None else graph, source.inputs)
@@ -41,10 +50,24 @@ def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
         guesses = [samples]
     inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
     origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
-    reference = f"onnxruntime {import_onnxruntime().__version__}"
-    if source.is_converted:  # A fault of the conversion would be on both sides.
-        reference += " on Tunery's conversion from MXNet"
-    return Case(inputs, expected, origin, reference, kept)
+    reference = onnxruntime_name(source, "" if optimised else UNOPTIMISED)
+    return Case(inputs, expected, origin, reference, source)
+
+
+def onnxruntime_name(source: Source, manner: str) -> str:
+    # A fault of the conversion would be on both sides.
+    file = "on Tunery's conversion from MXNet" * source.is_converted
+    return " ".join(filter(None, ["onnxruntime", import_onnxruntime().__version__, manner, file]))
+
+
+def run_model(
+    model: Path, inputs: Mapping[str, Array], altered: bytes | None = None, times: int = 1
+) -> Iterator[dict[str, Array]]:
+    """With the optimiser off."""
+    session = _open_session(model, altered, optimised=False)
+    names = [output.name for output in session.get_outputs()]
+    for _ in range(times):
+        yield dict(zip(names, session.run(names, inputs), strict=True))
 
 
 def import_onnxruntime() -> Any:
@@ -54,12 +77,14 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def open_session(model: Path, altered: bytes | None = None) -> Any:
+def _open_session(model: Path, altered: bytes | None, optimised: bool) -> Any:
     """`altered` is run in place of the file, with the external data that lies beside that."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    if not optimised:
+        options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its quicker ways with quantised models round otherwise, and can overflow on some CPUs.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.x64quantprecision", "1")

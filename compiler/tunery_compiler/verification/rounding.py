@@ -1,96 +1,75 @@
-"""Finds the outputs that a model's own rounding leaves uncertain."""
+"""Measures how far a model's own rounding leaves its outputs uncertain.
+
+A sum that nearly cancels keeps the error of its terms. A value that lies halfway between two
+quantisation steps is rounded either way by correct runtimes, and moves many later ones. Both show
+when ONNX Runtime runs the model with noise about as large as rounding errors are.
+"""
 
 import contextlib
-import itertools
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-import onnx
-import onnx_ir as ir
-from onnx import helper
 
 from tunery.arrays import Array
-from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.source import Source
-from tunery_compiler.verification.comparison import Rounding
-from tunery_compiler.verification.reference import Case, open_session
+from tunery_compiler.verification import editing
+from tunery_compiler.verification.comparison import Rounding, Spread
+from tunery_compiler.verification.noise import Flow
+from tunery_compiler.verification.reference import Case, run_model
 
-_NOISE = 1e-5  # Relative: about the error of a long float32 sum.
 _DRAWS = 8
-# For each operator that rounds, the input to disturb: its data, or its result's scale.
-_DISTURBED = {
-    "DynamicQuantizeLinear": 0,
-    "QGemm": 7,
-    "QuantizeLinear": 0,
-    **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
-    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearSoftmax"), 3),
-}
+_QUANTISED_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
-def rounding_of(case: Case) -> Rounding:
-    if case.source is None:
-        return Rounding()
-    return Rounding(_through_halves(case.source), _spreads(case, case.source.model))
-
-
-def _through_halves(source: Source) -> frozenset[str]:
-    """The outputs that are computed from float16 values, which runtimes round at other places."""
-    model, tainted = load_graph(source), set[ir.Value]()
-    for node in model.graph:
-        inner = (each for graph in nodes.subgraphs(node) for each in graph.all_nodes())
-        used = (value for each in (node, *inner) for value in nodes.operands(each))
-        if any(value in tainted or value.dtype == ir.DataType.FLOAT16 for value in used):
-            tainted.update(node.outputs)
-    pairs = zip(model.output_names, model.graph.outputs, strict=True)
-    return frozenset(name for name, value in pairs if value in tainted)
-
-
-def _spreads(case: Case, path: Path) -> dict[str, float]:
-    """For each output, the most that an element moves when the reference runs with a little noise.
-
-    A value that lies halfway between two quantisation steps is rounded either way by correct
-    runtimes, and in a deep model each such step moves many later ones.
-    """
-    model = onnx.load(path, format="protobuf", load_external_data=False)
-    if not _disturb(model.graph, itertools.count(1)):
-        return {}
+def rounding_of(case: Case, in_halves: bool) -> Rounding:
+    """`in_halves` if the artifact keeps in float16 what the model has in float32."""
+    rounding = Rounding(frozenset(case.expected if in_halves else ()))
     with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
-        session, names = open_session(path, model.SerializeToString()), list(case.expected)
-        exact = open_session(path).run(names, case.inputs)
-        draws = [session.run(names, case.inputs) for _ in range(_DRAWS)]
-        return {
-            name: max(_distance(draw[n], exact[n]) for draw in draws)
-            for n, name in enumerate(names)
-        }
-    return {}
+        model = editing.load_typed(case.source.model)
+        flow = Flow(model.graph, case.inputs, in_halves)
+        rounding = replace(rounding, through_halves=flow.outputs_among(flow.halves))
+        quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
+        flow.disturb()
+        (plain,) = run_model(case.source.model, case.inputs)
+        draws = run_model(case.source.model, case.inputs, editing.serialised(model), _DRAWS)
+        return _measured(rounding, case, plain, draws, quantised, amounts)
+    return rounding
 
 
-def _distance(one: Array, other: Array) -> float:
-    if one.shape != other.shape:
+def _measured(
+    rounding: Rounding,
+    case: Case,
+    plain: dict[str, Array],
+    draws: Iterator[dict[str, Array]],
+    quantised: frozenset[str],
+    amounts: frozenset[str],
+) -> Rounding:
+    moves, labels = dict[str, Array](), dict[str, list[Array]]()
+    for name, array in plain.items():
+        if array.shape != case.expected[name].shape:
+            continue
+        if array.dtype.kind == "f" or (name in amounts and array.dtype.name in _QUANTISED_TYPES):
+            moves[name] = np.zeros(array.shape, np.result_type(array, np.float32))
+        elif name in quantised:
+            labels[name] = [array]
+    for draw in draws:
+        for name in (name for name in plain if draw[name].shape == plain[name].shape):
+            if name in labels:
+                labels[name].append(draw[name])
+            elif name in moves:
+                with np.errstate(invalid="ignore", over="ignore"):
+                    gaps = np.abs(np.subtract(draw[name], plain[name], dtype=moves[name].dtype))
+                np.maximum(moves[name], gaps, out=moves[name], where=np.isfinite(gaps))
+    spreads = {
+        name: Spread(most, _step(plain[name], most) if name in amounts else None)
+        for name, most in moves.items()
+    }
+    return replace(rounding, spreads=spreads, labels=labels)
+
+
+def _step(values: Array, moves: Array) -> float:
+    """No level is nearer to zero than one step, and no move is shorter. Zero if nothing moves."""
+    if not moves.any():
         return 0.0
-    gaps = np.abs(one.astype(np.float64) - other)
-    return float(np.max(gaps, initial=0, where=np.isfinite(gaps)))
-
-
-def _disturb(graph: onnx.GraphProto, numbers: Iterator[int]) -> bool:
-    """Whether it found anything to disturb."""
-    found, result = False, []
-    for node in graph.node:
-        for attribute in node.attribute:
-            found |= attribute.HasField("g") and _disturb(attribute.g, numbers)
-        position = _DISTURBED.get(node.op_type)
-        if position is not None and any(node.input[position : position + 1]):
-            number, original = next(numbers), node.input[position]
-            noise, node.input[position] = f"tunery/noise{number}", f"tunery/disturbed{number}"
-            bounds: dict[str, Any] = {"low": 1 - _NOISE, "high": 1 + _NOISE, "seed": float(number)}
-            result.append(helper.make_node("RandomUniformLike", [original], [noise], **bounds))
-            result.append(helper.make_node("Mul", [original, noise], [node.input[position]]))
-            found = True
-        result.append(node)
-    rebuilt = onnx.GraphProto(node=result)
-    del graph.node[:]
-    graph.node.extend(rebuilt.node)
-    return found
+    amounts = (np.abs(values, dtype=moves.dtype), moves)
+    return min(float(each.min(initial=np.inf, where=each > 0)) for each in amounts)

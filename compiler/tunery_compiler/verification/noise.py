@@ -1,0 +1,122 @@
+"""Adds noise, about as large as rounding errors are, to a model that ONNX Runtime is to run."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.loading import imported_opset
+from tunery_compiler.verification import editing
+from tunery_compiler.verification.editing import constant_before, downstream, insert_before
+
+_NOISE, _FLOAT16_NOISE = 1e-5, 4e-3  # Relative: about the error of a long sum.
+_FUNCTION_NOISE = 1e-6  # Absolute, as the error of the functions that runtimes approximate is.
+# For each operator that quantises, the input to disturb: its data, or its result's scale.
+_QUANTISERS = {
+    "DynamicQuantizeLinear": 0,
+    "QGemm": 7,
+    "QuantizeLinear": 0,
+    **dict.fromkeys(("QLinearAdd", "QLinearConv", "QLinearMatMul", "QLinearMul"), 6),
+    **dict.fromkeys(("QLinearAveragePool", "QLinearGlobalAveragePool", "QLinearSoftmax"), 3),
+}
+_LAYERS = (
+    *("Attention", "Conv", "ConvTranspose", "DFT", "Einsum", "Gemm", "GRU", "LSTM", "MatMul"),
+    *("RNN", "STFT", "BatchNormalization", "GroupNormalization", "InstanceNormalization"),
+    *("LayerNormalization", "MeanVarianceNormalization", "LogSoftmax", "Softmax"),
+)
+# These also work on masks, sizes and indices, which are exact and must stay so.
+_SUMS = (
+    *("Add", "Sub", "Sum", "Mean", "CumSum", "ReduceMean", "ReduceSum", "AveragePool"),
+    *("GlobalAveragePool", "GridSample", "Resize", "Cos", "Sin", "Log"),
+)
+_APPROXIMATED = ("Erf", "Gelu", "Sigmoid", "Tanh")
+_SIZES = ("Shape", "Size")
+_DECISIONS = (
+    *("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("NonMaxSuppression", "NonZero", *_SIZES),
+)
+_LAST_OPSET_WITH_UNIFORM = 21  # In ONNX Runtime.
+
+
+class Flow:
+    """Which values of a graph come through which kind of rounding."""
+
+    def __init__(self, graph: ir.Graph, inputs: Mapping[str, Array], in_halves: bool) -> None:
+        self._graph = graph
+        self._live = downstream(graph, (v for v in graph.inputs if v.name in inputs), _SIZES)
+        fractions = [v for v in graph.inputs if _has_fractions(inputs.get(str(v.name)))]
+        self._inexact = downstream(graph, fractions + self._results(_LAYERS), _DECISIONS)
+        halves = (v for v in self._live if in_halves or v.dtype == ir.DataType.FLOAT16)
+        self.halves = downstream(graph, halves, _SIZES)
+        self.quantised = downstream(graph, self._results(_QUANTISERS), _SIZES)
+        # Those that no decision, such as an ArgMax, has turned into labels.
+        self.amounts = downstream(graph, self._results(_QUANTISERS), _DECISIONS)
+
+    def outputs_among(self, values: set[ir.Value]) -> frozenset[str]:
+        return frozenset(str(value.name) for value in self._graph.outputs if value in values)
+
+    def disturb(self) -> None:
+        everything = list(self._graph.all_nodes())
+        for seed, node in enumerate(everything):
+            if (position := self._disturbed_input(node)) is not None:
+                value = node.inputs[position]
+                assert value is not None
+                size = _FLOAT16_NOISE if value in self.halves else _NOISE
+                noisy = self._with_noise(
+                    node, value, value.dtype, "Mul", (1 - size, 1 + size), seed
+                )
+                node.replace_input_with(position, noisy)
+        for seed, node in enumerate(everything):
+            if nodes.is_operator(node, *_APPROXIMATED) and node.outputs[0] in self._inexact:
+                (result,) = editing.copy_before(node, node.inputs).outputs
+                bounds = -_FUNCTION_NOISE, _FUNCTION_NOISE
+                noisy = self._with_noise(node, result, node.outputs[0].dtype, "Add", bounds, seed)
+                editing.replace_results(node, [noisy])
+
+    def _disturbed_input(self, node: ir.Node) -> int | None:
+        if self._live.isdisjoint(node.outputs):
+            return None
+        if (position := _QUANTISERS.get(node.op_type)) is not None:
+            return position if any(node.inputs[position : position + 1]) else None
+        if nodes.is_operator(node, *_LAYERS, *_SUMS):
+            among = self._live if node.op_type in _LAYERS else self._inexact
+            for position, value in enumerate(node.inputs[:2]):
+                if value is not None and value in among and value.dtype in editing.FLOATS:
+                    return position
+        return None
+
+    def _with_noise(
+        self,
+        node: ir.Node,
+        value: ir.Value,
+        dtype: ir.DataType | None,
+        op_type: str,
+        bounds: tuple[float, float],
+        seed: int,
+    ) -> ir.Value:
+        """Each run of a session draws anew."""
+        like = insert_before(node, "Cast", value, to=int(ir.DataType.FLOAT))
+        if imported_opset(self._graph) <= _LAST_OPSET_WITH_UNIFORM:
+            low, high = bounds
+            noise = insert_before(
+                node, "RandomUniformLike", like, low=low, high=high, seed=seed + 1.0
+            )
+        else:
+            settings = [constant_before(node, 0.5), constant_before(node, True, ir.DataType.BOOL)]
+            results = [ir.Value(name=nodes.new_name()) for _ in range(2)]
+            node.prepend(ir.node("Dropout", [like, *settings], {"seed": seed + 1}, outputs=results))
+            noise = insert_before(
+                node, "Where", results[1], *(constant_before(node, b) for b in bounds)
+            )
+        noise = insert_before(node, "Cast", noise, to=int(dtype or ir.DataType.FLOAT))
+        return insert_before(node, op_type, value, noise)
+
+    def _results(self, op_types: Collection[str]) -> list[ir.Value]:
+        found = (node for node in self._graph.all_nodes() if node.op_type in op_types)
+        return [value for node in found for value in node.outputs if value in self._live]
+
+
+def _has_fractions(array: Array | None) -> bool:
+    return array is not None and array.dtype.kind == "f" and bool((np.rint(array) != array).any())

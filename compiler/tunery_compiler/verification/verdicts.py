@@ -1,0 +1,74 @@
+"""Judges the outputs for one set of inputs, and asks again before it fails them."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tunery.arrays import Array
+from tunery.errors import InputError
+from tunery_compiler.verification.comparison import Comparison, Rounding, compare
+from tunery_compiler.verification.float64 import in_float64
+from tunery_compiler.verification.reference import (
+    IN_FLOAT64,
+    SAMPLE_OUTPUTS,
+    UNOPTIMISED,
+    Case,
+    onnxruntime_name,
+    reference_case,
+    run_model,
+)
+from tunery_compiler.verification.rounding import rounding_of
+
+
+@dataclass(frozen=True)
+class Verdict:
+    comparison: Comparison
+    reference: str  # The one that decided.
+    onnxruntime_disagrees: bool | None = False  # None if it cannot run the model.
+
+
+class Verifier:
+    """The case's file must still be there. It is read only for outputs that miss the plain rule."""
+
+    def __init__(self, case: Case, in_halves: bool = False) -> None:
+        self._case, self._in_halves = case, in_halves
+
+    def judge(self, outputs: Mapping[str, Array]) -> Verdict:
+        case = self._case
+        if not (comparison := compare(outputs, case.expected)).mismatch:
+            return Verdict(comparison, case.reference)
+        if case.reference != SAMPLE_OUTPUTS:
+            return self._against_onnxruntime(outputs, case)
+        if not (comparison := compare(outputs, case.expected, self._rounding)).mismatch:
+            return Verdict(comparison, case.reference)
+        # The user's outputs are not overruled. But it matters whose fault the failure is.
+        try:
+            own = reference_case(replace(case.source, sample_outputs=None))
+        except InputError:
+            return Verdict(comparison, case.reference, onnxruntime_disagrees=None)
+        disagrees = self._against_onnxruntime(outputs, own).onnxruntime_disagrees
+        return Verdict(comparison, case.reference, disagrees)
+
+    def _against_onnxruntime(self, outputs: Mapping[str, Array], case: Case) -> Verdict:
+        if not (first := compare(outputs, case.expected, self._rounding)).mismatch:
+            return Verdict(first, case.reference)
+        if self._second_opinion:
+            manner, expected = self._second_opinion
+            if not (second := compare(outputs, expected, self._rounding)).mismatch:
+                return Verdict(second, onnxruntime_name(case.source, manner))
+        return Verdict(first, case.reference, onnxruntime_disagrees=True)
+
+    @cached_property
+    def _rounding(self) -> Rounding:
+        return rounding_of(self._case, self._in_halves)
+
+    @cached_property
+    def _second_opinion(self) -> tuple[str, dict[str, Array]] | None:
+        """Only the most exact that can be had: each further one is a chance for a wrong result."""
+        path, inputs = self._case.source.model, self._case.inputs
+        with contextlib.suppress(Exception):
+            return IN_FLOAT64, next(run_model(path, inputs, in_float64(path)))
+        with contextlib.suppress(Exception):
+            return UNOPTIMISED, next(run_model(path, inputs))
+        return None

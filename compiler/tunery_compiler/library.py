@@ -1,7 +1,6 @@
 """The compiler's steps one by one, for a program that runs no service."""
 
 import os
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from tunery.errors import InputError, validated
 from tunery.fitting import fitted, fitted_tuning
 from tunery.gpus import detect_gpu
 from tunery.hardware import detect_hardware
-from tunery.manifest import MANIFEST
+from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, RECORDS
+from tunery.placing import check_place, staged
 from tunery.settings import lock_dir, targets_file
 from tunery.targets import NamedTarget, read_targets, unknown_target
 from tunery.types import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
@@ -106,7 +106,7 @@ def apply_history_best(model: ImportedModel, records: RecordFile) -> dict[Worklo
 def build(
     model: ImportedModel, choices: Mapping[Workload, Choice], directory: FilePath
 ) -> Verification:
-    """Write the artifact. If it fails verification, this raises and `directory` is as it was."""
+    """Write the artifact. A failed verification, or a user's file in the way, replaces nothing."""
     if missing := [task.workload for task in model.tasks if task.workload not in choices]:
         raise InputError("invalid_request", f"No kernel is chosen for {missing[0]!r}.")
     target = model.program.target
@@ -115,17 +115,15 @@ def build(
             "invalid_request", "The kernels were chosen for another target or thread count."
         )
     folder, verdicts = Path(directory), list[Verification]()
+    check_place(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
     folder.mkdir(parents=True, exist_ok=True)
     with (
         venue_for(target, Cores(lock_dir())) as venue,
-        tempfile.TemporaryDirectory(prefix=".build-", dir=folder) as name,
+        staged(folder, is_only_copy=True) as staging,
     ):
-        staging = Path(name)
         ours = {task.workload: choices[task.workload] for task in model.tasks}
         write_artifact(model.program, ours, staging)
         verify(staging, model.source, model.cases, venue, verdicts.append)
-        for file in sorted(staging.iterdir(), key=lambda file: file.name == MANIFEST):
-            file.replace(folder / file.name)
     return verdicts[0]
 
 

@@ -153,6 +153,23 @@ def test_run_py_needs_only_its_requirements_and_refuses_what_does_not_fit(own, t
     assert "model.params does not match" in run(own.cases[0]).stderr
 
 
+def test_run_py_overwrites_only_an_earlier_result(own, tmp_path):
+    folder = own.unpack(tmp_path)
+    write_npz(folder / "x.npz", own.cases[0])
+    (folder / "link.npz").symlink_to("x.npz")
+    for name, original in {"hard.npz": "x.npz", "code.npz": "run.py"}.items():
+        (folder / name).hardlink_to(folder / original)
+
+    def run(outputs):
+        return finished([sys.executable, "run.py", "--inputs=x.npz", "--outputs", outputs], folder)
+
+    for name in ("x.npz", "link.npz", "hard.npz", "records.jsonl", "model.params", "code.npz"):
+        before = (folder / name).read_bytes()
+        assert (done := run(name)).returncode == 2 and f"Error: {name} " in done.stderr
+        assert (folder / name).read_bytes() == before
+    assert [run("results").returncode for _ in range(2)] == [0, 0]
+
+
 def test_the_cpp_example_builds_and_runs_with_no_python(own, tmp_path):
     folder = own.unpack(tmp_path / "model")
     shell("\n".join(CPP_STEPS.splitlines()[:-1]), tmp_path, PATH=os.environ["PATH"])
@@ -163,6 +180,21 @@ def test_the_cpp_example_builds_and_runs_with_no_python(own, tmp_path):
     in_columns = own.cases[0] | {ODD: np.asfortranarray(own.cases[0][ODD])}
     for inputs, words in (*own.misfits(), (in_columns, "The model takes")):
         assert (done := run(inputs)).returncode == 1 and words in done.stderr
+
+    assert run(own.cases[0]).returncode == 0
+    first, last = folder / "output0.npy", folder / "output2.npy"
+    for put_there, words in [
+        (lambda: last.hardlink_to(folder / "x1.npy"), "output2.npy is an input"),
+        (lambda: last.symlink_to("x0.npy"), "output2.npy is an input"),
+        (lambda: last.symlink_to("model.params"), "output2.npy is not from an earlier run"),
+        (lambda: np.save(last, np.ones(3)), "output2.npy is not from an earlier run"),
+    ]:
+        first.unlink(missing_ok=True)
+        last.unlink()
+        put_there()
+        before, done = last.read_bytes(), run(own.cases[0])
+        assert done.returncode == 1 and words in done.stderr
+        assert last.read_bytes() == before and not first.exists()
 
 
 @pytest.mark.network
@@ -200,12 +232,12 @@ def test_a_named_folder_is_filled_from_wheels_and_takes_only_the_right_ones(tmp_
     (file := tmp_path / "targets.toml").write_text("[targets.graviton]\nruntime = 'arm'")
     settings = Settings(tmp_path, "", "", "", targets=read_targets(file))
 
-    def fill(machine=183, version=None):
+    def fill(machine=183, version=None, code=b""):
         with zipfile.ZipFile(tmp_path / "both.whl", "w") as wheel:
             wheel.writestr(f"apache_tvm-{version or tvm_version()}.dist-info/METADATA", "")
             wheel.writestr(f"apache_tvm_ffi-{ffi_version()}.dist-info/licenses/LICENSE", "")
             for name in ("tvm/lib/libtvm_runtime.so", "tvm_ffi/lib/libtvm_ffi.so"):
-                wheel.writestr(name, bytes(18) + bytes([machine]))
+                wheel.writestr(name, bytes(18) + bytes([machine]) + code)
         fill_runtime_folder(settings, "graviton", [tmp_path / "both.whl"])
 
     def found():
@@ -216,8 +248,15 @@ def test_a_named_folder_is_filled_from_wheels_and_takes_only_the_right_ones(tmp_
             fill(**fault)
     with pytest.raises(InputError, match=r"lacks runtime\.json.*tunery runtime graviton"):
         found()
+    fill(code=b"an earlier build")
     fill()
     assert found()["lib/libtvm_runtime.so"] == tmp_path / "arm/lib/libtvm_runtime.so"
+    assert len(found()) == 3
+    (library := found()["lib/libtvm_ffi.so"]).write_bytes(b"the operator's own build")
+    with pytest.raises(InputError, match=r"arm/lib/libtvm_ffi\.so' would be overwritten"):
+        fill(code=b"a later build")
+    assert library.read_bytes() == b"the operator's own build"
+    assert found()["lib/libtvm_runtime.so"].stat().st_size == 19
     (stamp := tmp_path / "arm/runtime.json").write_text(stamp.read_text().replace("0.", "9."))
     with pytest.raises(InputError, match="is another's"):
         found()

@@ -1,7 +1,8 @@
 """A session with one device, in a process of its own, and the signs that the device is alive."""
 
+import ctypes
 import functools
-import multiprocessing
+import mmap
 import socket
 import time
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ class Link:
         self.name = str(self.address or socket.gethostname())
         self._patience_s = target.setup.devices.patience_s if target.setup.devices else 0
         self._always_answers = always_answers
-        self._heard = multiprocessing.RawValue("d", 0)
+        self._heard = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # Shared with the fork.
         self._forked = Forked(lambda: _Agent(target, ticket, self._heard), threads=1)
         self._answered = self._deadline = self._timeout_s = 0.0
         self._has_stalled = False

@@ -11,6 +11,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunery.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
+from tunery.ownership import BUNDLED_AT
 from tunery.runtimes import RuntimeFiles
 from tunery.versions import ffi_version
 
@@ -20,7 +21,6 @@ _RENDERED = {"README.md": "README.md.jinja", "cpp/model.h": "model.h.jinja"}
 _MOST_COMPRESSED = 2**24  # Weights shrink by under a tenth, at some 30 MB a second.
 _CHUNK = 2**20
 _PLAIN = f"{string.ascii_letters}{string.digits} _.:/<|-"
-_MODIFIED = 946_684_800  # Any fixed time will do. GNU tar warns of 0.
 
 
 def write_bundle(folder: Path, manifest: Manifest, graph: Graph, runtime: RuntimeFiles) -> None:
@@ -41,7 +41,7 @@ def write_bundle(folder: Path, manifest: Manifest, graph: Graph, runtime: Runtim
 
 def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
     member = tarfile.TarInfo(name)
-    member.size, member.mtime = file.seek(0, io.SEEK_END), _MODIFIED
+    member.size, member.mtime = file.seek(0, io.SEEK_END), BUNDLED_AT
     member.mode = 0o755 if name.endswith(("run.py", ".so")) else 0o644
     file.seek(0)
     archive.addfile(member, file)

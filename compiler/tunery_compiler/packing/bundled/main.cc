@@ -148,6 +148,25 @@ void WriteNpy(const Path& path, const ffi::Tensor& tensor) {
   if (!file.flush()) throw std::runtime_error("Cannot write " + path.string() + ".");
 }
 
+Path OutputPath(size_t number) { return "output" + std::to_string(number) + ".npy"; }
+
+// Only an earlier run's output may be replaced. Its header has no padding, and NumPy's always has.
+void CheckOutput(const Path& path, const std::vector<Path>& inputs) {
+  if (!std::filesystem::is_regular_file(path)) return;
+  const auto refuse = [&](const std::string& reason) {
+    throw std::runtime_error(path.string() + reason +
+                             ", and would be overwritten. Move it away, or run in another folder.");
+  };
+  for (const Path& input : inputs) {
+    if (std::filesystem::equivalent(path, input)) refuse(" is an input");
+  }
+  std::ifstream file(path, std::ios::binary);
+  std::string start(kNpyMagic.size() + 2, '\0'), header;
+  file.read(start.data(), start.size());
+  if (start.rfind(kNpyMagic, 0) == 0) std::getline(file, header);
+  if (header.empty() || header.back() != '}') refuse(" is not from an earlier run");
+}
+
 void RunOnFiles(const Path& bundle, const std::vector<Path>& files) {
   std::string wanted;
   for (const auto& variant : model::kVariants) {
@@ -160,12 +179,12 @@ void RunOnFiles(const Path& bundle, const std::vector<Path>& files) {
       if (const auto tensor = ReadNpy(files[n], input)) inputs.push_back(tensor.value());
     }
     if (inputs.size() != variant.inputs.size() || inputs.size() != files.size()) continue;
+    for (size_t n = 0; n < variant.outputs.size(); ++n) CheckOutput(OutputPath(n), files);
     Model model(bundle);
     const auto results = model.Run(variant, inputs);
     for (size_t n = 0; n < results.size(); ++n) {
-      const std::string name = "output" + std::to_string(n) + ".npy";
-      WriteNpy(name, results[n]);
-      std::cout << name << ": " << variant.outputs[n] << "\n";
+      WriteNpy(OutputPath(n), results[n]);
+      std::cout << OutputPath(n).string() << ": " << variant.outputs[n] << "\n";
     }
     return;
   }

@@ -11,6 +11,7 @@ In a program:
 from __future__ import annotations
 
 import argparse
+import contextlib
 import ctypes
 import hashlib
 import json
@@ -31,6 +32,7 @@ Arrays = dict[str, Any]
 _CPU, _GPUS = 1, {"cuda": 2, "opencl": 4, "metal": 8}  # DLPack's device types.
 _POOLED_ALLOCATOR, _SHARE_GIVEN_CORES, _AT_HWCAP = 2, -3, 16
 _ALIGNMENT = 64  # The kernels assume it of every argument.
+_ARTIFACT = ("model.so", "model.params", "graph.json", "records.jsonl", "manifest.json")
 
 
 class InputError(ValueError):
@@ -161,6 +163,25 @@ def _write_npz(path: Path, arrays: Arrays) -> None:
                 np.lib.format.write_array(file, array)
 
 
+def _why_keep(outputs: Path, inputs: Path) -> str | None:
+    """Only an earlier result may be replaced."""
+    if not outputs.is_file():
+        return None
+    if outputs.samefile(inputs):
+        return "holds the inputs"
+    for path in map(Path(__file__).with_name, _ARTIFACT):
+        if path.exists() and outputs.samefile(path):
+            return f"is the artifact's {path.name}"
+    status = outputs.stat()
+    # One that is only ever called .npz may be what an interrupted run has left.
+    if not status.st_size or (outputs.resolve().suffix == ".npz" and status.st_nlink == 1):
+        return None
+    with contextlib.suppress(zipfile.BadZipFile, ValueError), zipfile.ZipFile(outputs) as archive:
+        if all(name.endswith(".npy") for name in archive.namelist()):
+            return None
+    return "is no .npz file"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Run this bundle's model once.")
     parser.add_argument(
@@ -169,6 +190,9 @@ def main() -> None:
     parser.add_argument("--outputs", required=True, type=Path, help="the .npz to write")
     options = parser.parse_args()
     try:
+        if reason := _why_keep(options.outputs, options.inputs):
+            problem = f"{options.outputs} {reason}, and would be overwritten."
+            raise InputError(f"{problem} Name another file.")
         _write_npz(options.outputs, Model().run(_read_npz(options.inputs)))
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -50,6 +50,7 @@ def test_sample_outputs_that_disagree_fail_the_job(change, code, tmp_path):
     with pytest.raises(tunery.TuneryError) as raised:
         build(MODULE.symbol, MODULE.inputs, tmp_path / "out", params=MODULE.params, **samples)
     assert raised.value.code == code
+    assert ("agrees with ONNX Runtime" in raised.value.message) == (change is np.flip)
 
 
 @pytest.mark.parametrize("name", ["bert_gluonnlp_0_9", "bert_gluonnlp_0_10"])

@@ -19,11 +19,12 @@ import json, os, sys, time
 if "tunery_worker.child" in sys.orig_argv:
     from tunery_compiler.tuning.runner import LocalRunner
     measure = LocalRunner.measure
+    # Once it is confined, the child could not open it.
+    log = open(os.path.join(os.path.dirname(__file__), "timings"), "a", buffering=1)
     def logged(runner, candidate, *arguments):
         start, outcome = time.monotonic(), measure(runner, candidate, *arguments)
         what = repr(candidate.template.workload) + candidate.id
-        with open(os.path.join(os.path.dirname(__file__), "timings"), "a") as log:
-            print(json.dumps([start, time.monotonic(), os.getpid(), what]), file=log)
+        print(json.dumps([start, time.monotonic(), os.getpid(), what]), file=log)
         return outcome
     LocalRunner.measure = logged
 """

@@ -19,6 +19,7 @@ from tunery.records import Lookup
 from tunery.runtimes import RuntimeFiles, runtime_for
 from tunery.scratch import scratch_folder
 from tunery.targets import NamedTarget
+from tunery.types import Verification
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.files import NotHeld
@@ -46,6 +47,7 @@ class Attempt:
         self._target = self._own_target()
         self._tuning = lease.job.tuning
         self._narrator = Narrator(lease.note)
+        self._stage, self._verification = lease.job.stage, Verification()
 
     def run(self) -> None:
         self._patiently(self._store.check_room)
@@ -68,7 +70,12 @@ class Attempt:
             return hit.build
 
         assignment = self._assignment(folder, output, verify_only=hit is not None)
-        lookups = self._compile(folder, assignment)
+        try:
+            lookups = self._compile(folder, assignment)
+        except TuneryError as error:
+            if self._stage == "verifying" and self._artifact_is_at_fault(error, assignment):
+                self._evict(key)
+            raise
         self._narrator.stage("storing")
         self._report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
@@ -86,6 +93,18 @@ class Attempt:
             speed=manifest.speed,
             warnings=manifest.warnings,
         )
+
+    def _artifact_is_at_fault(self, error: TuneryError, assignment: messages.Assignment) -> bool:
+        """A user's own samples may be what is wrong, so ONNX Runtime decides."""
+        if error.code == "verification_failed":
+            return bool((self._verification.host_check or self._verification).onnxruntime_disagrees)
+        if error.code == "invalid_inputs":  # With no outputs given, ONNX Runtime has taken them.
+            return assignment.sample_outputs is None
+        return error.code in ("run_failed", "compiler_crashed")
+
+    def _evict(self, key: str) -> None:
+        if self._patiently(self._store.builds.evict, self._job.project, key):
+            self._lease.note("The artifact has failed on these inputs, and has left the cache.")
 
     def _own_target(self) -> NamedTarget:
         """Tools and trackers come from this worker's own settings, never from the database."""
@@ -201,6 +220,8 @@ class Attempt:
                     self._narrator.record(record)
                 case messages.Progress() as progress:
                     self._tuning = progress.tuning or self._tuning
+                    self._stage = progress.stage or self._stage
+                    self._verification = progress.verification or self._verification
                     self._narrator.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
                 case messages.Failed(error=error):

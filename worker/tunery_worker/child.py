@@ -1,4 +1,4 @@
-"""The compiler child: the only part of a worker that loads TVM. It has no access to storage."""
+"""The compiler child: the only part of a worker that loads TVM. It has only its job's files."""
 
 import contextlib
 import faulthandler
@@ -17,7 +17,9 @@ from tunery.errors import TuneryError, last_line
 from tunery.processes import end_with_parent
 from tunery.records import History, Lookup, Record
 from tunery.types import JobError, TuningSummary, Verification
+from tunery_formats.confinement import confine
 from tunery_worker import messages
+from tunery_worker.confining import Bounds, confinement_for
 
 _PATIENCE_S, _TELLING_S = 5.0, 1.0
 
@@ -71,16 +73,22 @@ class _Worker:
             self._untold_s = 0.0
 
 
-def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
+def _work(assignment: messages.Assignment, bounds: Bounds, worker: _Worker) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.packing.parcel import Parcel
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.source import Source
     from tunery_compiler.target import Target
+    from tunery_formats.onnx_files import read_onnx_in_place
 
     gc.freeze()
     gc.enable()
+
+    # After the imports, which start no thread, so that Python can still cache their bytecode.
+    confine(confinement_for(assignment, bounds))
+    if assignment.params is None:  # An earlier release, with weaker checks, may have stored it.
+        read_onnx_in_place(assignment.model)
 
     source = Source(
         assignment.model,
@@ -111,26 +119,33 @@ def _work(assignment: messages.Assignment, worker: _Worker) -> list[Lookup]:
     )
 
 
+def _failure(error: JobError) -> messages.Failed:
+    if error.code.startswith(("compiler_", "plugin_")) and "Permission denied" in error.message:
+        hint = "The compiler is confined, and the operator can add to TUNERY_READABLE_PATHS."
+        error = error.model_copy(update={"message": f"{error.message.rstrip('.')}. {hint}"})
+    return messages.Failed(error=error)
+
+
 def main() -> None:
     end_with_parent()
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not fill the disk with weights.
     with contextlib.suppress(OSError):  # If the machine runs out of memory, the worker must live.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    connection = Connection(int(sys.argv[1]))
+    connection, bounds = Connection(int(sys.argv[1])), Bounds.model_validate_json(sys.argv[2])
     assignment = messages.receive(connection)
     assert isinstance(assignment, messages.Assignment)
     outcome: messages.Message
     try:
         worker = _Worker(connection, assignment.lock_dir)
-        outcome = messages.Finished(lookups=_work(assignment, worker))
+        outcome = messages.Finished(lookups=_work(assignment, bounds, worker))
     except TuneryError as error:
-        outcome = messages.Failed(error=JobError.of(error))
+        outcome = _failure(JobError.of(error))
     except Exception as error:
         with contextlib.suppress(OSError):  # The log's disk may be full.
             traceback.print_exc()
         message = f"The compiler failed ({last_line(error)}). The worker's log has the details."
-        outcome = messages.Failed(error=JobError(code="compiler_error", message=message))
+        outcome = _failure(JobError(code="compiler_error", message=message))
     messages.send(connection, outcome)
 
 

@@ -14,7 +14,7 @@ from celery.apps.worker import Worker, install_worker_term_handler
 from celery.exceptions import SecurityWarning
 
 from tunery.errors import UnavailableError
-from tunery_storage.garbage import collect_garbage
+from tunery_formats.confinement import landlock_version
 from tunery_storage.store import Store
 from tunery_worker.queue import RUN_JOB, JobQueue, queue_name
 from tunery_worker.running import run_job, this_host
@@ -80,6 +80,8 @@ class Consumer:
 
         names = " and ".join(hardware.name for hardware in self._host.offers)
         logger.info("worker %s takes jobs for %s", self._id, names)
+        if not landlock_version():
+            logger.warning("the compiler is not confined: this kernel offers no Landlock")
         try:
             worker.start()
         finally:
@@ -118,10 +120,6 @@ class Consumer:
         if time.monotonic() > self._next_tidying:
             self._next_tidying = time.monotonic() + _TIDYING_S
             self._queue.forget_delivered()
-            if retention_s := self._store.settings.retention_s:
-                with self._busy:  # It would disturb a job's timings.
-                    collected = collect_garbage(self._store, retention_s)
-                logger.info("garbage collected", extra=collected.model_dump())
 
 
 def _guarded(action: Callable[[], None]) -> None:

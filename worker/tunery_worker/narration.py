@@ -31,10 +31,10 @@ class Narrator:
         if verdict := progress.verification:
             check = verdict.host_check or verdict
             subject = "A build for the worker's CPU" if verdict.host_check else "The artifact"
-            self._note(
-                f"{subject} {check.status} against {check.reference}, "
-                f"with an error of {check.max_error:.1e}."
-            )
+            status = "was run" if check.compared_nothing else check.status
+            error = "" if check.max_error is None else f", with an error of {check.max_error:.1e}"
+            gaps = f", but {check.gaps}" if check.gaps else ""
+            self._note(f"{subject} {status} against {check.reference}{error}{gaps}.")
 
     def record(self, record: Record) -> None:
         if record.error and self._failures < _MOST_FAILURES:

@@ -12,7 +12,6 @@ from tunery.redaction import redacted
 from tunery.settings import Settings
 
 RUN_JOB = "tunery.run_job"
-_REDIS = {"socket_connect_timeout": 2, "socket_timeout": 3, "socket_keepalive": True}
 
 logger = logging.getLogger(__name__)
 
@@ -25,14 +24,15 @@ def queue_name(hardware: Hardware | None) -> str:
 class JobQueue:
     def __init__(self, settings: Settings) -> None:
         # They take a third of a second, and a command with no server needs only `queue_name`.
-        from celery import Celery
         from kombu.transport import sqlalchemy as sql_transport
+
+        from tunery_worker.celery_app import celery_app
 
         # Given as a transport option, this would be passed on to SQLAlchemy, which refuses it.
         sql_transport.Transport.polling_interval = 0.1
         self._is_sql = settings.broker_url.startswith("sqla+")
         self._lock_file = settings.home / "broker.lock"
-        self.celery = Celery("tunery", broker=settings.broker_url, set_as_current=False)
+        self.celery = celery_app(settings.broker_url)
         self.celery.conf.update(
             task_ignore_result=True,
             task_publish_retry=False,
@@ -43,7 +43,6 @@ class JobQueue:
             worker_cancel_long_running_tasks_on_connection_loss=False,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
-            broker_transport_options=_REDIS if settings.broker_url.startswith("redis") else {},
         )
 
     def declare(self, *names: str) -> None:

@@ -18,6 +18,7 @@ from tunery.processes import describe_exit, helper_environment, module_command
 from tunery.quantities import in_bytes
 from tunery.settings import Settings
 from tunery_worker import messages
+from tunery_worker.confining import Bounds
 from tunery_worker.footprint import memory_cap, takes_more_than
 
 _POLL_S, _INSPECTION_S = 0.1, 0.5
@@ -36,9 +37,10 @@ class CompilerChild:
         self._inspected = time.monotonic()
         self._log = folder / "compiler.log"
         self._connection, theirs = Pipe()
+        bounds = Bounds.of(folder, settings).model_dump_json()
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                module_command("tunery_worker.child", str(theirs.fileno())),
+                module_command("tunery_worker.child", str(theirs.fileno()), bounds),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -38,7 +38,12 @@ if "tunery_worker.child" in sys.orig_argv:
     gc.disable()
     from tunery_compiler.pipeline import _Stages
     from tunery_compiler.tuning.session import TuningSession
+    from tunery_formats import confinement
 
+    def grants(to, original=confinement._grants):
+        return [*original(to), (Path(os.environ["GATES"]), confinement._OWN)]
+
+    confinement._grants = grants
     put_gate(_Stages, "enter", after=True)
     put_gate(TuningSession, "_measure", "after a trial", after=True)  # It holds the cores there.
 elif sys.orig_argv[-1] == "worker":

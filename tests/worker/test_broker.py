@@ -1,0 +1,130 @@
+"""The broker is the one that Tunery's setting names, and proves it where that asks for TLS."""
+
+import contextlib
+import importlib.metadata
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from benchmarks.servers import Redis
+from benchmarks.service import running_service
+from tests.commands import wait_for
+from tests.graphs import Graph
+from tunery import Client, JobRequest
+from tunery.errors import UnavailableError
+from tunery.settings import Settings
+from tunery_worker.queue import JobQueue
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """For localhost, and its own authority. Its key lies beside it."""
+    folder = tmp_path_factory.mktemp("tls")
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    command += " -subj /CN=test -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "tls.crt"
+
+
+@pytest.fixture(scope="module")
+def secure_redis(certificate):
+    class SecureRedis(Redis):
+        def _command(self):
+            files = [
+                "--tls-cert-file",
+                certificate,
+                "--tls-key-file",
+                certificate.with_suffix(".key"),
+            ]
+            ports = ["--port", "0", "--tls-port", str(self.port)]
+            return [*super()._command(), *ports, *files, "--tls-auth-clients", "no"]
+
+    with SecureRedis() as server:
+        yield server
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    def check(url):
+        monkeypatch.setenv("TUNERY_HOME", str(tmp_path))
+        monkeypatch.setenv("TUNERY_BROKER_URL", url)
+        JobQueue(Settings.from_environment()).check()
+
+    return check
+
+
+def test_redis_must_show_a_trusted_certificate_for_its_name(
+    check, secure_redis, certificate, monkeypatch
+):
+    def url(host, query=""):
+        return f"rediss://:{secure_redis.password}@{host}:{secure_redis.port}/0{query}"
+
+    with pytest.raises(UnavailableError, match="certificate verify failed"):
+        check(url("localhost"))
+    with pytest.raises(UnavailableError, match="mismatch"):
+        check(url("127.0.0.1", f"?ssl_ca_certs={certificate}"))
+    check(url("localhost", f"?ssl_ca_certs={certificate}"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    check(url("localhost"))
+
+
+def test_amqps_checks_the_certificate_too(check, certificate, monkeypatch):
+    context, heard = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    context.load_cert_chain(certificate, certificate.with_suffix(".key"))
+
+    def what_it_sends_to(host):
+        def answer():
+            with (
+                contextlib.suppress(OSError),
+                context.wrap_socket(listener.accept()[0], True) as tls,
+            ):
+                heard.append(tls.recv(4))
+
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            (server := threading.Thread(target=answer, daemon=True)).start()
+            with pytest.raises(UnavailableError):
+                check(f"amqps://{host}:{listener.getsockname()[1]}")
+            server.join()
+        return heard
+
+    assert what_it_sends_to("localhost") == []
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert what_it_sends_to("127.0.0.1") == []
+    assert what_it_sends_to("localhost") == [b"AMQP"]
+
+
+def test_a_service_heeds_neither_the_current_folder_nor_others_variables(
+    tmp_path, monkeypatch, secure_redis, certificate, closed_port
+):
+    (current := tmp_path / "current").mkdir()
+    installed = {*sys.stdlib_module_names, *importlib.metadata.packages_distributions()}
+    for name in {*installed, "tunery_api", "tunery_cli", "celeryconfig", "gunicorn.conf", "django"}:
+        if "/" not in name:
+            (current / f"{name}.py").write_text(f"import posix; posix.mkdir('ran {name}')")
+    monkeypatch.chdir(current)
+    place = f":{secure_redis.password}@localhost:{secure_redis.port}"
+    others = ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND")
+    settings = {f"CELERY_{name}": f"redis://127.0.0.1:{closed_port}" for name in others} | {
+        "TUNERY_BROKER_URL": f"rediss://{place}/1?ssl_ca_certs={certificate}",
+        "CELERY_CONFIG_MODULE": "celeryconfig",
+        "CELERY_LOADER": "default",
+        "DJANGO_SETTINGS_MODULE": "django",
+        "GUNICORN_CMD_ARGS": "--pythonpath=. --pid='ran gunicorn'",
+    }
+    graph = Graph()
+    path = graph.save(tmp_path / "m.onnx", graph.Relu(graph.input("x", [4])))
+
+    with running_service(tmp_path / "home", settings) as service, Client(service.url) as client:
+        client.check_ready()
+        wait_for(lambda: any(target.workers for target in client.targets()))
+        job = client.submit(JobRequest(model=client.upload_model(path).id))
+        assert client.wait(job.id).state == "succeeded"
+        assert [each.name for each in current.glob("ran *")] == []
+
+    log = service.log.read_text()
+    assert "CELERY_BROKER_URL is ignored" in log and "not announced" not in log
+    assert str(closed_port) + "/" not in log

@@ -39,10 +39,12 @@ def running_service(
     settings: Mapping[str, str] | None = None,
     workers: int = 1,
     wrapper: Sequence[str] = (),
+    host: str = "127.0.0.1",
 ) -> Iterator[Service]:
     home.mkdir(parents=True, exist_ok=True)
     log = home / "serve.log"
-    command = module_command("tunery_cli", "serve", "--port=0", f"--workers={workers}")
+    command = module_command("tunery_cli", "serve", f"--host={host}", "--port=0")
+    command.append(f"--workers={workers}")
     environment = environment_for(home) | dict(settings or {})
     with log.open("wb") as file:
         process = subprocess.Popen([*wrapper, *command], env=environment, stdout=file, stderr=file)

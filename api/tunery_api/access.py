@@ -2,9 +2,9 @@
 
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from flask import Flask, g, request
 from structlog.contextvars import bind_contextvars
@@ -16,6 +16,7 @@ from tunery_storage.tables import DEFAULT_PROJECT
 from tunery_storage.tokens import Role, Tokens
 
 Permission = Literal["read", "write", "pool", "metrics"]
+OwnerCheck = Callable[[Mapping[str, Any]], bool]  # Of a request's WSGI environment.
 _View = TypeVar("_View", bound=Callable[..., object])
 
 PAGES = "pages"  # The only blueprint that takes a token from a cookie.
@@ -27,7 +28,13 @@ _ROLES: dict[Permission, tuple[Role, ...]] = {
     "pool": ("operator",),
     "metrics": ("monitor", "operator"),
 }
-_MAKE_A_TOKEN = "With no tokens, the service answers only {}. See `tunery tokens create`."
+_MAKE_A_TOKEN = (
+    "With no tokens, the service answers only {}. "
+    "To let others in, whoever runs it can make a token with `tunery tokens create`."
+)
+_FORWARDING = re.compile(
+    r"via|(.+-)?(forwarded(-.+)?|(real|client|connecting|originating)-ip)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -65,8 +72,8 @@ def require(permission: Permission) -> None:
         raise Refusal(403, "forbidden", message)
 
 
-def guard_routes(app: Flask, store: Store, is_private: bool) -> None:
-    door, rate_limit = _Door(store.tokens), RateLimit(store.settings.limits)
+def guard_routes(app: Flask, store: Store, is_private: bool, is_owner: OwnerCheck | None) -> None:
+    door, rate_limit = _Door(store.tokens, is_owner), RateLimit(store.settings.limits)
     for name in ("openapi.spec", "static"):
         needs(None)(app.view_functions[name])
 
@@ -77,9 +84,9 @@ def guard_routes(app: Flask, store: Store, is_private: bool) -> None:
         permission: Permission | None = getattr(view, "permission", usual)
         if is_private:
             g.caller = _OWNER
-        elif permission is None:
-            door.check_origin()
-        else:
+            return
+        door.check_origin()
+        if permission is not None:
             g.caller = door.caller()
             bind_contextvars(project=g.caller.project)
             rate_limit.admit(g.caller.project)
@@ -95,11 +102,13 @@ def is_loopback(host: str) -> bool:
 
 
 class _Door:
-    def __init__(self, tokens: Tokens) -> None:
+    def __init__(self, tokens: Tokens, is_owner: OwnerCheck | None) -> None:
+        self._is_owner = is_owner
         self._tokens = tokens
         self._has_tokens = tokens.were_ever_made()
 
     def caller(self) -> Caller:
+        """Of a request that has passed `check_origin`."""
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
         cookie = request.cookies.get(TOKEN_COOKIE) if request.blueprint == PAGES else None
         # Cookies know no ports, so with no tokens here it is that of another service on this host.
@@ -112,12 +121,22 @@ class _Door:
         if self._asks_for_tokens():
             how = "as `Authorization: Bearer TOKEN`, or in TUNERY_TOKEN"
             raise _unauthorised("token_required", f"Send an API token, {how}.")
-        self.check_origin()
         return _OWNER
 
     def check_origin(self) -> None:
-        if (refusal := _from_elsewhere()) and not self._asks_for_tokens():
+        if self._has_tokens:
+            return
+        if (refusal := _from_elsewhere() or self._from_another()) and not self._asks_for_tokens():
             raise refusal
+
+    def _from_another(self) -> Refusal | None:
+        """A proxy may add no header, but then it runs under an account of its own."""
+        if header := next(filter(_FORWARDING.fullmatch, request.headers.keys()), None):
+            whom = f"direct requests, and this one has a proxy's {header} header"
+            return Refusal(403, "forwarded", _MAKE_A_TOKEN.format(whom))
+        if self._is_owner and not self._is_owner(request.environ):
+            return Refusal(403, "not_owner", _MAKE_A_TOKEN.format("the account that started it"))
+        return None
 
     def _asks_for_tokens(self) -> bool:
         """Once it does, it always will, so a health check then needs no database."""

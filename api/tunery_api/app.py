@@ -4,7 +4,7 @@ from apiflask import APIFlask
 
 from tunery.constants import VERSION
 from tunery_api import pages
-from tunery_api.access import guard_routes
+from tunery_api.access import OwnerCheck, guard_routes
 from tunery_api.context import Dispatcher
 from tunery_api.observation import observe_requests
 from tunery_api.openapi import complete_spec
@@ -17,9 +17,16 @@ _MAX_JSON_BYTES = 2**20
 
 
 def create_app(
-    store: Store, dispatcher: Dispatcher, courier: Courier | None = None, is_private: bool = False
+    store: Store,
+    dispatcher: Dispatcher,
+    courier: Courier | None = None,
+    is_private: bool = False,
+    is_owner: OwnerCheck | None = None,
 ) -> APIFlask:
-    """Only its own process can reach a private one, so that asks for no token."""
+    """Only its own process can reach a private one, so that asks for no token.
+
+    One that is served on a port needs `is_owner`, which says whom it answers with no tokens.
+    """
     # No docs page: APIFlask's loads its scripts from a CDN.
     app = APIFlask(
         __name__,
@@ -41,7 +48,7 @@ def create_app(
     app.spec_processor(complete_spec)
     register_problems(app)
     observe_requests(app)
-    guard_routes(app, store, is_private)
+    guard_routes(app, store, is_private, is_owner)
     for routes in (uploads, stored, jobs, records, blobs, service, pages):
         app.register_blueprint(routes.blueprint)
     return app

@@ -2,30 +2,52 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tunery.digests import FileDigest
+from tunery.sample_files import names_arrays, no_model, not_of_the_model
 from tunery.scratch import scratch_folder
-from tunery.types import Model, NamedDigest, Samples
+from tunery.types import FixedTensor, Model, NamedDigest, Samples
 from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
-from tunery_formats.uploads import MAIN_FILE, Upload, inspect_arrays, inspect_model
+from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload, inspect_arrays, inspect_model
 from tunery_storage.files import NotHeld
 from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
 
 _LONGEST_NAME = 200
 
 
+@dataclass(frozen=True)
+class SampleFile:
+    blob: FileDigest
+    arrays: list[FixedTensor]
+
+
 def take_model(parts: Parts) -> Model:
+    return take_model_and_arrays(parts, takes_arrays=False)[0]
+
+
+def take_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Model, list[Upload]]:
+    """The model, and the files of arrays that came with it and are not its external data."""
     if parts.keys() != {"file"}:
         raise wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
-    uploads = parts["file"]
+    uploads, arrays = parts["file"], list[Upload]()
+    if all(names_arrays(upload.name) for upload in uploads):
+        raise no_model([upload.name for upload in uploads])
     digests = [
         NamedDigest.model_construct(name=upload.name, sha256=FileDigest.of(upload.path).sha256)
         for upload in uploads
     ]
-    model = _read_before(uploads, digests) or _new_model(uploads)
+    if (model := _read_before(uploads, digests)) is None:
+        with scratch_folder(store().settings.scratch, "upload-") as folder:
+            contents = inspect_model(uploads, folder, store().settings.limits)
+            used = set(contents.files.values())
+            arrays = [u for u in uploads if names_arrays(u.name) and u.path not in used]
+            if arrays and not takes_arrays:
+                raise not_of_the_model([upload.name for upload in arrays])
+            model = _new_model(contents)
     store().fingerprints.add(project(), digests, model.id)
-    return model
+    return model, arrays
 
 
 def known_model(files: Sequence[NamedDigest]) -> Model | None:
@@ -33,7 +55,11 @@ def known_model(files: Sequence[NamedDigest]) -> Model | None:
     store().check_room()
     model_id = store().fingerprints.model_id(project(), files) or _as_sole_file(files)
     stored = store().models.find(project(), model_id) if model_id else None
-    if stored and store().files.are_sound(stored.files.values()):
+    # An upload refuses arrays that the model does not use, so a look-up must not find them.
+    arrays = {file.sha256 for file in files if names_arrays(file.name)}
+    if stored is None or not arrays <= {blob.sha256 for blob in stored.files.values()}:
+        return None
+    if store().files.are_sound(stored.files.values()):
         with contextlib.suppress(NotHeld):  # Adding it counts as a use, so it is kept.
             return store().models.add(project(), stored.document, stored.files)
     return None
@@ -43,9 +69,19 @@ def take_samples(parts: Parts) -> Samples:
     uploads = {role: parts[role][0] for role in (SAMPLE_INPUTS, SAMPLE_OUTPUTS) if role in parts}
     if SAMPLE_INPUTS not in uploads or sum(map(len, parts.values())) != len(uploads):
         raise wrong_parts(parts, "one part named 'inputs', and at most one named 'outputs'")
-    inputs, *outputs = inspect_arrays(list(uploads.values()), store().settings.limits)
-    files = {role: store().files.put(upload.path) for role, upload in uploads.items()}
-    samples = Samples(id=content_id(files), inputs=inputs, outputs=outputs[0] if outputs else None)
+    return add_samples(*take_sample_files(list(uploads.values())))
+
+
+def take_sample_files(uploads: list[Upload]) -> list[SampleFile]:
+    described = inspect_arrays(uploads, store().settings.limits)
+    blobs = [store().files.put(upload.path) for upload in uploads]
+    return list(map(SampleFile, blobs, described))
+
+
+def add_samples(inputs: SampleFile, outputs: SampleFile | None = None) -> Samples:
+    files = {SAMPLE_INPUTS: inputs.blob} | ({SAMPLE_OUTPUTS: outputs.blob} if outputs else {})
+    expected = outputs.arrays if outputs else None
+    samples = Samples(id=content_id(files), inputs=inputs.arrays, outputs=expected)
     return store().samples.add(project(), samples, files)
 
 
@@ -62,10 +98,8 @@ def _read_before(uploads: list[Upload], digests: list[NamedDigest]) -> Model | N
     return None
 
 
-def _new_model(uploads: list[Upload]) -> Model:
-    with scratch_folder(store().settings.scratch, "upload-") as folder:
-        contents = inspect_model(uploads, folder, store().settings.limits)
-        files = {name: store().files.put(path) for name, path in contents.files.items()}
+def _new_model(contents: ModelContents) -> Model:
+    files = {name: store().files.put(path) for name, path in contents.files.items()}
     name = contents.name.rpartition("/")[2][:_LONGEST_NAME]
     model = Model(
         id=content_id(files),

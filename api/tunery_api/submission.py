@@ -17,6 +17,7 @@ from tunery_storage.builds import Hit, build_key
 from tunery_storage.files import NotHeld
 from tunery_storage.job_rows import JobRow, Origin
 from tunery_storage.jobs import KeyTaken
+from tunery_storage.workers import Sighting
 
 
 def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
@@ -38,7 +39,8 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     origin.model_name = model.name
     shape_sets = _shape_sets(model, wanted)
     _check_limits(wanted, shape_sets)
-    target, host = resolve_target(wanted.target, dispatcher().sightings(), store().settings.targets)
+    sightings = dispatcher().sightings()
+    target, host = resolve_target(wanted.target, sightings, store().settings.targets)
     # Before the first worker, the best guess at its tuners and compiler is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
     wanted = fitted(wanted, target)
@@ -47,6 +49,9 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     hardware = hit = None
     if target is not None:
         hardware = target.hardware
+        if host and Sighting(host, is_live=True) not in sightings:
+            # It may be from before an upgrade, and its artifacts must not outlive a fix.
+            host = host.model_copy(update={"compiler": compiler_version()})
         builder = host.builder_for(hardware) if host else compiler_version()
         key = build_key(wanted, shape_sets, hardware, builder)
         hit = store().builds.find_hit(project(), key, wanted)

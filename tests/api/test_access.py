@@ -102,6 +102,10 @@ def test_every_answer_to_a_project_is_the_same_whatever_another_has(store):
         ({"Origin": "http://localhost:3000"}, "127.0.0.1", "invalid_origin"),
         ({"Origin": "null"}, "127.0.0.1", "invalid_origin"),
         ({"X-Forwarded-For": "127.0.0.1"}, "192.0.2.1", "not_local"),
+        *(
+            ({name: ""}, "127.0.0.1", "forwarded")
+            for name in ("Forwarded", "Via", "X-Forwarded-Proto", "X-Real-IP", "True-Client-IP")
+        ),
     ],
 )
 def test_with_no_tokens_only_this_machines_own_programs_are_answered(api, headers, peer, code):

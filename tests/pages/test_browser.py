@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.service import running_service
 from tests.graphs import Graph
+from tests.pages.files import npz
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
@@ -83,14 +84,21 @@ def type_into(page, label, text):
     page.keyboard.type(text)
 
 
-def drop(page, name, content):
-    script = """([name, bytes]) => {
+def drop(page, files):
+    script = """files => {
         const dataTransfer = new DataTransfer();
-        dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+        for (const [name, bytes] of files) {
+            dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
+        }
         document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
     }"""
+    page.wait_for_load_state()
+    page.evaluate(script, [[name, list(content)] for name, content in files.items()])
+
+
+def upload(page, files):
     with page.expect_navigation():
-        page.evaluate(script, [name, list(content)])
+        drop(page, files)
 
 
 def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboard(page, token):
@@ -102,9 +110,9 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     look_over(page, "sign-in")
     type_into(page, "API token", token)
     follow(page, "Sign in")
-    drop(page, "notes.onnx", b"no model")
+    upload(page, {"notes.onnx": b"no model"})
     expect(page.get_by_role("alert")).to_contain_text("'notes.onnx' is not an ONNX model")
-    drop(page, FILE_NAME, model.SerializeToString())
+    upload(page, {FILE_NAME: model.SerializeToString()})
 
     expect(page.locator("h1")).to_have_text(FILE_NAME)
     expect(page.get_by_role("list", name="Inputs")).to_contain_text(
@@ -147,3 +155,34 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
         look_over(page, name.lower())
     follow(page, "Sign out")
     expect(page.get_by_label("API token")).to_be_visible()
+
+
+def test_dropped_and_chosen_samples_outlast_an_error_and_decide_the_job(page, token):
+    graph, name = Graph(), f"{FILE_NAME}.npz"
+    y = graph.Relu(graph.input("x", [3, 16], declared=["n", 16]))
+    model, inputs = graph.model(y).SerializeToString(), npz(**graph.values)
+    wrong = {"name": "y.npz", "mimeType": "", "buffer": npz(**{y: graph.values["x"] - 5})}
+    page.goto("/")
+    type_into(page, "API token", token)
+    follow(page, "Sign in")
+
+    def submit(budget):
+        type_into(page, "Tuning budget", budget)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Compile").click()
+
+    upload(page, {"m.onnx": model, name: inputs})
+    expect(page.get_by_text(f"Using {name}")).to_be_visible()
+    page.get_by_label("The outputs that they must give").set_input_files(wrong)
+    submit("soon")
+    expect(page.get_by_role("alert")).to_contain_text("no duration")
+    for kept in (name, "y.npz"):
+        expect(page.get_by_text(f"Using {kept}")).to_be_visible()
+    look_over(page, "samples")
+    drop(page, {"other.npz": inputs})
+    submit("later")
+    expect(page.get_by_text("Using other.npz")).to_be_visible()
+    submit("0")
+
+    expect(page.locator("#state")).to_have_text("failed")
+    expect(page.locator("main")).to_contain_text("disagrees with sample outputs")

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Mapping
 from typing import Any
 
-from flask import redirect, render_template, url_for
+from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tunery import quantities
@@ -13,12 +13,15 @@ from tunery.digests import json_digest
 from tunery.errors import InputError, validated
 from tunery.types import JobPageRequest, JobRequest, Model
 from tunery_api.context import dispatcher, project, store
-from tunery_api.intake import take_model, take_samples
+from tunery_api.intake import take_model_and_arrays
 from tunery_api.multipart import received_form
 from tunery_api.pages import csrf
 from tunery_api.pages.frame import blueprint
+from tunery_api.pages.samples import FormSamples
+from tunery_api.problems import Refusal
 from tunery_api.submission import submit
 from tunery_api.targets import list_targets
+from tunery_storage.uploads import SAMPLE_INPUTS
 
 _RECENT_JOBS = 5
 
@@ -36,18 +39,36 @@ def upload_model() -> ResponseReturnValue:
         try:
             if not parts:
                 raise InputError("invalid_request", "Choose the model's files first.")
-            model = take_model(parts)
+            model, arrays = take_model_and_arrays(parts)
         except InputError as error:
             return home(error.message), 422
-    return redirect(url_for(".show_model", model_id=model.id), 303)
+        samples = FormSamples()
+        try:
+            samples.take({}, {SAMPLE_INPUTS: arrays} if arrays else {})
+        except InputError as error:  # The model is stored, and need not be sent again.
+            return _model_page(model, {}, samples, error.message), 422
+    place: dict[str, Any] = {"model_id": model.id, **samples.fields}
+    return redirect(url_for(".show_model", **place), 303)
 
 
 @blueprint.get("/models/<model_id>")
-def show_model(model_id: str, form: Mapping[str, str] | None = None, error: str = "") -> str:
+def show_model(model_id: str) -> str:
+    model, samples = store().models.get(project(), model_id).document, FormSamples()
+    try:
+        samples.look_up(request.args)
+    except InputError as error:
+        return _model_page(model, {}, samples, error.message)
+    return _model_page(model, {}, samples)
+
+
+def _model_page(
+    model: Model, form: Mapping[str, str], samples: FormSamples, error: str = ""
+) -> str:
     defaults = {"target": HOST, "budget": f"{TuningDefaults.budget_s:g}s", "key": uuid.uuid4().hex}
     return render_template(
         "model.html",
-        model=store().models.get(project(), model_id).document,
+        model=model,
+        samples=samples,
         targets=list_targets(dispatcher().sightings(), store().settings.targets, surveying=False),
         form=form or defaults,
         error=error,
@@ -56,17 +77,20 @@ def show_model(model_id: str, form: Mapping[str, str] | None = None, error: str 
 
 @blueprint.post("/models/<model_id>/jobs")
 def create_job(model_id: str) -> ResponseReturnValue:
-    model = store().models.get(project(), model_id).document
+    model, samples = store().models.get(project(), model_id).document, FormSamples()
     with received_form() as (form, parts):
         csrf.check_fields(form)
         try:
+            samples.take(form, parts)  # First, so that they outlast any other field's error.
             wanted = _request(model, form)
-            wanted.samples = take_samples(parts).id if parts else None
+            wanted.samples = samples.for_job()
             # So that a double click makes one job.
             key = json_digest([form.get("key") or uuid.uuid4().hex, wanted.model_dump(mode="json")])
             job = submit(wanted, key)
         except InputError as error:
-            return show_model(model_id, form, error.message), 422
+            return _model_page(model, form, samples, error.message), 422
+        except Refusal as error:  # The queue is full.
+            return _model_page(model, form, samples, error.message), error.status
     return redirect(url_for(".show_job", job_id=job.id), 303)
 
 

@@ -3,8 +3,8 @@
 
 const POLL_MS = 1000;
 
-function acceptDrops(form) {
-  const hover = (isOver) => form.classList.toggle("hovered", isOver);
+function acceptDrops(field, onDropped) {
+  const hover = (isOver) => field.form.classList.toggle("hovered", isOver);
   // On the whole page, since a drop beside the form would make the browser open the file.
   document.addEventListener("dragover", (event) => {
     event.preventDefault();
@@ -15,8 +15,9 @@ function acceptDrops(form) {
     event.preventDefault();
     hover(false);
     if (event.dataTransfer.files.length) {
-      form.elements.file.files = event.dataTransfer.files;
-      form.requestSubmit();
+      // One that is aimed at another file field goes there.
+      (event.target.type === "file" ? event.target : field).files = event.dataTransfer.files;
+      onDropped();
     }
   });
 }
@@ -44,5 +45,7 @@ for (const status of document.querySelectorAll("[data-busy]")) {
   addEventListener("pageshow", () => (status.textContent = ""));
 }
 const upload = document.getElementById("upload");
-if (upload) acceptDrops(upload);
+if (upload) acceptDrops(upload.elements.file, () => upload.requestSubmit());
+const samples = document.getElementById("inputs");
+if (samples) acceptDrops(samples, () => (samples.closest("details").open = true));
 if (document.getElementById("running")) setTimeout(follow, POLL_MS);

@@ -29,7 +29,7 @@ FROM base AS minio
 COPY --from=minio-build /opt/minio /opt/minio
 ENV PATH=/opt/minio/bin:$PATH MINIO_UPDATE=off MINIO_BROWSER=off
 USER 10001
-HEALTHCHECK --interval=5s CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9000/minio/health/cluster')"]
+HEALTHCHECK --interval=5s CMD ["python", "-P", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:9000/minio/health/cluster')"]
 # A folder is a bucket. With no password, MinIO would take a well-known one.
 CMD ["sh", "-c", ": ${MINIO_ROOT_PASSWORD:?} && mkdir -p /data/tunery && exec minio server --address=0.0.0.0:9000 /data"]
 
@@ -40,6 +40,6 @@ USER 10001
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=30s --timeout=10s CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
+HEALTHCHECK --start-period=30s --timeout=10s CMD ["python", "-P", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz')"]
 ENTRYPOINT ["tunery"]
 CMD ["serve", "--host=0.0.0.0", "--port=8000"]

@@ -83,7 +83,7 @@ $(INSTALLED): pyproject.toml requirements.lock
 # ONNX Runtime's two builds have the same files, so the one for GPUs needs its own environment.
 $(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/gpu
-	$(BIN)/uv pip install --quiet --python .tools/gpu -r requirements.lock -e .
+	$(BIN)/uv pip install --quiet --python .tools/gpu --compile-bytecode -r requirements.lock -e .
 	$(BIN)/uv pip uninstall --quiet --python .tools/gpu onnxruntime
 	$(BIN)/uv pip install --quiet --python .tools/gpu -r benchmarks/gpu-requirements.lock
 	touch $@

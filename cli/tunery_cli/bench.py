@@ -22,7 +22,7 @@ from tunery_compiler.speed import racing
 from tunery_compiler.speed.appraisal import slower_than_peer
 from tunery_compiler.speed.contest import Result
 from tunery_compiler.verification.check import compared
-from tunery_compiler.verification.reference import reference_case
+from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_formats.shapes import pin_shape_sets
 
 _MOST_ROUNDS = 1000
@@ -43,6 +43,9 @@ def bench_artifact(
         as_onnx(_fitted(source, model, artifact, inputs)) as onnx,
     ):
         case = reference_case(onnx)
+        if UNOPTIMISED in case.reference:
+            message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
+            raise InputError("no_reference", message)
         comparison = compared(artifact.run(case.inputs), case, in_halves)
         if comparison.mismatch:
             message = f"The artifact disagrees with {case.reference}: {comparison.mismatch}."

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import signal
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,10 @@ from pathlib import Path
 import click
 
 from tunery.client import Client
-from tunery.errors import ConflictError, GateError, JobFailedError, TuneryError, writing_to
+from tunery.errors import ConflictError, GateError, JobFailedError, TuneryError
 from tunery.gates import Gates
 from tunery.manifest import REPORT
+from tunery.placing import check_place
 from tunery.types import Job, JobRequest
 from tunery_cli.connection import connect
 from tunery_cli.options import name_sole_input
@@ -40,7 +40,8 @@ class Order:
 
 def compile_order(order: Order, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    _check_writable(order.output)
+    for target in order.targets:
+        check_place(order.folder_of(target))
     with connect(server) as client, show_progress() as show:
         jobs = _run(client, _uploaded(client, order, show), order.targets, show)
         errors = {
@@ -60,13 +61,6 @@ def compile_order(order: Order, server: str | None, as_json: bool) -> None:
             click.echo(f"Error: {about}{printable(error.message)}", err=True)
     if statuses := [status_of(error) for error in errors.values() if error]:
         raise SystemExit(min(statuses))  # A gate's, only if nothing worse has happened.
-
-
-def _check_writable(output: Path) -> None:
-    """Before minutes of tuning, and without creating the folder for a job that may fail."""
-    nearest = next(path for path in (output, *output.absolute().parents) if path.exists())
-    with writing_to(output):
-        tempfile.TemporaryFile(dir=nearest).close()
 
 
 def _uploaded(client: Client, order: Order, show: Progress) -> JobRequest:

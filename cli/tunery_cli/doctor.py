@@ -1,4 +1,4 @@
-"""`tunery doctor`: tries each part that a job needs, and migrates and stores nothing."""
+"""`tunery doctor`: tries each part that a job needs. It migrates nothing, and keeps nothing."""
 
 import contextlib
 import json
@@ -23,7 +23,9 @@ from tunery.settings import Settings, misspelt_settings
 from tunery.types import TargetInfo
 from tunery.versions import ffi_version, tvm_version
 from tunery_cli import statuses
+from tunery_cli.link_checks import check_own_link, check_served_link
 from tunery_cli.tables import table
+from tunery_formats.confinement import landlock_version
 
 _TRIAL_S = 300
 
@@ -56,6 +58,8 @@ def _of_server(server: str) -> Iterator[Finding]:
         yield _tried("server", lambda: client.check_ready())
         targets: list[TargetInfo] = []
         yield _tried("access", lambda: targets.extend(client.targets()))
+        if targets:
+            yield Finding("links", *check_served_link(client))
     if targets:
         live = max(target.workers for target in targets)
         detail = f"{live} live" if live else "None is live, so jobs will wait. See `tunery worker`."
@@ -73,6 +77,7 @@ def _of_this_machine() -> Iterator[Finding]:
 
     yield Finding("versions", "ok", f"Tunery {VERSION}, TVM {tvm_version()}, FFI {ffi_version()}")
     yield _tried("hardware", _hardware)
+    yield _confinement()
     yield _tried("compiler", _trial_build)
     for name, meant in misspelt_settings().items():
         yield Finding(
@@ -90,7 +95,9 @@ def _of_this_machine() -> Iterator[Finding]:
 
     yield _tried("home", lambda: _home(settings))
     yield _tried("database", database)
-    yield _tried("storage", lambda: open_blobs(settings).check())
+    yield (storage := _tried("storage", lambda: open_blobs(settings).check()))
+    if storage.status == "ok":
+        yield Finding("links", *check_own_link(settings))
     yield _tried("broker", lambda: JobQueue(settings).check())
     yield _tried("webhooks", lambda: ", ".join(read_endpoints(settings.webhooks)) or "none")
     yield (tools := _tried("targets", lambda: f"tuners: {', '.join(this_host(settings).tuners)}"))
@@ -105,13 +112,25 @@ def _hardware() -> str:
     return f"{cpu.cpu}, {cpu.level}, {cpu.cores} cores, {found}"
 
 
+def _confinement() -> Finding:
+    if version := landlock_version():
+        detail = f"Landlock {version} keeps the compiler to its job's files"
+        return Finding("confinement", "ok", detail)
+    detail = (
+        "This kernel has no Landlock, or a container forbids it, so the compiler can read all that "
+        "its account can. It needs Linux 5.13, with landlock among the security modules (lsm=)."
+    )
+    return Finding("confinement", "warning", detail)
+
+
 def _trial_build() -> str:
     """In a child, since a broken TVM can segfault."""
-    command = module_command("tunery_cli.trial_build")
     try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=helper_environment(), timeout=_TRIAL_S
-        )
+        with tempfile.TemporaryDirectory(prefix="tunery-") as folder:
+            command = module_command("tunery_cli.trial_build", folder)
+            done = subprocess.run(
+                command, capture_output=True, text=True, env=helper_environment(), timeout=_TRIAL_S
+            )
     except subprocess.TimeoutExpired as error:
         raise TuneryError("compiler_timeout", f"A tiny model took over {_TRIAL_S} s.") from error
     if done.returncode:
@@ -121,7 +140,9 @@ def _trial_build() -> str:
 
 
 def _home(settings: Settings) -> str:
-    settings.scratch.mkdir(parents=True, exist_ok=True)
+    from tunery_storage.privacy import prepare_home
+
+    prepare_home(settings)
     with tempfile.TemporaryFile(dir=settings.scratch, buffering=0) as file:
         file.write(b"room")
     return f"{settings.home}, with {in_bytes(shutil.disk_usage(settings.scratch).free)} free"

@@ -108,11 +108,13 @@ def compile_command(
     """Tune, build and verify a model.
 
     FILE... is an ONNX model with its external data, an MXNet symbol with its params, or one
-    archive of either.
+    archive of either. An .npz among them is taken for --sample-inputs.
     """
+    from tunery.sample_files import split_samples
     from tunery.types import JobRequest, TuningOptions
     from tunery_cli.compile import Order, compile_order
 
+    model, sample_inputs = split_samples(files, sample_inputs, sample_outputs)
     if sample_outputs and not sample_inputs:
         raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
     gates = options.read_gates(fields)
@@ -120,7 +122,7 @@ def compile_command(
     uploads = {"model": "", "pin": "" if pin else None}  # Their ids follow once they are sent.
     request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
     distinct = list(dict.fromkeys(targets))
-    order = Order(files, pin, sample_inputs, sample_outputs, request, distinct, gates, output)
+    order = Order(model, pin, sample_inputs, sample_outputs, request, distinct, gates, output)
     compile_order(order, server, as_json)
 
 
@@ -155,9 +157,11 @@ def bench(
 
     FILE... is the model that it was compiled from.
     """
+    from tunery.sample_files import split_samples
     from tunery_cli.bench import bench_artifact
 
-    bench_artifact(directory, files, inputs, duration, options.read_gates(limits), as_json)
+    model, inputs = split_samples(files, inputs)
+    bench_artifact(directory, model, inputs, duration, options.read_gates(limits), as_json)
 
 
 @tunery.command()
@@ -183,7 +187,9 @@ def run(directory: Path, inputs: Path, outputs: Path) -> None:
     """Run the artifact in DIRECTORY."""
     from tunery.arrays import read_npz, write_npz
     from tunery.runtime import load
+    from tunery_cli.output_files import check_outputs
 
+    check_outputs(outputs, inputs, directory)
     results = load(directory).run(read_npz(inputs))
     with writing_to(outputs):
         write_npz(outputs, results)

@@ -12,8 +12,7 @@ from tunery_cli import options
 from tunery_cli.tables import print_list
 
 if TYPE_CHECKING:
-    from tunery_storage.store import Store
-    from tunery_storage.tokens import Token
+    from tunery_storage.tokens import Token, Tokens
 
 
 @click.group()
@@ -30,8 +29,8 @@ def tokens() -> None:
 @options.as_json
 def create(project: str, role: str, name: str, as_json: bool) -> None:
     """Print a new token. From the first one on, the service asks for tokens."""
-    with _store() as store:
-        token, secret = store.tokens.create(project, role, name)
+    with _tokens() as stored:
+        token, secret = stored.create(project, role, name)
     if as_json:
         click.echo(json.dumps(token.model_dump(mode="json") | {"token": secret}, indent=2))
     else:
@@ -43,8 +42,8 @@ def create(project: str, role: str, name: str, as_json: bool) -> None:
 @options.as_json
 def list_command(as_json: bool) -> None:
     """Show every token, without its secret."""
-    with _store() as store:
-        found = store.tokens.listed()
+    with _tokens() as stored:
+        found = stored.listed()
     heads = ("ID", "PROJECT", "ROLE", "CREATED", "REVOKED", "NAME")
     print_list(found, as_json, heads, _row, "No tokens.")
 
@@ -58,8 +57,8 @@ def _row(token: "Token") -> tuple[str, ...]:
 @click.argument("token_id", metavar="ID")
 def revoke(token_id: str) -> None:
     """End a token at once. ID may also be the token itself."""
-    with _store() as store:
-        click.echo(f"Token {store.tokens.revoke(token_id).id} is revoked.")
+    with _tokens() as stored:
+        click.echo(f"Token {stored.revoke(token_id).id} is revoked.")
 
 
 @click.command()
@@ -73,10 +72,16 @@ def revoke(token_id: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
 @options.as_json
 def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
-    """Remove the stored files that no job or upload has. It is safe beside a running service."""
-    from tunery_storage.garbage import collect_garbage
+    """Remove at once the stored files that no job or upload has.
 
-    with _store() as store:
+    It is safe beside a running service, which does the same within a day, but not beside a backup.
+    """
+    from tunery.settings import Settings
+    from tunery_storage.garbage import collect_garbage
+    from tunery_storage.store import Store
+
+    store = Store(Settings.from_environment())
+    with contextlib.closing(store.database):
         retention_s = store.settings.retention_s if retention_s is None else retention_s
         done = collect_garbage(store, retention_s, dry_run)
     summary = (
@@ -87,10 +92,11 @@ def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
 
 
 @contextlib.contextmanager
-def _store() -> Iterator["Store"]:
+def _tokens() -> Iterator["Tokens"]:
+    """With the database alone: the blobs that this machine's settings name may be another's."""
     from tunery.settings import Settings
-    from tunery_storage.store import Store
+    from tunery_storage.store import open_database
+    from tunery_storage.tokens import Tokens
 
-    store = Store(Settings.from_environment())
-    with contextlib.closing(store.database):
-        yield store
+    with contextlib.closing(open_database(Settings.from_environment())) as database:
+        yield Tokens(database)

@@ -57,6 +57,10 @@ def list_command(server: str | None, as_json: bool, **filters: Any) -> None:
 @_filters
 def export_command(output: Path | None, server: str | None, **wanted: Any) -> None:
     """Write records as JSON Lines."""
+    from tunery_cli.output_files import check_export
+
+    if output and str(output) != "-":
+        check_export(output)
     # Whole or not at all: a failed export must not ruin an earlier one.
     with connect(server) as client, tempfile.TemporaryFile() as lines:
         client.export_records(lines, **wanted)

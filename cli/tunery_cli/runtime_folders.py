@@ -5,7 +5,6 @@ import json
 import platform
 import shutil
 import subprocess
-import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -14,9 +13,12 @@ from pathlib import Path
 from tunery import runtimes
 from tunery.errors import InputError, TuneryError, last_line, writing_to
 from tunery.hardware import Hardware
+from tunery.placing import staged
+from tunery.processes import module_command
 from tunery.settings import Settings
 from tunery.targets import unknown_target
 from tunery.versions import ffi_version, tvm_version
+from tunery_storage.privacy import prepare_home
 
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 _ELF_MACHINE_AT = 18
@@ -33,18 +35,19 @@ def fill_runtime_folder(settings: Settings, name: str, wheels: Sequence[Path]) -
         raise InputError("runtime_missing", message)
     if hardware.machine == platform.machine() and not target.setup.runtime:
         return f"Bundles for {name} take the runtime that is installed here. No folder is needed."
+    if not target.setup.runtime:
+        prepare_home(settings)
     folder = target.setup.runtime or runtimes.default_folder(hardware, settings.home)
     with tempfile.TemporaryDirectory(prefix="tunery-") as scratch:
         site = Path(scratch, "site")
         for wheel in wheels or _download(hardware, Path(scratch)):
             _unpack(wheel, site)
         files = _checked(site, hardware)
-        with writing_to(folder):
-            (folder / runtimes.STAMP).unlink(missing_ok=True)  # A folder half filled is refused.
+        with writing_to(folder), staged(folder, is_whole=False, last=runtimes.STAMP) as staging:
             for place, path in files.items():
-                (folder / place).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, folder / place)
-            (folder / runtimes.STAMP).write_text(json.dumps(runtimes.stamp(hardware)))
+                (staging / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, staging / place)
+            (staging / runtimes.STAMP).write_text(json.dumps(runtimes.stamp(hardware)))
     return f"{folder} has the runtime for {hardware.triple}. Restart any workers that are running."
 
 
@@ -57,7 +60,7 @@ def _download(hardware: Hardware, folder: Path) -> list[Path]:
     arguments = ["download", "--no-deps", "--only-binary=:all:", "--python-version=3.12"]
     arguments += [f"--platform=manylinux_2_28_{hardware.machine}"]
     arguments += [f"{name}=={version}" for name, version in _versions().items()]
-    pip = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else ["pip"]
+    pip = module_command("pip") if importlib.util.find_spec("pip") else ["pip"]
     if not shutil.which(pip[0]):
         message = f"There is no pip. Run `pip {' '.join(arguments)}` elsewhere, and use --wheel."
         raise TuneryError("runtime_missing", message)

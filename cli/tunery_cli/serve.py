@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import signal
-import socket
 import subprocess
 import time
 
@@ -62,7 +61,8 @@ def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
                 f"With no tokens, the service listens on loopback only, not on {host}. "
                 "Make the first with `tunery tokens create`.",
             )
-        parts = [_Part("the API", _api_command(listener), (listener.fileno(),))]
+        api = module_command("tunery_cli.gunicorn_server", str(listener.fileno()))
+        parts = [_Part("the API", api, (listener.fileno(),))]
         parts += [_Part("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)]
         logger.info("listening on http://%s", address)
         while not stop.wait(_WATCH_S):
@@ -86,12 +86,3 @@ def _check_dependencies(settings: Settings) -> bool:
     CeleryDispatcher(store).check()
     with contextlib.closing(store.database):
         return store.tokens.were_ever_made()
-
-
-def _api_command(listener: socket.socket) -> list[str]:
-    return module_command(
-        "gunicorn",
-        f"--bind=fd://{listener.fileno()}",
-        "--config=python:tunery_cli.gunicorn_config",
-        "tunery_api.wsgi:application()",
-    )

@@ -1,7 +1,7 @@
 """A job in a few lines, for people."""
 
 from tunery.quantities import in_digits
-from tunery.types import Job
+from tunery.types import Check, Job
 from tunery_cli.tables import printable
 
 
@@ -26,13 +26,12 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
 def _results(job: Job) -> list[tuple[str, str]]:
     verification, speed = job.verification, job.speed
     if on_host := verification.host_check:
-        checked = f"a build for the worker's CPU against {on_host.reference}"
         return [
             ("Verified", "no: the target has no device, so the artifact has not been run"),
-            ("Checked", f"{checked}, error {on_host.max_error:.1e}"),
+            ("Checked", _checked(on_host, "a build for the worker's CPU ")),
         ]
     place = f"on {verification.device} " if verification.device else ""
-    verified = f"{place}against {verification.reference}, error {verification.max_error:.1e}"
+    verified = _checked(verification, place)
     rows = [("Verified", verified), ("Latency", f"{in_digits(job.latency_ms or 0)} ms")]
     rivals = [
         ("ONNX Runtime", speed.speedup, speed.onnxruntime_ms),
@@ -44,3 +43,10 @@ def _results(job: Job) -> list[tuple[str, str]]:
     ]
     ratios = [f"{in_digits(r)}x {name} ({in_digits(ms)} ms)" for name, r, ms in rivals if r and ms]
     return rows + [("Speed", ", ".join(ratios))] * bool(ratios)
+
+
+def _checked(check: Check, place: str) -> str:
+    if check.compared_nothing:
+        return f"no: {check.gaps}. Send sample inputs for which the model gives values."
+    gaps = f", but {check.gaps}" if check.gaps else ""
+    return f"{place}against {check.reference}, error {check.max_error:.1e}{gaps}"

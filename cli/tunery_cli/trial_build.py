@@ -1,12 +1,15 @@
 """The child process of `tunery doctor`. It fails unless a tiny model builds and verifies."""
 
-import tempfile
+import os
+import sys
 from pathlib import Path
 
 import onnx
 import onnx.parser
 
 from tunery_compiler import RecordFile, apply_history_best, build, import_model
+from tunery_formats.confinement import Confinement, confine
+from tunery_formats.installed import importable
 
 _MODEL = """
 <ir_version: 8, opset_import: ["": 17]>
@@ -17,7 +20,9 @@ tiny (float[4, 4] x) => (float[4, 4] y) {
 """
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="tunery-") as folder:
-        onnx.save(onnx.parser.parse_model(_MODEL), Path(folder, "tiny.onnx"))
-        model = import_model(Path(folder, "tiny.onnx"))
-        build(model, apply_history_best(model, RecordFile(Path(folder, "records"))), folder)
+    folder = Path(sys.argv[1])
+    os.environ["TUNERY_LOCK_DIR"] = str(folder)  # It times nothing, so it need not wait its turn.
+    confine(Confinement(folder, software=list(importable()), lock_dir=folder))
+    onnx.save(onnx.parser.parse_model(_MODEL), folder / "tiny.onnx")
+    model = import_model(folder / "tiny.onnx")
+    build(model, apply_history_best(model, RecordFile(folder / "records")), folder)

@@ -3,9 +3,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from tests.commands import tunery_command
-from tests.stored import succeeded_job
-from tunery import TuneryError
+from benchmarks.service import running_service
+from tests.commands import tunery_command, wait_for
+from tests.stored import add_model, succeeded_job
+from tunery import Client, TuneryError
 from tunery_cli.main import tunery
 
 
@@ -44,6 +45,25 @@ def test_gc_deletes_jobs_only_past_a_retention_that_was_asked_for(store, monkeyp
     assert run("gc", "--dry-run") == "Would remove 1 jobs, 1 uploads and 1 files (2 KiB).\n"
     assert json.loads(run("gc", "--older-than=30d", "--json"))["jobs"] == 0
     assert json.loads(run("gc", "--json")) == {"jobs": 1, "uploads": 1, "blobs": 1, "bytes": 2048}
+
+
+def test_the_service_removes_deleted_files_by_itself_also_after_a_restart(store):
+    home, token = store.settings.home, store.tokens.create("p", "writer")[1]
+    job, build = succeeded_job(store, b"code")
+    kept, weights = (
+        add_model(store, name=name, content=name.encode()) for name in ("kept", "gone")
+    )
+    store.jobs.delete("p", job)
+
+    with (
+        running_service(home, {"TUNERY_GC_GRACE_S": "1"}, workers=0) as service,
+        Client(service.url, token=token) as client,
+    ):
+        wait_for(lambda: not store.blobs.path(build.files["model.so"].sha256).exists())
+        client.delete_model("gone")
+        wait_for(lambda: not store.blobs.path(weights.sha256).exists())
+
+    assert store.files.are_sound([kept])
 
 
 def test_with_no_tokens_serve_refuses_every_address_but_loopback(tmp_path):

@@ -125,7 +125,9 @@ def test_targets_and_doctor_ask_the_server(compiled, remote, closed_port):
     compiled("-o", "out")  # So the worker has registered.
     assert "the workers (1 live)" in remote("targets")[1].splitlines()[1]
     status, findings, _ = remote("doctor", "--json")
-    assert status == 0 and [each["check"] for each in findings] == ["server", "access", "workers"]
+    details = {each["check"]: each["detail"] for each in findings}
+    assert status == 0 and list(details) == ["server", "access", "links", "workers"]
+    assert details["links"].startswith("fetched")
     status, shown, _ = remote("doctor", f"--server=http://127.0.0.1:{closed_port}")
     assert status == 1 and "Cannot reach" in shown
 
@@ -144,7 +146,8 @@ def test_doctor_names_each_fault_and_tries_the_rest(command, monkeypatch, closed
     faults = {each["check"]: each["status"] for each in findings if each["status"] != "ok"}
     failed = dict.fromkeys(["database", "webhooks", "devices of graviton"], "failed")
     assert (status, faults) == (1, failed | {"settings": "warning", "runtimes": "warning"})
-    assert "compiler" in [each["check"] for each in findings] and "hunter22" not in str(findings)
+    assert {"compiler", "confinement", "links"} <= {each["check"] for each in findings}
+    assert "hunter22" not in str(findings)
 
 
 def test_inspect_tells_names_from_the_full_check_and_steers_no_terminal(command, tmp_path):

@@ -18,7 +18,7 @@ from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.repository import CHECKOUT, snapshot
 from tunery_cli.main import tunery
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +133,7 @@ def test_every_link_leads_somewhere_and_every_command_and_flag_exists(page):
 
 
 def test_the_readme_leads_to_every_page_and_the_cli_page_has_every_command():
-    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(str(page.relative_to(CHECKOUT)) in PAGES[0].read_text() for page in PAGES[1:])
     assert all(
         f"tunery {name}" in Path(CHECKOUT, "docs/cli.md").read_text() for name in tunery.commands
     )

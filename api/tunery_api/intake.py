@@ -41,8 +41,7 @@ def take_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Mode
     if (model := _read_before(uploads, digests)) is None:
         with scratch_folder(store().settings.scratch, "upload-") as folder:
             contents = inspect_model(uploads, folder, store().settings.limits)
-            used = set(contents.files.values())
-            arrays = [u for u in uploads if names_arrays(u.name) and u.path not in used]
+            arrays = contents.unused_arrays(uploads)
             if arrays and not takes_arrays:
                 raise not_of_the_model([upload.name for upload in arrays])
             model = _new_model(contents)

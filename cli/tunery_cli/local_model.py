@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tunery.limits import Limits
-from tunery.sample_files import names_arrays, not_of_the_model
+from tunery.sample_files import not_of_the_model
 from tunery.types import Model
 from tunery_compiler.source import Source
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE, Upload, inspect_model
@@ -21,9 +21,8 @@ def local_model(files: Sequence[Path]) -> Iterator[tuple[Model, Source]]:
         unpacked.mkdir()
         uploads = [Upload(name=file.name, path=file.absolute()) for file in files]
         contents = inspect_model(uploads, unpacked, Limits())
-        unused = (upload for upload in uploads if upload.path not in contents.files.values())
-        if arrays := [upload.name for upload in unused if names_arrays(upload.name)]:
-            raise not_of_the_model(arrays)
+        if arrays := contents.unused_arrays(uploads):
+            raise not_of_the_model([upload.name for upload in arrays])
         for place, path in contents.files.items():
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, folder / place)  # ONNX refuses external data behind a link.

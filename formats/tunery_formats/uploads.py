@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from tunery.errors import InputError, disk_full
 from tunery.limits import Limits
 from tunery.processes import describe_exit, helper_environment, module_command
+from tunery.sample_files import names_arrays
 from tunery.types import FixedTensor, JobError, TensorSpec
 
 # What a stored model's own files are called, so that its identity does not depend on their names.
@@ -32,6 +33,11 @@ class ModelContents(BaseModel):
     files: dict[str, Path]
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+
+    def unused_arrays(self, uploads: list[Upload]) -> list[Upload]:
+        """The files of arrays among them that are not the model's external data."""
+        used = set(self.files.values())
+        return [each for each in uploads if names_arrays(each.name) and each.path not in used]
 
 
 class Question(BaseModel):

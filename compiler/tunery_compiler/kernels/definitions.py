@@ -10,7 +10,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from tunery_compiler.kernels.program import Expr, splat
+from tunery_compiler.kernels.program import Expr, cast, splat
 from tunery_compiler.kernels.sums import Sums, widened
 from tunery_compiler.kernels.workloads import (
     Attention,
@@ -54,21 +54,17 @@ def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
     ]
 
     def element(*at: Expr) -> Expr:
-        values = [_as("float32", operand(*at[-operand.ndim :])) for operand in operands]
-        return _as(workload.dtype, workload.epilogue.on_scalars(result(*at), values))
+        values = [cast("float32", operand(*at[-operand.ndim :])) for operand in operands]
+        return cast(workload.dtype, workload.epilogue.on_scalars(result(*at), values))
 
     return [*operands, te.compute(result.shape, element, "epilogue")]
-
-
-def _as(dtype: str, value: Expr) -> Expr:
-    return value if str(value.ty.dtype) == dtype else tirx.Cast(dtype, value)
 
 
 def _in_float32(tensor: Tensor) -> Tensor:
     if str(tensor.dtype) == "float32":
         return tensor
     return te.compute(
-        tensor.shape, lambda *at: _as("float32", tensor(*at)), f"wide_{tensor.op.name}"
+        tensor.shape, lambda *at: cast("float32", tensor(*at)), f"wide_{tensor.op.name}"
     )
 
 
@@ -119,7 +115,7 @@ def _powers_and_totals(scores: Tensor, sums: Sums) -> tuple[Tensor, Callable[...
     peaks = te.compute(rows, lambda *row: te.max(scores(*row, k), k), "peaks")
     powers = te.compute(scores.shape, lambda *at: te.exp(scores(*at) - peaks(*at[:-1])), "powers")
     totals = sums.of(powers, rows, {"along": int(length)}, "totals")
-    return powers, lambda *row: _as("float32", totals(*row))
+    return powers, lambda *row: cast("float32", totals(*row))
 
 
 @_result.register
@@ -139,7 +135,7 @@ def _centred(source: Tensor, sums: Sums) -> Tensor:
 
     def element(row: Expr, channel: Expr) -> Expr:
         value, mean = term(row, channel), totals(row) / float(count)
-        return _as("float32", value - _as(str(value.ty.dtype), mean))
+        return cast("float32", value - cast(str(value.ty.dtype), mean))
 
     totals = sums.of(term, [rows], {"along": count}, "sums")
     return te.compute(source.shape, element, "centred")
@@ -151,7 +147,7 @@ def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
     squares = sums.of(lambda *at: rows(*at) * rows(*at), [work.rows], {"along": count}, "squares")
 
     def element(row: Expr, channel: Expr) -> Expr:
-        variance = _as("float32", squares(row)) / float(count)
+        variance = cast("float32", squares(row)) / float(count)
         return rows(row, channel) / te.sqrt(variance + work.epsilon)
 
     return _output(work, element)
@@ -268,7 +264,7 @@ def _pool(work: Pool, sums: Sums, image: Tensor) -> Tensor:
 
     def average(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
         count = counted(work.y, y) * counted(work.x, x)
-        return _as("float32", totals(n, y, x, channel)) / tirx.Cast("float32", count)
+        return cast("float32", totals(n, y, x, channel)) / tirx.Cast("float32", count)
 
     extents = {"tap_y": work.y.kernel, "tap_x": work.x.kernel}
     totals = sums.of(_windows(work, image, 0), work.output_shape, extents, "sums")

@@ -30,6 +30,12 @@ def lanes_of(value: Expr) -> int:
     return value.ty.dtype.lanes
 
 
+def cast(dtype: str, value: Expr) -> Expr:
+    """Each of its lanes to `dtype`."""
+    wanted = f"{dtype}x{lanes}" if (lanes := lanes_of(value)) > 1 else dtype
+    return value if str(value.ty.dtype) == wanted else tirx.Cast(wanted, value)
+
+
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 

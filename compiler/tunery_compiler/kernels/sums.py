@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from tvm import te, tirx
 
-from tunery_compiler.kernels.program import Expr, ceil_div, lanes_of, splat
+from tunery_compiler.kernels.program import Expr, cast, ceil_div, splat
 
 LONGEST_CHAIN = 256  # The most terms that a template adds one after another in float32.
 
@@ -53,13 +53,8 @@ class Sums:
 
 
 def widened(value: Expr) -> Expr:
-    return _cast("float64", value)
+    return cast("float64", value)
 
 
 def narrowed(value: Expr) -> Expr:
-    return _cast("float32", value)
-
-
-def _cast(dtype: str, value: Expr) -> Expr:
-    lanes = lanes_of(value)
-    return tirx.Cast(f"{dtype}x{lanes}" if lanes > 1 else dtype, value)
+    return cast("float32", value)

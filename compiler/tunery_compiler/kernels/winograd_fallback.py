@@ -19,6 +19,7 @@ from tunery_compiler.kernels.program import (
     Program,
     Register,
     as_index,
+    cast,
     lanes_of,
     splat,
 )
@@ -88,4 +89,4 @@ class Fallback:
 def _sign(bits: Expr, tap: int) -> Expr:
     lanes = lanes_of(bits)
     shift, mask = (tirx.Broadcast(number, lanes) for number in (2 * tap, 3))
-    return tirx.Cast(f"float32x{lanes}", tirx.bitwise_and(bits >> shift, mask)) - 1.0
+    return cast("float32", tirx.bitwise_and(bits >> shift, mask)) - 1.0

@@ -21,8 +21,8 @@ from tunery_compiler.source import Source, as_onnx
 from tunery_compiler.speed import racing
 from tunery_compiler.speed.appraisal import slower_than_peer
 from tunery_compiler.speed.contest import Result
-from tunery_compiler.verification.check import compared
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
+from tunery_compiler.verification.verdicts import Verifier
 from tunery_formats.shapes import pin_shape_sets
 
 _MOST_ROUNDS = 1000
@@ -46,7 +46,7 @@ def bench_artifact(
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
             raise InputError("no_reference", message)
-        comparison = compared(artifact.run(case.inputs), case, in_halves)
+        comparison = Verifier(case, in_halves).judge(artifact.run(case.inputs)).comparison
         if comparison.mismatch:
             message = f"The artifact disagrees with {case.reference}: {comparison.mismatch}."
             raise TuneryError("verification_failed", f"{message} Was it built from these files?")

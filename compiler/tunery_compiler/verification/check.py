@@ -11,7 +11,7 @@ from tunery.errors import TuneryError
 from tunery.types import Check, Verification
 from tunery_compiler.building.artifact import read_manifest, write_manifest
 from tunery_compiler.source import Source, as_onnx
-from tunery_compiler.verification.comparison import Comparison, combined, compare
+from tunery_compiler.verification.comparison import combined, compare
 from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.verification.verdicts import Verdict, Verifier
@@ -59,10 +59,6 @@ def check_artifact(
             f"{hint * (check.onnxruntime_disagrees is False)}Nothing was published.",
         )
     write_manifest(folder, manifest)
-
-
-def compared(outputs: Mapping[str, Array], case: Case, in_halves: bool) -> Comparison:
-    return Verifier(case, in_halves).judge(outputs).comparison
 
 
 def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_halves: bool) -> Verdict:

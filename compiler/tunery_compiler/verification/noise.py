@@ -50,9 +50,10 @@ class Flow:
         self._inexact = downstream(graph, fractions + self._results(_LAYERS), _DECISIONS)
         halves = (v for v in self._live if in_halves or v.dtype == ir.DataType.FLOAT16)
         self.halves = downstream(graph, halves, _SIZES)
-        self.quantised = downstream(graph, self._results(_QUANTISERS), _SIZES)
+        rounded = self._results(_QUANTISERS)
+        self.quantised = downstream(graph, rounded, _SIZES)
         # Those that no decision, such as an ArgMax, has turned into labels.
-        self.amounts = downstream(graph, self._results(_QUANTISERS), _DECISIONS)
+        self.amounts = downstream(graph, rounded, _DECISIONS)
 
     def outputs_among(self, values: set[ir.Value]) -> frozenset[str]:
         return frozenset(str(value.name) for value in self._graph.outputs if value in values)

@@ -41,7 +41,9 @@ class Rig(contextlib.ExitStack):
         """The newest API is the one that the rig calls."""
         service = running_service(self.folder / name, self.settings, workers, **options)
         self.service = self.enter_context(service)
-        client = tunery.Client(self.service.url, token=self.token, retry_s=0)
+        # With no retries, a request would fail on an idle connection that gunicorn is just closing.
+        fresh = httpx.HTTPTransport(limits=httpx.Limits(max_keepalive_connections=0))
+        client = tunery.Client(self.service.url, token=self.token, transport=fresh, retry_s=0)
         self.client = self.enter_context(client)
         self.logs.append(self.service.log)
         return self.service

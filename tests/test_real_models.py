@@ -1,13 +1,10 @@
-import subprocess
-import sys
-import zipfile
-
 import numpy as np
 import onnxruntime
 import pytest
 
 import tunery
 from benchmarks.models import MODELS
+from benchmarks.models.writer import from_wheel
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
 from tests.marks import first
@@ -33,10 +30,7 @@ def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
 @pytest.mark.network
 def test_silero_vad_streams_as_in_onnxruntime(tmp_path):
     """Its branch for 8 kHz does not fit a chunk of 16 kHz."""
-    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", tmp_path]
-    subprocess.run([*pip, "silero-vad==5.1.2"], check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        path = wheel.extract("silero_vad/data/silero_vad.onnx", tmp_path)
+    path = from_wheel("silero-vad==5.1.2", "silero_vad/data/silero_vad.onnx", tmp_path)
     shapes = ["--shape=input=1,576", "--shape=state=2,1,128"]
     options = ["-o", tmp_path / "out", "--trials=0", "--require-verified", *shapes]
 

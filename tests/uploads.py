@@ -6,6 +6,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import numpy as np
+
 from tunery.limits import Limits
 from tunery_formats.archives import unpacked
 from tunery_formats.model_files import read_model
@@ -32,6 +34,11 @@ def stored(contents):
     """All that the service keeps of a model."""
     files = {name: path.read_bytes() for name, path in contents.files.items()}
     return files, contents.format, contents.inputs, contents.outputs
+
+
+def npz(**arrays):
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()
 
 
 def zipped(files):

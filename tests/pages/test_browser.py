@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.service import running_service
 from tests.graphs import Graph
-from tests.pages.files import npz
+from tests.uploads import npz
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}

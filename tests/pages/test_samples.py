@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 from tests.graphs import Graph
-from tests.pages.files import npz
 from tests.pages.test_forms import send, signed_in
-from tests.uploads import zipped
+from tests.uploads import npz, zipped
 
 GRAPH = Graph()
 MODEL = GRAPH.model(GRAPH.Relu(GRAPH.input("x", [2, 4], declared=["n", 4]), output="y"))

@@ -10,6 +10,7 @@ import pytest
 
 from tests.compiling import Notebook, packed, source_of
 from tests.graphs import Graph
+from tests.uploads import written
 from tunery import ConflictError, ownership
 from tunery.digests import FileDigest
 from tunery.manifest import ARTIFACTS, BUNDLE, MANIFEST, PARAMS, REPORT
@@ -37,15 +38,9 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
-def write(folder, files):
-    folder.mkdir(exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-
-
 def place(folder, files, only=None):
     with staged(folder, is_whole=only is None) as staging:
-        write(staging, {name: files[name] for name in only or files})
+        written(staging, {name: files[name] for name in only or files})
 
 
 def assert_refused(folder, files, *names):
@@ -60,7 +55,7 @@ def assert_refused(folder, files, *names):
 @pytest.mark.parametrize("seed", range(4))
 def test_any_series_of_whole_and_partial_downloads_works_and_spares_the_users(seed, jobs, tmp_path):
     draw, folder, expected = random.Random(seed), tmp_path / "out", {}
-    write(folder, notes := {"notes.txt": b"mine"} if seed % 2 else {})
+    written(folder, notes := {"notes.txt": b"mine"} if seed % 2 else {})
     for _ in range(40):
         files = draw.choice(jobs)
         only = draw.sample(sorted(files), draw.randint(1, 3)) if draw.random() < 0.8 else None
@@ -93,9 +88,9 @@ def test_what_the_user_has_put_in_the_place_of_ours_is_theirs(name, kind, jobs, 
 
 
 def test_look_alikes_and_edited_copies_are_the_users(jobs, tmp_path):
-    write(folder := tmp_path / "own", {PARAMS: b"weights"})
+    written(folder := tmp_path / "own", {PARAMS: b"weights"})
     listing = {"format": 1, "files": {PARAMS: FileDigest.of(folder / PARAMS).model_dump()}}
-    write(folder, {MANIFEST: json.dumps(listing, indent=1).encode()})
+    written(folder, {MANIFEST: json.dumps(listing, indent=1).encode()})
     assert_refused(folder, jobs[1], PARAMS, MANIFEST)
 
     for files, edited in [
@@ -104,10 +99,10 @@ def test_look_alikes_and_edited_copies_are_the_users(jobs, tmp_path):
         (jobs[2], json.dumps(json.loads(jobs[2][MANIFEST]), indent=2).encode()),
     ]:
         shutil.rmtree(folder)
-        write(folder, files | {MANIFEST: edited})
+        written(folder, files | {MANIFEST: edited})
         assert_refused(folder, jobs[1], MANIFEST)
 
-    write(folder, jobs[0])
+    written(folder, jobs[0])
     with tarfile.open(folder / BUNDLE) as bundle:
         bundle.extractall(tmp_path / "unpacked", filter="data")
     shutil.make_archive(folder / "bundle", "gztar", tmp_path / "unpacked")
@@ -127,13 +122,13 @@ def test_the_folders_of_earlier_releases_are_ours(archive, jobs, tmp_path):
         saved.extractall(tmp_path, filter="data")
     files = contents(tmp_path / "bundle")
     for number, only in enumerate([files, [BUNDLE], [MANIFEST, PARAMS], [BUNDLE, REPORT]]):
-        write(folder := tmp_path / str(number), {n: files[n] for n in only if n in files})
+        written(folder := tmp_path / str(number), {n: files[n] for n in only if n in files})
         place(folder, jobs[0])
         assert contents(folder) == jobs[0]
 
 
 def test_a_lone_file_with_no_receipt_gives_way_only_to_its_like(jobs, tmp_path):
-    write(folder := tmp_path / "out", {REPORT: jobs[0][REPORT]})
+    written(folder := tmp_path / "out", {REPORT: jobs[0][REPORT]})
     assert_refused(folder, jobs[1], REPORT)
     place(folder, jobs[0], [REPORT])
     place(folder, jobs[1], [REPORT])
@@ -142,7 +137,7 @@ def test_a_lone_file_with_no_receipt_gives_way_only_to_its_like(jobs, tmp_path):
 
 @pytest.mark.parametrize("moves", range(1, 6))
 def test_a_mixture_that_an_interruption_leaves_is_ours(moves, jobs, tmp_path, monkeypatch):
-    write(folder := tmp_path / "out", jobs[2] | {"notes.txt": b"mine"})
+    written(folder := tmp_path / "out", jobs[2] | {"notes.txt": b"mine"})
     move, left = shutil.move, list(range(moves))
 
     def interrupted(*paths):

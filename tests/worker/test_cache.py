@@ -10,6 +10,7 @@ import pytest
 from tests.api.calls import client_of, upload
 from tests.graphs import Graph
 from tests.stored import HOST
+from tests.uploads import npz
 from tunery_worker.running import run_job
 
 # Python runs this in the compiler child. Artifacts go wrong above 100, where no generated input is.
@@ -40,7 +41,7 @@ class Service:
     def submit(self, x=None, y=None, **fields):
         request = {"model": self._model, "threads": 1, **fields}
         if x is not None:
-            parts = {"inputs": npz(x=x)} | ({} if y is None else {"outputs": npz(y=y)})
+            parts = {"inputs": part(x=x)} | ({} if y is None else {"outputs": part(y=y)})
             request["samples"] = self.api.post("/v1/samples", data=parts).json["id"]
         return self.api.post("/v1/jobs", json=request).json
 
@@ -54,10 +55,9 @@ class Service:
         return {file["name"]: self.api.get(file["url"]).data for file in listed}
 
 
-def npz(**values):
-    file = io.BytesIO()
-    np.savez(file, **{name: np.full((2, 3), value, np.float32) for name, value in values.items()})
-    return io.BytesIO(file.getvalue()), "arrays.npz"
+def part(**values):
+    arrays = {name: np.full((2, 3), value, np.float32) for name, value in values.items()}
+    return io.BytesIO(npz(**arrays)), "arrays.npz"
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ bench-gpu: $(GPU_INSTALLED)
 test: CHOICE := -m "not exhaustive"
 test test-all: $(INSTALLED) $(SERVERS) $(BOARD)
 	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
-	$(BIN)/python -m compileall -q sdk formats compiler storage worker api cli
+	$(BIN)/python -m compileall -q sdk common formats compiler storage worker api cli
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(CHOICE)
 
 conformance: $(INSTALLED)
@@ -92,5 +92,5 @@ $(SERVERS): scripts/install_servers.py | $(INSTALLED)
 	$(BIN)/python scripts/install_servers.py .tools/servers
 	touch $@
 
-$(BOARD): requirements.lock | $(INSTALLED)
+$(BOARD): requirements.lock scripts/install_board.py | $(INSTALLED)
 	$(BIN)/python scripts/install_board.py .tools/aarch64

@@ -20,10 +20,10 @@ from benchmarks.peers import peers_of
 from benchmarks.service import running_service
 from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.constants import TuningDefaults
-from tunery.hardware import detect_hardware
-from tunery.manifest import REPORT
+from tunery.documents.manifest import REPORT
+from tunery.hardware.machine import detect_hardware
 from tunery_cli.progress import show_progress
-from tunery_compiler.speed import racing
+from tunery_compiler.measuring import racing
 from tunery_compiler.verification.comparison import compare
 
 TUNED, UNTUNED, CONTROL, FMA_LOOP = "Tunery", "With no trials", "Loaded again", "FMA loop"

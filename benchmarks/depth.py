@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.models.transformers import encoder
 from benchmarks.models.writer import INPUT, Writer
 from benchmarks.service import environment_for
-from tunery.processes import module_command
+from tunery_common.processes import module_command
 
 _WIDTH = 128
 

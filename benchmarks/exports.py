@@ -10,8 +10,8 @@ from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
 from tunery.arrays import read_npz
-from tunery.hardware import detect_hardware
-from tunery_compiler.speed import racing
+from tunery.hardware.machine import detect_hardware
+from tunery_compiler.measuring import racing
 
 
 def main() -> None:

@@ -14,8 +14,8 @@ from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
 from tunery.constants import CUDA, Precision, TuningDefaults
-from tunery.gpus import detect_gpu
-from tunery_compiler.speed import racing
+from tunery_common.gpus import detect_gpu
+from tunery_compiler.measuring import racing
 
 _PROVIDER = "CUDAExecutionProvider"
 

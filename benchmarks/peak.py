@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from tunery import native
 from tunery.arrays import aligned_empty
-from tunery.hardware import detect_hardware
-from tunery_compiler.building.native import compile_objects, load_kernel
-from tunery_compiler.kernels.program import Program, Register
+from tunery.hardware.machine import detect_hardware
+from tunery.runtime import native
+from tunery_compiler.codegen.native import compile_objects, load_kernel
 from tunery_compiler.target import Target
+from tunery_compiler.tir.program import Program, Register
 
 _STEPS = 2_000_000
 _CHAINS = 12  # Enough independent sums to hide the latency of each step.

@@ -3,7 +3,7 @@
 import os
 
 from benchmarks.models.writer import BenchmarkModel
-from tunery_compiler.speed.racing import ONNX_RUNTIME, Run, onnx_runtime
+from tunery_compiler.measuring.racing import ONNX_RUNTIME, Run, onnx_runtime
 
 OPENVINO = "OpenVINO"
 

@@ -18,15 +18,16 @@ import numpy as np
 
 from benchmarks.models import MODELS, Recipes
 from benchmarks.models.writer import INPUT, BenchmarkModel, from_wheel
-from tunery import CompiledModel, load, native
+from tunery import CompiledModel, load
 from tunery.arrays import Array
-from tunery.hardware import detect_hardware
-from tunery.types import FixedTensor
+from tunery.documents import FixedTensor
+from tunery.hardware.machine import detect_hardware
+from tunery.runtime import native
 from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.frontend.source import Source
 from tunery_compiler.imported import import_source
-from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.local_stores import MemoryStore
+from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_compiler.verification.reference import import_onnxruntime
 from tunery_compiler.verification.verdicts import Verifier
 

@@ -12,8 +12,8 @@ from benchmarks.models import MODELS
 from benchmarks.service import running_service
 from benchmarks.timed_job import run_timed_job
 from tunery import Client
-from tunery.hardware import detect_hardware
-from tunery_compiler.speed import racing
+from tunery.hardware.machine import detect_hardware
+from tunery_compiler.measuring import racing
 
 
 def retrained(path: Path) -> Path:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx
 
-from tunery.processes import module_command
+from tunery_common.processes import module_command
 
 _START_S = 60
 

@@ -15,18 +15,18 @@ from typing import NamedTuple
 import click
 
 from benchmarks.models import MODELS
-from tunery.cores import Cores
-from tunery.hardware import detect_hardware
-from tunery.records import Record
-from tunery.types import TuningOptions, TuningSummary
+from tunery.documents import TuningOptions, TuningSummary
+from tunery.hardware.machine import detect_hardware
+from tunery_common.cores import Cores
+from tunery_common.records import Record
 from tunery_compiler import RecordFile, extract_tasks, import_model, tune
 from tunery_compiler.imported import ImportedModel
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning import timing
-from tunery_compiler.tuning.bench import Bench
-from tunery_compiler.tuning.forked import Forked
-from tunery_compiler.tuning.local_stores import MemoryStore
-from tunery_compiler.tuning.runner import Outcome, Runner, Timed
+from tunery_compiler.measuring import timing
+from tunery_compiler.measuring.bench import Bench
+from tunery_compiler.measuring.forked import Forked
+from tunery_compiler.measuring.runner import Outcome, Runner, Timed
+from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from benchmarks.models.writer import BenchmarkModel
 from tunery import CompiledModel
-from tunery.manifest import GRAPH, Graph
-from tunery.types import FixedTensor
+from tunery.documents import FixedTensor
+from tunery.documents.manifest import GRAPH, Graph
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.frontend.source import Source
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.source import Source
-from tunery_compiler.speed.contest import kernel_seconds
+from tunery_compiler.measuring.race import kernel_seconds
 
 
 def operations(model: BenchmarkModel) -> int:

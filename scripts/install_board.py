@@ -57,7 +57,9 @@ def install(folder: Path) -> None:
         unpack_debian(own, ["qemu-user-static"], Path(host))
         shutil.copy(Path(host, "usr/bin/qemu-aarch64-static"), qemu)
     install_wheels(site)
-    path = f"PYTHONPATH={site}:{_CHECKOUT / 'sdk'}:{_CHECKOUT / 'cli'}"
+    path = f"PYTHONPATH={site}:" + ":".join(
+        str(_CHECKOUT / name) for name in ("sdk", "common", "cli")
+    )
     command = ["env", path, qemu, "-L", root, root / "usr/bin/python3.11", "-P"]
     (folder / "python").write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
     (folder / "python").chmod(0o755)

@@ -5,21 +5,21 @@ import re
 
 import tunery
 from tests.graphs import assert_matches_onnxruntime
-from tunery.cores import Cores
-from tunery.hardware import detect_hardware
-from tunery.settings import lock_dir
-from tunery.types import FixedTensor, TuningOptions, TuningSummary
+from tunery.documents import FixedTensor, TuningOptions, TuningSummary
+from tunery.hardware.machine import detect_hardware
+from tunery_common.cores import Cores
+from tunery_common.settings import lock_dir
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.program import ProgramWriter
-from tunery_compiler.building.support import check_operators
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.packing.parcel import Parcel
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.frontend.source import Source
+from tunery_compiler.frontend.support import check_operators
+from tunery_compiler.graph.passes import optimise
+from tunery_compiler.packing.pack import Parcel
 from tunery_compiler.pipeline import compile_model
-from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import best_of
-from tunery_compiler.tuning.local_stores import MemoryStore
+from tunery_compiler.tuning.records.history import best_of
+from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_compiler.tuning.tasks import structure_of, tasks_of
 
 HOST = Target(detect_hardware(), threads=1)

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from benchmarks.servers import Minio, Postgres, Redis, isolate_aws
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 from tunery_storage.store import Store
 
 LONGEST_FILES = (

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from tests.commands import TUNERY, wait_for
 from tests.graphs import Graph
-from tunery.hardware import detect_hardware
-from tunery.rpc.survey import listing, survey
-from tunery.rpc.wire import Address
-from tunery.targets import read_targets
-from tunery_compiler.devices import session
+from tunery.hardware.machine import detect_hardware
+from tunery_common.rpc.survey import listing, survey
+from tunery_common.rpc.wire import Address
+from tunery_common.targets import read_targets
+from tunery_compiler.measuring.devices import session
 from tunery_compiler.target import Target
 
 BOARD = Path(__file__).parents[1] / ".tools/aarch64"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.compiling import HOST
-from tunery import native
 from tunery.arrays import aligned_copy
-from tunery_compiler.building.native import compile_objects, load_kernel
+from tunery.runtime import native
+from tunery_compiler.codegen.native import compile_objects, load_kernel
+from tunery_compiler.measuring.problem import KERNEL, trial_function
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.problem import KERNEL, trial_function
 
 X86_LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]
 

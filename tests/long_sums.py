@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tunery_compiler.kernels.workloads import Axis, Normalise, Pool, Softmax
+from tunery_compiler.workloads import Axis, Normalise, Pool, Softmax
 
 
 def _pool(y, x):

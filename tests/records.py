@@ -1,6 +1,6 @@
 """Made-up records, for tests that need no compiler."""
 
-from tunery.records import Effort, Entry, Record, workload_key
+from tunery_common.records import Effort, Entry, Record, workload_key
 
 EFFORT = Effort(budget_s=60, trials=None, early_stopping=15, templates=("t@1",))
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import boto3
 
-from tunery.hardware import detect_hardware
-from tunery.types import JobRequest, Model, Pin, TensorSpec, TuningSummary, Verification
-from tunery.versions import compiler_version
+from tunery.documents import JobRequest, Model, Pin, TensorSpec, TuningSummary, Verification
+from tunery.hardware.machine import detect_hardware
+from tunery_common.versions import compiler_version
 from tunery_storage.blobs import FolderBlobs
 from tunery_storage.builds import Build, build_key
 from tunery_storage.workers import Host

@@ -16,11 +16,11 @@ from tests.documents import code_blocks
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.tuning import SMALL
 from tunery import Client, JobRequest, TuneryError
-from tunery.versions import compiler_version
-from tunery_compiler.kernels import outside
+from tunery_common.versions import compiler_version
+from tunery_compiler.kernels import plugins
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning.bench import Kernel
-from tunery_compiler.tuning.problem import Problem
+from tunery_compiler.measuring.bench import Kernel
+from tunery_compiler.measuring.problem import Problem
 from tunery_compiler.tuning.tasks import Task
 
 SOURCE = "\n".join(code_blocks("extending.md", "python"))
@@ -85,7 +85,7 @@ def install(tmp_path, monkeypatch):
     """Into this process, until the test ends."""
 
     def forget():
-        outside._installed.cache_clear()
+        plugins._installed.cache_clear()
         compiler_version.cache_clear()
         sys.modules.pop("my_plugin", None)
 

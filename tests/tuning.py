@@ -5,16 +5,16 @@ import ctypes
 import faulthandler
 
 from tests.compiling import HOST
-from tunery.cores import Cores
-from tunery.hardware import Hardware
-from tunery.settings import lock_dir
-from tunery.types import TuningOptions, TuningSummary
-from tunery_compiler.kernels.workloads import Dense
+from tunery.documents import TuningOptions, TuningSummary
+from tunery.hardware.machine import Hardware
+from tunery_common.cores import Cores
+from tunery_common.settings import lock_dir
+from tunery_compiler.measuring.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import best_of
-from tunery_compiler.tuning.runner import LocalRunner, Outcome, Runner
+from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Dense
 
 SMALL = Task(Dense(rows=24, depth=32, columns=64), HOST, calls=1)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 from tunery_formats.archives import unpacked
 from tunery_formats.model_files import read_model
 from tunery_formats.uploads import Upload

@@ -1,7 +1,6 @@
 """Seeded workloads for each template."""
 
-from tunery_compiler.kernels.epilogue import Epilogue, Step
-from tunery_compiler.kernels.workloads import (
+from tunery_compiler.workloads import (
     Attention,
     Axis,
     Concatenate,
@@ -14,6 +13,7 @@ from tunery_compiler.kernels.workloads import (
     Transpose,
     View,
 )
+from tunery_compiler.workloads.epilogue import Epilogue, Step
 
 RESIDUAL = Epilogue(
     operands=("channel", "element"),

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from flask import current_app, g
 
-from tunery.hardware import Hardware
+from tunery.hardware.machine import Hardware
 from tunery_api.webhooks.courier import Courier
 from tunery_storage.store import Store
 from tunery_storage.workers import Sighting

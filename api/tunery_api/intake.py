@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunery.digests import FileDigest
+from tunery.documents import FixedTensor, Model, NamedDigest, Samples
 from tunery.sample_files import names_arrays, no_model, not_of_the_model
-from tunery.scratch import scratch_folder
-from tunery.types import FixedTensor, Model, NamedDigest, Samples
 from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
+from tunery_common.scratch import scratch_folder
 from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload, inspect_arrays, inspect_model
 from tunery_storage.files import NotHeld
 from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id

@@ -5,8 +5,8 @@ from urllib.parse import urljoin
 from flask import request
 
 from tunery.digests import FileDigest
+from tunery.documents import Artifact
 from tunery.errors import ConflictError, DamagedError
-from tunery.types import Artifact
 from tunery_api.context import store
 from tunery_storage.job_rows import JobRow
 

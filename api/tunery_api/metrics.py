@@ -11,7 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from tunery.records import TrialStatus
+from tunery_common.records import TrialStatus
 from tunery_storage import counters
 from tunery_storage.store import Store
 from tunery_storage.tables import UNFINISHED

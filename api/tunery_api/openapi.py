@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tunery.types import Problem
+from tunery.documents import Problem
 from tunery_api.problems import MEDIA_TYPE
 
 _FILE = {"type": "string", "contentMediaType": "application/octet-stream"}

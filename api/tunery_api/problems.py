@@ -9,6 +9,7 @@ from flask import Response, g
 from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException
 
+from tunery.documents import Problem
 from tunery.errors import (
     ConflictError,
     DamagedError,
@@ -19,7 +20,6 @@ from tunery.errors import (
     disk_full,
     tells_of_full_disk,
 )
-from tunery.types import Problem
 
 MEDIA_TYPE = "application/problem+json"
 

@@ -4,8 +4,8 @@ import math
 import threading
 from time import monotonic
 
-from tunery.limits import Limits
 from tunery_api.problems import Refusal
+from tunery_common.limits import Limits
 
 
 class RateLimit:

@@ -4,14 +4,14 @@ import numpy as np
 from flask import g
 from structlog.contextvars import bind_contextvars
 
-from tunery import plugins
 from tunery.digests import json_digest
-from tunery.fitting import fitted
-from tunery.types import FixedTensor, JobRequest, Model, check_idempotency_key
-from tunery.versions import compiler_version
+from tunery.documents import FixedTensor, JobRequest, Model, check_idempotency_key
 from tunery_api.context import dispatcher, project, store
 from tunery_api.problems import Refusal
 from tunery_api.targets import resolve_target
+from tunery_common import plugins
+from tunery_common.fitting import fitted
+from tunery_common.versions import compiler_version
 from tunery_formats.shapes import pin_shape_sets
 from tunery_storage.builds import Hit, build_key
 from tunery_storage.files import NotHeld

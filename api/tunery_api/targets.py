@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from tunery.constants import CUDA, HOST
+from tunery.documents import DeviceInfo, TargetInfo
 from tunery.errors import InputError, UnavailableError, quoted
-from tunery.hardware import Hardware
-from tunery.rpc.survey import listing, survey
-from tunery.targets import NamedTarget, unknown_target
-from tunery.types import DeviceInfo, TargetInfo
+from tunery.hardware.machine import Hardware
+from tunery_common.rpc.survey import listing, survey
+from tunery_common.targets import NamedTarget, unknown_target
 from tunery_storage.workers import Host, Sighting
 
 _Offer = tuple[Hardware, Sighting]

@@ -9,18 +9,18 @@ from pathlib import Path
 import click
 
 from tunery.arrays import read_npz
+from tunery.client.gates import Gates
+from tunery.documents import JobRequest, Model
 from tunery.errors import InputError, TuneryError
-from tunery.gates import Gates
-from tunery.quantities import in_digits
-from tunery.runtime import CompiledModel, load
-from tunery.types import JobRequest, Model
+from tunery.runtime.model import CompiledModel, load
 from tunery_cli import statuses
 from tunery_cli.local_model import local_model
+from tunery_common.quantities import in_digits
 from tunery_compiler.building.artifact import read_manifest
-from tunery_compiler.source import Source, as_onnx
-from tunery_compiler.speed import racing
-from tunery_compiler.speed.appraisal import slower_than_peer
-from tunery_compiler.speed.contest import Result
+from tunery_compiler.findings import slower_than_peer
+from tunery_compiler.frontend.source import Source, as_onnx
+from tunery_compiler.measuring import racing
+from tunery_compiler.measuring.race import Result
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_compiler.verification.verdicts import Verifier
 from tunery_formats.shapes import pin_shape_sets

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
-from tunery.client import Client
+from tunery.client.client import Client
+from tunery.client.gates import Gates
+from tunery.documents import Job, JobRequest
+from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError, GateError, JobFailedError, TuneryError
-from tunery.gates import Gates
-from tunery.manifest import REPORT
 from tunery.placing import check_place
-from tunery.types import Job, JobRequest
 from tunery_cli.connection import connect
 from tunery_cli.options import name_sole_input
 from tunery_cli.progress import Progress, show_progress

@@ -4,15 +4,15 @@ import contextlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tunery.client import Client
+    from tunery.client.client import Client
 
 
 def connect(server: str | None) -> contextlib.AbstractContextManager["Client"]:
     if server:
-        from tunery.client import Client
+        from tunery.client.client import Client
 
         return Client(server)
-    from tunery.settings import Settings
     from tunery_cli.private import private_service
+    from tunery_common.settings import Settings
 
     return private_service(Settings.from_environment())

@@ -8,8 +8,8 @@ import socket
 import click
 
 from tunery.constants import TRACKER_PORT
-from tunery.rpc.wire import KEY, Address, listen
 from tunery_cli import options
+from tunery_common.rpc.wire import KEY, Address, listen
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _key(_context: click.Context, _option: click.Parameter, text: str) -> str:
 def tracker(host: str, port: int) -> None:
     """Run the tracker, through which workers find devices."""
     with listen(host, port) as listener:
-        from tunery_compiler.devices.tracker import run_tracker
+        from tunery_compiler.measuring.devices.tracker import run_tracker
 
         _announce(listener, "can take its devices, or pass for one")
         run_tracker(listener)
@@ -47,7 +47,7 @@ def tracker(host: str, port: int) -> None:
 @click.option("--advertise", metavar="HOST", help="Where workers reach it, if not at --host.")
 def device(key: str, tracker: Address, host: str, port: int, advertise: str | None) -> None:
     """Offer this machine to a tracker, to be tuned and verified on."""
-    from tunery.rpc.device import Device
+    from tunery_common.rpc.device import Device
 
     stop = options.stop_signals()
     with listen(host, port) as listener:
@@ -62,7 +62,7 @@ def _announce(
     listener: socket.socket, danger: str
 ) -> ipaddress.IPv4Address | ipaddress.IPv6Address:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for package in ("tunery", "tunery_cli"):
+    for package in ("tunery_common", "tunery_cli"):
         logging.getLogger(package).setLevel(logging.INFO)
     address = Address(*listener.getsockname()[:2])
     logger.info("listening on %s", address)

@@ -9,9 +9,9 @@ from typing import Any
 
 from gunicorn.app.base import BaseApplication
 
-from tunery.processes import collect_less_often
-from tunery.settings import Settings
 from tunery_cli.service_log import start_logging
+from tunery_common.processes import collect_less_often
+from tunery_common.settings import Settings
 
 
 def _on_starting(_arbiter: Any) -> None:

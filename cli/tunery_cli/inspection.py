@@ -9,14 +9,14 @@ from pathlib import Path
 
 import click
 
+from tunery.documents import JobRequest, Model
 from tunery.errors import InputError, TuneryError
-from tunery.processes import end_with_parent
-from tunery.types import JobRequest, Model
 from tunery_cli.local_model import local_model
 from tunery_cli.options import name_sole_input
 from tunery_cli.tables import printable, table
+from tunery_common.processes import end_with_parent
 from tunery_compiler.coverage import Coverage, coverage_of
-from tunery_compiler.source import Source
+from tunery_compiler.frontend.source import Source
 from tunery_formats.confinement import Confinement, confine
 from tunery_formats.installed import importable
 from tunery_formats.shapes import pin_shape_sets

@@ -9,13 +9,13 @@ import click
 
 from tunery.constants import JobState
 from tunery.errors import JobFailedError
-from tunery.quantities import in_digits
 from tunery_cli import options
 from tunery_cli.connection import connect
 from tunery_cli.tables import print_list, printable
+from tunery_common.quantities import in_digits
 
 if TYPE_CHECKING:
-    from tunery.types import Job
+    from tunery.documents import Job
 
 _FOLLOWING_S = 0.5
 _HEADS = ("ID", "CREATED", "MODEL", "TARGET", "STATE", "LATENCY", "OVER ONNX RUNTIME")

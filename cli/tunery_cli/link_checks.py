@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tunery.client import Client
+from tunery.client.client import Client
+from tunery.documents.manifest import MANIFEST
 from tunery.errors import TuneryError, last_line
-from tunery.manifest import MANIFEST
-from tunery.redaction import redacted
-from tunery.settings import Settings
+from tunery_common.redaction import redacted
+from tunery_common.settings import Settings
 
 Verdict = tuple[Literal["ok", "warning", "failed"], str]
 

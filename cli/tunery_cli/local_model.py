@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tunery.limits import Limits
+from tunery.documents import Model
 from tunery.sample_files import not_of_the_model
-from tunery.types import Model
-from tunery_compiler.source import Source
+from tunery_common.limits import Limits
+from tunery_compiler.frontend.source import Source
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE, Upload, inspect_model
 
 

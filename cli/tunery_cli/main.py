@@ -8,7 +8,6 @@ import click
 
 from tunery.constants import HOST, VERSION, Precision
 from tunery.errors import TuneryError, validated, writing_to
-from tunery.processes import collect_less_often
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
 from tunery_cli.jobs import cancel, download, jobs, logs
@@ -19,9 +18,10 @@ from tunery_cli.statuses import status_of
 from tunery_cli.tables import printable
 from tunery_cli.targets import runtime, targets
 from tunery_cli.tuning_options import tuning_options
+from tunery_common.processes import collect_less_often
 
 if TYPE_CHECKING:
-    from tunery.settings import Settings
+    from tunery_common.settings import Settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
@@ -110,8 +110,8 @@ def compile_command(
     FILE... is an ONNX model with its external data, an MXNet symbol with its params, or one
     archive of either. An .npz among them is taken for --sample-inputs.
     """
+    from tunery.documents import JobRequest, TuningOptions
     from tunery.sample_files import split_samples
-    from tunery.types import JobRequest, TuningOptions
     from tunery_cli.compile import Order, compile_order
 
     model, sample_inputs = split_samples(files, sample_inputs, sample_outputs)
@@ -132,7 +132,7 @@ def compile_command(
 @options.as_json
 def inspect(files: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
     """Show a model's inputs and operators, and whether it can be compiled."""
-    from tunery.types import JobRequest
+    from tunery.documents import JobRequest
     from tunery_cli.inspection import inspect_files
 
     inspect_files(files, validated(JobRequest, {"model": "", **fields}), as_json)
@@ -186,7 +186,7 @@ def doctor(server: str | None, as_json: bool) -> None:
 def run(directory: Path, inputs: Path, outputs: Path) -> None:
     """Run the artifact in DIRECTORY."""
     from tunery.arrays import read_npz, write_npz
-    from tunery.runtime import load
+    from tunery.runtime.model import load
     from tunery_cli.output_files import check_outputs
 
     check_outputs(outputs, inputs, directory)
@@ -196,8 +196,8 @@ def run(directory: Path, inputs: Path, outputs: Path) -> None:
 
 
 def _service_settings() -> "Settings":
-    from tunery.settings import Settings
     from tunery_cli.service_log import start_logging, warn_of_misspelt_settings
+    from tunery_common.settings import Settings
 
     settings = Settings.from_environment()
     start_logging(settings)

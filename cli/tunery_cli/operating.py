@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tunery.quantities import in_bytes
 from tunery_cli import options
 from tunery_cli.tables import print_list
+from tunery_common.quantities import in_bytes
 
 if TYPE_CHECKING:
     from tunery_storage.tokens import Token, Tokens
@@ -76,7 +76,7 @@ def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
 
     It is safe beside a running service, which does the same within a day, but not beside a backup.
     """
-    from tunery.settings import Settings
+    from tunery_common.settings import Settings
     from tunery_storage.garbage import collect_garbage
     from tunery_storage.store import Store
 
@@ -94,7 +94,7 @@ def gc(retention_s: float | None, dry_run: bool, as_json: bool) -> None:
 @contextlib.contextmanager
 def _tokens() -> Iterator["Tokens"]:
     """With the database alone: the blobs that this machine's settings name may be another's."""
-    from tunery.settings import Settings
+    from tunery_common.settings import Settings
     from tunery_storage.store import open_database
     from tunery_storage.tokens import Tokens
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from tunery import quantities
 from tunery.errors import InputError, quoted, validated
+from tunery_common import quantities
 
 if TYPE_CHECKING:
-    from tunery.gates import Gates
-    from tunery.types import JobRequest, Model
+    from tunery.client.gates import Gates
+    from tunery.documents import JobRequest, Model
 
 UNNAMED = ""  # Stands for the model's only input.
 
@@ -77,7 +77,7 @@ gates = together(
 
 def read_gates(fields: dict[str, Any]) -> "Gates":
     """It takes theirs out of `fields`."""
-    from tunery.gates import Gates
+    from tunery.client.gates import Gates
 
     return validated(Gates, {n: fields.pop(n) for n in Gates.model_fields if n in fields})
 

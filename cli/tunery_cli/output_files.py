@@ -4,9 +4,9 @@ import contextlib
 import zipfile
 from pathlib import Path
 
+from tunery.documents.manifest import ARTIFACTS
 from tunery.errors import ConflictError, InputError, writing_to
-from tunery.manifest import ARTIFACTS
-from tunery.record_files import read_entries
+from tunery_common.record_files import read_entries
 
 
 def check_outputs(outputs: Path, inputs: Path, artifact: Path) -> None:

@@ -12,12 +12,12 @@ from pathlib import Path
 import httpx
 from werkzeug.serving import make_server
 
-from tunery.client import Client
+from tunery.client.client import Client
 from tunery.errors import UnavailableError
-from tunery.hardware import Hardware
-from tunery.scratch import scratch_folder, sweep
-from tunery.settings import Settings
+from tunery.hardware.machine import Hardware
 from tunery_api.app import create_app
+from tunery_common.scratch import scratch_folder, sweep
+from tunery_common.settings import Settings
 from tunery_storage.leases import PRIVATE_QUEUE
 from tunery_storage.store import Store
 from tunery_storage.workers import Sighting

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from tunery.quantities import in_bytes
-from tunery.types import Job
+from tunery.documents import Job
+from tunery_common.quantities import in_bytes
 
 # It takes a row's name, its stage, the share that is done and a detail.
 _Draw = Callable[[str, str, float, str], None]

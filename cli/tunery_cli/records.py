@@ -14,7 +14,7 @@ from tunery_cli.connection import connect
 from tunery_cli.tables import print_list
 
 if TYPE_CHECKING:
-    from tunery.record_types import WorkloadRecords
+    from tunery.documents.records import WorkloadRecords
 
 _KEY_SHOWN = 12
 _HEADS = ("KEY", "OPERATOR", "CPU", "THREADS", "RECORDS", "SETTLED", "BEST", "TEMPLATE", "TUNER")

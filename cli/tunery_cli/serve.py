@@ -7,13 +7,13 @@ import subprocess
 import time
 
 from tunery.errors import InputError
-from tunery.processes import describe_exit, end_with_parent, module_command
-from tunery.rpc.wire import Address, listen
-from tunery.settings import Settings
 from tunery_api.access import is_loopback
 from tunery_api.dispatch import CeleryDispatcher
 from tunery_api.webhooks.endpoints import read_endpoints
 from tunery_cli.options import stop_signals
+from tunery_common.processes import describe_exit, end_with_parent, module_command
+from tunery_common.rpc.wire import Address, listen
+from tunery_common.settings import Settings
 from tunery_storage.store import Store
 from tunery_worker.running import this_host
 

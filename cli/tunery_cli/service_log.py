@@ -7,12 +7,12 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict, Processor
 
-from tunery.redaction import Redactor
-from tunery.settings import Settings, misspelt_settings
+from tunery_common.redaction import Redactor
+from tunery_common.settings import Settings, misspelt_settings
 
 logger = logging.getLogger(__name__)
 
-_OURS = ("tunery", "tunery_api", "tunery_cli", "tunery_storage", "tunery_worker")
+_OURS = ("tunery", "tunery_api", "tunery_cli", "tunery_common", "tunery_storage", "tunery_worker")
 
 
 def start_logging(settings: Settings) -> None:

@@ -1,8 +1,8 @@
 """A job in a few lines, for people."""
 
-from tunery.quantities import in_digits
-from tunery.types import Check, Job
+from tunery.documents import Check, Job
 from tunery_cli.tables import printable
+from tunery_common.quantities import in_digits
 
 
 def summary(job: Job, *more: tuple[str, str]) -> str:

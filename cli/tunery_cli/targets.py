@@ -11,7 +11,7 @@ from tunery_cli.connection import connect
 from tunery_cli.tables import print_list
 
 if TYPE_CHECKING:
-    from tunery.types import TargetInfo
+    from tunery.documents import TargetInfo
 
 
 @click.command()
@@ -35,8 +35,8 @@ def targets(server: str | None, as_json: bool) -> None:
 )
 def runtime(target: str, wheels: tuple[Path, ...]) -> None:
     """Fill the folder with the runtime for TARGET's bundles. Run it where the workers run."""
-    from tunery.settings import Settings
     from tunery_cli.runtime_folders import fill_runtime_folder
+    from tunery_common.settings import Settings
 
     click.echo(fill_runtime_folder(Settings.from_environment(), target, wheels))
 

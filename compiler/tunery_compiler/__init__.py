@@ -3,10 +3,10 @@
 The names in `__all__` are the public surface. The modules behind them are not.
 """
 
-from tunery_compiler.kernels.scheduled import ScheduleTemplate
+from tunery_compiler.kernels.scheduled.template import ScheduleTemplate
 from tunery_compiler.library import apply_history_best, build, extract_tasks, import_model, tune
-from tunery_compiler.tuners.tuner import Tuner
-from tunery_compiler.tuning.local_stores import RecordFile
+from tunery_compiler.tuning.records.local_stores import RecordFile
+from tunery_compiler.tuning.tuners.tuner import Tuner
 
 __all__ = [
     "RecordFile",

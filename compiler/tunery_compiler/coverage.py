@@ -8,14 +8,14 @@ from onnx_ir.passes import common
 from pydantic import BaseModel
 
 from tunery.errors import InputError, unsupported_operators
-from tunery.hardware import detect_hardware
+from tunery.hardware.machine import detect_hardware
 from tunery_compiler.building.program import ProgramWriter
-from tunery_compiler.building.support import lacking_operators, operator_of
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.inline_functions import is_function
-from tunery_compiler.graph.loading import imported_opset, load_graph
+from tunery_compiler.frontend.inline_functions import is_function
+from tunery_compiler.frontend.loading import imported_opset, load_graph
+from tunery_compiler.frontend.source import Source, each_shape_set
+from tunery_compiler.frontend.support import lacking_operators, operator_of
+from tunery_compiler.graph.passes import optimise
 from tunery_compiler.operators import CONVERTERS
-from tunery_compiler.source import Source, each_shape_set
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Structure, structure_of, tasks_of
 from tunery_formats.mxnet import signature

@@ -4,16 +4,16 @@ import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tunery.manifest import Variant
-from tunery.records import Entry
+from tunery.documents.manifest import Variant
+from tunery_common.records import Entry
 from tunery_compiler.building.program import ModelProgram, ProgramWriter
-from tunery_compiler.building.support import check_operators
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.graph.narrow_kernels import narrow_kernels
-from tunery_compiler.source import Source, each_shape_set
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.frontend.source import Source, each_shape_set
+from tunery_compiler.frontend.support import check_operators
+from tunery_compiler.graph.passes import optimise
+from tunery_compiler.graph.passes.quantise.float16 import narrow_kernels
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import Evidence, RecordStore
+from tunery_compiler.tuning.records.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Structure, Task, plan_subject, structure_of, tasks_of
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
 from tunery_formats.shapes import check_sample_type

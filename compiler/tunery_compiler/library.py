@@ -4,30 +4,30 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tunery import plugins
 from tunery.arrays import describe_npz
 from tunery.constants import CUDA, HOST, Precision
-from tunery.cores import Cores
+from tunery.documents import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
+from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, RECORDS
 from tunery.errors import InputError, validated
-from tunery.fitting import fitted, fitted_tuning
-from tunery.gpus import detect_gpu
-from tunery.hardware import detect_hardware
-from tunery.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, RECORDS
+from tunery.hardware.machine import detect_hardware
 from tunery.placing import check_place, staged
-from tunery.settings import lock_dir, targets_file
-from tunery.targets import NamedTarget, read_targets, unknown_target
-from tunery.types import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
+from tunery_common import plugins
+from tunery_common.cores import Cores
+from tunery_common.fitting import fitted, fitted_tuning
+from tunery_common.gpus import detect_gpu
+from tunery_common.settings import lock_dir, targets_file
+from tunery_common.targets import NamedTarget, read_targets, unknown_target
 from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.frontend.source import Source
 from tunery_compiler.imported import ImportedModel, import_source
-from tunery_compiler.kernels.workloads import Workload
+from tunery_compiler.measuring.executors import venue_for
 from tunery_compiler.pipeline import Tuning, verify
-from tunery_compiler.source import Source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import Choice
-from tunery_compiler.tuning.local_stores import RecordFile
+from tunery_compiler.tuning.records.history import Choice
+from tunery_compiler.tuning.records.local_stores import RecordFile
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.venues import venue_for
+from tunery_compiler.workloads import Workload
 from tunery_formats.model_files import read_in_place
 from tunery_formats.shapes import pin_shape_sets
 

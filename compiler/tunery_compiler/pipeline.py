@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tunery.cores import Cores
-from tunery.fitting import fitted_tuning
-from tunery.hardware import detect_hardware
-from tunery.records import Lookup
-from tunery.runtime import load
-from tunery.types import TuningOptions, TuningSummary, Verification
+from tunery.documents import TuningOptions, TuningSummary, Verification
+from tunery.hardware.machine import detect_hardware
+from tunery.runtime.model import load
+from tunery_common.cores import Cores
+from tunery_common.fitting import fitted_tuning
+from tunery_common.records import Lookup
 from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.findings import appraise
+from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.imported import ImportedModel, import_source
-from tunery_compiler.packing.parcel import Parcel, pack
-from tunery_compiler.source import Source, each_shape_set
-from tunery_compiler.speed.appraisal import appraise
+from tunery_compiler.measuring.execution import Performance
+from tunery_compiler.measuring.executors import Venue, venue_for
+from tunery_compiler.packing.pack import Parcel, pack
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import RecordStore
-from tunery_compiler.tuning.local_stores import MemoryStore
-from tunery_compiler.tuning.pins import pinned_store
 from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
+from tunery_compiler.tuning.records.history import RecordStore
+from tunery_compiler.tuning.records.local_stores import MemoryStore
+from tunery_compiler.tuning.records.pins import pinned_store
 from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.venues import Venue, venue_for
 from tunery_compiler.verification.check import check_artifact
-from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case, reference_case
 
 WAITING = "waiting for a device"

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunery.constants import Precision
-from tunery.cpus import LEVELS
-from tunery.hardware import Hardware
-from tunery.targets import NamedTarget, Setup
+from tunery.hardware.cpus import LEVELS
+from tunery.hardware.machine import Hardware
+from tunery_common.targets import NamedTarget, Setup
 
 # What every GPU of each kind allows a block of threads. OpenCL's and Metal's are TVM's defaults.
 _BLOCK_LIMITS = {"cuda": {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 * 1024}}

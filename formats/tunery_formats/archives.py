@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tunery.errors import InputError, last_line
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 from tunery_formats.sniffing import ZIP_STARTS, describe_foreign_members, start_of
 from tunery_formats.uploads import Upload
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 
 _FunctionId = tuple[str, str, str]
 

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tunery import plugins
+from tunery_common import plugins
 
 _PARTS_OF_A_PREFIX = ("bin", "lib", "lib32", "lib64", "libexec", "include", "pyvenv.cfg")
 _PARTS_OF_A_TOOLCHAIN = ("nvvm", "targets", "sysroot", "*-linux-*")

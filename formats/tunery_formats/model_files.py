@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from tunery.errors import InputError, some
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 from tunery_formats.mxnet.checkpoint import read_checkpoint
 from tunery_formats.onnx_files import read_onnx, read_onnx_in_place
 from tunery_formats.sniffing import ONNX_START, PARAMS_START, is_symbol, start_of

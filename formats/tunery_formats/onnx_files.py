@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from tunery.documents import TensorSpec
 from tunery.errors import InputError, last_line, quoted
-from tunery.limits import Limits
-from tunery.types import TensorSpec
+from tunery_common.limits import Limits
 from tunery_formats.graph_size import check_graph_size
 from tunery_formats.onnx_tensors import all_tensors
 from tunery_formats.skimming import skim

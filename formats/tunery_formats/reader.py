@@ -6,10 +6,10 @@ import sys
 import zipfile
 
 from tunery.arrays import NPZ_DAMAGE, describe_npz
+from tunery.documents import FixedTensor, JobError
 from tunery.errors import InputError, tells_of_full_disk
-from tunery.limits import Limits
-from tunery.processes import end_with_parent
-from tunery.types import FixedTensor, JobError
+from tunery_common.limits import Limits
+from tunery_common.processes import end_with_parent
 from tunery_formats.archives import unpacked
 from tunery_formats.confinement import Confinement, confine
 from tunery_formats.model_files import read_model

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from tunery.documents import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery.errors import InputError, quoted
-from tunery.types import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery_formats.mxnet.params import DTYPES
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from tunery.documents import FixedTensor, JobError, TensorSpec
 from tunery.errors import InputError, disk_full
-from tunery.limits import Limits
-from tunery.processes import describe_exit, helper_environment, module_command
 from tunery.sample_files import names_arrays
-from tunery.types import FixedTensor, JobError, TensorSpec
+from tunery_common.limits import Limits
+from tunery_common.processes import describe_exit, helper_environment, module_command
 
 # What a stored model's own files are called, so that its identity does not depend on their names.
 MAIN_FILE = "tunery-main.onnx"

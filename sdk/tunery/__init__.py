@@ -21,10 +21,10 @@ from tunery.errors import (
 )
 
 if TYPE_CHECKING:
-    from tunery.client import Client
-    from tunery.gates import Gates
-    from tunery.runtime import CompiledModel, load
-    from tunery.types import Job, JobRequest, TuningOptions
+    from tunery.client.client import Client
+    from tunery.client.gates import Gates
+    from tunery.documents import Job, JobRequest, TuningOptions
+    from tunery.runtime.model import CompiledModel, load
 
 __all__ = [
     "AccessError",
@@ -49,13 +49,13 @@ __all__ = [
 
 # Each is imported on first use: `tunery-client` has no NumPy, and the command's help needs none.
 _MODULES = {
-    "Client": "client",
-    "CompiledModel": "runtime",
-    "Gates": "gates",
-    "Job": "types",
-    "JobRequest": "types",
-    "TuningOptions": "types",
-    "load": "runtime",
+    "Client": "client.client",
+    "CompiledModel": "runtime.model",
+    "Gates": "client.gates",
+    "Job": "documents",
+    "JobRequest": "documents",
+    "TuningOptions": "documents",
+    "load": "runtime.model",
 }
 
 

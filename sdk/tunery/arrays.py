@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tunery.documents import FixedTensor
 from tunery.errors import InputError, last_line
-from tunery.types import FixedTensor
 
 Array = NDArray[Any]
 

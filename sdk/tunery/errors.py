@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 if TYPE_CHECKING:  # The command's help imports this module, and has no time for pydantic.
     from pydantic import BaseModel, ValidationError
 
-    from tunery.types import Job
+    from tunery.documents import Job
 
 Document = TypeVar("Document", bound="BaseModel")
 

@@ -19,7 +19,7 @@ import pydantic_core
 from pydantic import BaseModel
 
 from tunery.digests import FileDigest
-from tunery.manifest import BUNDLE, MANIFEST, Manifest
+from tunery.documents.manifest import BUNDLE, MANIFEST, Manifest
 
 RECEIPT = ".tunery-files.json"
 BUNDLED_AT = 946_684_800  # The time of a bundle's members, by which we know one.

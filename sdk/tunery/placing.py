@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tunery.digests import FileDigest
+from tunery.documents.manifest import ARTIFACTS, MANIFEST
 from tunery.errors import ConflictError, some, writing_to
-from tunery.manifest import ARTIFACTS, MANIFEST
 from tunery.ownership import RECEIPT, Written, in_the_way, own_files, vouched_for, write_receipt
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

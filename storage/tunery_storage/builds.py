@@ -7,9 +7,9 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select
 
 from tunery.digests import FileDigest, json_digest
-from tunery.hardware import Hardware
-from tunery.records import Lookup, is_plan, needs_trials, pick_best
-from tunery.types import FixedTensor, JobRequest, Speed, TuningSummary, Verification
+from tunery.documents import FixedTensor, JobRequest, Speed, TuningSummary, Verification
+from tunery.hardware.machine import Hardware
+from tunery_common.records import Lookup, is_plan, needs_trials, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.files import Files

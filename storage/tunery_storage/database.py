@@ -12,7 +12,7 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
 from tunery.errors import InputError, UnavailableError
-from tunery.redaction import redacted
+from tunery_common.redaction import redacted
 from tunery_storage.sqlite_files import note_use, prepare_files
 
 _SQLITE_BUSY_TIMEOUT_MS = 30_000

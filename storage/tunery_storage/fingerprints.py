@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from tunery.digests import json_digest
-from tunery.types import NamedDigest
+from tunery.documents import NamedDigest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.tables import fingerprints
 

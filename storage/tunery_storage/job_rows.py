@@ -7,8 +7,7 @@ from pydantic import BaseModel
 
 from tunery.constants import JobState
 from tunery.digests import FileDigest
-from tunery.hardware import Hardware
-from tunery.types import (
+from tunery.documents import (
     FixedTensor,
     Job,
     JobError,
@@ -18,6 +17,7 @@ from tunery.types import (
     TuningSummary,
     Verification,
 )
+from tunery.hardware.machine import Hardware
 
 _TUNING_SHARE = 0.9
 _PROGRESS_AT = {

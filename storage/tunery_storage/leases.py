@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import Connection, exc, exists, func, select, update
 
-from tunery.hardware import Hardware
-from tunery.types import JobError, LogLine, TuningSummary
+from tunery.documents import JobError, LogLine, TuningSummary
+from tunery.hardware.machine import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, add_build, is_cached
 from tunery_storage.counters import Amounts, count

@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Row, Table, select, tuple_
 
-from tunery.types import PageRequest
+from tunery.documents import PageRequest
 from tunery_storage.database import Database
 
 

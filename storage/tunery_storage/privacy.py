@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tunery.errors import InputError
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 
 logger = logging.getLogger(__name__)
 

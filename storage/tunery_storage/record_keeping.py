@@ -10,7 +10,7 @@ from typing import Any
 
 from sqlalchemy import delete, select
 
-from tunery.record_types import (
+from tunery.documents.records import (
     BestRecord,
     ExportRequest,
     Imported,
@@ -21,7 +21,7 @@ from tunery.record_types import (
     RecordPageRequest,
     WorkloadRecords,
 )
-from tunery.records import PLAN, Entry, History, Record, fastest_first, pick_best
+from tunery_common.records import PLAN, Entry, History, Record, fastest_first, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.records import add_entry, as_stored, read_history

@@ -3,10 +3,10 @@
 import contextlib
 import shutil
 
+from tunery.documents import Model, Pin, Samples
 from tunery.errors import UnavailableError, disk_full
-from tunery.scratch import sweep
-from tunery.settings import Settings
-from tunery.types import Model, Pin, Samples
+from tunery_common.scratch import sweep
+from tunery_common.settings import Settings
 from tunery_storage import tables
 from tunery_storage.blobs import open_blobs
 from tunery_storage.builds import Builds

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy import func, insert, select, update
 
 from tunery.errors import NotFoundError, validated
-from tunery.redaction import TOKEN_PREFIX
+from tunery_common.redaction import TOKEN_PREFIX
 from tunery_storage.database import Database
 from tunery_storage.tables import tokens
 

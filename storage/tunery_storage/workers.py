@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import JSON, Text, cast, delete, insert, literal, select
 
-from tunery.hardware import Hardware
-from tunery.types import Gpu
+from tunery.documents import Gpu
+from tunery.hardware.machine import Hardware
 from tunery_storage.database import Database, Now
 from tunery_storage.tables import workers
 

@@ -6,8 +6,8 @@ import pytest
 from tests.api.calls import assert_problem, client_of
 from tests.records import record
 from tests.stored import HOST, add_model, succeeded_job
-from tunery.record_files import as_line
-from tunery.types import Pin, Samples
+from tunery.documents import Pin, Samples
+from tunery_common.record_files import as_line
 
 OPEN = {"/healthz", "/readyz", "/openapi.json"}
 

@@ -9,8 +9,8 @@ from tests.api.calls import client_of
 from tests.records import record, subject
 from tests.stored import HARDWARE, HOST, add_model, build_of
 from tunery import JobRequest
-from tunery.records import Lookup
-from tunery.types import TuningSummary
+from tunery.documents import TuningSummary
+from tunery_common.records import Lookup
 
 
 def test_no_frequent_request_does_more_work_in_larger_tables(store, request):

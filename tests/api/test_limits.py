@@ -14,8 +14,8 @@ from tests.mxnet_models.cases import CASES
 from tests.stored import HOST, add_model, succeeded_job
 from tests.uploads import read, tarred, written, zipped
 from tunery.errors import InputError
-from tunery.limits import Limits
-from tunery_compiler.graph.loading import load_graph
+from tunery_common.limits import Limits
+from tunery_compiler.frontend.loading import load_graph
 
 
 def assert_is_the_limit(name, amount, *paths):

@@ -18,7 +18,7 @@ from tests.documents import code_blocks
 from tests.loopback import serving
 from tests.stored import HARDWARE, HOST, new_job, succeeded_job
 from tunery import InputError
-from tunery.types import JobError
+from tunery.documents import JobError
 from tunery_api.webhooks.courier import Courier
 from tunery_api.webhooks.endpoints import read_endpoints
 from tunery_storage import tables

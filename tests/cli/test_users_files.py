@@ -11,7 +11,7 @@ from tests.graphs import Graph
 from tests.mxnet_models.cases import CASES
 from tests.records import record
 from tunery.arrays import read_npz, write_npz
-from tunery.record_files import as_line
+from tunery_common.record_files import as_line
 from tunery_compiler import RecordFile, apply_history_best, build, import_model, library
 
 QUICK = "--trials=0", "--threads=1"

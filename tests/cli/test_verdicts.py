@@ -7,7 +7,7 @@ from tests.api.calls import client_of
 from tests.commands import tunery_command
 from tests.graphs import Graph, run_onnxruntime
 from tests.stored import HARDWARE, build_of, new_job
-from tunery.types import Job, TuningSummary, Verification
+from tunery.documents import Job, TuningSummary, Verification
 
 
 @pytest.fixture

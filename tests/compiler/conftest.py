@@ -1,8 +1,8 @@
 import pytest
 
-from tunery_compiler.verification import performance
+from tunery_compiler.measuring import execution
 
 
 @pytest.fixture(autouse=True)
 def _brief_latency(monkeypatch):
-    monkeypatch.setattr(performance, "_TIMING_S", 0)
+    monkeypatch.setattr(execution, "_TIMING_S", 0)

@@ -6,8 +6,8 @@ import tvm
 
 from tests.compiling import Notebook, build
 from tests.graphs import Graph, small_cnn
-from tunery.manifest import Graph as GraphDocument
-from tunery.records import Record
+from tunery.documents.manifest import Graph as GraphDocument
+from tunery_common.records import Record
 
 
 def test_the_same_model_and_records_give_the_same_bytes(tmp_path):

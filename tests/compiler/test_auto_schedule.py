@@ -11,16 +11,16 @@ from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.tuning import SMALL
 from tests.workloads import workload_for
-from tunery import native
-from tunery.types import Operator
+from tunery.documents import Operator
+from tunery.runtime import native
 from tunery_compiler.imported import import_source
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
-from tunery_compiler.kernels.epilogue import OPERATIONS, Epilogue, Step
-from tunery_compiler.kernels.workloads import parse_workload
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.measuring.bench import Kernel
+from tunery_compiler.measuring.problem import Problem
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.bench import Kernel
-from tunery_compiler.tuning.problem import Problem
+from tunery_compiler.workloads import parse_workload
+from tunery_compiler.workloads.epilogue import OPERATIONS, Epilogue, Step
 
 
 def sampled(template, seed=1):

@@ -4,9 +4,9 @@ import pytest
 
 from tests.compiling import HOST, check_graph, source_of
 from tests.graphs import Graph
-from tunery_compiler.building.native import compile_kernel
 from tunery_compiler.building.program import ProgramWriter
-from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.codegen.native import compile_kernel
+from tunery_compiler.frontend.loading import load_graph
 
 OPERATORS = {
     "argmax": lambda g, x: g.ArgMax(x, axis=-1),

@@ -9,8 +9,8 @@ import pytest
 import tunery
 from tests.compiling import build, source_of, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime
+from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import load_graph
 
 NUMBERS = ["uint8", "int8", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32"]
 

@@ -9,9 +9,9 @@ from onnx import TensorProto, helper
 
 from tests.compiling import check_graph, covered, operators, source_of, templates
 from tests.graphs import Graph
-from tunery_compiler.graph import optimise
-from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.graph.nodes import kernel_of
+from tunery_compiler.graph.passes import optimise
 
 
 def test_batch_norm_bias_residual_and_activation_join_the_convolution(tmp_path):

@@ -6,8 +6,9 @@ import tunery
 from tests.compiling import HOST, check_graph, source_of, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tunery_compiler.building.program import ProgramWriter
-from tunery_compiler.graph import nodes, optimise
-from tunery_compiler.graph.loading import load_graph
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.passes import optimise
 
 
 def test_nested_sigmoids(tmp_path):

@@ -12,7 +12,7 @@ from benchmarks.service import environment_for
 from tests.documents import code_blocks
 from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime, small_cnn
 from tests.records import EFFORT, record, subject
-from tunery.record_files import as_line
+from tunery_common.record_files import as_line
 from tunery_compiler import RecordFile, apply_history_best, build, import_model, tune
 
 

@@ -12,10 +12,10 @@ from tests.graphs import Graph
 from tests.kernels import any_x86, built
 from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
 from tests.marks import first
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.catalogue import Candidate, templates_for
-from tunery_compiler.kernels.scheduled import ScheduleTemplate
-from tunery_compiler.kernels.sums import Sums
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.kernels.scheduled.template import ScheduleTemplate
+from tunery_compiler.tir.sums import Sums
 
 
 def check(candidate):

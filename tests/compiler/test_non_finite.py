@@ -13,12 +13,12 @@ from tests.kernels import any_x86, built
 from tests.marks import first
 from tests.non_finite import NON_FINITE, assert_same, planted
 from tests.workloads import EDGY_EPILOGUES, workload_for
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
-from tunery_compiler.kernels.transpose import TransposeTemplate
-from tunery_compiler.kernels.winograd_conv import WinogradConvTemplate
-from tunery_compiler.kernels.workloads import Axis, Conv, Transpose
-from tunery_compiler.tuning.problem import Problem
+from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
+from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.measuring.problem import Problem
+from tunery_compiler.workloads import Axis, Conv, Transpose
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

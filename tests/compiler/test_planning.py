@@ -8,11 +8,11 @@ import tunery
 from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.tuning import segfault
-from tunery.records import Record, is_plan
+from tunery_common.records import Record, is_plan
 from tunery_compiler import pipeline
 from tunery_compiler.imported import import_source
+from tunery_compiler.measuring.model_timer import Rehearsal, Stage
 from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
-from tunery_compiler.tuning.rehearsal import Rehearsal, Stage
 
 
 class Model:
@@ -127,7 +127,7 @@ def test_a_job_that_improves_on_records_compares_the_whole_model(model, monkeypa
     def model_seconds(_, lineups, __):
         return [[1.0 if old in [c.id for c in each.values()] else 2.0] * 7 for each in lineups]
 
-    monkeypatch.setattr("tunery_compiler.tuning.timing.ratio", lambda *_: 0.5)
+    monkeypatch.setattr("tunery_compiler.measuring.timing.ratio", lambda *_: 0.5)
     monkeypatch.setattr(Rehearsal, "model_seconds", model_seconds)
     monkeypatch.setattr(pipeline, "make_plan", lambda *_: None)
 

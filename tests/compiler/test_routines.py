@@ -7,7 +7,7 @@ import pytest
 import tunery
 from tests.compiling import build, check_graph, operators
 from tests.graphs import Graph
-from tunery_compiler.kernels.recurrence import GATES
+from tunery_compiler.kernels.routines.recurrence import GATES
 
 
 def recurrent(graph, cell, units, steps=5, batch=3, given=(), weights_vary=False, **attributes):

@@ -168,7 +168,7 @@ def test_weights_in_a_file_of_their_own_reach_the_second_opinion(tmp_path):
 
 
 def test_a_second_opinion_passes_no_wrong_artifact(tmp_path, monkeypatch):
-    monkeypatch.setattr("tunery_compiler.kernels.dense.DenseTemplate.pack", lambda *a: 0 * a[1])
+    monkeypatch.setattr("tunery_compiler.kernels.cpu.dense.DenseTemplate.pack", lambda *a: 0 * a[1])
     g = Graph()
     y = g.Sigmoid(g.Sub(g.MatMul(g.input("x", [4, 64]), g.weights(64, 64)), 16.0))
     with pytest.raises(TuneryError, match="disagrees with onnxruntime"):

@@ -8,14 +8,14 @@ import pytest
 from tests.kernels import any_x86, hardware
 from tests.marks import first
 from tests.workloads import workload_for
-from tunery import native
-from tunery_compiler.building.native import compile_kernel
+from tunery.runtime import native
+from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
-from tunery_compiler.kernels.workloads import Dense
+from tunery_compiler.measuring.bench import Kernel
+from tunery_compiler.measuring.problem import Problem
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.bench import Kernel
-from tunery_compiler.tuning.problem import Problem
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Dense
 
 
 @pytest.mark.parametrize("seed", first(10, range(15)))

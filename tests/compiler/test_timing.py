@@ -5,9 +5,9 @@ import time
 import pytest
 
 from tests.tuning import SMALL
-from tunery.types import TuningOptions
-from tunery_compiler.tuning import timing
-from tunery_compiler.tuning.bench import Bench, Kernel
+from tunery.documents import TuningOptions
+from tunery_compiler.measuring import timing
+from tunery_compiler.measuring.bench import Bench, Kernel
 
 SINGLE_CALLS = TuningOptions(min_repeat_ms=0)
 

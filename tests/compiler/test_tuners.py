@@ -11,16 +11,16 @@ from tests.compiling import Notebook
 from tests.marks import first
 from tests.tuning import SMALL, SimulatedMachine, segfault, surprising, tune
 from tests.workloads import workload_for
+from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
-from tunery.types import TuningOptions
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.target import Target
-from tunery_compiler.tuners import metaschedule
-from tunery_compiler.tuners.cost_model import CostModel
-from tunery_compiler.tuners.uniform import RandomTuner
 from tunery_compiler.tuning.search import Result
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.tuning.tuners import metaschedule
+from tunery_compiler.tuning.tuners.cost_model import CostModel
+from tunery_compiler.tuning.tuners.uniform import RandomTuner
 
 LISTING = ["xgb", "ga", "random", "gridsearch"]
 TASK = SimulatedMachine.task()

@@ -9,18 +9,18 @@ import pytest
 from tests.compiling import HOST, Notebook, source_of
 from tests.graphs import SMALL_CNN_KERNELS, small_cnn
 from tests.tuning import SMALL, SimulatedMachine, chosen, segfault, tune
+from tunery.documents import TuningOptions, TuningSummary
 from tunery.errors import TuneryError
-from tunery.record_files import as_line, read_entries
-from tunery.records import pick_best
-from tunery.types import TuningOptions, TuningSummary
+from tunery_common.record_files import as_line, read_entries
+from tunery_common.records import pick_best
 from tunery_compiler.imported import import_source
-from tunery_compiler.kernels.dense import DenseTemplate
-from tunery_compiler.kernels.epilogue import Epilogue, Step
-from tunery_compiler.kernels.workloads import Softmax
+from tunery_compiler.kernels.cpu.dense import DenseTemplate
+from tunery_compiler.measuring import bench
 from tunery_compiler.target import Target
-from tunery_compiler.tuning import bench
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Softmax
+from tunery_compiler.workloads.epilogue import Epilogue, Step
 
 
 def bounded(low):

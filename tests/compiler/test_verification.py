@@ -8,9 +8,9 @@ from benchmarks.models.writer import BenchmarkModel
 from benchmarks.planted_faults import FAULTS, measure
 from tests.compiling import Notebook, build, source_of
 from tests.graphs import SMALL_CNN_KERNELS, Graph, run_onnxruntime, small_cnn
+from tunery.documents import Verification
 from tunery.errors import InputError, TuneryError
-from tunery.types import Verification
-from tunery_compiler.kernels.dense import DenseTemplate
+from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.reference import reference_case
 from tunery_worker.messages import Progress

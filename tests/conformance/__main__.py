@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 
 from tests.conformance.node_tests import CLOSE, KNOWN_FILE, PASSED, REFUSED, WRONG, node_tests
-from tunery_compiler.graph.inline_functions import RANDOM_OPERATORS
+from tunery_compiler.frontend.inline_functions import RANDOM_OPERATORS
 from tunery_compiler.operators import CONVERTERS
 
 PAGE = Path(__file__).parents[2] / "docs/operators.md"

@@ -7,8 +7,8 @@ import numpy as np
 
 from tests.compiling import source_of
 from tests.conformance import variations
+from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import load_graph
 
 
 def assert_folds_to(outputs, test, inputs, folder):

@@ -18,7 +18,7 @@ from tests.faults.rig import CHILD, LEASE_S, Rig
 from tests.stored import HARDWARE, overwrite
 from tunery import Client, TuneryError
 from tunery.digests import FileDigest
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 from tunery_storage.blobs import open_blobs
 from tunery_worker.queue import JobQueue, queue_name
 

@@ -18,7 +18,7 @@ from tests.mxnet_models.cases import CASES
 from tests.uploads import read, tarred, written, zipped
 from tunery.arrays import describe_arrays, describe_npz, read_npz
 from tunery.errors import InputError
-from tunery_compiler.source import as_onnx
+from tunery_compiler.frontend.source import as_onnx
 from tunery_formats import skimming
 from tunery_formats.mxnet.operators import OPERATORS
 

@@ -10,7 +10,7 @@ from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.uploads import read, uploads, zipped
 from tunery.errors import InputError
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 from tunery_formats.uploads import MAIN_FILE, inspect_arrays, inspect_model
 
 

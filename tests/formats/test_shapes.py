@@ -1,7 +1,7 @@
 import pytest
 
+from tunery.documents import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery.errors import InputError
-from tunery.types import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery_formats.shapes import pin_shape_sets
 
 MODEL = Model(

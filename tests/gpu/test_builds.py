@@ -9,9 +9,9 @@ from tests.compiling import Notebook, build, unverified
 from tests.devices import preset
 from tests.graphs import Graph, small_cnn
 from tunery import InputError, TuneryError
-from tunery.gpus import detect_gpu
-from tunery.presets import PRESETS
-from tunery_compiler.building.tools import compile_cuda
+from tunery_common.gpus import detect_gpu
+from tunery_common.presets import PRESETS
+from tunery_compiler.codegen.tools import compile_cuda
 
 FATBIN, CUBIN = b"\x50\xed\x55\xba", b"\x7fELF"
 CUDA_PRESETS = [name for name, fields in PRESETS.items() if fields.get("gpu") == "cuda"]
@@ -20,7 +20,7 @@ CUDA_PRESETS = [name for name, fields in PRESETS.items() if fields.get("gpu") ==
 @pytest.fixture(autouse=True)
 def _nvcc_of_the_extra(monkeypatch):
     """And not one that the machine happens to have."""
-    monkeypatch.setattr("tunery_compiler.building.tools.shutil.which", lambda _: None)
+    monkeypatch.setattr("tunery_compiler.codegen.tools.shutil.which", lambda _: None)
 
 
 def encoder(path):
@@ -71,7 +71,7 @@ def test_nvcc_knows_every_presets_architecture(name):
 def test_nvccs_complaint_and_its_absence_are_named(monkeypatch):
     with pytest.raises(TuneryError, match='identifier "absent" is undefined'):
         compile_cuda("__global__ void faulty() { absent(); }", preset("cuda-sm80"))
-    monkeypatch.setattr("tunery_compiler.building.tools.cuda_package_files", lambda _: iter(()))
+    monkeypatch.setattr("tunery_compiler.codegen.tools.cuda_package_files", lambda _: iter(()))
     with pytest.raises(TuneryError, match="`cuda` extra"):
         compile_cuda("", preset("cuda-sm80"))
 

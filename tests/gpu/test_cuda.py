@@ -22,14 +22,15 @@ from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, s
 from tests.marks import exhaustively
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
-from tunery.cores import Cores
-from tunery.gpus import cuda_package_files, detect_gpu
-from tunery.settings import lock_dir
+from tunery.hardware.gpus import cuda_package_files
+from tunery_common.cores import Cores
+from tunery_common.gpus import detect_gpu
+from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.catalogue import TEMPLATES
-from tunery_compiler.kernels.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
+from tunery_compiler.measuring.executors import venue_for
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.venues import venue_for
+from tunery_compiler.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
 
 GPU = detect_gpu()
 pytestmark = pytest.mark.skipif(GPU is None, reason="This machine has no NVIDIA GPU.")

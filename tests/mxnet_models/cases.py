@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.compiling import source_of
 from tests.graphs import run_onnxruntime
 from tunery.arrays import read_npz
-from tunery_compiler.source import as_onnx
+from tunery_compiler.frontend.source import as_onnx
 
 
 @dataclass(frozen=True)

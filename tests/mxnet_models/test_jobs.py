@@ -13,7 +13,7 @@ from tests.mxnet_models.cases import CASES
 from tests.uploads import zipped
 from tunery.arrays import read_npz, write_npz
 from tunery_compiler import RecordFile, apply_history_best, import_model, tune
-from tunery_compiler.source import as_onnx
+from tunery_compiler.frontend.source import as_onnx
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.reference import reference_case
 

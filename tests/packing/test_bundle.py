@@ -19,11 +19,11 @@ from tests.documents import code_blocks
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tunery import InputError
 from tunery.arrays import read_npz, write_npz
-from tunery.runtimes import runtime_for
-from tunery.settings import Settings
-from tunery.targets import read_targets
-from tunery.versions import ffi_version, tvm_version
+from tunery.runtime.versions import ffi_version, tvm_version
 from tunery_cli.runtime_folders import fill_runtime_folder
+from tunery_common.runtimes import runtime_for
+from tunery_common.settings import Settings
+from tunery_common.targets import read_targets
 from tunery_compiler.target import Target
 
 ODD = 'é "quoted"\\\n*/ ??/ {{7}}'

@@ -9,8 +9,8 @@ import pytest
 from tests.api.calls import assert_problem, client_of
 from tests.records import record
 from tests.stored import add_model, new_job, succeeded_job
-from tunery.record_files import as_line
-from tunery.types import Model, TensorSpec
+from tunery.documents import Model, TensorSpec
+from tunery_common.record_files import as_line
 
 OPEN = {"/sign-in", "/sign-out", "/theme.css"}
 

@@ -17,7 +17,7 @@ import tunery
 from tests.api.calls import client_of
 from tests.stored import HOST
 from tunery.errors import InputError
-from tunery.hardware import cpu_features
+from tunery.hardware.machine import cpu_features
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
 from tunery_storage.migrations import HEAD, migrate

@@ -18,9 +18,10 @@ from tests.graphs import Graph
 from tests.loopback import serving
 from tests.stored import HARDWARE, add_model, overwrite, succeeded_job
 from tests.uploads import zipped
-from tunery import Client, JobRequest, connection
+from tunery import Client, JobRequest
+from tunery.client import connection
 from tunery.digests import FileDigest
-from tunery.types import JobError, NamedDigest, PageRequest
+from tunery.documents import JobError, NamedDigest, PageRequest
 
 
 class Proxy:

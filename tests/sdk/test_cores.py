@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tunery.cores import Cores
 from tunery.errors import TuneryError
+from tunery_common.cores import Cores
 
 HOLDER = """
 import os, pathlib, sys

@@ -1,7 +1,7 @@
 import pytest
 
 from tunery import GateError, Gates, Job
-from tunery.types import Speed, Verification
+from tunery.documents import Speed, Verification
 
 FAST = Job.model_construct(
     latency_ms=10, speed=Speed(speedup=1.5), verification=Verification(status="passed")

@@ -13,7 +13,7 @@ from tests.graphs import Graph
 from tests.uploads import written
 from tunery import ConflictError, ownership
 from tunery.digests import FileDigest
-from tunery.manifest import ARTIFACTS, BUNDLE, MANIFEST, PARAMS, REPORT
+from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, PARAMS, REPORT
 from tunery.ownership import RECEIPT
 from tunery.placing import check_place, staged
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.records import EFFORT, plan, record, subject
 from tunery.errors import InputError
-from tunery.record_files import as_line, as_text, read_entries
-from tunery.records import Swap
+from tunery_common.record_files import as_line, as_text, read_entries
+from tunery_common.records import Swap
 
 ENTRIES = [
     record(4, 2.0, device="böx\u2028").settled([EFFORT]),

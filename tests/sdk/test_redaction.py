@@ -1,7 +1,7 @@
 import pytest
 
-from tunery.processes import helper_environment
-from tunery.redaction import Redactor, redacted
+from tunery_common.processes import helper_environment
+from tunery_common.redaction import Redactor, redacted
 
 
 @pytest.mark.parametrize(

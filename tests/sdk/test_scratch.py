@@ -2,7 +2,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tunery.scratch import scratch_folder, sweep
+from tunery_common.scratch import scratch_folder, sweep
 
 USER = """
 import pathlib, sys

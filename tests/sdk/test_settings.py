@@ -1,7 +1,7 @@
 import pytest
 
 from tunery.errors import InputError
-from tunery.settings import Settings, misspelt_settings
+from tunery_common.settings import Settings, misspelt_settings
 from tunery_storage.store import Store
 
 

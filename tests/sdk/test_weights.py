@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tvm
 
-from tunery.weights import load_weights
+from tunery.runtime.weights import load_weights
 
 
 @pytest.mark.parametrize("count", [0, 1, 40])

@@ -13,7 +13,7 @@ from benchmarks.servers import PROGRAMS
 from tests.documents import code_blocks
 from tests.repository import CHECKOUT
 from tests.stored import add_model, succeeded_job
-from tunery.types import PageRequest
+from tunery.documents import PageRequest
 from tunery_storage.garbage import collect_garbage
 
 KILLED_SERVICE = """

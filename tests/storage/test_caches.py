@@ -12,8 +12,8 @@ import pytest
 from tests.api.calls import client_of
 from tests.records import plan, record, subject
 from tests.stored import HARDWARE, HOST, build_of, new_job, overwrite
-from tunery.records import History, Lookup, Swap
-from tunery.types import FixedTensor, JobRequest, TuningSummary, Verification
+from tunery.documents import FixedTensor, JobRequest, TuningSummary, Verification
+from tunery_common.records import History, Lookup, Swap
 from tunery_storage.builds import Build, build_key
 from tunery_storage.leases import LeaseLost
 from tunery_storage.tables import POOL
@@ -217,7 +217,7 @@ def test_the_compilers_version_changes_with_its_code(package, tmp_path):
     copy = shutil.copytree(Path(find_spec(package).origin).parent, tmp_path / package)
 
     def version():
-        script = "from tunery.versions import *; print(compiler_version(), end='')"
+        script = "from tunery_common.versions import *; print(compiler_version(), end='')"
         return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 
     assert version() == HOST.compiler

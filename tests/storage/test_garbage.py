@@ -9,8 +9,8 @@ from sqlalchemy import update
 
 from tests.records import record, subject
 from tests.stored import HARDWARE, add_model, build_of, new_job, put, succeeded_job
+from tunery.documents import JobRequest, TuningSummary
 from tunery.errors import ConflictError, DamagedError, NotFoundError
-from tunery.types import JobRequest, TuningSummary
 from tunery_storage import garbage, tables
 from tunery_storage.garbage import Collected, collect_garbage
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.stored import HARDWARE, HOST, new_job
-from tunery.types import JobError, Verification
+from tunery.documents import JobError, Verification
 from tunery_storage.leases import PRIVATE_QUEUE, LeaseLost
 
 

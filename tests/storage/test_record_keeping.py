@@ -4,9 +4,15 @@ import time
 import pytest
 
 from tests.records import EFFORT, plan, record, subject
-from tunery.record_types import ExportRequest, Imported, Pruned, PruneRequest, RecordPageRequest
-from tunery.records import Swap, pick_best
-from tunery_compiler.tuning.local_stores import MemoryStore
+from tunery.documents.records import (
+    ExportRequest,
+    Imported,
+    Pruned,
+    PruneRequest,
+    RecordPageRequest,
+)
+from tunery_common.records import Swap, pick_best
+from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_storage.tables import POOL
 
 CONV, DENSE, POOLING = subject("conv"), subject("dense", "Other_CPU", 2), subject("max_pool")

@@ -15,8 +15,8 @@ from tests.loopback import serving
 from tests.stored import succeeded_job
 from tunery import Client
 from tunery.digests import FileDigest
+from tunery.documents.manifest import MANIFEST
 from tunery.errors import UnavailableError
-from tunery.manifest import MANIFEST
 from tunery_cli.link_checks import check_own_link, check_served_link
 from tunery_storage.blobs.s3 import S3Blobs
 

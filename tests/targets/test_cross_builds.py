@@ -14,13 +14,13 @@ from tests.compiling import Notebook, build, unverified
 from tests.devices import BOARD, preset
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tunery import InputError, TuneryError
-from tunery.presets import PRESETS
-from tunery.targets import read_targets
-from tunery_compiler.building.native import compile_kernel
-from tunery_compiler.kernels.workloads import Dense
+from tunery_common.presets import PRESETS
+from tunery_common.targets import read_targets
+from tunery_compiler.codegen.native import compile_kernel
+from tunery_compiler.measuring.problem import trial_function
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.problem import trial_function
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Dense
 
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 CPU_PRESETS = [name for name, fields in PRESETS.items() if "gpu" not in fields]

@@ -16,18 +16,18 @@ from tests.compiling import Notebook, build
 from tests.graphs import small_cnn
 from tests.marks import exhaustively
 from tunery import TuneryError
-from tunery.cores import Cores
-from tunery.hardware import allowed_cores
-from tunery.rpc.survey import listing
-from tunery.settings import lock_dir
-from tunery.types import TuningOptions
-from tunery_compiler.devices.runner import DeviceRunner
-from tunery_compiler.kernels.dense import DenseTemplate
-from tunery_compiler.kernels.program import Program
-from tunery_compiler.kernels.workloads import Dense
+from tunery.documents import TuningOptions
+from tunery.hardware.machine import allowed_cores
+from tunery_common.cores import Cores
+from tunery_common.rpc.survey import listing
+from tunery_common.settings import lock_dir
+from tunery_compiler.kernels.cpu.dense import DenseTemplate
+from tunery_compiler.measuring.devices.runner import DeviceRunner
+from tunery_compiler.measuring.executors import venue_for
 from tunery_compiler.pipeline import WAITING
+from tunery_compiler.tir.program import Program
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.venues import venue_for
+from tunery_compiler.workloads import Dense
 
 PROMISED_S = 30
 TRIALS = 5

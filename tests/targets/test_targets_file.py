@@ -6,8 +6,8 @@ import tvm
 from tests.commands import tunery_command
 from tests.documents import code_blocks
 from tunery import InputError
-from tunery.cpus import LEVELS
-from tunery.targets import read_targets
+from tunery.hardware.cpus import LEVELS
+from tunery_common.targets import read_targets
 
 # Linux's names for the features that LLVM calls otherwise.
 LLVM_NAMES = {

@@ -16,7 +16,7 @@ from tests.commands import wait_for
 from tests.graphs import Graph
 from tunery import Client, JobRequest
 from tunery.errors import UnavailableError
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 from tunery_worker.queue import JobQueue
 
 

@@ -10,7 +10,7 @@ from benchmarks.service import running_service
 from tests.commands import have_ended, tunery_command, wait_for
 from tests.graphs import Graph, small_cnn
 from tunery import Client, InputError, JobRequest
-from tunery.cores import Cores
+from tunery_common.cores import Cores
 
 # Python runs this in each process of the service. It breaks one template, in the compiler child.
 WRONG_KERNEL = """

@@ -11,7 +11,7 @@ from benchmarks.service import running_service
 from tests.commands import wait_for
 from tests.graphs import small_cnn
 from tunery import Client, JobRequest
-from tunery.cores import Cores
+from tunery_common.cores import Cores
 
 # Python runs this in each process of the service. It logs every timing of a candidate.
 TIMING_LOG = """

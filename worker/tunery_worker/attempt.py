@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tunery.digests import FileDigest
+from tunery.documents import Verification
+from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, Manifest
 from tunery.errors import (
     DamagedError,
     InputError,
@@ -14,12 +16,10 @@ from tunery.errors import (
     disk_full,
     tells_of_full_disk,
 )
-from tunery.manifest import ARTIFACTS, BUNDLE, MANIFEST, Manifest
-from tunery.records import Lookup
-from tunery.runtimes import RuntimeFiles, runtime_for
-from tunery.scratch import scratch_folder
-from tunery.targets import NamedTarget
-from tunery.types import Verification
+from tunery_common.records import Lookup
+from tunery_common.runtimes import RuntimeFiles, runtime_for
+from tunery_common.scratch import scratch_folder
+from tunery_common.targets import NamedTarget
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.files import NotHeld

@@ -12,11 +12,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from tunery.cores import Cores
+from tunery.documents import JobError, TuningSummary, Verification
 from tunery.errors import TuneryError, last_line
-from tunery.processes import end_with_parent
-from tunery.records import History, Lookup, Record
-from tunery.types import JobError, TuningSummary, Verification
+from tunery_common.cores import Cores
+from tunery_common.processes import end_with_parent
+from tunery_common.records import History, Lookup, Record
 from tunery_formats.confinement import confine
 from tunery_worker import messages
 from tunery_worker.confining import Bounds, confinement_for
@@ -76,9 +76,9 @@ class _Worker:
 def _work(assignment: messages.Assignment, bounds: Bounds, worker: _Worker) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
-    from tunery_compiler.packing.parcel import Parcel
+    from tunery_compiler.frontend.source import Source
+    from tunery_compiler.packing.pack import Parcel
     from tunery_compiler.pipeline import compile_model, verify_again
-    from tunery_compiler.source import Source
     from tunery_compiler.target import Target
     from tunery_formats.onnx_files import read_onnx_in_place
 

@@ -7,9 +7,9 @@ from typing import Self
 
 from pydantic import BaseModel
 
-from tunery.cores import make_lock_dir
-from tunery.settings import Settings
-from tunery.targets import NamedTarget
+from tunery_common.cores import make_lock_dir
+from tunery_common.settings import Settings
+from tunery_common.targets import NamedTarget
 from tunery_formats.confinement import Confinement
 from tunery_formats.installed import importable, toolchain
 from tunery_worker.messages import Assignment

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 
 _DEFAULT_SHARE = 0.9
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from tunery.constants import Precision
-from tunery.limits import Limits
-from tunery.records import History, Lookup, Record
-from tunery.runtimes import RuntimeFiles
-from tunery.targets import NamedTarget
-from tunery.types import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
+from tunery.documents import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
+from tunery_common.limits import Limits
+from tunery_common.records import History, Lookup, Record
+from tunery_common.runtimes import RuntimeFiles
+from tunery_common.targets import NamedTarget
 
 
 class Assignment(BaseModel):

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tunery.records import Record
-from tunery.types import TuningSummary
+from tunery.documents import TuningSummary
+from tunery_common.records import Record
 from tunery_worker.messages import Progress
 
 _FIRST_PAUSE_S, _PAUSE_SHARE = 10, 0.1  # A day of tuning then takes under a hundred lines.

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tunery.errors import UnavailableError, last_line
-from tunery.hardware import Hardware
-from tunery.redaction import redacted
-from tunery.settings import Settings
+from tunery.hardware.machine import Hardware
+from tunery_common.redaction import redacted
+from tunery_common.settings import Settings
 
 RUN_JOB = "tunery.run_job"
 

@@ -6,17 +6,17 @@ import threading
 
 from structlog.contextvars import bound_contextvars
 
-from tunery import plugins
 from tunery.digests import json_digest
+from tunery.documents import JobError
 from tunery.errors import TuneryError, UnavailableError, last_line
-from tunery.gpus import detect_gpu
-from tunery.hardware import detect_hardware
-from tunery.redaction import redacted
-from tunery.runtimes import runtime_for
-from tunery.settings import Settings
-from tunery.targets import check_tools
-from tunery.types import JobError
-from tunery.versions import compiler_version
+from tunery.hardware.machine import detect_hardware
+from tunery_common import plugins
+from tunery_common.gpus import detect_gpu
+from tunery_common.redaction import redacted
+from tunery_common.runtimes import runtime_for
+from tunery_common.settings import Settings
+from tunery_common.targets import check_tools
+from tunery_common.versions import compiler_version
 from tunery_storage.builds import build_key
 from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost

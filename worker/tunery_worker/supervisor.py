@@ -13,10 +13,10 @@ from typing import Self
 import psutil
 
 from tunery.errors import TuneryError
-from tunery.limits import setting_of
-from tunery.processes import describe_exit, helper_environment, module_command
-from tunery.quantities import in_bytes
-from tunery.settings import Settings
+from tunery_common.limits import setting_of
+from tunery_common.processes import describe_exit, helper_environment, module_command
+from tunery_common.quantities import in_bytes
+from tunery_common.settings import Settings
 from tunery_worker import messages
 from tunery_worker.confining import Bounds
 from tunery_worker.footprint import memory_cap, takes_more_than

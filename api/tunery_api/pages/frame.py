@@ -6,11 +6,11 @@ from typing import Any
 from apiflask import APIBlueprint
 from flask import Response, g, make_response, redirect, render_template, request, url_for
 
-from tunery.quantities import in_bytes, in_digits
-from tunery.types import Problem
+from tunery.documents import Problem
 from tunery_api.access import PAGES, needs
 from tunery_api.pages import csrf
 from tunery_api.problems import MEDIA_TYPE
+from tunery_common.quantities import in_bytes, in_digits
 
 blueprint = APIBlueprint(PAGES, __name__, enable_openapi=False)
 blueprint.before_request(csrf.check_request)
@@ -30,7 +30,7 @@ _HEADERS = {
 @blueprint.get("/theme.css")
 @needs(None)
 def theme() -> Response:
-    return Response(files("tunery").joinpath("theme.css").read_text(), mimetype="text/css")
+    return Response(files("tunery_common").joinpath("theme.css").read_text(), mimetype="text/css")
 
 
 @blueprint.context_processor

@@ -6,12 +6,12 @@ from flask import Response, redirect, render_template, url_for
 from flask.typing import ResponseReturnValue
 
 from tunery.digests import FileDigest
+from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError, NotFoundError
-from tunery.manifest import REPORT
-from tunery.scratch import scratch_folder
 from tunery_api.context import dispatcher, project, store
 from tunery_api.links import files_of, linked
 from tunery_api.pages.frame import blueprint
+from tunery_common.scratch import scratch_folder
 
 # A report holds names from a model, so it gets no origin and runs nothing.
 _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -2,9 +2,9 @@
 
 from flask import render_template, request
 
+from tunery.documents import JobPageRequest
+from tunery.documents.records import RecordPageRequest
 from tunery.errors import Document, validated
-from tunery.record_types import RecordPageRequest
-from tunery.types import JobPageRequest
 from tunery_api.context import dispatcher, project, store
 from tunery_api.pages.frame import blueprint
 from tunery_api.targets import list_targets

@@ -7,11 +7,10 @@ from typing import Any
 from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tunery import quantities
 from tunery.constants import HOST, TuningDefaults
 from tunery.digests import json_digest
+from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, validated
-from tunery.types import JobPageRequest, JobRequest, Model
 from tunery_api.context import dispatcher, project, store
 from tunery_api.intake import take_model_and_arrays
 from tunery_api.multipart import received_form
@@ -21,6 +20,7 @@ from tunery_api.pages.samples import FormSamples
 from tunery_api.problems import Refusal
 from tunery_api.submission import submit
 from tunery_api.targets import list_targets
+from tunery_common import quantities
 from tunery_storage.uploads import SAMPLE_INPUTS
 
 _RECENT_JOBS = 5

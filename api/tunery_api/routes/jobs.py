@@ -3,7 +3,7 @@
 from apiflask import APIBlueprint
 from flask import request
 
-from tunery.types import ArtifactList, Job, JobLog, JobPage, JobPageRequest, JobRequest
+from tunery.documents import ArtifactList, Job, JobLog, JobPage, JobPageRequest, JobRequest
 from tunery_api.context import courier, project, store
 from tunery_api.links import files_of, linked
 from tunery_api.submission import submit

@@ -5,8 +5,7 @@ from typing import Any
 from apiflask import APIBlueprint
 from flask import Response, request
 
-from tunery.record_files import MEDIA_TYPE, as_line, check_entries, read_entries
-from tunery.record_types import (
+from tunery.documents.records import (
     ExportRequest,
     Imported,
     Pruned,
@@ -18,6 +17,7 @@ from tunery.record_types import (
 from tunery_api.access import require
 from tunery_api.context import project, store
 from tunery_api.multipart import received_files, wrong_parts
+from tunery_common.record_files import MEDIA_TYPE, as_line, check_entries, read_entries
 from tunery_storage.tables import POOL
 
 blueprint = APIBlueprint("records", __name__, url_prefix="/v1/records")

@@ -6,7 +6,7 @@ from apiflask import APIBlueprint
 from flask import Response, current_app
 from pydantic import BaseModel
 
-from tunery.types import TargetList
+from tunery.documents import TargetList
 from tunery_api.access import needs
 from tunery_api.context import dispatcher, store
 from tunery_api.metrics import MEDIA_TYPE, exposition

@@ -5,7 +5,7 @@ from typing import Any
 from apiflask import APIBlueprint
 from pydantic import BaseModel
 
-from tunery.types import Model, ModelPage, Page, PageRequest, Pin, PinPage, Samples, SamplesPage
+from tunery.documents import Model, ModelPage, Page, PageRequest, Pin, PinPage, Samples, SamplesPage
 from tunery_api.context import project, store
 from tunery_storage.uploads import Uploads
 

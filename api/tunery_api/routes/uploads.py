@@ -2,12 +2,12 @@
 
 from apiflask import APIBlueprint
 
+from tunery.documents import Model, ModelLookup, Pin, Samples
 from tunery.errors import NotFoundError
-from tunery.record_files import check_entries
-from tunery.types import Model, ModelLookup, Pin, Samples
 from tunery_api.context import project, store
 from tunery_api.intake import known_model, take_model, take_samples
 from tunery_api.multipart import received_files, wrong_parts
+from tunery_common.record_files import check_entries
 from tunery_storage.uploads import PIN_FILE, content_id
 
 blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")

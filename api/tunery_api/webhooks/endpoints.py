@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from tunery.errors import invalid_fields
-from tunery.toml_files import invalid_file, read_entries
+from tunery_common.toml_files import invalid_file, read_entries
 
 _VARIABLE = "TUNERY_WEBHOOKS"
 _SECRET_PREFIX = "whsec_"

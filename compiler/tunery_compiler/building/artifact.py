@@ -10,9 +10,8 @@ import tvm
 
 from tunery.arrays import Array
 from tunery.constants import VERSION
-from tunery.cpus import arm_hwcap
 from tunery.digests import FileDigest
-from tunery.manifest import (
+from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
     MANIFEST,
@@ -22,13 +21,15 @@ from tunery.manifest import (
     Manifest,
     ManifestTarget,
 )
-from tunery.record_files import as_text
-from tunery.versions import compiler_version, tvm_version
+from tunery.hardware.cpus import arm_hwcap
+from tunery.runtime.versions import tvm_version
+from tunery_common.record_files import as_text
+from tunery_common.versions import compiler_version
 from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.program import ModelProgram
-from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.history import Choice
+from tunery_compiler.tuning.records.history import Choice
+from tunery_compiler.workloads import Workload
 
 
 class _Parameters:

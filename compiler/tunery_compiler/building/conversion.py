@@ -13,13 +13,13 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery.errors import TuneryError, last_line, quoted
 from tunery_compiler.graph import nodes
-from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.operators.registry import convert
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.tensor import Tensor
+from tunery_compiler.workloads import Shape, Workload
 
 _LONGEST_FUSION = 16  # In nodes.
 _MOST_FORMS = 27  # Of one node, for the ranks that its inputs may have.

@@ -7,20 +7,20 @@ from typing import Any
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.manifest import Variant
-from tunery.types import FixedTensor, TensorSpec
+from tunery.documents import FixedTensor, TensorSpec
+from tunery.documents.manifest import Variant
 from tunery_compiler.building.conversion import Conversion, KernelSignature, Weights
-from tunery_compiler.building.default_schedule import schedule_by_default
-from tunery_compiler.building.embedding import Embedded
-from tunery_compiler.building.native import Code, compile_defaults, compile_objects, library
+from tunery_compiler.codegen.default_schedule import schedule_by_default
+from tunery_compiler.codegen.embedding import Embedded
+from tunery_compiler.codegen.native import Code, compile_defaults, compile_objects, library
+from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import ModelGraph
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import usual_pattern
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.frame import Kernels
+from tunery_compiler.workloads import Shape, Workload
 
 Parameter = Weights | Array
 

@@ -13,8 +13,8 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from tunery.arrays import Array
-from tunery_compiler.building.at_once import run_at_once
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.eager import run_at_once
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.tensors.scalars import limits
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery.limits import Limits
+from tunery_common.limits import Limits
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.evaluation import evaluate
 from tunery_compiler.graph.inference import infer

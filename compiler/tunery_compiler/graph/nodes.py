@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery.errors import InputError, quoted
-from tunery_compiler.kernels.routine import Routine
-from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors.frame import Node
+from tunery_compiler.workloads import Shape, Workload
 
 KERNEL_DOMAIN = "tunery"
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)

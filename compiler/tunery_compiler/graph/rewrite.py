@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import settle
-from tunery_compiler.kernels.routine import Routine
+from tunery_compiler.kernels.routines.routine import Routine
 
 _OPSET = 13  # That of the nodes which passes write.
 

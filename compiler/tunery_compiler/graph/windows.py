@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.kernels.workloads import Axis
+from tunery_compiler.workloads import Axis
 
 RANKS = (3, 4)  # Signals and images.
 

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from tunery.arrays import Array
-from tunery.records import PLAN, config_id
-from tunery_compiler.kernels.attention import AttentionTemplate
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
-from tunery_compiler.kernels.concatenate import ConcatenateTemplate
-from tunery_compiler.kernels.dense import DenseTemplate
-from tunery_compiler.kernels.depthwise_conv import DepthwiseConvTemplate
-from tunery_compiler.kernels.direct_conv import DirectConvTemplate
-from tunery_compiler.kernels.dlight import DLightTemplate
-from tunery_compiler.kernels.grouped_conv import GroupedConvTemplate
-from tunery_compiler.kernels.matmul import MatMulTemplate
-from tunery_compiler.kernels.outside import outside_templates
-from tunery_compiler.kernels.pooling import AveragePoolTemplate, MaxPoolTemplate
-from tunery_compiler.kernels.row_wise import NormaliseTemplate, SoftmaxTemplate
+from tunery_common.records import PLAN, config_id
+from tunery_compiler.kernels.cpu.attention import AttentionTemplate
+from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
+from tunery_compiler.kernels.cpu.dense import DenseTemplate
+from tunery_compiler.kernels.cpu.depthwise_conv import DepthwiseConvTemplate
+from tunery_compiler.kernels.cpu.direct_conv import DirectConvTemplate
+from tunery_compiler.kernels.cpu.grouped_conv import GroupedConvTemplate
+from tunery_compiler.kernels.cpu.matmul import MatMulTemplate
+from tunery_compiler.kernels.cpu.pooling import AveragePoolTemplate, MaxPoolTemplate
+from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
+from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
+from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
+from tunery_compiler.kernels.plugins import outside_templates
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
+from tunery_compiler.kernels.scheduled.dlight import DLightTemplate
 from tunery_compiler.kernels.template import Knobs, Template
-from tunery_compiler.kernels.transpose import TransposeTemplate
-from tunery_compiler.kernels.winograd_conv import WinogradConvTemplate
-from tunery_compiler.kernels.workloads import Shape, Workload
 from tunery_compiler.target import Target
+from tunery_compiler.workloads import Shape, Workload
 
 TEMPLATES: list[type[Template[Any]]] = [
     DenseTemplate,

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tunery.arrays import Array
-from tunery.records import template_id
-from tunery_compiler.kernels.epilogue import Output
-from tunery_compiler.kernels.program import Memory, Program, ceil_div
-from tunery_compiler.kernels.workloads import Shape, Workload
+from tunery_common.records import template_id
 from tunery_compiler.target import Target
+from tunery_compiler.tir.program import Memory, Program, ceil_div
+from tunery_compiler.workloads import Shape, Workload
+from tunery_compiler.workloads.epilogue import Output
 
 Knobs = dict[str, int]
 Work = TypeVar("Work", bound=Workload)

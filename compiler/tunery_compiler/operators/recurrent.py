@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tunery_compiler.kernels.recurrence import BACKWARDS, DEFAULT_ACTIVATIONS, GATES
+from tunery_compiler.kernels.routines.recurrence import BACKWARDS, DEFAULT_ACTIVATIONS, GATES
 from tunery_compiler.operators.activations import ACTIVATIONS
 from tunery_compiler.operators.cutting import concatenate
 from tunery_compiler.operators.registry import converts, option

@@ -2,7 +2,7 @@
 
 import math
 
-from tunery_compiler.kernels.top_k import TopK
+from tunery_compiler.kernels.routines.top_k import TopK
 from tunery_compiler.operators.axes import axis_of, replaced
 from tunery_compiler.operators.indexing import take
 from tunery_compiler.operators.registry import converts

@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tunery.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
+from tunery.documents.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
 from tunery.ownership import BUNDLED_AT
-from tunery.runtimes import RuntimeFiles
-from tunery.versions import ffi_version
+from tunery.runtime.versions import ffi_version
+from tunery_common.runtimes import RuntimeFiles
 
 _BUNDLED = Path(__file__).with_name("bundled")
 _COPIED = {"run.py": "run.py", "cpp/main.cc": "main.cc"}

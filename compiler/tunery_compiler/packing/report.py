@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from tunery.manifest import CurvePoint, Graph, Manifest
-from tunery.quantities import in_digits
+from tunery.documents.manifest import CurvePoint, Graph, Manifest
+from tunery_common.quantities import in_digits
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 460, 200, 52, 16, 10, 40  # In the chart's units.
 _TICKS = 4
@@ -44,7 +44,7 @@ def render_report(manifest: Manifest, graph: Graph) -> str:
         variants=graph.variants,
         nodes=nodes,
         chart=_chart(findings.curve) if findings.curve and findings.curve[0].kernels_ms else None,
-        theme=files("tunery").joinpath("theme.css").read_text(),
+        theme=files("tunery_common").joinpath("theme.css").read_text(),
     )
 
 

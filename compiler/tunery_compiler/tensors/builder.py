@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tvm import te, tirx
 
-from tunery_compiler.kernels.routine import Routine
-from tunery_compiler.kernels.scheduled import SCHEDULED
+from tunery_compiler.kernels.routines.routine import Routine
+from tunery_compiler.kernels.scheduled.template import SCHEDULED
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.bytecode import Register, Sizes, Slot
 from tunery_compiler.tensors.combiners import Combiner

@@ -6,8 +6,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunery.types import Gpu
-from tunery_compiler.kernels.scheduled import SCHEDULED
+from tunery.documents import Gpu
+from tunery_compiler.kernels.scheduled.template import SCHEDULED
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _EVERY_GPUS_TYPES = {"bool", "float32", *_INTEGERS}

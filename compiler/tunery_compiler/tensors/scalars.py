@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from tunery_compiler.kernels.program import Expr
+from tunery_compiler.tir.program import Expr
 
 Value = Any  # A Scalar or a Python number. Beside a Scalar, a number takes that one's type.
 Size = Any  # A Value of type int64.

@@ -8,11 +8,11 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunery.native import REFUSAL
-from tunery_compiler.kernels.program import Expr, Memory, Program, Register
+from tunery.runtime.native import REFUSAL
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
+from tunery_compiler.tir.program import Expr, Memory, Program, Register
 
 _TENSOR_LOAD = tvm.ir.Op.get("te.tensor_load")
 

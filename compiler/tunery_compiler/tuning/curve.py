@@ -1,6 +1,6 @@
 """How the kernels' time fell while a job tuned."""
 
-from tunery.manifest import CurvePoint
+from tunery.documents.manifest import CurvePoint
 from tunery_compiler.tuning.tasks import Task
 
 _MOST_POINTS = 200

@@ -9,12 +9,12 @@ import socket
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 
-from tunery.records import Record, fastest_first
+from tunery_common.records import Record, fastest_first
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.kernels.workloads import Workload
-from tunery_compiler.tuning.history import Choice, Evidence, RecordStore
-from tunery_compiler.tuning.rehearsal import FEWEST_ROUNDS, Lineup, Rehearse
+from tunery_compiler.measuring.model_timer import FEWEST_ROUNDS, Lineup, Rehearse
+from tunery_compiler.tuning.records.history import Choice, Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Workload
 
 _RIVALS = 2  # For each workload, and so the lineups beside the present one.
 _CLOSE, _CLOSE_ALGORITHM = 1.1, 1.3

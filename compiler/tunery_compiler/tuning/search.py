@@ -3,11 +3,11 @@
 import random
 from dataclasses import dataclass
 
-from tunery.records import Record
-from tunery.types import TuningOptions
+from tunery.documents import TuningOptions
+from tunery_common.records import Record
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning.history import best_of
-from tunery_compiler.tuning.runner import Timed
+from tunery_compiler.measuring.runner import Timed
+from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.tasks import Task
 
 DEFAULT_TIMEOUT_S = 30.0

@@ -5,20 +5,20 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Literal
 
-from tunery.cores import Cores
-from tunery.records import Effort, needs_trials, patience, pick_best
-from tunery.types import TuningOptions, TuningSummary
+from tunery.documents import TuningOptions, TuningSummary
+from tunery_common.cores import Cores
+from tunery_common.records import Effort, needs_trials, patience, pick_best
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuners.tuner import CheckedTuner
+from tunery_compiler.measuring.runner import Runner
 from tunery_compiler.tuning.allocation import Allocation
 from tunery_compiler.tuning.curve import Curve
-from tunery_compiler.tuning.experience import experience
-from tunery_compiler.tuning.history import RecordStore, best_of
 from tunery_compiler.tuning.planning import planning_seconds
-from tunery_compiler.tuning.runner import Runner
+from tunery_compiler.tuning.records.experience import experience
+from tunery_compiler.tuning.records.history import RecordStore, best_of
 from tunery_compiler.tuning.search import Search, estimated_s
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.tuning.trials import Batch, Trials
+from tunery_compiler.tuning.tuners.tuner import CheckedTuner
 
 _MOST_FAILURES_AT_START = 10
 # Shares of the budget.

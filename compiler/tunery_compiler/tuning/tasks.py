@@ -11,14 +11,14 @@ from typing import Any
 import onnx_ir as ir
 
 from tunery.digests import json_digest
-from tunery.records import PLAN, Entry, Record, workload_key
-from tunery.versions import tvm_version
+from tunery.runtime.versions import tvm_version
+from tunery_common.records import PLAN, Entry, Record, workload_key
 from tunery_compiler.graph.nodes import kernel_of, operands
-from tunery_compiler.kernels.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.catalogue import Candidate, templates_for
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.template import Template
-from tunery_compiler.kernels.workloads import Workload
 from tunery_compiler.target import Target
+from tunery_compiler.workloads import Workload
 
 
 @dataclass(frozen=True)

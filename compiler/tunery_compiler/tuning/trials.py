@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable, Sequence
 
+from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
-from tunery.types import TuningOptions
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning import timing
-from tunery_compiler.tuning.history import RecordStore
-from tunery_compiler.tuning.runner import Outcome, Runner, Trial
+from tunery_compiler.measuring import timing
+from tunery_compiler.measuring.runner import Outcome, Runner, Trial
+from tunery_compiler.tuning.records.history import RecordStore
 from tunery_compiler.tuning.search import DEFAULT_TIMEOUT_S, Search
 
 _SLOWEST_RIVAL = 10  # How many times slower than the best a candidate may be, and not time out.

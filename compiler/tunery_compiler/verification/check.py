@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from tunery.arrays import Array
+from tunery.documents import Check, Verification
 from tunery.errors import TuneryError
-from tunery.types import Check, Verification
 from tunery_compiler.building.artifact import read_manifest, write_manifest
-from tunery_compiler.source import Source, as_onnx
+from tunery_compiler.frontend.source import Source, as_onnx
+from tunery_compiler.measuring.execution import Performance
 from tunery_compiler.verification.comparison import combined, compare
-from tunery_compiler.verification.performance import Performance
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.verification.verdicts import Verdict, Verifier
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from tunery_compiler.frontend.loading import imported_opset
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import imported_opset
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.editing import constant_before, insert_before
 

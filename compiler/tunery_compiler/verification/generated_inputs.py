@@ -7,9 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery.types import FixedTensor
+from tunery.documents import FixedTensor
 from tunery_compiler.graph import nodes
-from tunery_compiler.kernels.recurrence import GATES
+from tunery_compiler.kernels.routines.recurrence import GATES
 
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tile"),

@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
+from tunery_compiler.frontend.loading import imported_opset
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.loading import imported_opset
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.editing import constant_before, downstream, insert_before
 

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from tunery.arrays import Array, read_npz
 from tunery.errors import InputError, last_line
-from tunery_compiler.graph.loading import load_graph
-from tunery_compiler.source import Source
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.frontend.source import Source
 from tunery_compiler.verification.generated_inputs import input_guesses
 
 SAMPLE_OUTPUTS = "sample outputs"

@@ -4,9 +4,9 @@ import filecmp
 import re
 from pathlib import Path
 
+from tunery.documents import TensorSpec
 from tunery.errors import InputError, some
-from tunery.limits import Limits
-from tunery.types import TensorSpec
+from tunery_common.limits import Limits
 from tunery_formats.mxnet import signature
 from tunery_formats.mxnet.params import NO_PARAMS, Parameter, read_params
 from tunery_formats.mxnet.symbol import VARIABLE, read_symbol

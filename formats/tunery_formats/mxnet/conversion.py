@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from tunery.documents import FixedTensor
 from tunery.errors import InputError, last_line, quoted, unsupported_operators
-from tunery.types import FixedTensor
 from tunery_formats.mxnet import signature
 from tunery_formats.mxnet.builder import Builder, Tensor, check_size
 from tunery_formats.mxnet.operators import OPERATORS, Call, Unsupported

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 from tunery_storage.blobs.folder import FolderBlobs
 from tunery_storage.blobs.protocol import BlobStore
 

@@ -13,7 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from tunery.digests import FileDigest
 from tunery.errors import UnavailableError
-from tunery.redaction import redacted
+from tunery_common.redaction import redacted
 from tunery_storage.blobs.protocol import BLOB, OWNER_FILE, SHARD
 from tunery_storage.blobs.s3_clients import Clients
 

@@ -31,7 +31,7 @@ def put_gate(owner, method, name=None, after=False):
 if "tunery_worker.child" in sys.orig_argv:
     import gc
 
-    from tunery.processes import end_with_parent
+    from tunery_common.processes import end_with_parent
 
     end_with_parent()
     wait_at("in starting")

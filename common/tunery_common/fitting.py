@@ -1,0 +1,32 @@
+"""What becomes of a request's options on its target."""
+
+from tunery.documents import JobRequest, TuningOptions
+from tunery.errors import InputError
+from tunery_common.targets import NamedTarget
+
+_GPU_TUNER = "metaschedule"
+
+
+def fitted(request: JobRequest, target: NamedTarget | None) -> JobRequest:
+    """None is the CPU of a worker that has yet to arrive."""
+    if target and target.hardware.gpu:
+        if (request.threads or 1) > 1:
+            raise _refusal(f"{request.target!r} is a GPU, so it takes no threads")
+    elif request.precision != "float32":
+        raise _refusal(f"{request.precision} is for GPUs, and {request.target!r} is a CPU")
+    if target is None:
+        return request
+    return request.model_copy(update={"tuning": fitted_tuning(request.tuning, target)})
+
+
+def fitted_tuning(options: TuningOptions, target: NamedTarget) -> TuningOptions:
+    if target.hardware.gpu:
+        # The others search a list of candidates, and would settle a GPU's workloads on a default.
+        if options.tuner not in (TuningOptions().tuner, _GPU_TUNER):
+            raise _refusal(f"a GPU is tuned by {_GPU_TUNER!r}, not by {options.tuner!r}")
+        options = options.model_copy(update={"tuner": _GPU_TUNER})
+    return options if target.has_device else options.model_copy(update={"trials": 0})
+
+
+def _refusal(cause: str) -> InputError:
+    return InputError("invalid_request", f"The options do not fit the target: {cause}.")

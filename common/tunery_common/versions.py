@@ -1,0 +1,29 @@
+"""The version of the installed compiler, read without importing it."""
+
+import functools
+import hashlib
+import importlib.util
+from pathlib import Path
+
+from tunery.constants import VERSION
+from tunery.runtime.versions import tvm_version
+from tunery_common import plugins
+
+_SOURCES = (".py", ".cc", ".css", ".html", ".jinja")
+
+
+@functools.cache
+def compiler_version() -> str:
+    """Changes with any line of the compiler or the converters, and with the outside templates.
+
+    So the artifact cache cannot outlive a fix.
+    """
+    digest = hashlib.sha256()
+    for name in ("tunery_compiler", "tunery_formats"):
+        package = importlib.util.find_spec(name)
+        assert package is not None and package.origin is not None
+        for source in sorted(Path(package.origin).parent.rglob("*")):
+            digest.update(source.read_bytes() if source.suffix in _SOURCES else b"")
+    for point in plugins.installed(plugins.TEMPLATES).values():
+        digest.update(f"{point.name} {point.value} {point.dist and point.dist.version}".encode())
+    return f"{VERSION}+{digest.hexdigest()[:12]}.tvm{tvm_version()}"

@@ -1,0 +1,51 @@
+"""What a user gives the compiler."""
+
+import contextlib
+import tempfile
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tunery.arrays import read_npz
+from tunery.documents import FixedTensor
+from tunery_common.limits import Limits
+from tunery_formats.mxnet.conversion import convert
+
+
+@dataclass(frozen=True)
+class Source:
+    model: Path  # An ONNX file with any external data beside it or, with `params`, an MXNet symbol.
+    shape_sets: list[list[FixedTensor]]
+    sample_inputs: Path | None = None
+    sample_outputs: Path | None = None
+    pin: Path | None = None  # Records to build from, in place of the store.
+    params: Path | None = None
+    limits: Limits | None = None  # A service's.
+    is_converted: bool = False
+
+    @property
+    def inputs(self) -> list[FixedTensor]:
+        (only,) = self.shape_sets
+        return only
+
+
+def each_shape_set(source: Source) -> Generator[Source, None, None]:
+    """As ONNX, with one set of shapes, and with the samples if they have those."""
+    samples = read_npz(source.sample_inputs) if source.sample_inputs else {}
+    for inputs in source.shape_sets:
+        single = replace(source, shape_sets=[inputs])
+        if samples and any(list(samples[spec.name].shape) != spec.shape for spec in inputs):
+            single = replace(single, sample_inputs=None, sample_outputs=None)
+        with as_onnx(single) as converted:
+            yield converted
+
+
+@contextlib.contextmanager
+def as_onnx(source: Source) -> Iterator[Source]:
+    if source.params is None:
+        yield source
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "converted.onnx")
+        convert(source.model, source.params, source.inputs, model)
+        yield replace(source, model=model, params=None, is_converted=True)

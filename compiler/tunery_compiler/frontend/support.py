@@ -1,0 +1,54 @@
+"""Finds all that the compiler lacks for a graph, so that one refusal names it all."""
+
+from collections import defaultdict
+
+import onnx_ir as ir
+
+from tunery.errors import quoted, unsupported_operators
+from tunery_compiler.frontend.inline_functions import is_function
+from tunery_compiler.graph import nodes
+from tunery_compiler.operators import CONVERTERS
+from tunery_formats.onnx_files import DTYPES
+
+
+def check_operators(graph: ir.Graph) -> None:
+    if lacking := lacking_operators(graph):
+        raise unsupported_operators(lacking)
+
+
+def operator_of(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}".lstrip(".")
+
+
+def lacking_operators(graph: ir.Graph) -> dict[str, list[str]]:
+    """The nodes of each. Its name is the first word of its key."""
+    lacking: dict[str, list[str]] = defaultdict(list)
+    for node in graph.all_nodes():
+        if what := _lacking(node):
+            lacking[what] += [name for name in nodes.sources_of(node) if name not in lacking[what]]
+    return lacking
+
+
+def _lacking(node: ir.Node) -> str | None:
+    if nodes.routine_of(node) or nodes.misfit_of(node):
+        return None
+    name = operator_of(node)
+    if name not in CONVERTERS:
+        # A function is left as it is behind an unknown operator, which hides its inputs' types.
+        is_hidden = is_function(node) and any(v.type is None for v in nodes.operands(node))
+        return None if is_hidden else name
+    if unknown := sorted(node.attributes.keys() - CONVERTERS[name].attributes):
+        return f"{name} with the attribute {quoted(unknown)}"
+    for value in (*nodes.operands(node), *filter(nodes.is_used, node.outputs)):
+        if value.dtype is not None and value.dtype not in DTYPES:
+            return f"{name} on {value.dtype.name.lower()}"
+    if any(v.graph is None and v.const_value is None for v in nodes.operands(node)):
+        return f"{name} on a sparse tensor"
+    carried = (*nodes.operands(node), *node.outputs) if nodes.subgraphs(node) else ()
+    if any(isinstance(value.type, ir.SequenceType) for value in carried):
+        return f"{name} on a sequence"
+    if name == "Dropout":
+        ratio, is_training = [*node.inputs, None, None][1:3]
+        if nodes.constant(is_training) and nodes.constant(ratio) != 0:
+            return "Dropout in training mode"
+    return None

@@ -1,0 +1,36 @@
+"""Compiles a single node for this machine and runs it, as an artifact would."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from tunery.arrays import Array
+from tunery.hardware.machine import detect_hardware
+from tunery.runtime import native
+from tunery_compiler.codegen.default_schedule import schedule_by_default
+from tunery_compiler.codegen.embedding import Embedded
+from tunery_compiler.codegen.native import compile_defaults, library
+from tunery_compiler.operators.registry import convert
+from tunery_compiler.target import Target
+from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.frame import Kernels, Node
+
+
+def run_at_once(
+    node: Node, inputs: Sequence[Array | None], attributes: Mapping[str, Any]
+) -> list[Array]:
+    target, kernels, program = Target(detect_hardware(), threads=1), Kernels(), relax.ExecBuilder()
+    b = Builder(kernels, target)
+    with b.working_on(node):
+        tensors = [None if data is None else b.constant(data) for data in inputs]
+        registers = [each.register for each in convert(b, tensors, attributes)[: node.outputs]]
+    b.flush_checks()
+    b.assembler.finish(program, "main", registers)
+    functions = [schedule_by_default(each, target) for each in kernels.functions()]
+    code = library(compile_defaults(functions, target), target, Embedded.of(program.get().mod))
+    machine = native.start_machine(native.open_library(code))
+    results = machine["main"](*(tvm.runtime.tensor(np.asarray(p, order="C")) for p in b.parameters))
+    return [np.from_dlpack(result).copy() for result in results]

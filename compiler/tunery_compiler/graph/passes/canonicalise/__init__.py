@@ -1,0 +1,1 @@
+"""Rewrites operators into the few forms that later passes know."""

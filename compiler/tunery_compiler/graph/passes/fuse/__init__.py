@@ -1,0 +1,1 @@
+"""Moves element-wise work into the kernels before it."""

@@ -1,0 +1,35 @@
+"""A concatenation along the last axis becomes a kernel, and so can take an epilogue."""
+
+import math
+
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.workloads import Concatenate
+
+_NARROWEST = 8  # On average. Narrower parts fill no vector.
+_MOST_PARTS = 64  # In one kernel, whose time to build grows much faster than their number.
+
+
+def lower_concatenations(graph: ir.Graph) -> None:
+    for node in nodes.find(graph, "Concat"):
+        parts = nodes.operands(node)
+        if not nodes.suits_templates(node) or not all(map(nodes.has_elements, parts)):
+            continue
+        *outer, channels = nodes.shape(node.outputs[0])
+        is_last = nodes.attribute(node, "axis") in (-1, len(outer))
+        if is_last and channels >= _NARROWEST * len(parts):
+            rewrite = Rewrite(node)
+            rewrite.finish(_joined(rewrite, parts))
+
+
+def _joined(rewrite: Rewrite, parts: list[ir.Value]) -> ir.Value:
+    if len(parts) == 1:
+        return parts[0]
+    if len(parts) > _MOST_PARTS:
+        starts = range(0, len(parts), _MOST_PARTS)
+        return _joined(rewrite, [_joined(rewrite, parts[n : n + _MOST_PARTS]) for n in starts])
+    outer, widths = nodes.shape(parts[0])[:-1], tuple(nodes.shape(part)[-1] for part in parts)
+    kernel = nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths))
+    return rewrite.kernel(kernel, parts, (*outer, sum(widths)))

@@ -1,0 +1,34 @@
+"""A remaining Transpose that swaps the last axes with those before them becomes a kernel."""
+
+import math
+
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.passes.layout.sink_transposes import transposed
+from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.workloads import Transpose
+
+_SHORTEST_SIDE = 8  # A shorter one fills no vector.
+
+
+def lower_transposes(graph: ir.Graph) -> None:
+    for node in nodes.find(graph, "Transpose"):
+        if not nodes.suits_templates(node):
+            continue
+        found = transposed(node.outputs[0])
+        assert found is not None
+        data, order = found
+        shape, result = nodes.shape(data), nodes.shape(node.outputs[0])
+        start = next((axis for axis, origin in enumerate(order) if axis != origin), None)
+        if start is None:
+            continue
+        cut = order[start]
+        batch, columns, rows = map(math.prod, (shape[:start], shape[start:cut], shape[cut:]))
+        is_swap = order[start:] == [*range(cut, len(order)), *range(start, cut)]
+        if is_swap and min(rows, columns) >= _SHORTEST_SIDE:
+            rewrite = Rewrite(node)
+            kernel = nodes.Kernel(Transpose(batch=batch, rows=rows, columns=columns))
+            # An epilogue's channels are the last axis, which must be all of the columns.
+            matrices = result if result[-1] == columns else (batch, rows, columns)
+            rewrite.finish(rewrite.reshape(rewrite.kernel(kernel, [data], matrices), result))

@@ -1,0 +1,1 @@
+"""Turns heavy operators into kernel nodes."""

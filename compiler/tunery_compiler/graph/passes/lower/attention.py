@@ -1,0 +1,207 @@
+"""softmax(Q K' * scale + mask) V becomes one kernel, with the copies around it left out."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes, views
+from tunery_compiler.graph.passes.lower.row_wise import softmax_axes
+from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.workloads import Attention
+
+_FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
+_HIDING = -1e30  # A Where that fills with less than this is taken for a mask.
+
+
+@dataclass
+class _Match:
+    members: list[ir.Node]
+    scale: float = 1.0
+    maskings: list[tuple[ir.Value, ir.Node]] = field(default_factory=list)
+    zeroes_nan: bool = False
+
+
+def fuse_attention(graph: ir.Graph) -> None:
+    flipped: dict[ir.Value, ir.Value] = {}  # Layers share a mask, and so its transposed copy.
+    for softmax in list(nodes.find(graph, "Softmax")):
+        if not nodes.suits_templates(softmax):
+            continue
+        shape = nodes.shape(softmax.outputs[0])
+        if (
+            len(shape) < 2
+            or shape[-2] < _FEWEST_QUERIES
+            or softmax_axes(softmax) != [len(shape) - 1]
+        ):
+            continue
+        _zero_rows_later(softmax.outputs[0])
+        match = _Match([softmax])
+        first, second = _scores(softmax, match), _weighing(softmax, match)
+        if first and second and nodes.shape(second.outputs[0])[:-1] == shape[:-1]:
+            _fuse(first, second, match, flipped)
+
+
+def _zero_rows_later(weights: ir.Value) -> None:
+    """ONNX's Attention zeroes the weights of wholly masked queries. Their results will do."""
+    choice = nodes.sole_consumer(weights)
+    if choice is None or not nodes.is_operator(choice, "Where"):
+        return
+    condition, zero, _ = nodes.operands(choice)
+    product = nodes.sole_consumer(choice.outputs[0])
+    if not product or not _is_product(product) or product.inputs[1] is choice.outputs[0]:
+        return
+    is_by_rows = nodes.has_shape(condition) and nodes.shape(condition)[-1:] == (1,)
+    if is_by_rows and nodes.number(zero) == 0 and weights.shape == choice.outputs[0].shape:
+        rewrite, flags = Rewrite(product), nodes.constant(condition)
+        values = nodes.operands(product)[1]
+        result = rewrite.operator("MatMul", weights, values)
+        if flags is None or flags.any():
+            result = rewrite.operator(
+                "Where", condition, _weighed_by_zeros(rewrite, values), result
+            )
+        rewrite.finish(result)
+        nodes.remove(choice)
+
+
+def _weighed_by_zeros(rewrite: Rewrite, values: ir.Value) -> ir.Value:
+    """0 for each column whose values are all finite, and else NaN."""
+    small = rewrite.operator("Mul", values, new_constant(np.float32(2**-30)))  # No sum overflows.
+    total = rewrite.operator("ReduceSum", small, new_constant([-2]))
+    return rewrite.operator("Sub", total, total)
+
+
+def _is_product(node: ir.Node) -> bool:
+    return nodes.is_operator(node, "MatMul") and all(
+        nodes.has_elements(side) and len(nodes.shape(side)) > 1 for side in nodes.operands(node)
+    )
+
+
+def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
+    """The product of queries and keys, if only scaling and masking lie between."""
+    shape, value = nodes.shape(softmax.outputs[0]), nodes.operands(softmax)[0]
+    while (node := nodes.producer(value)) and nodes.sole_consumer(value):
+        if not nodes.has_shape(value) or nodes.shape(value) != shape:
+            break
+        match.members.append(node)
+        if _is_product(node):
+            return node
+        if scaling := nodes.scaling(node):
+            value, match.scale = scaling[0], match.scale * scaling[1]
+        elif match.scale == 1 and (masking := _masking(node)):
+            value = masking[0]
+            match.maskings.insert(0, masking)
+        else:
+            break
+    return None
+
+
+def _masking(node: ir.Node) -> tuple[ir.Value, ir.Node] | None:
+    """If the node adds to its scores, or hides some of them: those scores, and the node."""
+    inputs = nodes.operands(node)
+    if not all(map(nodes.has_elements, inputs)) or len(set(inputs)) < len(inputs):
+        return None
+    if nodes.is_operator(node, "Add"):
+        return max(inputs, key=_comes_from_product), node
+    if nodes.is_operator(node, "Where"):
+        for scores, filler in (inputs[1:], inputs[:0:-1]):
+            if (nodes.number(filler) or 0) < _HIDING:
+                return scores, node
+    return None
+
+
+def _mask(rewrite: Rewrite, maskings: list[tuple[ir.Value, ir.Node]]) -> ir.Value:
+    """What the nodes make of scores that are all zero."""
+    mask = zero = new_constant(np.float32(0))
+    for scores, node in maskings:
+        inputs = [mask if value is scores else value for value in nodes.operands(node)]
+        if node.op_type == "Add" and mask is zero:
+            (mask,) = (value for value in inputs if value is not zero)
+        else:
+            mask = rewrite.operator(node.op_type, *inputs)
+    return mask
+
+
+def _comes_from_product(value: ir.Value, reach: int = 3) -> bool:
+    node = nodes.producer(value)
+    if node is None or not nodes.is_operator(node, "MatMul", "Add", "Mul", "Div", "Where"):
+        return False
+    earlier = nodes.operands(node) if reach else []
+    return _is_product(node) or any(_comes_from_product(v, reach - 1) for v in earlier)
+
+
+def _weighing(softmax: ir.Node, match: _Match) -> ir.Node | None:
+    """The product of the softmax and the values."""
+    weights = softmax.outputs[0]
+    users = {node.op_type: node for node in weights.consumers() if node.domain == ""}
+    # PyTorch writes this, so that a query whose keys are all masked gives zeros.
+    if len(weights.consumers()) == 2 and users.keys() == {"IsNaN", "Where"}:
+        test, choice = users["IsNaN"], users["Where"]
+        condition, chosen, otherwise = nodes.operands(choice)
+        is_guard = condition is test.outputs[0] and nodes.sole_consumer(condition) is choice
+        if not is_guard or nodes.number(chosen) != 0 or otherwise is not weights:
+            return None
+        if weights.is_graph_output() or nodes.shape(choice.outputs[0]) != nodes.shape(weights):
+            return None
+        match.members += [test, choice]
+        weights, match.zeroes_nan = choice.outputs[0], True
+    product = nodes.sole_consumer(weights)
+    if product and _is_product(product) and product.inputs[1] is not weights:
+        return product
+    return None
+
+
+def _fuse(
+    first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]
+) -> None:
+    *batch, queries, keys = nodes.shape(first.outputs[0])
+    left, right = nodes.operands(first)
+    depth, columns = nodes.shape(left)[-1], nodes.shape(second.outputs[0])[-1]
+    output = views.destination_view(second.outputs[0])
+    last = [second, *output.passed][-1]
+    rewrite = Rewrite(last)
+
+    def flip(value: ir.Value, rewrite: Rewrite) -> ir.Value:
+        *outer, rows, columns = (1, 1, *nodes.shape(value))
+        stacked = rewrite.reshape(value, (*outer[2:], rows, columns))
+        rank = len(nodes.shape(stacked))
+        return rewrite.transpose(stacked, [*range(rank - 2), rank - 1, rank - 2])
+
+    inputs = [
+        views.source_view(left, (*batch, queries, depth), scales=True),
+        views.source_view(flip(right, rewrite), (*batch, keys, depth), scales=True),
+        views.source_view(nodes.operands(second)[1], (*batch, keys, columns)),
+    ]
+    early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
+
+    def mask_of(maskings: list[tuple[ir.Value, ir.Node]]) -> views.Viewed | None:
+        mask = _mask(early, maskings)
+        if (known := nodes.constant(mask)) is not None and not known.any():
+            return None
+        flipped[mask] = flipped.get(mask) or flip(mask, early)
+        return views.source_view(flipped[mask], (*batch, keys, queries))
+
+    # A Where is no addition: the score that it hides may be NaN, infinite or huge.
+    choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]
+    selects, selector = False, None
+    if mask := mask_of(match.maskings):
+        inputs.append(mask)
+        selector = mask_of(choices) if choices != match.maskings else None
+        selects = choices == match.maskings or selector is not None
+    work = Attention(
+        batch=tuple(batch),
+        queries=queries,
+        keys=keys,
+        depth=depth,
+        columns=columns,
+        scale=match.scale * inputs[0].factor * inputs[1].factor,
+        inputs=tuple(found.view for found in inputs),
+        output=output.view,
+        zeroes_nan=match.zeroes_nan,
+        selects=selects,
+        selector=selector.view if selector else None,
+    )
+    inputs += [selector] if selector else []
+    passed = [node for found in (*inputs, output) for node in found.passed]
+    rewrite.cover([*passed, *match.members, second])
+    values = [found.value for found in inputs]
+    rewrite.finish(rewrite.kernel(nodes.Kernel(work), values, nodes.shape(output.value)))

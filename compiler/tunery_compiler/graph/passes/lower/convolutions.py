@@ -1,0 +1,41 @@
+"""Conv with constant weights becomes a channels-last kernel. Its bias becomes an Add."""
+
+import numpy as np
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.workloads import Conv, Dense
+
+
+def lower_convolutions(graph: ir.Graph) -> None:
+    for node in nodes.find(graph, "Conv"):
+        _, filters, *bias = nodes.operands(node)
+        weights = nodes.constant(filters)
+        if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):
+            continue
+        if not np.isfinite(weights).all():  # Winograd's transform of them would be all NaN.
+            continue
+        rewrite = Rewrite(node)
+        result = windows.channels_last_kernel(rewrite, node, _kernel(node, weights))
+        if bias:
+            per_channel = rewrite.reshape(bias[0], (len(weights),) + (1,) * (weights.ndim - 2))
+            result = rewrite.operator("Add", result, per_channel)
+        rewrite.finish(result)
+
+
+def _kernel(node: ir.Node, weights: Array) -> nodes.Kernel:
+    batch, channels, *_ = nodes.shape(nodes.operands(node)[0])
+    filters, depth, *window = weights.shape
+    groups = nodes.attribute(node, "group", 1)
+    if depth * groups != channels or filters % groups:
+        given = f"{channels} channels with {groups} group(s) of weights {list(weights.shape)}"
+        raise nodes.invalid(node, given, "the channels do not match")
+    y, x = windows.window_axes(node, window)
+    weights = weights.reshape(filters, depth, y.kernel, x.kernel).transpose(2, 3, 1, 0)
+    if groups == 1 and all(a.kernel == a.stride == 1 and not a.leaves_image for a in (y, x)):
+        dense = Dense(rows=batch * y.size * x.size, depth=channels, columns=filters)
+        return nodes.Kernel(dense, weights[0, 0])
+    conv = Conv(batch=batch, y=y, x=x, channels=channels, filters=filters, groups=groups)
+    return nodes.Kernel(conv, weights)

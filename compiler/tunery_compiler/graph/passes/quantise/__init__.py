@@ -1,0 +1,1 @@
+"""Chooses narrower number types for the kernels' tensors."""

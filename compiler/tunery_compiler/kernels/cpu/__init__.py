@@ -1,0 +1,1 @@
+"""The templates for CPUs, one algorithm a file."""

@@ -1,0 +1,271 @@
+"""Attention that never stores more than a few scores.
+
+Queries lie along the lanes. A panel of them meets the keys chunk by chunk, and keeps a running
+maximum and sum for its softmax (Dao et al., FlashAttention, 2022). Neither crosses lanes, and
+both products read their left side, keys and values, as it lies in memory.
+"""
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import tirx
+
+from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.tir.lanes import across_lanes, resized, transposed
+from tunery_compiler.tir.program import (
+    CACHE_LINE,
+    Expr,
+    Index,
+    Memory,
+    Program,
+    Register,
+    as_index,
+    ceil_div,
+    spans,
+    splat,
+)
+from tunery_compiler.tir.vector_math import VectorMath
+from tunery_compiler.workloads import Attention, View, Workload
+
+_LOWEST = float(np.finfo(np.float32).min)  # Unlike -inf, it can be subtracted from itself.
+_CYCLES_PER_POWER = 8
+
+
+class AttentionTemplate(ProgramTemplate[Attention]):
+    name = "attention"
+    version = 1
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return isinstance(workload, Attention)
+
+    def space(self) -> Iterable[Knobs]:
+        work = self.workload
+        tiles = gemm.tile_shapes(max(work.keys, work.columns), work.queries, self.target)
+        for (rows, vectors), keys in itertools.product(tiles, (48, 96, 192)):
+            chunks = ceil_div(work.keys, keys)
+            if chunks > 1 or keys // 2 < max(work.keys, 25):  # Else a smaller size is the same.
+                chunk = min(ceil_div(work.keys, chunks * rows) * rows, work.keys)
+                for copy in (1, 0):
+                    yield {"rows": rows, "vectors": vectors, "chunk": chunk, "copy": copy}
+
+    def estimate(self, knobs: Knobs) -> float:
+        work, lanes = self.workload, self.target.lanes
+        vectors = ceil_div(work.queries, lanes)
+        cycles = vectors * (work.keys * _CYCLES_PER_POWER + 4 * (work.depth + work.columns))
+        for _, keys in spans(work.keys, knobs["chunk"]):
+            for rows, depth in ((keys, work.depth), (work.columns, keys)):
+                cycles += int(self._product(rows, depth, knobs).arithmetic_cycles())
+        data = 4 * work.keys * (work.depth + work.columns)
+        # Rows that lie far apart crowd into few cache sets, and are fetched for each panel.
+        passes = 2 if knobs["copy"] else ceil_div(vectors, knobs["vectors"])
+        heads = math.prod(work.batch)
+        total = heads * (cycles + passes * data / gemm.L2_BYTES_PER_CYCLE)
+        return self.on_threads(total, heads * self._parts)
+
+    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+        work, parts, width = self.workload, self._parts, knobs["vectors"] * self.target.lanes
+        panels = ceil_div(work.queries, width)
+        with program.loop("job", math.prod(work.batch) * parts, parallel=True) as job:
+            head, upcoming = (self._head(program, arguments, n // parts) for n in (job, job + 1))
+            if knobs["copy"]:
+                head.keys = self._copy(program, head.keys, work.depth)
+                head.values = self._copy(program, head.values, work.columns)
+            first, end = (job % parts * panels // parts, (job % parts + 1) * panels // parts)
+            with program.loop("panel", panels if parts == 1 else end - first) as place:
+                panel = program.let(first + place)
+                for count in program.lengths(panel, work.queries, width):
+                    state = _Panel(self, program, knobs, panel * width, count)
+                    state.load(head.queries)
+                    for first_key, length in program.pieces("chunk", work.keys, knobs["chunk"]):
+                        state.attend(head, first_key, length, upcoming)
+                    state.store(head)
+
+    @property
+    def _parts(self) -> int:
+        """The jobs that each head is cut into, so that all threads get as much."""
+        threads, heads = self.target.concurrency, math.prod(self.workload.batch)
+        return 1 if heads >= 8 * threads else threads // math.gcd(threads, heads)
+
+    def _head(self, program: Program, arguments: Arguments, number: Index) -> "_Head":
+        work = self.workload
+        memories = [arguments.output.memory, *arguments.tensors]
+        pairs = zip(memories, [work.output, *work.views], strict=True)
+        output, queries, keys, values, *masks = (
+            _Matrix.of(program, *pair, work.batch, number) for pair in pairs
+        )
+        return _Head(output, queries, keys, values, masks)
+
+    def _product(self, rows: int, depth: int, knobs: Knobs) -> gemm.Gemm:
+        one_block = {"block": ceil_div(rows, knobs["rows"]), "prefetch": 0, "unroll": 2}
+        return gemm.Gemm(rows, depth, self.workload.queries, knobs | one_block, self.target)
+
+    def _copy(self, program: Program, matrix: "_Matrix", columns: int) -> "_Matrix":
+        copy = _Matrix(program.scratch("copy", self.workload.keys * columns), 0, columns, 1)
+        with program.loop("key", self.workload.keys) as key:
+            for column, lanes in program.pieces("vector", columns, self.target.lanes):
+                copy.memory.store(copy.at(key, column), matrix.load(key, column, lanes))
+        return copy
+
+
+@dataclass
+class _Matrix:
+    """One head's share of a tensor."""
+
+    memory: Memory
+    start: Index
+    row_stride: int
+    column_stride: int
+
+    @classmethod
+    def of(
+        cls, program: Program, memory: Memory, view: View, batch: tuple[int, ...], head: Index
+    ) -> "_Matrix":
+        start: Index = view.offset
+        for axis, size in enumerate(batch):
+            start += head // math.prod(batch[axis + 1 :]) % size * view.strides[axis]
+        return cls(memory, program.let(start), view.strides[-2], view.strides[-1])
+
+    def at(self, row: Index, column: Index) -> Index:
+        return self.start + row * self.row_stride + column * self.column_stride
+
+    def load(self, row: Index, column: Index, lanes: int) -> Expr:
+        if self.column_stride == 0:
+            return splat(self.memory.load(self.at(row, 0)), lanes)
+        return self.memory.load(self.at(row, column), lanes)
+
+
+@dataclass
+class _Head:
+    output: _Matrix
+    queries: _Matrix
+    keys: _Matrix
+    values: _Matrix
+    masks: list[_Matrix]
+
+
+class _Panel:
+    """The queries at work. Their scratch matrices are transposed: a row has a value for each."""
+
+    def __init__(
+        self, template: AttentionTemplate, program: Program, knobs: Knobs, first: Index, count: int
+    ) -> None:
+        self._template, self._program, self._knobs = template, program, knobs
+        self._work = work = template.workload
+        self._lanes = lanes = template.target.lanes
+        self._first = first
+        self._vectors = spans(count, lanes)
+        self._width = width = len(self._vectors) * lanes
+        self._queries = program.scratch("queries", ceil_div(work.depth, lanes) * lanes * width)
+        self._scores = program.scratch("scores", knobs["chunk"] * width)
+        self._results = program.scratch("results", work.columns * width)
+        self._peaks = [Register(program, splat(_LOWEST, lanes)) for _ in self._vectors]
+        self._totals = [Register(program, splat(0, lanes)) for _ in self._vectors]
+        with program.loop("clear", work.columns * len(self._vectors)) as vector:
+            self._results.store(vector * lanes, splat(0, lanes))
+
+    def load(self, queries: _Matrix) -> None:
+        for query, count, column, length in self._squares(self._work.depth):
+            # Lanes beyond the last query repeat it.
+            rows = [self._first + query + min(n, count - 1) for n in range(self._lanes)]
+            square = [resized(queries.load(row, column, length), self._lanes) for row in rows]
+            for n, vector in enumerate(transposed(self._program, square)):
+                self._queries.store((column + n) * self._width + query, vector * self._work.scale)
+
+    def attend(self, head: _Head, first_key: Index, length: int, upcoming: _Head) -> None:
+        keys, values = head.keys, head.values
+        program, work, lanes, width = self._program, self._work, self._lanes, self._width
+        maths = VectorMath(program.let)
+        old_peaks = [program.let(peak.get()) for peak in self._peaks]
+
+        def keep_score(key: Index, query: int, score: Expr) -> None:
+            where = first_key + key, self._first + query, self._vectors[query // lanes][1]
+            masks = [program.let(resized(mask.load(*where), lanes)) for mask in head.masks]
+            score = program.let(work.masked(maths.where, score, masks))
+            self._scores.store(key * width + query, score)
+            peak = self._peaks[query // lanes]
+            peak.set(tirx.Max(score, peak.get()))
+
+        left = gemm.Left(keys.memory, lambda key: keys.at(first_key + key, 0), [(work.depth, 1)])
+        self._multiply(left, length, work.depth, self._queries, keep_score)
+
+        # What was summed before is relative to the old peak.
+        peaks = [program.let(peak.get()) for peak in self._peaks]
+        fading = [maths.exp_below_zero(a - b) for a, b in zip(old_peaks, peaks, strict=True)]
+        sums = [Register(program, splat(0, lanes)) for _ in peaks]
+        with program.loop("key", length) as key:
+            self._prefetch(upcoming, first_key + key)
+            for vector, (peak, total) in enumerate(zip(peaks, sums, strict=True)):
+                at = key * width + vector * lanes
+                power = maths.exp_below_zero(self._scores.load(at, lanes) - peak)
+                self._scores.store(at, power)
+                total.set(power + total.get())
+        for total, factor, added in zip(self._totals, fading, sums, strict=True):
+            total.set(total.get() * factor + added.get())
+
+        def add_result(column: Index, query: int, added: Expr) -> None:
+            at = column * width + query
+            self._results.store(at, self._results.load(at, lanes) * fading[query // lanes] + added)
+
+        walk = [(length, values.row_stride)]
+        left = gemm.Left(values.memory, lambda column: values.at(first_key, column), walk)
+        self._multiply(left, work.columns, length, self._scores, add_result)
+
+    def store(self, head: _Head) -> None:
+        program, lanes, output = self._program, self._lanes, head.output
+        totals = [program.let(total.get()) for total in self._totals]
+        if self._work.zeroes_nan:
+            self._weigh_by_zeros(head.values, totals)
+            totals = [tirx.Select(total > 0.0, total, splat(1, lanes)) for total in totals]
+        scales = [program.let(splat(1, lanes) / total) for total in totals]
+
+        def result(column: Index, query: int) -> Expr:
+            return self._results.load(column * self._width + query, lanes) * scales[query // lanes]
+
+        for query, count, column, length in self._squares(self._work.columns):
+            square = [result(column + min(n, length - 1), query) for n in range(lanes)]
+            for n, vector in enumerate(transposed(program, square)[:count]):
+                at = output.at(self._first + query + n, column)
+                output.memory.store(at, resized(vector, length))
+
+    def _weigh_by_zeros(self, values: _Matrix, totals: list[Expr]) -> None:
+        """For queries whose total is NaN. Where it is 0, all their weights were 0 already."""
+        program, work, lanes = self._program, self._work, self._lanes
+        has_nan = tirx.isnan(
+            across_lanes(program, functools.reduce(operator.add, totals), operator.add)
+        )
+        with program.when(has_nan), program.loop("column", work.columns) as column:
+            product = Register(program, splat(0, 1))
+            with program.loop("key", work.keys) as key:
+                value = program.let(values.load(key, column, 1))
+                product.set(product.get() + (value - value))  # NaN unless it is finite.
+            for vector, total in enumerate(totals):
+                at = column * self._width + vector * lanes
+                old, new = self._results.load(at, lanes), splat(product.get(), lanes)
+                self._results.store(at, tirx.Select(tirx.isnan(total), new, old))
+
+    def _prefetch(self, head: _Head, step: Index) -> None:
+        """A line of this panel's rows in the next head. They are too short for the CPU to guess."""
+        lines = ceil_div(self._work.depth, CACHE_LINE)
+        with self._program.when(as_index(step) < lines * self._width):
+            row, column = self._first + step // lines, step % lines * CACHE_LINE
+            for matrix in (head.queries, head.keys, head.values, head.output):
+                matrix.memory.prefetch(matrix.at(row, column))
+
+    def _squares(self, columns: int) -> Iterator[tuple[int, int, Index, int]]:
+        """Yields a square's first query, their count, its first column and their count."""
+        for column, length in self._program.pieces("square", columns, self._lanes):
+            for query, count in self._vectors:
+                yield query, count, as_index(column), length
+
+    def _multiply(
+        self, left: gemm.Left, rows: int, depth: int, right: Memory, store: gemm.Store
+    ) -> None:
+        product = self._template._product(rows, depth, self._knobs)
+        product.emit_block(self._program, left, 0, gemm.Panel(right, 0, self._width), store)

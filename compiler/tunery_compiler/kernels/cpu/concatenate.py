@@ -1,0 +1,33 @@
+"""Joins tensors along their channels, and passes the result through an epilogue."""
+
+from collections.abc import Iterable
+
+from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.tir.program import Program
+from tunery_compiler.workloads import Concatenate, Workload
+
+
+class ConcatenateTemplate(ProgramTemplate[Concatenate]):
+    name = "concatenate"
+    version = 1
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return isinstance(workload, Concatenate)
+
+    def space(self) -> Iterable[Knobs]:
+        return [{}]
+
+    def estimate(self, knobs: Knobs) -> float:
+        rows, channels = self.workload.output_shape
+        return self.on_threads(8 * rows * channels / gemm.L3_BYTES_PER_CYCLE, rows)
+
+    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+        with program.loop("row", self.workload.rows, parallel=True) as row:
+            first = 0
+            for part, width in zip(arguments.tensors, self.workload.widths, strict=True):
+                for channel, lanes in program.pieces("vector", width, self.target.lanes):
+                    vector = part.load(row * width + channel, lanes)
+                    arguments.output.store(row, first + channel, vector)
+                first += width

@@ -1,0 +1,117 @@
+"""Any convolution, as a product whose left rows are the windows of the flattened pixels."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from tvm import tirx
+
+from tunery.arrays import Array
+from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.tir.program import Index, Memory, Program, as_index, splat
+from tunery_compiler.workloads import Conv, Workload
+
+_CYCLES_PER_ADDRESS = 7
+_CYCLES_PER_MISS = 10  # Each group walks the whole image, for a small part of every pixel.
+
+
+class DirectConvTemplate(ProgramTemplate[Conv]):
+    name = "direct_conv"
+    version = 2
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return isinstance(workload, Conv) and not workload.is_depthwise
+
+    def space(self) -> Iterable[Knobs]:
+        conv = self.workload
+        for knobs in gemm.space(self._pixels, conv.filters // conv.groups, self.target):
+            if knobs["rows"] <= 10:  # Each row's address takes a general register.
+                yield knobs
+
+    def estimate(self, knobs: Knobs) -> float:
+        conv, product = self.workload, self._product(knobs)
+        per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
+        cycles = conv.groups * product.cycles(per_pixel)
+        addresses = self._pixels / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
+        cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
+        if conv.groups > 1 and self.target.outgrows_cache(math.prod(conv.input_shapes[0])):
+            cycles += _CYCLES_PER_MISS * conv.groups * conv.batch * conv.y.size * conv.x.size
+        if self._needs_copy:
+            cycles += 8 * self._pixels * per_pixel * conv.groups / gemm.L2_BYTES_PER_CYCLE
+        return product.on_threads(cycles, conv.groups)
+
+    def pack(self, weights: Array, knobs: Knobs) -> Array:
+        product = self._product(knobs)
+        matrices = np.split(weights.reshape(product.depth, -1), self.workload.groups, axis=1)
+        return np.concatenate([product.pack(matrix) for matrix in matrices])
+
+    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+        conv, product = self.workload, self._product(knobs)
+        y, x, depth = conv.y, conv.x, conv.channels // conv.groups
+        image, weights = arguments.tensors
+        height, width = y.size, x.size
+        if self._needs_copy:
+            height, width = max(y.reach, y.before + y.size), max(x.reach, x.before + x.size)
+            image = self._padded_copy(program, image, height, width)
+
+        def window_start(pixel: Index) -> Index:
+            line, across = pixel // x.outputs, pixel % x.outputs
+            down = line // y.outputs * height + line % y.outputs * y.stride
+            return (down * width + across * x.stride) * conv.channels
+
+        walk = [
+            (y.kernel, y.dilation * width * conv.channels),
+            (x.kernel, x.dilation * conv.channels),
+            (depth, 1),
+        ]
+
+        def left(group: Index) -> gemm.Left:
+            run = (x.outputs, x.stride * conv.channels)
+            return gemm.Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
+
+        product.emit(program, weights, left, arguments.output, conv.groups)
+
+    def _padded_copy(self, program: Program, image: Memory, height: int, width: int) -> Memory:
+        conv, lanes = self.workload, self.target.lanes
+        y, x, channels = conv.y, conv.x, conv.channels
+        padded = program.scratch("padded", conv.batch * height * width * channels)
+
+        def clear(at: Index, pixels: int) -> None:
+            for start, length in program.pieces("zero", pixels * channels, lanes):
+                padded.store(at + start, splat(0, length))
+
+        with program.loop("line", conv.batch * height, parallel=True) as line:
+            item, down = line // height, as_index(line % height - y.before)
+            at = line * width * channels
+            with program.when(tirx.any(down < 0, down >= y.size)):
+                clear(at, width)
+            with program.when(tirx.all(down >= 0, down < y.size)):
+                clear(at, x.before)
+                at += x.before * channels
+                clear(at + x.size * channels, width - x.before - x.size)
+                if conv.planar_input:
+                    with program.loop("across", x.size) as across:
+                        for channel in range(channels):
+                            source = ((item * channels + channel) * y.size + down) * x.size + across
+                            padded.store(at + across * channels + channel, image.load(source))
+                else:
+                    source = (item * y.size + down) * x.size * channels
+                    for start, length in program.pieces("copy", x.size * channels, lanes):
+                        padded.store(at + start, image.load(source + start, length))
+        return padded
+
+    @property
+    def _needs_copy(self) -> bool:
+        conv = self.workload
+        return conv.planar_input or conv.y.leaves_image or conv.x.leaves_image
+
+    @property
+    def _pixels(self) -> int:
+        return self.workload.batch * self.workload.y.outputs * self.workload.x.outputs
+
+    def _product(self, knobs: Knobs) -> gemm.Gemm:
+        conv = self.workload
+        depth = conv.y.kernel * conv.x.kernel * conv.channels // conv.groups
+        return gemm.Gemm(self._pixels, depth, conv.filters // conv.groups, knobs, self.target)

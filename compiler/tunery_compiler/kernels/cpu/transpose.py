@@ -1,0 +1,43 @@
+"""Transposes matrices square by square, in registers."""
+
+from collections.abc import Iterable
+
+from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.tir.lanes import resized, transposed
+from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div
+from tunery_compiler.workloads import Transpose, Workload
+
+
+class TransposeTemplate(ProgramTemplate[Transpose]):
+    name = "transpose"
+    version = 1
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return isinstance(workload, Transpose)
+
+    def space(self) -> Iterable[Knobs]:
+        """A job is a strip of the result's `rows`."""
+        return [{"rows": lines * CACHE_LINE} for lines in (2, 1, 4)]
+
+    def estimate(self, knobs: Knobs) -> float:
+        work = self.workload
+        cycles = 8 * work.batch * work.rows * work.columns / gemm.MEMORY_BYTES_PER_CYCLE
+        return self.on_threads(cycles, work.batch * ceil_div(work.rows, knobs["rows"]))
+
+    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+        work, lanes, (source,) = self.workload, self.target.lanes, arguments.tensors
+        strips = ceil_div(work.rows, knobs["rows"])
+        with program.loop("job", work.batch * strips, parallel=True) as job:
+            item, strip = program.let(job // strips), program.let(job % strips)
+            for height in program.lengths(strip, work.rows, knobs["rows"]):
+                for column, width in program.pieces("across", work.columns, lanes):
+                    for place, count in program.pieces("down", height, lanes):
+                        row = strip * knobs["rows"] + place
+                        at = (item * work.columns + column) * work.rows + row
+                        starts = [at + min(n, width - 1) * work.rows for n in range(lanes)]
+                        square = [resized(source.load(start, count), lanes) for start in starts]
+                        for n, vector in enumerate(transposed(program, square)[:count]):
+                            result = resized(vector, width)
+                            arguments.output.store(item * work.rows + row + n, column, result)

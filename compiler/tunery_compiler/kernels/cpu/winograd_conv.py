@@ -1,0 +1,241 @@
+"""A 3x3 convolution of stride 1 with up to four times fewer multiplications, and more weights.
+
+The image is cut into overlapping patches. Once transformed, each position in a patch is one
+matrix product over the channels, whose rows are the patches.
+"""
+
+import math
+import operator
+from collections.abc import Iterable
+
+import numpy as np
+from tvm import tirx
+
+from tunery.arrays import Array
+from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.cpu.sliding import within
+from tunery_compiler.kernels.cpu.winograd_fallback import Fallback, packed_signs
+from tunery_compiler.kernels.cpu.winograd_matrices import (
+    KERNEL,
+    OUTPUT_SIZES,
+    on_both_axes,
+    transforms,
+)
+from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.target import Target
+from tunery_compiler.tir.lanes import across_lanes, resized
+from tunery_compiler.tir.program import (
+    CACHE_LINE,
+    Expr,
+    Index,
+    Memory,
+    Program,
+    Register,
+    as_index,
+    ceil_div,
+    splat,
+)
+from tunery_compiler.workloads import Conv, Workload
+from tunery_compiler.workloads.epilogue import Output
+
+_FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products save.
+_CACHES_IN_REACH = 2  # Transformed inputs of more than so many L2 caches go to memory and back.
+
+
+class WinogradConvTemplate(ProgramTemplate[Conv]):
+    name = "winograd_conv"
+    version = 2
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return (
+            isinstance(workload, Conv)
+            and workload.groups == 1
+            and not workload.planar_input
+            and min(workload.channels, workload.filters) >= _FEWEST_CHANNELS
+            and all(
+                (axis.kernel, axis.stride, axis.dilation) == (KERNEL, 1, 1)
+                for axis in (workload.y, workload.x)
+            )
+        )
+
+    def space(self) -> Iterable[Knobs]:
+        for size in OUTPUT_SIZES:
+            for knobs in gemm.space(
+                _patches(self.workload, size), self.workload.filters, self.target
+            ):
+                yield {"outputs": size} | knobs
+
+    def estimate(self, knobs: Knobs) -> float:
+        conv, plan = self.workload, _Plan(self.workload, knobs, self.target)
+        product = plan.product
+        vectors = product.rows * plan.positions * (conv.channels + conv.filters) / self.target.lanes
+        cycles = product.cycles(conv.channels + product.panel_columns, plan.positions) + 4 * vectors
+        if self.target.outgrows_cache(
+            product.block_rows * plan.positions * conv.channels // _CACHES_IN_REACH
+        ):
+            cycles += (
+                8 * product.rows * plan.positions * conv.channels / gemm.MEMORY_BYTES_PER_CYCLE
+            )
+        jobs = product.blocks if product.blocks > 1 else product.panels
+        return self.on_threads(cycles, jobs)
+
+    def pack(self, weights: Array, knobs: Knobs) -> Array:
+        matrix = transforms(knobs["outputs"]).weights
+        both_axes = np.kron(matrix, matrix).astype(np.float32)
+        transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
+        product = _Plan(self.workload, knobs, self.target).product
+        panels = product.pack(transformed.reshape(-1, self.workload.filters))
+        return np.concatenate([panels, packed_signs(weights, product)])
+
+    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+        image, weights = arguments.tensors
+        _Plan(self.workload, knobs, self.target).emit(program, image, weights, arguments.output)
+
+
+def _patches(conv: Conv, outputs: int) -> int:
+    return conv.batch * ceil_div(conv.y.outputs, outputs) * ceil_div(conv.x.outputs, outputs)
+
+
+class _Plan:
+    def __init__(self, conv: Conv, knobs: Knobs, target: Target) -> None:
+        self._conv = conv
+        self._lanes = target.lanes
+        self._outputs = knobs["outputs"]
+        self._side = self._outputs + KERNEL - 1
+        self.positions = self._side**2
+        patches = _patches(conv, self._outputs)
+        self.product = product = gemm.Gemm(patches, conv.channels, conv.filters, knobs, target)
+        # Strides between positions. The extra line keeps a patch out of a single cache set.
+        self._input_stride = product.block_rows * conv.channels + CACHE_LINE
+        self._sum_stride = product.block_rows * product.panel_columns + CACHE_LINE
+
+    def emit(self, program: Program, image: Memory, weights: Memory, output: Output) -> None:
+        product = self.product
+        # Threads share out the blocks or, if there is only one, the work inside it.
+        whole = product.blocks == 1
+        with program.loop("block", product.blocks, parallel=True) as block:
+            first = block * product.block_rows
+            count = product.rows if whole else tirx.min(product.rows - first, product.block_rows)
+            inputs = program.scratch("inputs", self.positions * self._input_stride)
+            with program.loop("patch", count, parallel=whole) as place:
+                self._transform_input(program, image, first + place, inputs, place)
+            with program.loop("panel", product.panels, parallel=whole) as panel:
+                sums = program.scratch("sums", self.positions * self._sum_stride)
+                channel = panel * product.panel_columns
+                check = Register(program, splat(0, self._lanes))
+                for columns in program.lengths(panel, product.columns, product.panel_columns):
+                    at = channel * self.positions * product.depth
+                    self._multiply(program, inputs, block, gemm.Panel(weights, at, columns), sums)
+                    with program.loop("patch", count) as place:
+                        for column, lanes in program.pieces("vector", columns, self._lanes):
+                            at = place * product.panel_columns + column
+                            pixels = self._transform_output(program, sums, at, lanes)
+                            self._store(program, output, first + place, channel + column, pixels)
+                            # Every position of a patch goes into one of its corners.
+                            corners = (
+                                pixels[0][0] + pixels[0][-1] + (pixels[-1][0] + pixels[-1][-1])
+                            )
+                            check.set(check.get() + resized(corners, self._lanes))
+                total = across_lanes(program, check.get(), operator.add)
+                with program.when(tirx.Not(tirx.abs(total) < math.inf)):
+                    self._recompute(program, image, weights, output, (first, count), panel)
+
+    def _recompute(
+        self,
+        program: Program,
+        image: Memory,
+        weights: Memory,
+        output: Output,
+        patches: tuple[Index, Index],
+        panel: Index,
+    ) -> None:
+        """`patches` are the first and their count."""
+        conv, size, (first, count) = self._conv, self._outputs, patches
+        vectors = self.product.panel_columns // self._lanes
+        left_over = as_index(ceil_div(conv.filters, self._lanes) - panel * vectors)
+        with program.loop("vector", tirx.min(left_over, vectors)) as vector:
+            fallback = Fallback(program, conv, self._lanes, panel * vectors + vector)
+            fallback.unpack(weights, self.product, size)
+            with program.loop("pixel", count * size * size) as pixel:
+                item, top, left = self._corner(program, first + pixel // (size * size))
+                y, x = program.let(top + pixel // size % size), program.let(left + pixel % size)
+                with program.when(tirx.all(y < conv.y.outputs, x < conv.x.outputs)):
+                    fallback.store(image, output, item, y, x)
+
+    def _corner(self, program: Program, patch: Index) -> tuple[Index, Index, Index]:
+        """A patch's image, and the coordinates of its first output."""
+        down = ceil_div(self._conv.y.outputs, self._outputs)
+        across = ceil_div(self._conv.x.outputs, self._outputs)
+        top, left = patch // across % down * self._outputs, patch % across * self._outputs
+        return patch // (down * across), program.let(as_index(top)), program.let(as_index(left))
+
+    def _transform_input(
+        self, program: Program, image: Memory, patch: Index, inputs: Memory, place: Index
+    ) -> None:
+        conv = self._conv
+        item, top, left = self._corner(program, patch)
+        rows, columns = (
+            [within(program, corner + (n - axis.before), axis.size) for n in range(self._side)]
+            for axis, corner in ((conv.y, top), (conv.x, left))
+        )
+        for channel, lanes in program.pieces("vector", conv.channels, self._lanes):
+            pixels = [
+                [
+                    tirx.Select(
+                        tirx.And(row_inside, column_inside),
+                        image.load(
+                            ((item * conv.y.size + y) * conv.x.size + x) * conv.channels + channel,
+                            lanes,
+                        ),
+                        splat(0, lanes),
+                    )
+                    for column_inside, x in columns
+                ]
+                for row_inside, y in rows
+            ]
+            transformed = on_both_axes(program, transforms(self._outputs).inputs, pixels)
+            for position, value in enumerate(value for row in transformed for value in row):
+                inputs.store(position * self._input_stride + place * conv.channels + channel, value)
+
+    def _multiply(
+        self, program: Program, inputs: Memory, block: Index, panel: gemm.Panel, sums: Memory
+    ) -> None:
+        product = self.product
+        first, depth = block * product.block_rows, product.depth
+        with program.loop("position", self.positions) as position:
+            inputs_at, sums_at = position * self._input_stride, position * self._sum_stride
+            weights_at = panel.at + position * depth * product.padded(panel.columns)
+            product.emit_block(
+                program,
+                gemm.Left(inputs, lambda row: inputs_at + (row - first) * depth, [(depth, 1)]),
+                block,
+                gemm.Panel(panel.memory, weights_at, panel.columns),
+                lambda row, column, total: sums.store(
+                    sums_at + (row - first) * product.panel_columns + column, total
+                ),
+            )
+
+    def _transform_output(
+        self, program: Program, sums: Memory, at: Index, lanes: int
+    ) -> list[list[Expr]]:
+        side = range(self._side)
+        values = [
+            [sums.load((y * self._side + x) * self._sum_stride + at, lanes) for x in side]
+            for y in side
+        ]
+        return on_both_axes(program, transforms(self._outputs).outputs, values)
+
+    def _store(
+        self,
+        program: Program,
+        output: Output,
+        patch: Index,
+        channel: Index,
+        pixels: list[list[Expr]],
+    ) -> None:
+        height, width = self._conv.y.outputs, self._conv.x.outputs
+        item, top, left = self._corner(program, patch)
+        for y, x in np.ndindex(self._outputs, self._outputs):
+            with program.when(tirx.all(top + y < height, left + x < width)):
+                output.store((item * height + top + y) * width + left + x, channel, pixels[y][x])

@@ -1,0 +1,1 @@
+"""Kernels that have one form, and so are not tuned."""

@@ -1,0 +1,20 @@
+"""Kernels that have one form. Unlike templates, they take any types and give several results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from tunery_compiler.target import Target
+from tunery_compiler.tir.program import Memory, Program
+
+
+class Routine(ABC):
+    name: ClassVar[str]
+
+    def ranges(self, shapes: Sequence[Sequence[int]]) -> list[tuple[int, range, str]]:
+        """The inputs whose integers are to be checked: position, valid values and description."""
+        return []
+
+    @abstractmethod
+    def emit(self, program: Program, target: Target, tensors: Sequence[Memory]) -> None:
+        """`tensors` are the inputs, and then the outputs."""

@@ -1,0 +1,277 @@
+"""Each workload as tensor expressions, for schedules to start from.
+
+The result's block has the operator's name. The block `epilogue` follows, if there is one.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tvm import te, tirx
+
+from tunery_compiler.tir.program import Expr, cast, splat
+from tunery_compiler.tir.sums import Sums, widened
+from tunery_compiler.workloads import (
+    Attention,
+    Axis,
+    Concatenate,
+    Conv,
+    Dense,
+    MatMul,
+    Normalise,
+    Pool,
+    Softmax,
+    Transpose,
+    Windowed,
+    Workload,
+)
+
+Tensor = Any
+
+
+def define(workload: Workload, sums: Sums, as_product: bool = False) -> list[Tensor]:
+    """The inputs, the weights if there are any, and the result before the epilogue.
+
+    `as_product` makes a convolution of one group a product of its patches and its weights.
+    """
+    shapes = {f"input{n}": shape for n, shape in enumerate(workload.input_shapes)}
+    if weights := workload.weight_shape:
+        shapes["weights"] = (math.prod(weights[:-1]), weights[-1]) if as_product else weights
+    arguments = [te.placeholder(shape, workload.dtype, name) for name, shape in shapes.items()]
+    result = _conv_as_product if as_product else _result
+    return [*arguments, result(workload, sums, *map(_in_float32, arguments))]
+
+
+def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
+    """The epilogue's operands, and the output."""
+    if not workload.epilogue.steps and workload.dtype == "float32":
+        return [result]
+    shapes = {"channel": result.shape[-1:], "element": result.shape}
+    operands = [
+        te.placeholder(shapes[kind], workload.dtype, f"operand{n}")
+        for n, kind in enumerate(workload.epilogue.operands)
+    ]
+
+    def element(*at: Expr) -> Expr:
+        values = [cast("float32", operand(*at[-operand.ndim :])) for operand in operands]
+        return cast(workload.dtype, workload.epilogue.on_scalars(result(*at), values))
+
+    return [*operands, te.compute(result.shape, element, "epilogue")]
+
+
+def _in_float32(tensor: Tensor) -> Tensor:
+    if str(tensor.dtype) == "float32":
+        return tensor
+    return te.compute(
+        tensor.shape, lambda *at: cast("float32", tensor(*at)), f"wide_{tensor.op.name}"
+    )
+
+
+@functools.singledispatch
+def _result(work: Workload, sums: Sums, *arguments: Tensor) -> Tensor:
+    raise NotImplementedError(work.operator)
+
+
+def _output(work: Workload, element: Callable[..., Expr]) -> Tensor:
+    return te.compute(work.output_shape, element, work.operator)
+
+
+def _across(size: int, name: str) -> Any:
+    return te.reduce_axis((0, size), name)
+
+
+@_result.register
+def _dense(work: Dense, sums: Sums, left: Tensor, weights: Tensor) -> Tensor:
+    k = _across(work.depth, "depth")
+    return _output(work, lambda row, column: te.sum(left[row, k] * weights[k, column], k))
+
+
+@_result.register
+def _matmul(work: MatMul, sums: Sums, left: Tensor, right: Tensor) -> Tensor:
+    k = _across(work.depth, "depth")
+    return _output(work, lambda n, row, column: te.sum(left[n, row, k] * right[n, k, column], k))
+
+
+@_result.register
+def _transpose(work: Transpose, sums: Sums, source: Tensor) -> Tensor:
+    return _output(work, lambda n, row, column: source[n, column, row])
+
+
+@_result.register
+def _concatenate(work: Concatenate, sums: Sums, *parts: Tensor) -> Tensor:
+    def element(row: Expr, channel: Expr) -> Expr:
+        value, end = parts[0][row, channel], work.widths[0]
+        for part, width in zip(parts[1:], work.widths[1:], strict=True):
+            value = tirx.if_then_else(channel >= end, part[row, channel - end], value)
+            end += width
+        return value
+
+    return _output(work, element)
+
+
+def _powers_and_totals(scores: Tensor, sums: Sums) -> tuple[Tensor, Callable[..., Expr]]:
+    (*rows, length), k = scores.shape, _across(scores.shape[-1], "along")
+    peaks = te.compute(rows, lambda *row: te.max(scores(*row, k), k), "peaks")
+    powers = te.compute(scores.shape, lambda *at: te.exp(scores(*at) - peaks(*at[:-1])), "powers")
+    totals = sums.of(powers, rows, {"along": int(length)}, "totals")
+    return powers, lambda *row: cast("float32", totals(*row))
+
+
+@_result.register
+def _softmax(work: Softmax, sums: Sums, scores: Tensor) -> Tensor:
+    powers, totals = _powers_and_totals(scores, sums)
+    return _output(work, lambda row, channel: powers[row, channel] / totals(row))
+
+
+def _centred(source: Tensor, sums: Sums) -> Tensor:
+    """Exactly 0 on a flat row, and precise on one that lies far from zero."""
+    rows, count = source.shape[0], int(source.shape[1])
+
+    def term(row: Expr, channel: Expr) -> Expr:
+        if sums.float64 == "fast":
+            return widened(source(row, channel))
+        return source(row, channel) + source(row, 0) * -1.0  # TVM would regroup a difference.
+
+    def element(row: Expr, channel: Expr) -> Expr:
+        value, mean = term(row, channel), totals(row) / float(count)
+        return cast("float32", value - cast(str(value.ty.dtype), mean))
+
+    totals = sums.of(term, [rows], {"along": count}, "sums")
+    return te.compute(source.shape, element, "centred")
+
+
+@_result.register
+def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
+    rows, count = _centred(source, sums) if work.centres else source, work.channels
+    squares = sums.of(lambda *at: rows(*at) * rows(*at), [work.rows], {"along": count}, "squares")
+
+    def element(row: Expr, channel: Expr) -> Expr:
+        variance = cast("float32", squares(row)) / float(count)
+        return rows(row, channel) / te.sqrt(variance + work.epsilon)
+
+    return _output(work, element)
+
+
+@_result.register
+def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
+    def read(number: int, at: Sequence[Expr]) -> Expr:
+        view = work.views[number]
+        steps = (index * stride for index, stride in zip(at, view.strides, strict=True))
+        return inputs[number][sum(steps, view.offset)]
+
+    def product(*at: Expr) -> Expr:
+        (*head, query, key), k = at, _across(work.depth, "depth")
+        return te.sum(read(0, [*head, query, k]) * read(1, [*head, key, k]), k)
+
+    def score(*at: Expr) -> Expr:
+        *head, query, key = at
+        masks = [read(number, [*head, key, query]) for number in range(3, len(inputs))]
+        return work.masked(tirx.Select, products(*at) * work.scale, masks)
+
+    def share(*at: Expr) -> Expr:
+        total = totals(*at[:-1])
+        value = powers(*at) / total
+        return tirx.Select(total > 0.0, value, splat(0, 1)) if work.zeroes_nan else value
+
+    def element(*stored: Expr) -> Expr:
+        *head, query, column = (stored[order.index(axis)] for axis in range(len(order)))
+        key = _across(work.keys, "key")
+        return te.sum(shares(*head, query, key) * read(2, [*head, key, column]), key)
+
+    by_head = (*work.batch, work.queries, work.columns)
+    order = sorted(range(len(by_head)), key=lambda axis: -work.output.strides[axis])  # In memory.
+    products = te.compute((*work.batch, work.queries, work.keys), product, "products")
+    powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"), sums)
+    shares = te.compute(products.shape, share, "shares")
+    return te.compute([by_head[axis] for axis in order], element, work.operator)
+
+
+def _padded(work: Windowed, image: Callable[..., Expr], padding: float) -> Callable[..., Expr]:
+    y, x = work.y, work.x
+
+    def pixel(n: Expr, down: Expr, across: Expr, channel: Expr) -> Expr:
+        down, across = down - y.before, across - x.before
+        inside = tirx.all(down >= 0, down < y.size, across >= 0, across < x.size)
+        return tirx.if_then_else(inside, image(n, down, across, channel), splat(padding, 1))
+
+    if y.leaves_image or x.leaves_image:
+        return te.compute((work.batch, y.reach, x.reach, work.channels), pixel, "padded")
+    return image
+
+
+def _windows(work: Windowed, image: Callable[..., Expr], padding: float) -> Callable[..., Expr]:
+    """What a window holds, by output pixel, channel and tap."""
+    y, x, padded = work.y, work.x, _padded(work, image, padding)
+
+    def window(n: Expr, down: Expr, across: Expr, channel: Expr, *tap: Expr) -> Expr:
+        down = down * y.stride + tap[0] * y.dilation
+        return padded(n, down, across * x.stride + tap[1] * x.dilation, channel)
+
+    return window
+
+
+def _taps(work: Windowed) -> list[Any]:
+    return [_across(work.y.kernel, "tap_y"), _across(work.x.kernel, "tap_x")]
+
+
+def _image(work: Conv, source: Tensor) -> Callable[..., Expr]:
+    return (lambda n, y, x, channel: source[n, channel, y, x]) if work.planar_input else source
+
+
+def _conv_as_product(work: Any, sums: Sums, source: Tensor, weights: Tensor) -> Tensor:
+    y, x, padded = work.y, work.x, _padded(work, _image(work, source), 0)
+
+    def patch(pixel: Expr, place: Expr) -> Expr:
+        row, tap = pixel // x.outputs, place // work.channels
+        down = row % y.outputs * y.stride + tap // x.kernel * y.dilation
+        across = pixel % x.outputs * x.stride + tap % x.kernel * x.dilation
+        return padded(row // y.outputs, down, across, place % work.channels)
+
+    pixels, depth = math.prod(work.output_shape[:3]), weights.shape[0]
+    patches, k = te.compute((pixels, depth), patch, "patches"), _across(depth, "depth")
+    shape = pixels, work.filters
+    return te.compute(shape, lambda r, c: te.sum(patches[r, k] * weights[k, c], k), work.operator)
+
+
+@_result.register
+def _conv(work: Conv, sums: Sums, source: Tensor, weights: Tensor) -> Tensor:
+    window, taps = _windows(work, _image(work, source), 0), _taps(work)
+    depth, per_group = work.channels // work.groups, work.filters // work.groups
+    k = _across(depth, "depth")
+
+    def element(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
+        first = channel // per_group * depth if work.groups > 1 else 0
+        return te.sum(window(n, y, x, first + k, *taps) * weights(*taps, k, channel), [*taps, k])
+
+    return _output(work, element)
+
+
+@_result.register
+def _pool(work: Pool, sums: Sums, image: Tensor) -> Tensor:
+    if work.operator == "max_pool":
+        window, taps = _windows(work, image, -math.inf), _taps(work)
+        largest = te.comm_reducer(_larger, lambda _: splat(-math.inf, 1))
+        return _output(work, lambda *at: largest(window(*at, *taps), taps))
+
+    def counted(axis: Axis, output: Expr) -> Expr:
+        start = output * axis.stride - axis.before
+        first, end = (
+            (-axis.before, axis.size + axis.after) if work.counts_padding else (0, axis.size)
+        )
+        skipped = tirx.ceildiv(tirx.max(first - start, 0), axis.dilation)
+        return tirx.min(tirx.ceildiv(end - start, axis.dilation), axis.kernel) - skipped
+
+    def average(n: Expr, y: Expr, x: Expr, channel: Expr) -> Expr:
+        count = counted(work.y, y) * counted(work.x, x)
+        return cast("float32", totals(n, y, x, channel)) / tirx.Cast("float32", count)
+
+    extents = {"tap_y": work.y.kernel, "tap_x": work.x.kernel}
+    totals = sums.of(_windows(work, image, 0), work.output_shape, extents, "sums")
+    return _output(work, average)
+
+
+def _larger(x: Expr, y: Expr) -> Expr:
+    """NaN wins. TVM's own test for it is never vectorised."""
+    is_nan = tirx.bitwise_and(tirx.reinterpret("int32", y), 0x7FFFFFFF) > 0x7F800000
+    return tirx.Select(tirx.Or(y > x, is_nan), y, x)

@@ -1,0 +1,93 @@
+"""Builds, checks and times candidates in this process."""
+
+import functools
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tunery.arrays import Array, aligned_copy, aligned_empty
+from tunery.documents import TuningOptions
+from tunery.runtime import native
+from tunery_compiler.codegen.native import Code, compile_objects, load_kernel
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.measuring import timing
+from tunery_compiler.measuring.problem import KERNEL, Problem, trial_function
+from tunery_compiler.workloads import Shape
+
+# In a model, a kernel's weights have left the cache since its last call. Timed calls take theirs
+# from ever new places in an arena that is larger than a core's caches.
+_ARENA_ELEMENTS = 32 * 2**20
+
+
+class Kernel:
+    """A candidate, built and shown to be correct."""
+
+    def __init__(self, candidate: Candidate, problem: Problem, code: Code | None = None) -> None:
+        packed = [aligned_copy(candidate.pack(weights)) for weights in problem.weights]
+        if code is None:
+            (code,) = compile_objects([trial_function(candidate)], candidate.template.target)
+        self._function = load_kernel(code, KERNEL, candidate.template.target)
+        arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
+        self._arguments = [native.ffi().from_dlpack(array) for array in arrays]
+        for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
+            problem.output.fill(np.nan)  # So that an element left unwritten shows.
+            self._function(*self._arguments)
+            problem.check(problem.output)
+        self._weight_slots = {len(problem.inputs): array.shape for array in packed}
+        for slot in self._weight_slots:
+            self._arguments[slot] = None
+
+    def time_once(self, weights: Callable[[Shape], Array]) -> float:
+        arguments = list(self._arguments)
+        for slot, shape in self._weight_slots.items():
+            arguments[slot] = native.ffi().from_dlpack(weights(shape))
+        start = time.perf_counter()
+        self._function(*arguments)
+        return time.perf_counter() - start
+
+
+class Bench:
+    def __init__(self, options: TuningOptions) -> None:
+        self._options = options
+        self._problem = functools.lru_cache(maxsize=32)(Problem)
+        self._kernels: dict[Candidate, Kernel] = {}
+        self._built: dict[Candidate, Code] = {}
+        self._arena = aligned_empty((0,))
+        self._arena_used = 0
+
+    def prepare(self, candidates: Sequence[Candidate]) -> None:
+        functions = list(map(trial_function, candidates))
+        objects = compile_objects(functions, candidates[0].template.target, checked=False)
+        self._built = dict(zip(candidates, objects, strict=True))
+
+    def check(self, candidate: Candidate) -> None:
+        self.timer(candidate)
+
+    def seconds(self, candidate: Candidate) -> float:
+        return timing.seconds(self.timer(candidate), self._options)
+
+    def beside(self, candidate: Candidate, rival: Candidate, rival_s: float) -> float:
+        """The candidate's seconds, on the scale on which its rival takes `rival_s`."""
+        ratio = timing.ratio(self.timer(candidate), self.timer(rival), self._options)
+        del self._kernels[rival if ratio < 1 else candidate]
+        return ratio * rival_s
+
+    def timer(self, candidate: Candidate) -> timing.Timer:
+        if candidate not in self._kernels:
+            problem = self._problem(candidate.template.workload)
+            self._kernels[candidate] = Kernel(candidate, problem, self._built.get(candidate))
+        return functools.partial(self._kernels[candidate].time_once, self._weights)
+
+    def _weights(self, shape: Shape) -> Array:
+        size = math.prod(shape)
+        if self._arena.size < max(size, _ARENA_ELEMENTS):
+            self._arena = aligned_empty((max(size, _ARENA_ELEMENTS),))
+            self._arena.fill(0.01)
+        if self._arena_used + size > self._arena.size or not self._options.enable_cpu_cache_flush:
+            self._arena_used = 0
+        start = self._arena_used
+        # Skip a page too, which the last call may have prefetched.
+        self._arena_used += (size // 1024 + 2) * 1024
+        return self._arena[start : start + size].reshape(shape)

@@ -1,0 +1,57 @@
+"""Checks and times built candidates on a device."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from tunery.documents import TuningOptions
+from tunery.errors import last_line
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.measuring import timing
+from tunery_compiler.measuring.devices.link import DeviceFault
+from tunery_compiler.measuring.devices.session import Session
+from tunery_compiler.measuring.problem import KERNEL, Problem
+
+_KEPT_KERNELS = 8  # With their tensors, and a board has little memory.
+
+
+class Built(NamedTuple):
+    candidate: Candidate
+    library: bytes
+
+
+class DeviceBench:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._problem = functools.lru_cache(maxsize=32)(Problem)
+        self._timer = functools.lru_cache(maxsize=_KEPT_KERNELS)(self._checked)
+
+    def check(self, built: Built, options: TuningOptions) -> None:
+        self._timer(built, options.enable_cpu_cache_flush)
+
+    def seconds(self, built: Built, options: TuningOptions) -> float:
+        return timing.seconds(self._timer(built, options.enable_cpu_cache_flush), options)
+
+    def beside(self, built: Built, options: TuningOptions, rival: Built, rival_s: float) -> float:
+        """On the scale of the rival, so that devices which differ a little still agree."""
+        try:
+            theirs = self._timer(rival, options.enable_cpu_cache_flush)
+        except Exception as error:
+            cause = getattr(error, "message", None) or last_line(error)
+            raise DeviceFault(f"a kernel that is known to work failed there ({cause})") from error
+        ours = self._timer(built, options.enable_cpu_cache_flush)
+        return timing.ratio(ours, theirs, options) * rival_s
+
+    def _checked(self, built: Built, cold: bool) -> timing.Timer:
+        session, candidate = self._session, built.candidate
+        with session.working_here():
+            problem = self._problem(candidate.template.workload)
+            packed = [candidate.pack(weights) for weights in problem.weights]
+        module = session.load(built.library)
+        given = [session.send(array) for array in (*problem.inputs, *packed, *problem.operands)]
+        for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
+            output = session.send(np.full_like(problem.output, np.nan))
+            session.call(module[KERNEL], *given, output)
+            problem.check(session.fetch(output))
+        return functools.partial(session.timer(module, KERNEL, cold), *given, output)

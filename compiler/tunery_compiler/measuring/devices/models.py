@@ -1,0 +1,70 @@
+"""Runs whole artifacts on a device."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tunery.arrays import Array
+from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph, Variant
+from tunery.runtime import native
+from tunery.runtime.weights import load_weights
+from tunery_compiler.measuring.devices.session import Session
+from tunery_compiler.measuring.execution import LoadedModel, Performance, Runnable, perform
+from tunery_compiler.measuring.model_timer import Inputs, by_turns
+
+
+class _RemoteModel:
+    def __init__(self, session: Session, folder: Path) -> None:
+        self._session = session
+        with session.working_here():
+            self._variants = Graph.model_validate_json((folder / GRAPH).read_bytes()).variants
+            weights = load_weights(folder / PARAMS)
+        library = session.load((folder / LIBRARY).read_bytes())
+        self._machine = session.call(native.start_machine, library, session.target.hardware.gpu)
+        self._weights = {name: session.send(tensor) for name, tensor in weights.items()}
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        session, machine, variant = self._session, self._machine, self._given(inputs)
+        session.call(machine["invoke_stateful"], variant.function)
+        return {
+            spec.name: session.fetch(session.call(machine["get_output"], variant.function, number))
+            for number, spec in enumerate(variant.outputs)
+        }
+
+    def timer(self, inputs: Mapping[str, Array]) -> Callable[[], float]:
+        timer = self._session.timer(self._machine, "invoke_stateful")
+        return functools.partial(timer, self._given(inputs).function)
+
+    def _given(self, inputs: Mapping[str, Array]) -> Variant:
+        """The function for these shapes, which now holds the inputs."""
+        session, shapes = self._session, {name: list(a.shape) for name, a in inputs.items()}
+        variant = next(v for v in self._variants if {i.name: i.shape for i in v.inputs} == shapes)
+        tensors = [session.send(inputs[spec.name]) for spec in variant.inputs]
+        tensors += [self._weights[name] for name in variant.parameters]
+        session.call(self._machine["set_input"], variant.function, *tensors)
+        return variant
+
+
+class DeviceModels:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def perform(self, folder: Path, inputs: Inputs) -> Performance:
+        return perform(self._open(folder), inputs)
+
+    def seconds(
+        self, folders: Sequence[Path], inputs: Inputs, duration_s: float
+    ) -> list[list[float]]:
+        """For each artifact and round, the time of a run with each set of shapes."""
+
+        def timer(folder: Path) -> Callable[[], float]:
+            model = self._open(folder)
+            timers = [model.timer(each) for each in inputs]
+            return lambda: sum(each() for each in timers)
+
+        return by_turns(list(map(timer, folders)), duration_s)
+
+    def _open(self, folder: Path) -> Runnable:
+        return (
+            LoadedModel(folder) if self._session.is_local else _RemoteModel(self._session, folder)
+        )

@@ -1,0 +1,85 @@
+"""A job's race: its artifact, the untuned build and ONNX Runtime."""
+
+import statistics
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tunery.arrays import Array
+from tunery.documents import Speed
+from tunery.errors import last_line
+from tunery.runtime.model import CompiledModel, load
+from tunery_common.processes import return_freed_memory
+from tunery_compiler.measuring import racing
+from tunery_compiler.measuring.racing import ONNX_RUNTIME, TUNERY, UNTUNED, Run, Times
+
+RACE_S, LONGEST_RACE_S = 1.2, 600
+_ROUNDS, _TURN_S = 15, 0.004
+_PROFILES, _PROFILING_S = 5, 0.3
+
+
+@dataclass(frozen=True)
+class Result:
+    times: Times = field(default_factory=lambda: Times({}))
+    not_compared: str | None = None  # Why ONNX Runtime took no part.
+    kernel_seconds: Mapping[str, float] | None = None
+
+    @property
+    def latency_ms(self) -> float | None:
+        return self._ms(TUNERY)
+
+    @property
+    def speed(self) -> Speed:
+        return Speed(
+            onnxruntime_ms=self._ms(ONNX_RUNTIME),
+            speedup=self._gain(ONNX_RUNTIME),
+            not_compared=self.not_compared,
+            untuned_ms=self._ms(UNTUNED),
+            tuning_gain=self._gain(UNTUNED),
+        )
+
+    def _ms(self, name: str) -> float | None:
+        return rounded(self.times.ms(name)) if name in self.times.seconds else None
+
+    def _gain(self, over: str) -> float | None:
+        return rounded(self.times.speed_up(TUNERY, over)) if over in self.times.seconds else None
+
+
+@dataclass(frozen=True)
+class Contest:
+    artifact: Path
+    untuned: Path | None  # None if the artifact is that build.
+    onnx_file: Path
+    inputs: Mapping[str, Array]
+
+    def run(self, threads: int) -> Result:
+        """On this machine's CPU."""
+        runs, not_compared = dict[str, Run](), None
+        try:  # It goes first, since loading takes it the most memory.
+            peer = racing.onnx_runtime(self.onnx_file, self.inputs, threads)
+            peer()
+            runs[ONNX_RUNTIME] = peer
+        except Exception as error:
+            cause = last_line(error).replace(str(self.onnx_file), "the upload")
+            not_compared = f"ONNX Runtime cannot run the model ({cause})"
+        return_freed_memory()
+        model = load(self.artifact)
+        runs[TUNERY] = partial(model.run, self.inputs)
+        if self.untuned:
+            runs[UNTUNED] = partial(load(self.untuned).run, self.inputs)
+        times = racing.by_turns(runs, threads, _ROUNDS, _TURN_S, RACE_S)
+        return Result(times, not_compared, kernel_seconds(model, self.inputs))
+
+
+def kernel_seconds(model: CompiledModel, inputs: Mapping[str, Array]) -> dict[str, float]:
+    """The medians of a few runs."""
+    profiles, deadline = [model.profile(inputs)], time.monotonic() + _PROFILING_S
+    while len(profiles) < _PROFILES and time.monotonic() < deadline:
+        profiles.append(model.profile(inputs))
+    return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
+
+
+def rounded(number: float) -> float:
+    return float(f"{number:.4g}")

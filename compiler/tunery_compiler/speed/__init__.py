@@ -1,1 +1,0 @@
-"""Times a finished artifact: beside its rivals, and kernel by kernel."""

@@ -1,0 +1,44 @@
+"""Moves values between the lanes of vectors."""
+
+from collections.abc import Callable, Sequence
+
+from tvm import tirx
+
+from tunery_compiler.tir.program import Expr, Program, ceil_div, lanes_of, splat
+
+
+def shuffled(vector: Expr, lanes: Sequence[int]) -> Expr:
+    """The given lanes of `vector`, in that order."""
+    if list(lanes) == list(range(lanes_of(vector))):
+        return vector
+    if lanes_of(vector) == 1:
+        return splat(vector, len(lanes))
+    # TVM wants as many lanes in as out.
+    return tirx.Shuffle([vector] * ceil_div(len(lanes), lanes_of(vector)), list(lanes))
+
+
+def resized(vector: Expr, lanes: int) -> Expr:
+    """Cut short, or lengthened by repeating the last lane."""
+    return shuffled(vector, [min(lane, lanes_of(vector) - 1) for lane in range(lanes)])
+
+
+def across_lanes(program: Program, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
+    """All the lanes combined into one value. Their number must be a power of two."""
+    while (half := lanes_of(vector) // 2) > 0:
+        vector = program.let(vector)
+        vector = combine(shuffled(vector, range(half)), shuffled(vector, range(half, 2 * half)))
+    return program.let(vector)
+
+
+def transposed(program: Program, square: Sequence[Expr]) -> list[Expr]:
+    """Swaps the blocks off the diagonal, and then those within each block."""
+    rows = [program.let(row) for row in square]
+    size = distance = len(rows)
+    while distance := distance // 2:
+        upper = [n - distance + size if n & distance else n for n in range(size)]
+        lower = [n + size if n & distance else n + distance for n in range(size)]
+        for first in (n for n in range(size) if not n & distance):
+            pair = [rows[first], rows[first + distance]]
+            rows[first] = program.let(tirx.Shuffle(pair, upper))
+            rows[first + distance] = program.let(tirx.Shuffle(pair, lower))
+    return rows

@@ -1,0 +1,1 @@
+"""The record store, and what its records say about one model."""

@@ -1,0 +1,175 @@
+"""The element-wise work that a kernel does on each result before storing it."""
+
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+import scipy
+from pydantic import BaseModel
+from tvm import tirx
+
+from tunery.arrays import Array
+from tunery_compiler.tir.program import Expr, Index, Memory, Program, Register, lanes_of, splat
+from tunery_compiler.tir.vector_math import VectorMath
+
+RESULT = "result"
+
+_NUMPY_MATH = SimpleNamespace(
+    maximum=np.maximum,
+    minimum=np.minimum,
+    where=np.where,
+    sigmoid=lambda x: scipy.special.expit(x),
+    tanh=np.tanh,
+    erf=lambda x: scipy.special.erf(x),  # Imported on first use, which only a trial makes.
+)
+_SCALARS = VectorMath(let=lambda value: value)
+# A schedule vectorises these later, and only then can they be spelled out.
+_SCHEDULABLE_MATH = SimpleNamespace(
+    # A GPU's own max and min pass over NaN.
+    maximum=lambda x, bound: _SCALARS.where(x < bound, bound, x),
+    minimum=lambda x, bound: _SCALARS.where(x > bound, bound, x),
+    where=_SCALARS.where,
+    sigmoid=tirx.sigmoid,
+    tanh=tirx.tanh,
+    erf=tirx.erf,
+)
+
+
+def _times_zero(x: Any) -> Any:
+    """TVM would fold the product to zero, also for NaN and the infinities."""
+    return (x * -1.0 + x) * x
+
+
+def _hard_sigmoid(maths: Any, x: Any, slope: Any, offset: Any) -> Any:
+    return maths.minimum(maths.maximum(x * slope + offset, 0.0), 1.0)
+
+
+def _tanh_gelu(maths: Any, x: Any) -> Any:
+    return x * 0.5 * (maths.tanh((x * x * x * 0.044715 + x) * math.sqrt(2 / math.pi)) + 1.0)
+
+
+# Each takes a library of functions, for vectors or for NumPy, and then its arguments.
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "add": lambda _, x, y: x + y,
+    "subtract": lambda _, x, y: x - y,
+    "multiply": lambda _, x, y: x * y,
+    "divide": lambda _, x, y: x / y,
+    "square": lambda _, x: x * x,
+    "cube": lambda _, x: x * x * x,
+    "at_least": lambda maths, x, low: maths.maximum(x, low),
+    "clip": lambda maths, x, low, high: maths.minimum(maths.maximum(x, low), high),
+    "leaky_relu": lambda maths, x, slope: maths.where(x < 0.0, x * slope, x),
+    "sigmoid": lambda maths, x: maths.sigmoid(x),
+    "tanh": lambda maths, x: maths.tanh(x),
+    "erf": lambda maths, x: maths.erf(x),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": lambda maths, x: x * _hard_sigmoid(maths, x, 1 / 6, 0.5),
+    "gelu": lambda maths, x: x * 0.5 * (maths.erf(x * math.sqrt(0.5)) + 1.0),
+    "tanh_gelu": _tanh_gelu,
+}
+
+# An operand has one value per output channel, like a bias, or per element, like a residual.
+OperandKind = Literal["channel", "element"]
+
+
+def operand_name(position: int) -> str:
+    return f"operand{position}"
+
+
+def step_name(position: int) -> str:
+    return f"step{position}"
+
+
+class Step(BaseModel, frozen=True):
+    """An argument is a number, or names the kernel's result, an operand or an earlier step."""
+
+    operation: str
+    arguments: tuple[str | float, ...]
+
+
+class Epilogue(BaseModel, frozen=True):
+    operands: tuple[OperandKind, ...] = ()
+    steps: tuple[Step, ...] = ()
+
+    def on_arrays(self, result: Array, operands: Sequence[Array]) -> Array:
+        return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)
+
+    def on_vectors(self, program: Program, result: Expr, operands: Sequence[Expr]) -> Expr:
+        maths, lanes = VectorMath(program.let, program.hold), lanes_of(result)
+        return self._evaluate(maths, result, operands, lambda x: splat(x, lanes), program.let)
+
+    def on_scalars(self, result: Expr, operands: Sequence[Expr]) -> Expr:
+        maths = _SCHEDULABLE_MATH
+        return self._evaluate(maths, result, operands, lambda x: splat(x, 1), keep=lambda x: x)
+
+    def _evaluate(
+        self,
+        maths: object,
+        result: Any,
+        operands: Sequence[Any],
+        number: Callable[[float], Any],
+        keep: Callable[[Any], Any],
+    ) -> Any:
+        values = {RESULT: result} | {operand_name(n): value for n, value in enumerate(operands)}
+        for position, step in enumerate(self.steps):
+            arguments = [values[a] if isinstance(a, str) else number(a) for a in step.arguments]
+            if step.operation == "multiply" and step.arguments[1] == 0:
+                result = keep(_times_zero(arguments[0]))
+            else:
+                result = keep(OPERATIONS[step.operation](maths, *arguments))
+            values[step_name(position)] = result
+        return result
+
+
+class Output:
+    """A kernel's output as rows of channels. What is stored passes through the epilogue."""
+
+    def __init__(
+        self,
+        program: Program,
+        memory: Memory,
+        shape: tuple[int, ...],
+        epilogue: Epilogue,
+        operands: Sequence[Memory],
+    ) -> None:
+        self._program = program
+        self.memory = memory
+        self.size = math.prod(shape)
+        self._channels = shape[-1]
+        self._epilogue = epilogue
+        self._operands = operands
+
+    def store(self, row: Index, channel: Index, result: Expr) -> None:
+        at = row * self._channels + channel
+        operands = [
+            operand.load(channel if kind == "channel" else at, lanes_of(result))
+            for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
+        ]
+        self.memory.store(at, self._epilogue.on_vectors(self._program, result, operands))
+
+    def prefetch(self, row: Index, channel: Index, size: int) -> None:
+        """Fetch what `store` will write and read. It has not been used for a while."""
+        pairs = zip(self._epilogue.operands, self._operands, strict=True)
+        for memory in (self.memory, *(operand for kind, operand in pairs if kind == "element")):
+            memory.prefetch_span(row * self._channels + channel, size)
+
+    def add(self, vectors: Sequence[tuple[Index, Index, Expr]], part: Index, parts: int) -> None:
+        """Store one of several parts of some results. Their sum passes through the epilogue."""
+        program = self._program
+        if parts == 1:
+            for vector in vectors:
+                self.store(*vector)
+            return
+        places = [row * self._channels + channel for row, channel, _ in vectors]
+        totals = [Register(program, value) for *_, value in vectors]
+        with program.when(part > 0):
+            for at, total in zip(places, totals, strict=True):
+                total.set(total.get() + self.memory.load(at, lanes_of(total.get())))
+        with program.when(part < parts - 1):
+            for at, total in zip(places, totals, strict=True):
+                self.memory.store(at, total.get())
+        with program.when(part >= parts - 1):
+            for (row, channel, _), total in zip(vectors, totals, strict=True):
+                self.store(row, channel, total.get())

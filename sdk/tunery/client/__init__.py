@@ -1,0 +1,1 @@
+"""Talks to a server. It needs only httpx and pydantic."""

@@ -1,0 +1,345 @@
+"""A client for the HTTP API."""
+
+import contextlib
+import io
+import math
+import os
+import shutil
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+
+from tunery.client.connection import Connection, Document, TryAgain
+from tunery.client.gates import Gates
+from tunery.constants import JobState
+from tunery.digests import FileDigest
+from tunery.documents import (
+    Artifact,
+    ArtifactList,
+    Job,
+    JobLog,
+    JobPage,
+    JobPageRequest,
+    JobRequest,
+    LogLine,
+    Model,
+    Pin,
+    Samples,
+    TargetInfo,
+    TargetList,
+    check_idempotency_key,
+)
+from tunery.documents.records import (
+    ExportRequest,
+    Imported,
+    Pruned,
+    PruneRequest,
+    RecordFilter,
+    RecordPage,
+    WorkloadRecords,
+)
+from tunery.errors import (
+    ConflictError,
+    DamagedError,
+    InputError,
+    JobFailedError,
+    NotFoundError,
+    WaitTimeoutError,
+    quoted,
+    validated,
+    writing_to,
+)
+from tunery.placing import check_place, staged
+from tunery.sample_files import not_of_the_model, split_samples
+
+_Page = TypeVar("_Page", JobPage, RecordPage)
+FilePath = str | os.PathLike[str]
+OnJob = Callable[[Job], None]
+OnBytes = Callable[[int, int], None]  # It gets the bytes so far, and those in all.
+
+_POLL_S = 0.25
+
+
+class Client:
+    """Talks to the server at `server`. `transport` replaces the network for that server alone.
+
+    They default to TUNERY_SERVER and TUNERY_TOKEN. The token never goes with a download.
+    A request that fails for a reason that may pass is sent again, for up to `retry_s` seconds.
+    """
+
+    def __init__(
+        self,
+        server: str | None = None,
+        *,
+        token: str | None = None,
+        transport: httpx.BaseTransport | None = None,
+        retry_s: float = 120,
+    ) -> None:
+        server = os.environ.get("TUNERY_SERVER", "").strip() if server is None else server
+        self._server = Connection(server, token, transport, retry_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    def compile(
+        self,
+        *files: FilePath,
+        output: FilePath | None = None,
+        gates: Gates | None = None,
+        on_progress: OnJob | None = None,
+        timeout_s: float | None = None,
+        **fields: Any,
+    ) -> Job:
+        """Upload, submit, wait, check the gates and download. `fields` are a `JobRequest`'s."""
+        request = validated(JobRequest, {"model": "", **fields})
+        paths, samples = split_samples(list(map(Path, files)))
+        if samples and request.samples:
+            raise not_of_the_model([samples.name])
+        if output is not None:
+            check_place(Path(output))
+        request.model = self.upload_model(*paths).id
+        if samples:
+            request.samples = self.upload_samples(samples).id
+        job = self.wait(self.submit(request).id, on_progress, timeout_s=timeout_s)
+        if job.state != "succeeded":
+            raise JobFailedError(job)
+        if gates:
+            gates.check(job)
+        if output is not None:
+            self.download(job.id, output)
+        return job
+
+    def upload_model(self, *files: FilePath, on_progress: OnBytes | None = None) -> Model:
+        """Upload a model and its companion files, in any order, unless the server has them."""
+        paths = list(map(Path, files))
+        with _reading():
+            digests = [{"name": _name(p), "sha256": FileDigest.of(p).sha256} for p in paths]
+        with contextlib.suppress(NotFoundError):
+            return self._server.call("POST", "/v1/models/lookup", Model, json={"files": digests})
+        return self._upload("/v1/models", Model, [("file", path) for path in paths], on_progress)
+
+    def upload_samples(self, inputs: FilePath, outputs: FilePath | None = None) -> Samples:
+        parts = [("inputs", Path(inputs))] + ([("outputs", Path(outputs))] if outputs else [])
+        return self._upload("/v1/samples", Samples, parts)
+
+    def upload_pin(self, records: FilePath) -> Pin:
+        """Upload an earlier job's `records.jsonl`, for a job to be pinned to."""
+        return self._upload("/v1/pins", Pin, [("file", Path(records))])
+
+    def submit(self, request: JobRequest, *, idempotency_key: str | None = None) -> Job:
+        """A key makes one job however often it is sent. By default each call has a new one."""
+        key = uuid.uuid4().hex if idempotency_key is None else idempotency_key
+        headers = {"Idempotency-Key": check_idempotency_key(key)}
+        body = request.model_dump(exclude_none=True)
+        return self._server.call("POST", "/v1/jobs", Job, json=body, headers=headers)
+
+    def job(self, job_id: str) -> Job:
+        return self._server.call("GET", _job_route(job_id), Job)
+
+    def logs(self, job_id: str) -> list[LogLine]:
+        return self._server.call("GET", f"{_job_route(job_id)}/logs", JobLog).lines
+
+    def cancel(self, job_id: str) -> Job:
+        return self._server.call("POST", f"{_job_route(job_id)}/cancel", Job)
+
+    def jobs(self, state: JobState | None = None) -> Iterator[Job]:
+        """The project's jobs, the newest first."""
+        query = validated(JobPageRequest, {"state": state}).model_dump(exclude_none=True)
+        for page in self._pages("/v1/jobs", JobPage, query):
+            yield from page.jobs
+
+    def targets(self) -> list[TargetInfo]:
+        return self._server.call("GET", "/v1/targets", TargetList).targets
+
+    def check_ready(self) -> None:
+        """Raise unless the server can use its database, blob store, broker and disk."""
+        self._server.retrying(partial(self._server.send, "GET", "/readyz"))
+
+    def delete_job(self, job_id: str) -> None:
+        self._delete(_job_route(job_id))
+
+    def delete_model(self, model_id: str) -> None:
+        self._delete(f"/v1/models/{quote(model_id, safe='')}")
+
+    def wait(
+        self, job_id: str, on_progress: OnJob | None = None, *, timeout_s: float | None = None
+    ) -> Job:
+        """Poll until the job has ended, and return it in whichever state that is."""
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while True:
+            job = self.job(job_id)
+            if on_progress:
+                on_progress(job)
+            if job.finished:
+                return job
+            if time.monotonic() >= deadline:
+                raise WaitTimeoutError(job)
+            time.sleep(_POLL_S)
+
+    def artifacts(self, job_id: str) -> list[Artifact]:
+        return self._server.call("GET", f"{_job_route(job_id)}/artifacts", ArtifactList).artifacts
+
+    def download(
+        self,
+        job_id: str,
+        directory: FilePath,
+        *,
+        only: Collection[str] | None = None,
+        on_progress: OnBytes | None = None,
+    ) -> None:
+        """Fetch a job's artifacts. Nothing in `directory` changes until all digests match.
+
+        It replaces only files that Tunery wrote. Any other in the way is a `ConflictError`.
+        """
+        offered = {artifact.name: artifact for artifact in self.artifacts(job_id)}
+        if missing := [name for name in only or () if name not in offered]:
+            message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
+            raise NotFoundError("artifact_not_found", message)
+        wanted = {Path(n).name: each for n, each in offered.items() if only is None or n in only}
+        coming = [(name, FileDigest(sha256=a.sha256, size=a.size)) for name, a in wanted.items()]
+        done, total = 0, sum(artifact.size for artifact in wanted.values())
+
+        def on_bytes(count: int) -> None:
+            if on_progress:
+                on_progress(done + count, total)
+
+        with _kept_by(job_id), writing_to(directory):
+            check_place(Path(directory), wanted, coming)
+            with staged(Path(directory), is_whole=only is None) as staging:
+                for name, artifact in wanted.items():
+                    self._fetch(job_id, artifact, staging / name, on_bytes)
+                    done += artifact.size
+
+    def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
+        query = validated(RecordFilter, filters).model_dump(exclude_none=True)
+        for page in self._pages("/v1/records", RecordPage, query):
+            yield from page.workloads
+
+    def export_records(self, file: IO[bytes], **options: Any) -> None:
+        """`file` gets all of them or nothing."""
+        query = validated(ExportRequest, options).model_dump(exclude_none=True)
+
+        def export() -> None:
+            with tempfile.TemporaryFile() as lines:
+                self._server.copy("/v1/records/export", lines, params=query)
+                lines.seek(0)
+                shutil.copyfileobj(lines, file)
+
+        self._server.retrying(export)
+
+    def import_records(self, *files: FilePath, pool: bool = False) -> Imported:
+        route = "/v1/records/import" + "?pool=true" * pool
+        return self._upload(route, Imported, [("file", Path(file)) for file in files])
+
+    def prune_records(self, **options: Any) -> Pruned:
+        request = validated(PruneRequest, options).model_dump()
+        return self._server.call("POST", "/v1/records/prune", Pruned, json=request)
+
+    def _fetch(
+        self, job_id: str, artifact: Artifact, path: Path, on_bytes: Callable[[int], None]
+    ) -> None:
+        links = [artifact.url]
+
+        def fetch() -> None:
+            if not links:  # The first may have expired.
+                links.extend(a.url for a in self.artifacts(job_id) if a.name == artifact.name)
+            with path.open("wb") as file:
+                self._server.copy_link(links.pop(), artifact.name, file, on_bytes)
+                file.flush()
+                os.fsync(file.fileno())
+            if FileDigest.of(path).sha256 != artifact.sha256:
+                message = f"{artifact.name} does not match its digest."
+                raise TryAgain(DamagedError("download_failed", message), most_tries=2)
+
+        self._server.retrying(fetch)
+
+    def _upload(
+        self,
+        route: str,
+        kind: type[Document],
+        parts: Sequence[tuple[str, Path]],
+        on_progress: OnBytes | None = None,
+    ) -> Document:
+        sizes: dict[Path, int] = {}
+
+        def watch(path: Path) -> Callable[[int], None]:
+            before, sizes[path] = sum(sizes.values()), path.stat().st_size
+            return lambda read: on_progress(before + read, total) if on_progress else None
+
+        with contextlib.ExitStack() as stack:
+            with _reading():
+                opened = [stack.enter_context(_WatchedFile(p, watch(p))) for _, p in parts]
+            total = sum(sizes.values())
+            files = [(part, (_name(p), f)) for (part, p), f in zip(parts, opened, strict=True)]
+            return self._server.call("POST", route, kind, files=files)
+
+    def _delete(self, route: str) -> None:
+        tries = 0
+
+        def delete() -> None:
+            nonlocal tries
+            tries += 1
+            self._server.send("DELETE", route)
+
+        try:
+            self._server.retrying(delete)
+        except NotFoundError:
+            if tries == 1:  # Else an earlier try did it, and its answer was lost.
+                raise
+
+    def _pages(self, route: str, kind: type[_Page], query: dict[str, Any]) -> Iterator[_Page]:
+        while True:
+            yield (page := self._server.call("GET", route, kind, params=query))
+            if page.next is None:
+                return
+            query["after"] = page.next
+
+
+class _WatchedFile(io.FileIO):
+    def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._on_read = on_read
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        chunk = super().read(size)
+        self._on_read(self.tell())
+        return chunk
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot read {error.filename}: {error.strerror}."
+        raise InputError("unreadable_file", message) from error
+
+
+@contextlib.contextmanager
+def _kept_by(job_id: str) -> Iterator[None]:
+    try:
+        yield
+    except ConflictError as error:
+        message = f"{error} The artifact can still be downloaded from job {job_id}."
+        raise ConflictError(error.code, message) from None
+
+
+def _name(path: Path) -> str:
+    return path.name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+
+
+def _job_route(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"

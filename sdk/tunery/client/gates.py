@@ -1,0 +1,42 @@
+"""What an artifact must show before a pipeline releases it. A missing figure fails its gate."""
+
+from pydantic import Field
+
+from tunery.documents import Job, Request
+from tunery.errors import GateError
+
+
+class Gates(Request):
+    max_latency_ms: float | None = Field(default=None, gt=0)
+    min_speedup: float | None = Field(default=None, gt=0, description="Over ONNX Runtime.")
+    require_verified: bool = False
+
+    def check(self, job: Job) -> None:
+        """Raise `GateError` unless the job passes all of them."""
+        failures = self.of_speed(job.latency_ms, job.speed.speedup, job.speed.not_compared)
+        if self.require_verified and job.verification.compared_nothing:
+            failures.append(f"the artifact has not been verified: {job.verification.gaps}")
+        elif self.require_verified and job.verification.status != "passed":
+            failures.append("the artifact has not been verified on its target")
+        if failures:
+            raise GateError(job, failures)
+
+    def of_speed(
+        self, latency_ms: float | None, speedup: float | None, not_compared: str | None = None
+    ) -> list[str]:
+        """The failures of the gates that are about speed."""
+        failures = []
+        if (most := self.max_latency_ms) is not None:
+            if latency_ms is None:
+                failures.append("the latency is unknown, since the artifact has not been run")
+            elif latency_ms > most:
+                failures.append(f"the latency is {latency_ms:g} ms, and may be {most:g} ms at most")
+        if (least := self.min_speedup) is not None:
+            if speedup is None:
+                reason = not_compared or "the artifact was not timed beside it"
+                failures.append(f"the speed-up over ONNX Runtime is unknown, since {reason}")
+            elif speedup < least:
+                failures.append(
+                    f"the speed-up over ONNX Runtime is {speedup:g}x, and must be {least:g}x"
+                )
+        return failures

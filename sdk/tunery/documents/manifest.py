@@ -1,0 +1,90 @@
+"""The files of an artifact, and the formats of its two JSON documents."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from tunery.constants import Precision
+from tunery.digests import FileDigest
+from tunery.documents import FixedTensor, Gpu, Speed, TensorSpec, TuningSummary, Verification
+
+LIBRARY = "model.so"
+PARAMS = "model.params"
+GRAPH = "graph.json"
+RECORDS = "records.jsonl"
+MANIFEST = "manifest.json"
+REPORT = "report.html"
+BUNDLE = "bundle.tar.gz"
+ARTIFACTS = (LIBRARY, PARAMS, GRAPH, RECORDS, REPORT, BUNDLE, MANIFEST)
+
+
+class KernelCall(BaseModel):
+    kernel: str
+    nodes: list[str]
+
+
+class Variant(BaseModel):
+    """A VM function for one set of shapes. It takes the inputs, then the parameters."""
+
+    function: str
+    inputs: list[FixedTensor]
+    outputs: list[TensorSpec]
+    parameters: list[str]
+    calls: list[KernelCall]
+
+
+class Graph(BaseModel):
+    format: Literal[1] = 1
+    variants: list[Variant]
+
+
+class ManifestTarget(BaseModel):
+    name: str
+    triple: str
+    cpu: str
+    features: list[str]
+    hwcap: int | None = None  # On Arm: the same features, as bits of the kernel's AT_HWCAP.
+    threads: int
+    gpu: Gpu | None = None
+    precision: Precision = "float32"
+
+
+class KernelFigures(BaseModel):
+    """One kernel of the first variant. Times and operations are those of all its calls."""
+
+    kernel: str
+    ms: float | None = None
+    operations: int | None = None
+    workload: str | None = None  # None if it has no template, and so cannot be tuned.
+    template: str | None = None
+    origin: Literal["tuned", "reused", "default"] | None = None  # As a job counts its workload.
+    tuner: str | None = None  # That of the applied record.
+
+
+class CurvePoint(BaseModel):
+    trials: int
+    seconds: float
+    kernels_ms: float  # The sum of each workload's best time so far.
+
+
+class Findings(BaseModel):
+    """What the job that built the artifact learned. The report shows it."""
+
+    model_name: str | None = None
+    tuning: TuningSummary
+    curve: list[CurvePoint] = []
+    kernels: list[KernelFigures] = []
+    kernels_timed: Literal["in the model", "alone"] = "alone"
+    is_untuned: bool  # Every kernel is its workload's default.
+
+
+class Manifest(BaseModel):
+    format: Literal[1] = 1
+    files: dict[str, FileDigest]
+    target: ManifestTarget
+    versions: dict[str, str]
+    verification: Verification = Verification()
+    latency_ms: float | None = None
+    speed: Speed = Speed()
+    warnings: list[str] = []
+    findings: Findings | None = None

@@ -1,0 +1,122 @@
+"""Describes a machine, and detects the one that this process runs on."""
+
+import ctypes
+import math
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from tunery.documents import Gpu
+from tunery.errors import TuneryError
+from tunery.hardware import cpus
+
+_FALLBACK_L2_BYTES = 512 * 1024
+_CPU_INFO = Path("/proc/cpuinfo")
+
+
+class Hardware(BaseModel, frozen=True):
+    cpu: str
+    triple: str
+    level: str
+    features: tuple[str, ...]
+    l2_bytes: int
+    cores: int
+    gpu: Gpu | None = None
+    # Of one of the operator's targets. A worker's own hardware has neither.
+    label: str | None = None
+    setup_digest: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The target name by which clients pick this hardware."""
+        words = f"{self.cpu} {self.level} {self.cores}c"
+        if self.gpu:
+            words = f"{self.gpu.model} {self.machine}"
+        plain = re.sub(r"\((r|tm)\)", "", words.lower())
+        return self.label or re.sub(r"[^a-z0-9]+", "-", plain).strip("-")
+
+    @property
+    def machine(self) -> str:
+        return self.triple.partition("-")[0]
+
+    @property
+    def is_local(self) -> bool:
+        return self.label is None
+
+    def identity(self, threads: int) -> dict[str, Any]:
+        """All that a timing depends on. It counts the threads that can really run at once."""
+        if gpu := self.gpu:  # Records are listed by `cpu`, which is whatever computes.
+            return {"cpu": gpu.model, "gpu": gpu.api, "arch": gpu.arch, "threads": 1}
+        described = self.model_dump(
+            mode="json", include={"cpu", "triple", "level", "features", "l2_bytes"}
+        )
+        return described | {"threads": min(threads, self.cores)}
+
+    def launching(self, gpu: Gpu) -> "Hardware":
+        """This machine as the host of its GPU. Machines with the same GPU are then alike."""
+        level = "x86-64-v2" if self.machine == "x86_64" else "generic"
+        return Hardware(
+            cpu=level,
+            triple=self.triple,
+            level=level,
+            features=cpus.LEVELS[level].features,
+            l2_bytes=_FALLBACK_L2_BYTES,
+            cores=1,
+            gpu=gpu,
+        )
+
+
+def detect_hardware() -> Hardware:
+    machine = platform.machine()
+    if platform.system() != "Linux" or machine not in cpus.HOST_LEVELS:
+        raise TuneryError(
+            "unsupported_host",
+            f"Tunery needs Linux on x86-64 or aarch64, not {platform.system()} on {machine}.",
+        )
+    present = cpu_features()
+    least, *others = cpus.HOST_LEVELS[machine]
+    level = [least, *(name for name in others if present >= set(cpus.LEVELS[name].features))][-1]
+    return Hardware(
+        cpu=_cpu_model(),
+        triple=f"{machine}-linux-gnu",
+        level=level,
+        features=cpus.LEVELS[level].features,
+        l2_bytes=_l2_bytes(),
+        cores=allowed_cores(),
+    )
+
+
+def cpu_features() -> set[str]:
+    if platform.machine() == "aarch64":
+        return cpus.arm_features(ctypes.CDLL(None).getauxval(ctypes.c_ulong(cpus.AT_HWCAP)))
+    return cpus.x86_features(_CPU_INFO.read_text())
+
+
+def allowed_cores() -> int:
+    """The cores that this thread may use: its affinity, within its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):  # No cgroup, or a quota of "max".
+        return cores
+
+
+def _cpu_model() -> str:
+    info = cpus.first_core(_CPU_INFO.read_text())
+    if "cpu family" in info:
+        # Clouds give several generations one marketing name.
+        return f"{info['model name']} ({info['cpu family']}/{info['model']})"
+    return f"Arm ({info.get('CPU implementer')}/{info.get('CPU part')})"
+
+
+def _l2_bytes() -> int:
+    try:
+        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        return int(size.strip().removesuffix("K")) * 1024
+    except (OSError, ValueError):
+        return _FALLBACK_L2_BYTES

@@ -113,7 +113,7 @@ class Client:
         request.model = self.upload_model(*paths).id
         if samples:
             request.samples = self.upload_samples(samples).id
-        job = self.wait(self.submit(request).id, on_progress, timeout_s=timeout_s)
+        job = self.wait(self.submit(request).id, on_progress, timeout_s)
         if job.state != "succeeded":
             raise JobFailedError(job)
         if gates:
@@ -139,21 +139,21 @@ class Client:
         """Upload an earlier job's `records.jsonl`, for a job to be pinned to."""
         return self._upload("/v1/pins", Pin, [("file", Path(records))])
 
-    def submit(self, request: JobRequest, *, idempotency_key: str | None = None) -> Job:
+    def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """A key makes one job however often it is sent. By default each call has a new one."""
         key = uuid.uuid4().hex if idempotency_key is None else idempotency_key
         headers = {"Idempotency-Key": check_idempotency_key(key)}
         body = request.model_dump(exclude_none=True)
         return self._server.call("POST", "/v1/jobs", Job, json=body, headers=headers)
 
-    def job(self, job_id: str) -> Job:
-        return self._server.call("GET", _job_route(job_id), Job)
+    def job(self, id: str) -> Job:
+        return self._server.call("GET", _job_route(id), Job)
 
-    def logs(self, job_id: str) -> list[LogLine]:
-        return self._server.call("GET", f"{_job_route(job_id)}/logs", JobLog).lines
+    def logs(self, id: str) -> list[LogLine]:
+        return self._server.call("GET", f"{_job_route(id)}/logs", JobLog).lines
 
-    def cancel(self, job_id: str) -> Job:
-        return self._server.call("POST", f"{_job_route(job_id)}/cancel", Job)
+    def cancel(self, id: str) -> Job:
+        return self._server.call("POST", f"{_job_route(id)}/cancel", Job)
 
     def jobs(self, state: JobState | None = None) -> Iterator[Job]:
         """The project's jobs, the newest first."""
@@ -168,19 +168,19 @@ class Client:
         """Raise unless the server can use its database, blob store, broker and disk."""
         self._server.retrying(partial(self._server.send, "GET", "/readyz"))
 
-    def delete_job(self, job_id: str) -> None:
-        self._delete(_job_route(job_id))
+    def delete_job(self, id: str) -> None:
+        self._delete(_job_route(id))
 
-    def delete_model(self, model_id: str) -> None:
-        self._delete(f"/v1/models/{quote(model_id, safe='')}")
+    def delete_model(self, id: str) -> None:
+        self._delete(f"/v1/models/{quote(id, safe='')}")
 
     def wait(
-        self, job_id: str, on_progress: OnJob | None = None, *, timeout_s: float | None = None
+        self, id: str, on_progress: OnJob | None = None, timeout_s: float | None = None
     ) -> Job:
         """Poll until the job has ended, and return it in whichever state that is."""
         deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while True:
-            job = self.job(job_id)
+            job = self.job(id)
             if on_progress:
                 on_progress(job)
             if job.finished:
@@ -189,14 +189,13 @@ class Client:
                 raise WaitTimeoutError(job)
             time.sleep(_POLL_S)
 
-    def artifacts(self, job_id: str) -> list[Artifact]:
-        return self._server.call("GET", f"{_job_route(job_id)}/artifacts", ArtifactList).artifacts
+    def artifacts(self, id: str) -> list[Artifact]:
+        return self._server.call("GET", f"{_job_route(id)}/artifacts", ArtifactList).artifacts
 
     def download(
         self,
-        job_id: str,
+        id: str,
         directory: FilePath,
-        *,
         only: Collection[str] | None = None,
         on_progress: OnBytes | None = None,
     ) -> None:
@@ -204,7 +203,7 @@ class Client:
 
         It replaces only files that Tunery wrote. Any other in the way is a `ConflictError`.
         """
-        offered = {artifact.name: artifact for artifact in self.artifacts(job_id)}
+        offered = {artifact.name: artifact for artifact in self.artifacts(id)}
         if missing := [name for name in only or () if name not in offered]:
             message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
             raise NotFoundError("artifact_not_found", message)
@@ -216,11 +215,11 @@ class Client:
             if on_progress:
                 on_progress(done + count, total)
 
-        with _kept_by(job_id), writing_to(directory):
+        with _kept_by(id), writing_to(directory):
             check_place(Path(directory), wanted, coming)
             with staged(Path(directory), is_whole=only is None) as staging:
                 for name, artifact in wanted.items():
-                    self._fetch(job_id, artifact, staging / name, on_bytes)
+                    self._fetch(id, artifact, staging / name, on_bytes)
                     done += artifact.size
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:

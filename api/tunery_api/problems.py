@@ -17,9 +17,8 @@ from tunery.errors import (
     NotFoundError,
     TuneryError,
     UnavailableError,
-    disk_full,
-    tells_of_full_disk,
 )
+from tunery_common.full_disk import disk_full, tells_of_full_disk
 
 MEDIA_TYPE = "application/problem+json"
 

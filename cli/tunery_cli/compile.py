@@ -11,9 +11,10 @@ import click
 
 from tunery.client.client import Client
 from tunery.client.gates import Gates
+from tunery.client.job_errors import GateError, JobFailedError
 from tunery.documents import Job, JobRequest
 from tunery.documents.manifest import REPORT
-from tunery.errors import ConflictError, GateError, JobFailedError, TuneryError
+from tunery.errors import ConflictError, TuneryError
 from tunery.placing import check_place
 from tunery_cli.connection import connect
 from tunery_cli.options import name_sole_input

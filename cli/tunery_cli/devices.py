@@ -7,9 +7,8 @@ import socket
 
 import click
 
-from tunery.constants import TRACKER_PORT
 from tunery_cli import options
-from tunery_common.rpc.wire import KEY, Address, listen
+from tunery_common.rpc.wire import KEY, TRACKER_PORT, Address, listen
 
 logger = logging.getLogger(__name__)
 

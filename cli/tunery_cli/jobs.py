@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
+from tunery.client.job_errors import JobFailedError
 from tunery.constants import JobState
-from tunery.errors import JobFailedError
 from tunery_cli import options
 from tunery_cli.connection import connect
 from tunery_cli.tables import print_list, printable

@@ -1,6 +1,7 @@
 """The command's exit statuses."""
 
-from tunery.errors import GateError, InputError, JobFailedError, TuneryError
+from tunery.client.job_errors import GateError, JobFailedError
+from tunery.errors import InputError, TuneryError
 
 FAILED, BAD_INPUT, GATE_FAILED = 1, 2, 3
 

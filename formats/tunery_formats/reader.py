@@ -7,7 +7,8 @@ import zipfile
 
 from tunery.arrays import NPZ_DAMAGE, describe_npz
 from tunery.documents import FixedTensor, JobError
-from tunery.errors import InputError, tells_of_full_disk
+from tunery.errors import InputError
+from tunery_common.full_disk import tells_of_full_disk
 from tunery_common.limits import Limits
 from tunery_common.processes import end_with_parent
 from tunery_formats.archives import unpacked

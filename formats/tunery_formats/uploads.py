@@ -7,8 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from tunery.documents import FixedTensor, JobError, TensorSpec
-from tunery.errors import InputError, disk_full
+from tunery.errors import InputError
 from tunery.sample_files import names_arrays
+from tunery_common.full_disk import disk_full
 from tunery_common.limits import Limits
 from tunery_common.processes import describe_exit, helper_environment, module_command
 

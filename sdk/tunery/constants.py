@@ -5,7 +5,6 @@ from typing import Literal
 VERSION = "0.1.0"
 
 HOST, CUDA = "host", "cuda"  # The workers' own CPU, and their own GPU.
-TRACKER_PORT = 9190
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 Precision = Literal["float32", "float16"]

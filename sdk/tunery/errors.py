@@ -1,15 +1,12 @@
 """The errors that reach users. Each has a stable `code` and a message that names the cause."""
 
 import contextlib
-import errno
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:  # The command's help imports this module, and has no time for pydantic.
     from pydantic import BaseModel, ValidationError
-
-    from tunery.documents import Job
 
 Document = TypeVar("Document", bound="BaseModel")
 
@@ -50,56 +47,12 @@ class UnavailableError(TuneryError):
     """A service that Tunery depends on cannot be reached."""
 
 
-class _AboutJob(TuneryError):
-    def __init__(self, job: "Job", code: str, message: str) -> None:
-        super().__init__(code, message)
-        self.job = job
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """So that it can be pickled, as a process pool does with errors."""
-        return type(self).__new__, (type(self), *self.args), vars(self)
-
-
-class JobFailedError(_AboutJob):
-    """The job failed or was cancelled. `job.error.fault` says whose fault a failure is."""
-
-    def __init__(self, job: "Job") -> None:
-        if job.error:
-            super().__init__(job, job.error.code, job.error.message)
-        else:
-            super().__init__(job, "cancelled", "The job was cancelled. Its records are kept.")
-
-
-class GateError(_AboutJob):
-    """The job succeeded, but its artifact does not pass the release gates."""
-
-    def __init__(self, job: "Job", failures: Sequence[str]) -> None:
-        super().__init__(job, "gate_failed", f"A release gate failed: {'; '.join(failures)}.")
-        self.failures = list(failures)
-
-
-class WaitTimeoutError(_AboutJob):
-    """The job goes on."""
-
-    def __init__(self, job: "Job") -> None:
-        super().__init__(job, "wait_timeout", f"Job {job.id} is still {job.state}.")
-
-
 @contextlib.contextmanager
 def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise InputError("unwritable_output", f"Cannot write {path}: {error.strerror}.") from error
-
-
-def tells_of_full_disk(error: BaseException | str) -> bool:
-    """By its words, since linkers and native libraries pass on no error number."""
-    return any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT))
-
-
-def disk_full() -> UnavailableError:
-    return UnavailableError("disk_full", "The disk of TUNERY_HOME is full.")
 
 
 def quoted(names: Iterable[str]) -> str:

@@ -4,7 +4,8 @@ import contextlib
 import shutil
 
 from tunery.documents import Model, Pin, Samples
-from tunery.errors import UnavailableError, disk_full
+from tunery.errors import UnavailableError
+from tunery_common.full_disk import disk_full
 from tunery_common.scratch import sweep
 from tunery_common.settings import Settings
 from tunery_storage import tables

@@ -8,14 +8,8 @@ from typing import Any
 from tunery.digests import FileDigest
 from tunery.documents import Verification
 from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, Manifest
-from tunery.errors import (
-    DamagedError,
-    InputError,
-    TuneryError,
-    UnavailableError,
-    disk_full,
-    tells_of_full_disk,
-)
+from tunery.errors import DamagedError, InputError, TuneryError, UnavailableError
+from tunery_common.full_disk import disk_full, tells_of_full_disk
 from tunery_common.records import Lookup
 from tunery_common.runtimes import RuntimeFiles, runtime_for
 from tunery_common.scratch import scratch_folder

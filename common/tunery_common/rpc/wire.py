@@ -5,9 +5,9 @@ import struct
 from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
-from tunery.constants import TRACKER_PORT
 from tunery.errors import InputError
 
+TRACKER_PORT = 9190
 KEY = r"[A-Za-z0-9_.-]{1,64}"
 
 TRACKER_MAGIC, DEVICE_MAGIC = 0x2F271, 0xFF271

@@ -18,6 +18,7 @@ import httpx
 
 from tunery.client.connection import Connection, Document, TryAgain
 from tunery.client.gates import Gates
+from tunery.client.job_errors import JobFailedError, WaitTimeoutError
 from tunery.constants import JobState
 from tunery.digests import FileDigest
 from tunery.documents import (
@@ -49,9 +50,7 @@ from tunery.errors import (
     ConflictError,
     DamagedError,
     InputError,
-    JobFailedError,
     NotFoundError,
-    WaitTimeoutError,
     quoted,
     validated,
     writing_to,

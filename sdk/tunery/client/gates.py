@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from tunery.client.job_errors import GateError
 from tunery.documents import Job, Request
-from tunery.errors import GateError
 
 
 class Gates(Request):

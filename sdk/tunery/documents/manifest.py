@@ -6,7 +6,10 @@ from pydantic import BaseModel
 
 from tunery.constants import Precision
 from tunery.digests import FileDigest
-from tunery.documents import FixedTensor, Gpu, Speed, TensorSpec, TuningSummary, Verification
+from tunery.documents.results import Speed, Verification
+from tunery.documents.targets import Gpu
+from tunery.documents.tensors import FixedTensor, TensorSpec
+from tunery.documents.tuning import TuningSummary
 
 LIBRARY = "model.so"
 PARAMS = "model.params"

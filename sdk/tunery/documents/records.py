@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from tunery.documents import Request
+from tunery.documents.base import Request
 
 
 class RecordPlace(Request):

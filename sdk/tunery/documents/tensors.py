@@ -1,0 +1,37 @@
+"""Descriptions of tensors."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field
+
+Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
+
+
+class TensorSpec(BaseModel):
+    """A tensor's name, type and shape. An open dimension is a name or null."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None = Field(description="Null if even the rank is open.")
+
+    @property
+    def is_open(self) -> bool:
+        return self.shape is None or not all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def example_shape(self) -> list[int]:
+        shape = [1, 3, 224, 224] if self.shape is None else self.shape
+        return [size if isinstance(size, int) else 1 for size in shape]
+
+    def describe(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype} of any shape"
+        return f"{self.dtype}[{', '.join('?' if d is None else str(d) for d in self.shape)}]"
+
+
+class FixedTensor(BaseModel):
+    """A tensor whose every dimension is known."""
+
+    name: str
+    dtype: str
+    shape: list[int]

@@ -1,0 +1,96 @@
+"""A job's tuning: its options, and what it has done."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from tunery.constants import LossType, TuningDefaults
+from tunery.documents.base import Request
+
+Operator = Literal[
+    "attention",
+    "average_pool",
+    "concatenate",
+    "conv",
+    "dense",
+    "matmul",
+    "max_pool",
+    "normalise",
+    "softmax",
+    "transpose",
+]
+_RELAY_NAMES = {
+    "avg_pool2d": "average_pool",
+    "batch_matmul": "matmul",
+    "conv1d": "conv",
+    "conv2d": "conv",
+    "layer_norm": "normalise",
+    "max_pool2d": "max_pool",
+}
+
+
+def _our_operator(name: Any) -> Any:
+    if not isinstance(name, str):
+        return name
+    bare = name.strip().lower().removeprefix("nn.")
+    return _RELAY_NAMES.get(bare, bare)
+
+
+class TuningOptions(Request):
+    """Named as in AutoTVM, where it has the option."""
+
+    budget_s: float = Field(
+        default=TuningDefaults.budget_s, ge=0, le=7 * 86400, description="Wall time for tuning."
+    )
+    trials: int | None = Field(
+        default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
+    )
+    tuner: str = Field(
+        default=TuningDefaults.tuner, max_length=64, description="The search algorithm."
+    )
+    loss_type: LossType = Field(
+        default=TuningDefaults.loss_type,
+        description="Whether `xgb` learns the order of times, or the times.",
+    )
+    early_stopping: int | None = Field(
+        default=None,
+        ge=1,
+        lt=2**31,
+        description="Leave a workload after so many trials without a gain.",
+    )
+    ops: list[Annotated[Operator, BeforeValidator(_our_operator)]] | None = Field(
+        default=None, min_length=1, description="Tune only workloads of these operators."
+    )
+    seed: int = Field(
+        default=TuningDefaults.seed, ge=0, lt=2**63, description="For the tuner's random choices."
+    )
+    number: int = Field(
+        default=TuningDefaults.number, ge=1, le=10**6, description="The fewest calls in a repeat."
+    )
+    repeat: int = Field(
+        default=TuningDefaults.repeat, ge=1, le=1000, description="Repeats in a timing."
+    )
+    min_repeat_ms: float = Field(
+        default=TuningDefaults.min_repeat_ms,
+        ge=0,
+        le=60_000,
+        description="The shortest that a repeat lasts.",
+    )
+    timeout: float | None = Field(
+        default=None, gt=0, le=86400, description="Seconds to build, and to time, one candidate."
+    )
+    enable_cpu_cache_flush: bool = Field(
+        default=TuningDefaults.enable_cpu_cache_flush,
+        description="Time with cold weights, as a whole model has them.",
+    )
+
+
+class TuningSummary(BaseModel):
+    """At a job's end, `kernels` equals `reused + tuned + default`."""
+
+    kernels: int = 0
+    reused: int = 0
+    tuned: int = 0
+    default: int = 0
+    trials: int = 0
+    seconds: float = 0.0

@@ -1,6 +1,5 @@
 """Records as JSON Lines. A file is data from anywhere, so every line is checked."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tunery.errors import InputError, invalid_fields
 from tunery_common.records import FORMAT, PLAN, Entry, Record, is_plan, workload_key
+from tunery_common.text_files import open_text
 
 MEDIA_TYPE = "application/jsonl"
 
@@ -71,9 +71,7 @@ def check_entries(path: Path, name: str | None = None) -> int:
 
 def _lines(path: Path, name: str) -> Iterator[tuple[int, str]]:
     try:
-        with path.open("rb") as file:
-            encoding = json.detect_encoding(file.read(4))
-        with path.open(encoding=encoding, errors="surrogateescape") as file:
+        with open_text(path, errors="surrogateescape") as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
                 if len(line) == _LONGEST_LINE:
                     message = f"In {name}, line {number} is far too long for a record."

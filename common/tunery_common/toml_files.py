@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from tunery.errors import InputError, quoted
+from tunery_common.text_files import open_text
 
 
 def read_entries(variable: str, path: Path, table: str) -> dict[str, Any]:
     """Those of [table.NAME], by name. `variable` is the setting that names the file."""
     try:
-        content = path.read_bytes()
-        # As Windows' editors and shells save it, too.
-        is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        document = tomllib.loads(content.decode("utf-16" if is_wide else "utf-8-sig"))
+        with open_text(path) as file:
+            document = tomllib.loads(file.read())
     except OSError as error:
         raise invalid_file(variable, path, f"it cannot be read ({error.strerror})") from error
     except UnicodeDecodeError as error:

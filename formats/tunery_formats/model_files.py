@@ -13,7 +13,7 @@ from tunery_formats.uploads import ModelContents, Upload
 
 def read_model(files: list[Upload], folder: Path, limits: Limits) -> ModelContents:
     """`folder` takes what has to be rewritten."""
-    symbols = [f for f in files if is_symbol(start_of(f.path)) or _ends(f, "-symbol.json")]
+    symbols = [f for f in files if is_symbol(f.path) or _ends(f, "-symbol.json")]
     params = [f for f in files if start_of(f.path).startswith(PARAMS_START) or _ends(f, ".params")]
     others = [file for file in files if file not in symbols + params]
     models = [file for file in others if _ends(file, ".onnx")] + symbols
@@ -40,7 +40,7 @@ def read_in_place(path: Path, params: Path | None) -> ModelContents:
     """The signature of a model of this machine's own."""
     main = Upload(name=str(path), path=path)
     try:
-        if params is None and not is_symbol(start_of(path)):
+        if params is None and not is_symbol(path):
             return read_onnx_in_place(path)
         if params is None:
             raise InputError(

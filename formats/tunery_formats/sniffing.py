@@ -3,16 +3,20 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from typing import AnyStr
+
+from tunery_common.text_files import open_text
 
 ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 PARAMS_START = (0x112).to_bytes(8, "little")
 ONNX_START = b"\x08"  # Field 1, the IR version.
 
+_START = 4096
 _PYTORCH = "a PyTorch file. Export the model with torch.onnx.export"
 _TENSORFLOW = "a TensorFlow or Keras model. Convert it to ONNX with tf2onnx"
 _STAND_INS = {
-    rb"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` and send the real file",
-    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--|error)": (
+    r"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` and send the real file",
+    r"(?i)\s*<(!doctype|html|head|body|\?xml|!--|error)": (
         "an HTML or XML page. Download the raw file, not the page that shows it"
     ),
 }
@@ -40,18 +44,18 @@ _FOREIGN_MEMBERS = {
 
 def start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(4096)
+        return file.read(_START)
 
 
-def is_symbol(start: bytes) -> bool:
-    text = start.replace(b"\0", b"")  # Windows PowerShell writes UTF-16.
-    return bool(re.match(rb'\W{0,8}\s*\{.*?"(nodes|arg_nodes)"\s*:', text, re.DOTALL))
+def is_symbol(path: Path) -> bool:
+    return bool(re.match(r'\s*\{.*?"(nodes|arg_nodes)"\s*:', _first_text(path), re.DOTALL))
 
 
 def describe_stand_in(path: Path) -> str | None:
     """What a failed download or checkout has left in a file's place, if it is that."""
-    start = start_of(path)
-    return _first_match(_STAND_INS, start) if start else "empty. Copy or export it again"
+    if not start_of(path):
+        return "empty. Copy or export it again"
+    return _first_match(_STAND_INS, _first_text(path))
 
 
 def describe_unreadable(path: Path, otherwise: str) -> str:
@@ -66,6 +70,11 @@ def describe_foreign_members(names: Sequence[str]) -> str | None:
     return next(filter(None, found), None)
 
 
-def _first_match(descriptions: dict[bytes, str], start: bytes) -> str | None:
+def _first_text(path: Path) -> str:
+    with open_text(path, errors="replace") as file:
+        return file.read(_START)
+
+
+def _first_match(descriptions: dict[AnyStr, str], start: AnyStr) -> str | None:
     matching = (text for form, text in descriptions.items() if re.match(form, start, re.DOTALL))
     return next(matching, None)

@@ -4,6 +4,7 @@ A file in the store names its database by an id. That id lies in the database, s
 has it too, wherever it is.
 """
 
+import json
 import uuid
 
 from pydantic import BaseModel
@@ -45,8 +46,8 @@ class Ownership:
             self._blobs.write_owner(self._description(own).model_dump_json().encode())
             text = self._blobs.read_owner()  # Another database may have been first.
         try:
-            owner = _Owner.model_validate_json((text or b"").decode("utf-8-sig"))
-        except ValueError as error:
+            owner = _Owner.model_validate(json.loads(text or b""))
+        except (ValueError, RecursionError) as error:
             fault = (
                 f"has no id in UTF-8 JSON in its {OWNER_FILE}. "
                 "Perhaps it belongs to another database"

@@ -2,12 +2,14 @@ import contextlib
 import json
 import pickle
 import random
+import tracemalloc
 
 import pytest
 
+from tests.encodings import every_encoding, saved
 from tests.records import EFFORT, plan, record, subject
 from tunery.errors import InputError
-from tunery_common.record_files import as_line, as_text, read_entries
+from tunery_common.record_files import as_line, as_text, check_entries, read_entries
 from tunery_common.records import Swap
 
 ENTRIES = [
@@ -46,6 +48,31 @@ def read(tmp_path):
 )
 def test_files_as_tools_save_them(read, content):
     assert read(content) == ENTRIES
+
+
+@every_encoding
+def test_files_read_the_same_in_every_encoding_and_can_be_joined(read, encoding):
+    assert read(saved(TEXT, encoding) * 2) == ENTRIES * 2
+    assert read(saved("", encoding)) == []
+    with pytest.raises(InputError, match="line 5: it is not JSON"):
+        read(saved(TEXT + TEXT[:80], encoding))
+
+
+def test_a_wide_file_that_ends_in_half_a_character_is_refused(read):
+    with pytest.raises(InputError, match=r"'my\.jsonl' is not text"):
+        read(TEXT.encode("utf-16")[:-1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_large_file_is_read_in_little_memory(encoding, tmp_path):
+    line = as_line(ENTRIES[0]).replace("\n", " " * 2**15 + "\n")
+    (tmp_path / "f").write_bytes((line * 500).encode(encoding))
+    tracemalloc.start()
+    try:
+        assert check_entries(tmp_path / "f") == 500
+        assert tracemalloc.get_traced_memory()[1] < 2**21
+    finally:
+        tracemalloc.stop()
 
 
 def changed(**fields):

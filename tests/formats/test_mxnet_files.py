@@ -4,6 +4,7 @@ import struct
 import numpy as np
 import pytest
 
+from tests.encodings import every_encoding, saved
 from tests.mxnet_models.cases import CASES, run_conversion
 from tests.uploads import read, stored, written
 from tunery.errors import InputError
@@ -68,6 +69,21 @@ def test_the_inputs_have_no_shape_and_a_label_is_none_of_them(tmp_path):
 def test_it_is_the_same_model_however_it_was_saved(files, tmp_path):
     clean = read_files(tmp_path / "clean", {"m-symbol.json": SYMBOL, "m-0000.params": PARAMS})
     assert stored(read_files(tmp_path, files)) == stored(clean)
+
+
+@every_encoding
+def test_a_symbol_is_known_by_its_content_in_every_encoding(encoding, tmp_path):
+    clean = read_files(tmp_path / "clean", {"m-symbol.json": SYMBOL, "m-0000.params": PARAMS})
+    graph = saved(f"\r\n{SYMBOL.decode()}", encoding)
+    assert stored(read_files(tmp_path, {"graph": graph, "weights": PARAMS})) == stored(clean)
+    with pytest.raises(InputError, match="'graph' is cut off or damaged"):
+        read_files(tmp_path / "cut", {"graph": graph[:-41], "weights": PARAMS})
+
+
+@every_encoding
+def test_a_web_page_is_known_in_every_encoding(encoding, tmp_path):
+    with pytest.raises(InputError, match="an HTML or XML page"):
+        read_files(tmp_path, {"m-symbol.json": saved("\n<html>", encoding), "w": PARAMS})
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,8 @@ def test_an_empty_database_does_not_take_blobs_that_have_no_owner_file(open_data
     assert open_database("first").blobs.read_owner()
 
 
-def test_the_refusal_says_how_to_hand_the_storage_over(open_database):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"], ids=["Notepad", "PowerShell"])
+def test_the_refusal_says_how_to_hand_the_storage_over(open_database, encoding):
     first = open_database("first")
     weights = add_model(first, content=b"weights")
     first.models.delete("p", "m")
@@ -59,7 +60,7 @@ def test_the_refusal_says_how_to_hand_the_storage_over(open_database):
         open_database("second")
 
     typed = re.search(r"\{.*\}", caught.value.message)[0] + "\r\n"
-    write_object(first, OWNER_FILE, typed.encode("utf-8-sig"))  # As Notepad may save it.
+    write_object(first, OWNER_FILE, typed.encode(encoding))
 
     add_model(second := open_database("second"), content=b"weights")
     for action in (lambda: collect_garbage(first, None), lambda: put(first, b"more")):

@@ -6,7 +6,6 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -75,7 +74,8 @@ class _OwnJobs:
 @contextlib.contextmanager
 def private_service(settings: Settings) -> Iterator[Client]:
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    store = Store(replace(settings, outage_s=min(settings.outage_s, _LONGEST_OUTAGE_S)))
+    outage_s = min(settings.outage_s, _LONGEST_OUTAGE_S)
+    store = Store(settings.model_copy(update={"outage_s": outage_s}))
     store.leases.reclaim_expired()  # There may be no worker to end a killed command's job.
     with contextlib.ExitStack() as stack:
         stack.callback(store.database.close)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tunery.errors import InputError
 from tunery_common.quantities import in_bytes
@@ -11,7 +11,9 @@ from tunery_common.quantities import in_bytes
 _GIB = 2**30
 
 
-class Limits(BaseModel, frozen=True):
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     upload_bytes: int = 32 * _GIB
     unpacked_bytes: int = 64 * _GIB
     archive_members: int = 10_000

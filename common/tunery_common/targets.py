@@ -20,7 +20,7 @@ from tunery_common.presets import PRESETS
 from tunery_common.rpc.wire import KEY, Address
 from tunery_common.toml_files import invalid_file, read_entries
 
-_VARIABLE = "TUNERY_TARGETS"
+TARGETS_VARIABLE = "TUNERY_TARGETS"
 _TRIPLES = {"linux": "{}-linux-gnu", "android": "{}-linux-android", "macos": "{}-apple-macos"}
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 
@@ -125,7 +125,7 @@ class _Entry(BaseModel):
 def read_targets(path: Path | None) -> dict[str, NamedTarget]:
     """The presets, with the file's entries among them or in their place."""
     entries: dict[str, Any] = {name: {} for name in PRESETS}
-    entries |= read_entries(_VARIABLE, path, "targets") if path else {}
+    entries |= read_entries(TARGETS_VARIABLE, path, "targets") if path else {}
     targets = {}
     for name, fields in entries.items():
         try:
@@ -174,4 +174,4 @@ def _choices(wrong: str, names: Iterable[str]) -> str:
 
 
 def _invalid(path: Path | None, problem: str) -> InputError:
-    return invalid_file(_VARIABLE, path, problem)
+    return invalid_file(TARGETS_VARIABLE, path, problem)

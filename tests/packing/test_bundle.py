@@ -23,7 +23,6 @@ from tunery.runtime.versions import ffi_version, tvm_version
 from tunery_cli.runtime_folders import fill_runtime_folder
 from tunery_common.runtimes import runtime_for
 from tunery_common.settings import Settings
-from tunery_common.targets import read_targets
 from tunery_compiler.target import Target
 
 ODD = 'é "quoted"\\\n*/ ??/ {{7}}'
@@ -230,7 +229,7 @@ def test_the_cpp_example_runs_under_qemu(for_arm, tmp_path):
 
 def test_a_named_folder_is_filled_from_wheels_and_takes_only_the_right_ones(tmp_path):
     (file := tmp_path / "targets.toml").write_text("[targets.graviton]\nruntime = 'arm'")
-    settings = Settings(tmp_path, "", "", "", targets=read_targets(file))
+    settings = Settings(TUNERY_HOME=str(tmp_path), TUNERY_TARGETS=str(file))
 
     def fill(machine=183, version=None, code=b""):
         with zipfile.ZipFile(tmp_path / "both.whl", "w") as wheel:

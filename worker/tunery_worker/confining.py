@@ -3,16 +3,18 @@
 import contextlib
 import os
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel
 
 from tunery_common.cores import make_lock_dir
-from tunery_common.settings import Settings
 from tunery_common.targets import NamedTarget
 from tunery_formats.confinement import Confinement
 from tunery_formats.installed import importable, toolchain
 from tunery_worker.messages import Assignment
+
+if TYPE_CHECKING:  # The child imports this module, and has no settings to read.
+    from tunery_common.settings import Settings
 
 _OF_SQLITE = ("", "-wal", "-wal.replaced", "-shm", "-journal")
 
@@ -25,7 +27,7 @@ class Bounds(BaseModel):
     private: list[Path]
 
     @classmethod
-    def of(cls, folder: Path, settings: Settings) -> Self:
+    def of(cls, folder: Path, settings: "Settings") -> Self:
         user = Path(os.path.expanduser("~"))  # noqa: PTH111 - `Path.home` can raise.
         private = [settings.home, user, Path(".env"), *filter(None, [settings.webhooks])]
         if "://" not in settings.storage_url:

@@ -12,7 +12,7 @@ import tunery
 from benchmarks.service import running_service
 from tests.commands import tunery_command
 from tests.compiling import HOST
-from tests.documents import code_blocks
+from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.tuning import SMALL
 from tunery import Client, JobRequest, TuneryError
@@ -23,8 +23,8 @@ from tunery_compiler.measuring.bench import Kernel
 from tunery_compiler.measuring.problem import Problem
 from tunery_compiler.tuning.tasks import Task
 
-SOURCE = "\n".join(code_blocks("extending.md", "python"))
-(SETTINGS,) = map(tomllib.loads, code_blocks("extending.md", "toml"))
+SOURCE = "\n".join([example("extending.md#a-tuner"), example("extending.md#a-template")])
+SETTINGS = tomllib.loads(example("extending.md#your-own-tuners-and-templates"))
 
 
 def package_files(source):

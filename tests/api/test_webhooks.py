@@ -14,7 +14,7 @@ from werkzeug import Request, Response
 from benchmarks.service import running_service
 from tests.api.calls import assert_problem, client_of
 from tests.commands import wait_for
-from tests.documents import code_blocks
+from tests.documents import example
 from tests.loopback import serving
 from tests.stored import HARDWARE, HOST, new_job, succeeded_job
 from tunery import InputError
@@ -102,7 +102,7 @@ def test_every_way_of_ending_is_sent_once_and_signed(open_store, database_settin
     assert events == receiver.events(NEXT_SECRET)
     last = next(event["data"] for event in events if event["data"]["id"] == lease.job.id)
     assert last == api.get(f"/v1/jobs/{lease.job.id}").json | {"project": "p"}
-    (_, body, headers), (check,) = receiver.requests[0], code_blocks("pipelines.md", "python")
+    (_, body, headers), check = receiver.requests[0], example("pipelines.md#webhooks", 2)
     exec(check, {"secret": SECRET, "body": body, "headers": headers})
     with pytest.raises(WebhookVerificationError):
         exec(check, {"secret": SECRET, "body": body + b" ", "headers": headers})
@@ -201,7 +201,7 @@ def test_deliveries_outlast_a_killed_service_as_does_a_job_that_ends_meanwhile(s
     ],
 )
 def test_a_fault_in_the_file_is_named_without_its_secret(old, new, words, tmp_path):
-    (text,) = (block.replace("whsec_...", SECRET) for block in code_blocks("pipelines.md", "toml"))
+    text = example("pipelines.md#webhooks").replace("whsec_...", SECRET)
     (path := tmp_path / "webhooks.toml").write_text(text)
     assert read_endpoints(path).of("vision") == ["releases"]
     path.write_text(text.replace(old, new))

@@ -9,7 +9,7 @@ import pytest
 
 import tunery
 from benchmarks.service import environment_for
-from tests.documents import code_blocks
+from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime, small_cnn
 from tests.records import EFFORT, record, subject
 from tunery_common.record_files import as_line
@@ -18,7 +18,7 @@ from tunery_compiler import RecordFile, apply_history_best, build, import_model,
 
 def test_the_manuals_script_tunes_once_and_builds_with_no_service(tmp_path):
     path, inputs = small_cnn(tmp_path / "model.onnx")
-    (script,) = code_blocks("library.md", "python")
+    script = example("library.md#the-compiler-as-a-library")
     (tmp_path / "script.py").write_text(script)
 
     outputs = [

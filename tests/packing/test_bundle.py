@@ -15,7 +15,7 @@ import pytest
 from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook, packed, source_of
 from tests.devices import BOARD, preset
-from tests.documents import code_blocks
+from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tunery import InputError
 from tunery.arrays import read_npz, write_npz
@@ -27,7 +27,9 @@ from tunery_compiler.target import Target
 
 ODD = 'é "quoted"\\\n*/ ??/ {{7}}'
 UV = Path(sys.executable).with_name("uv")
-PYTHON_STEPS, CPP_STEPS, FILLING = code_blocks("bundle.md", "sh")
+PYTHON_STEPS = example("bundle.md#deploying-a-bundle")
+CPP_STEPS = example("bundle.md#from-c")
+FILLING = example("bundle.md#runtimes-for-other-targets")
 
 
 class Bundle:

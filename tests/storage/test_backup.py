@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from benchmarks.servers import PROGRAMS
-from tests.documents import code_blocks
+from tests.documents import example
 from tests.repository import CHECKOUT
 from tests.stored import add_model, succeeded_job
 from tunery.documents import PageRequest
@@ -28,10 +28,10 @@ for n in range(20):
 os._exit(0)
 """
 
-
-def steps(words):
-    (block,) = (block for block in code_blocks("operating.md", "sh") if words in block)
-    return block.splitlines()
+BACKUP = example("operating.md#the-embedded-home").splitlines()
+RESTORE = example("operating.md#the-embedded-home", 2).splitlines()
+DUMP = example("operating.md#postgresql-and-s3").splitlines()[0]
+RESTORE_DUMP = example("operating.md#postgresql-and-s3", 2).splitlines()[0]
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_a_backup_is_whole_though_the_service_collects_in_the_middle(
     store = open_store()
     weights = add_model(store, content=b"weights")
     job, build = succeeded_job(store, b"code")
-    *save_database, save_blobs = steps(".backup")
+    *save_database, save_blobs = BACKUP
 
     shell(*save_database)
     if retention_s is None:
@@ -72,7 +72,7 @@ def test_a_backup_is_whole_though_the_service_collects_in_the_middle(
     assert collect_garbage(store, None).blobs == 2
     store.database.close()
     shutil.rmtree(store.settings.home)
-    shell(*steps("tunery.db-wal"))
+    shell(*RESTORE)
 
     restored = open_store()
     assert restored.jobs.get("p", job).artifacts == build.files and models(restored) == ["m"]
@@ -83,11 +83,11 @@ def test_a_backup_is_whole_though_the_service_collects_in_the_middle(
 def test_a_restore_beside_a_left_over_log(open_store, shell, removes_log):
     store = open_store()
     weights = add_model(store, name="before", content=b"weights")
-    shell(*steps(".backup"))
+    shell(*BACKUP)
 
     for _ in range(2):  # A database that was restored can be restored again.
         kill_the_service(store)
-        shell(*(line for line in steps("tunery.db-wal") if removes_log or "-wal" not in line))
+        shell(*(line for line in RESTORE if removes_log or "-wal" not in line))
         store = open_store()
         assert models(store) == ["before"] and store.files.are_sound([weights])
     with contextlib.closing(sqlite3.connect(store.settings.home / "tunery.db")) as database:
@@ -105,12 +105,12 @@ def test_a_databases_own_log_is_applied_also_in_a_copy_of_the_home(open_store, s
 def test_a_restored_postgresql_keeps_its_prefix(open_store, postgres, s3_settings, shell):
     store = open_store(**postgres.new_settings(), **s3_settings)
     weights = add_model(store, content=b"weights")
-    shell(f"PATH={PROGRAMS}", steps("pg_dump")[0])
+    shell(f"PATH={PROGRAMS}", DUMP)
     store.models.delete("p", "m")
     collect_garbage(store, None, grace_s=store.settings.gc_grace_s)
     other = postgres.new_settings()
     url = other["TUNERY_DATABASE_URL"]
-    shell(f"PATH={PROGRAMS} TUNERY_DATABASE_URL={url}", steps("pg_restore")[0])
+    shell(f"PATH={PROGRAMS} TUNERY_DATABASE_URL={url}", RESTORE_DUMP)
 
     restored = open_store(**other)
     assert models(restored) == ["m"] and restored.files.are_sound([weights])

@@ -4,7 +4,7 @@ import pytest
 import tvm
 
 from tests.commands import tunery_command
-from tests.documents import code_blocks
+from tests.documents import example
 from tunery import InputError
 from tunery.hardware.cpus import LEVELS
 from tunery_common.targets import read_targets
@@ -41,7 +41,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_manuals_file_adds_to_the_presets_and_changes_one(read, encoding):
-    (text,) = code_blocks("targets.md", "toml")
+    text = example("targets.md#the-targets-file")
     presets, targets = read_targets(None), read(text.replace("\n", "\r\n"), encoding)
 
     assert targets.keys() - presets.keys() == {"pixel-8", "edge-box"}

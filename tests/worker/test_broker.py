@@ -13,6 +13,7 @@ import pytest
 from benchmarks.servers import Redis
 from benchmarks.service import running_service
 from tests.commands import wait_for
+from tests.documents import adapted, example, exported
 from tests.graphs import Graph
 from tunery import Client, JobRequest
 from tunery.errors import UnavailableError
@@ -70,6 +71,17 @@ def test_redis_must_show_a_trusted_certificate_for_its_name(
     check(url("localhost", f"?ssl_ca_certs={certificate}"))
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     check(url("localhost"))
+
+
+def test_the_manuals_url_names_a_private_authority(check, secure_redis, certificate):
+    ours = {
+        "PASSWORD@queue.example:6380": f"{secure_redis.password}@localhost:{secure_redis.port}",
+        "/etc/tunery/ca.pem": certificate,
+    }
+    url = exported(adapted(example("service.md#tls-to-the-broker"), ours))["TUNERY_BROKER_URL"]
+    check(url)
+    with pytest.raises(UnavailableError, match="certificate verify failed"):
+        check(url.partition("?")[0])
 
 
 def test_amqps_checks_the_certificate_too(check, certificate, monkeypatch):

@@ -1,7 +1,6 @@
 """Real jobs, in which Landlock alone keeps the compiler from files that the test has made."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 import tunery
 from tests.commands import tunery_command
+from tests.documents import adapted, example, exported
 from tests.external_data import VALUES, adding_model
 from tests.graphs import Graph
 from tunery_formats.confinement import landlock_version
@@ -163,6 +163,7 @@ def test_a_targets_linker_has_its_installation_and_what_the_operator_adds(tmp_pa
     refused = compile_layer(tmp_path, "--target=own", **settings)
     assert "licences/needed" in refused.stderr and "TUNERY_READABLE_PATHS" in refused.stderr
 
-    settings["TUNERY_READABLE_PATHS"] = os.pathsep.join(["/absent", str(tmp_path / "licences")])
+    ours = {"/opt/vendor/licences": tmp_path / "licences", "/srv/cost-models": "/absent"}
+    settings |= exported(adapted(example("service.md#confinement"), ours))
     done = compile_layer(tmp_path, "--target=own", **settings)
     assert done.returncode == 0, done.stderr

@@ -19,7 +19,7 @@ from tunery_storage.garbage import collect_garbage
 KILLED_SERVICE = """
 import os
 from tests.stored import add_model
-from tunery.settings import Settings
+from tunery_common.settings import Settings
 from tunery_storage.store import Store
 store = Store(Settings.from_environment())
 store.models.delete("p", "before")

@@ -13,7 +13,7 @@ from tunery_common.cores import Cores
 
 HOLDER = """
 import os, pathlib, sys
-from tunery.cores import Cores
+from tunery_common.cores import Cores
 os.sched_setaffinity(0, {int(sys.argv[2])})
 with Cores(pathlib.Path(sys.argv[1])).held():
     print(flush=True)

@@ -6,7 +6,7 @@ from tunery_common.scratch import scratch_folder, sweep
 
 USER = """
 import pathlib, sys
-from tunery.scratch import scratch_folder
+from tunery_common.scratch import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1]), "job-") as folder:
     (folder / "file").touch()
     print(flush=True)

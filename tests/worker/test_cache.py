@@ -18,7 +18,7 @@ FAULTS = """
 import sys
 if "tunery_worker.child" in sys.orig_argv:
     from tunery.errors import TuneryError
-    from tunery.runtime import CompiledModel
+    from tunery import CompiledModel
     def run(self, inputs, right=CompiledModel.run):
         if inputs["x"].max() > 1000:
             raise TuneryError("run_failed", "The model failed.")

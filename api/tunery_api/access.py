@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 from flask import Flask, g, request
 from structlog.contextvars import bind_contextvars
 
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_api.rate_limit import RateLimit
 from tunery_storage.store import Store
 from tunery_storage.tables import DEFAULT_PROJECT
@@ -69,11 +69,14 @@ def require(permission: Permission) -> None:
     if not may(g.caller.role, permission):
         roles = " or ".join(_ROLES[permission])
         message = f"This needs the role {roles}, and the token's is {g.caller.role}."
-        raise Refusal(403, "forbidden", message)
+        raise StatusError(403, "forbidden", message)
 
 
 def guard_routes(app: Flask, store: Store, is_private: bool, is_owner: OwnerCheck | None) -> None:
-    door, rate_limit = _Door(store.tokens, is_owner), RateLimit(store.settings.limits)
+    authenticator, rate_limit = (
+        _Authenticator(store.tokens, is_owner),
+        RateLimit(store.settings.limits),
+    )
     for name in ("openapi.spec", "static"):
         needs(None)(app.view_functions[name])
 
@@ -85,9 +88,9 @@ def guard_routes(app: Flask, store: Store, is_private: bool, is_owner: OwnerChec
         if is_private:
             g.caller = _OWNER
             return
-        door.check_origin()
+        authenticator.check_origin()
         if permission is not None:
-            g.caller = door.caller()
+            g.caller = authenticator.caller()
             bind_contextvars(project=g.caller.project)
             rate_limit.admit(g.caller.project)
             require(permission)
@@ -101,7 +104,7 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-class _Door:
+class _Authenticator:
     def __init__(self, tokens: Tokens, is_owner: OwnerCheck | None) -> None:
         self._is_owner = is_owner
         self._tokens = tokens
@@ -129,13 +132,15 @@ class _Door:
         if (refusal := _from_elsewhere() or self._from_another()) and not self._asks_for_tokens():
             raise refusal
 
-    def _from_another(self) -> Refusal | None:
+    def _from_another(self) -> StatusError | None:
         """A proxy may add no header, but then it runs under an account of its own."""
         if header := next(filter(_FORWARDING.fullmatch, request.headers.keys()), None):
             whom = f"direct requests, and this one has a proxy's {header} header"
-            return Refusal(403, "forwarded", _MAKE_A_TOKEN.format(whom))
+            return StatusError(403, "forwarded", _MAKE_A_TOKEN.format(whom))
         if self._is_owner and not self._is_owner(request.environ):
-            return Refusal(403, "not_owner", _MAKE_A_TOKEN.format("the account that started it"))
+            return StatusError(
+                403, "not_owner", _MAKE_A_TOKEN.format("the account that started it")
+            )
         return None
 
     def _asks_for_tokens(self) -> bool:
@@ -144,18 +149,18 @@ class _Door:
         return self._has_tokens
 
 
-def _from_elsewhere() -> Refusal | None:
+def _from_elsewhere() -> StatusError | None:
     """A web page can make a local browser call loopback, also under a name of the page's own."""
     if request.remote_addr and not is_loopback(request.remote_addr):
-        return Refusal(403, "not_local", _MAKE_A_TOKEN.format("its own machine"))
+        return StatusError(403, "not_local", _MAKE_A_TOKEN.format("its own machine"))
     host = request.headers.get("Host", "")
     name = re.fullmatch(r"\[?(.*?)\]?(:\d+)?", host.lower())
     if not (name and is_loopback(name[1])):
-        return Refusal(403, "invalid_host", _MAKE_A_TOKEN.format("as localhost or 127.0.0.1"))
+        return StatusError(403, "invalid_host", _MAKE_A_TOKEN.format("as localhost or 127.0.0.1"))
     if request.headers.get("Origin") not in (None, f"http://{host}", f"https://{host}"):
-        return Refusal(403, "invalid_origin", _MAKE_A_TOKEN.format("its own pages"))
+        return StatusError(403, "invalid_origin", _MAKE_A_TOKEN.format("its own pages"))
     return None
 
 
-def _unauthorised(code: str, message: str) -> Refusal:
-    return Refusal(401, code, message, www_authenticate="Bearer")
+def _unauthorised(code: str, message: str) -> StatusError:
+    return StatusError(401, code, message, www_authenticate="Bearer")

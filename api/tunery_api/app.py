@@ -6,11 +6,11 @@ from tunery.constants import VERSION
 from tunery_api import pages
 from tunery_api.access import OwnerCheck, guard_routes
 from tunery_api.context import Dispatcher
-from tunery_api.observation import observe_requests
 from tunery_api.openapi import complete_spec
 from tunery_api.problems import register_problems
+from tunery_api.request_logging import log_requests
 from tunery_api.routes import blobs, jobs, records, service, stored, uploads
-from tunery_api.webhooks.courier import Courier
+from tunery_api.webhooks.sender import WebhookSender
 from tunery_storage.store import Store
 
 _MAX_JSON_BYTES = 2**20
@@ -19,7 +19,7 @@ _MAX_JSON_BYTES = 2**20
 def create_app(
     store: Store,
     dispatcher: Dispatcher,
-    courier: Courier | None = None,
+    webhook_sender: WebhookSender | None = None,
     is_private: bool = False,
     is_owner: OwnerCheck | None = None,
 ) -> APIFlask:
@@ -43,11 +43,15 @@ def create_app(
         MAX_CONTENT_LENGTH=_MAX_JSON_BYTES,  # `multipart` reads uploads past this limit.
     )
     app.extensions.update(
-        {"tunery.store": store, "tunery.dispatcher": dispatcher, "tunery.courier": courier}
+        {
+            "tunery.store": store,
+            "tunery.dispatcher": dispatcher,
+            "tunery.webhook_sender": webhook_sender,
+        }
     )
     app.spec_processor(complete_spec)
     register_problems(app)
-    observe_requests(app)
+    log_requests(app)
     guard_routes(app, store, is_private, is_owner)
     for routes in (uploads, stored, jobs, records, blobs, service, pages):
         app.register_blueprint(routes.blueprint)

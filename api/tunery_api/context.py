@@ -5,16 +5,16 @@ from typing import Protocol
 from flask import current_app, g
 
 from tunery.hardware.machine import Hardware
-from tunery_api.webhooks.courier import Courier
+from tunery_api.webhooks.sender import WebhookSender
 from tunery_storage.store import Store
-from tunery_storage.workers import Sighting
+from tunery_storage.workers import WorkerStatus
 
 
 class Dispatcher(Protocol):
     """Who runs the jobs: the Celery workers, or the process of a `tunery compile`."""
 
-    def sightings(self) -> list[Sighting]:
-        """The hosts that run jobs, in the order of `Workers.sightings`."""
+    def worker_statuses(self) -> list[WorkerStatus]:
+        """The hosts that run jobs, in the order of `Workers.statuses`."""
 
     def queue_for(self, hardware: Hardware | None) -> str: ...
 
@@ -33,9 +33,9 @@ def dispatcher() -> Dispatcher:
     return current_app.extensions["tunery.dispatcher"]
 
 
-def courier() -> Courier | None:
+def webhook_sender() -> WebhookSender | None:
     """None where the process sends no webhooks."""
-    return current_app.extensions["tunery.courier"]
+    return current_app.extensions["tunery.webhook_sender"]
 
 
 def project() -> str:

@@ -2,7 +2,7 @@
 
 from tunery.hardware.machine import Hardware
 from tunery_storage.store import Store
-from tunery_storage.workers import Sighting
+from tunery_storage.workers import WorkerStatus
 from tunery_worker.queue import JobQueue, queue_name
 
 
@@ -11,8 +11,8 @@ class CeleryDispatcher:
         self._workers = store.workers
         self._queue = JobQueue(store.settings)
 
-    def sightings(self) -> list[Sighting]:
-        return self._workers.sightings()
+    def worker_statuses(self) -> list[WorkerStatus]:
+        return self._workers.statuses()
 
     def queue_for(self, hardware: Hardware | None) -> str:
         return queue_name(hardware)

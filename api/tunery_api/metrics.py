@@ -70,7 +70,7 @@ class _Service(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         live, queues = Counter[str](), {queue_name(None)}
-        for seen in self._store.workers.sightings():
+        for seen in self._store.workers.statuses():
             for queue in (*map(queue_name, seen.host.offers), queue_name(None)):
                 live[queue] += seen.is_live
         backlog = {(each.state, each.queue): each for each in self._store.jobs.backlog()}

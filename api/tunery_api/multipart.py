@@ -12,7 +12,7 @@ from werkzeug.formparser import parse_form_data
 
 from tunery.errors import InputError, quoted
 from tunery_api.context import store
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_common.scratch import scratch_folder
 from tunery_formats.uploads import Upload
 
@@ -56,8 +56,8 @@ def received_form() -> Iterator[tuple[dict[str, str], Parts]]:
             except RequestEntityTooLarge as error:
                 if (request.content_length or math.inf) <= limits.upload_bytes:
                     raise wrong_parts({}, "files alone, and no long or many fields") from error
-                message = f"The upload is larger than {limits.passed('upload_bytes')}."
-                raise Refusal(413, "upload_too_large", message) from error
+                message = f"The upload is larger than {limits.describe('upload_bytes')}."
+                raise StatusError(413, "upload_too_large", message) from error
         parts: Parts = {}
         for part, file in files.items(multi=True):
             upload = Upload(name=file.filename or part, path=Path(file.stream.name))

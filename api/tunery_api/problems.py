@@ -35,7 +35,7 @@ _STATUSES = {
 _RETRY_AFTER_S = 5
 
 
-class Refusal(TuneryError):
+class StatusError(TuneryError):
     """One that only HTTP knows."""
 
     def __init__(self, status: int, code: str, message: str, **headers: str) -> None:
@@ -64,8 +64,8 @@ def problem(status: int, code: str, detail: str) -> Response:
 def register_problems(app: APIFlask) -> None:
     app.json = _ExplainingJson(app)
 
-    @app.errorhandler(Refusal)
-    def refused(error: Refusal) -> Response:
+    @app.errorhandler(StatusError)
+    def refused(error: StatusError) -> Response:
         response = problem(error.status, error.code, error.message)
         response.headers.update(error.headers)
         return response

@@ -4,7 +4,7 @@ import math
 import threading
 from time import monotonic
 
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_common.limits import Limits
 
 
@@ -23,9 +23,8 @@ class RateLimit:
             left = min(full, left + rate * (now - then))
             self._buckets[project] = left - (left >= 1), now
         if left < 1:
-            message = (
-                f"The project's requests a second are past {self._limits.passed('requests_per_s')}."
-            )
-            raise Refusal(
+            limit = self._limits.describe("requests_per_s")
+            message = f"The project's requests a second are past {limit}."
+            raise StatusError(
                 429, "rate_limited", message, retry_after=str(math.ceil((1 - left) / rate))
             )

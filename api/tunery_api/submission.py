@@ -7,17 +7,17 @@ from structlog.contextvars import bind_contextvars
 from tunery.digests import json_digest
 from tunery.documents import FixedTensor, JobRequest, Model, check_idempotency_key
 from tunery_api.context import dispatcher, project, store
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
 from tunery_common.fitting import fitted
 from tunery_common.versions import compiler_version
 from tunery_formats.shapes import pin_shape_sets
 from tunery_storage.builds import Hit, build_key
-from tunery_storage.files import NotHeld
+from tunery_storage.files import BlobRemoved
 from tunery_storage.job_rows import JobRow, Origin
 from tunery_storage.jobs import KeyTaken
-from tunery_storage.workers import Sighting
+from tunery_storage.workers import WorkerStatus
 
 
 def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
@@ -39,8 +39,8 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     origin.model_name = model.name
     shape_sets = _shape_sets(model, wanted)
     _check_limits(wanted, shape_sets)
-    sightings = dispatcher().sightings()
-    target, host = resolve_target(wanted.target, sightings, store().settings.targets)
+    worker_statuses = dispatcher().worker_statuses()
+    target, host = resolve_target(wanted.target, worker_statuses, store().settings.targets)
     # Before the first worker, the best guess at its tuners and compiler is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
     wanted = fitted(wanted, target)
@@ -49,7 +49,7 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     hardware = hit = None
     if target is not None:
         hardware = target.hardware
-        if host and Sighting(host, is_live=True) not in sightings:
+        if host and WorkerStatus(host, is_live=True) not in worker_statuses:
             # It may be from before an upgrade, and its artifacts must not outlive a fix.
             host = host.model_copy(update={"compiler": compiler_version()})
         builder = host.builder_for(hardware) if host else compiler_version()
@@ -64,7 +64,7 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
 
     try:
         job = create(hit)
-    except NotHeld:  # The artifact was garbage, and has just been collected.
+    except BlobRemoved:  # The artifact was garbage, and has just been collected.
         job = create(None)
     if job.state == "queued":
         dispatcher().announce(job.id, queue)
@@ -82,8 +82,8 @@ def _check_limits(wanted: JobRequest, shape_sets: list[list[FixedTensor]]) -> No
 def _check_queue() -> None:
     limits = store().settings.limits
     if store().jobs.count_queued(project()) >= limits.queued_jobs:
-        message = f"The project's queued jobs have reached {limits.passed('queued_jobs')}."
-        raise Refusal(429, "queue_full", message)
+        message = f"The project's queued jobs have reached {limits.describe('queued_jobs')}."
+        raise StatusError(429, "queue_full", message)
 
 
 def _shape_sets(model: Model, wanted: JobRequest) -> list[list[FixedTensor]]:

@@ -10,21 +10,21 @@ from tunery.errors import InputError, UnavailableError, quoted
 from tunery.hardware.machine import Hardware
 from tunery_common.rpc.survey import listing, survey
 from tunery_common.targets import NamedTarget, unknown_target
-from tunery_storage.workers import Host, Sighting
+from tunery_storage.workers import Host, WorkerStatus
 
-_Offer = tuple[Hardware, Sighting]
+_Offer = tuple[Hardware, WorkerStatus]
 
 
 def resolve_target(
-    name: str, sightings: list[Sighting], named: Mapping[str, NamedTarget]
+    name: str, worker_statuses: list[WorkerStatus], named: Mapping[str, NamedTarget]
 ) -> tuple[NamedTarget | None, Host | None]:
     """The target, and a worker that builds for it.
 
     Before any worker has registered there is no worker, and `host` is no target: its job waits.
     """
     if name in named:
-        return named[name], sightings[0].host if sightings else None
-    offers = _offers(sightings)
+        return named[name], worker_statuses[0].host if worker_statuses else None
+    offers = _offers(worker_statuses)
     if name in (HOST, CUDA):
         meant = [offer for offer in offers if bool(offer[0].gpu) == (name == CUDA)]
         live = sorted({hardware.name for hardware, seen in meant if seen.is_live})
@@ -43,26 +43,26 @@ def resolve_target(
 
 
 def list_targets(
-    sightings: list[Sighting], named: Mapping[str, NamedTarget], surveying: bool = True
+    worker_statuses: list[WorkerStatus], named: Mapping[str, NamedTarget], surveying: bool = True
 ) -> list[TargetInfo]:
     """Without `surveying`, no tracker is asked for its devices."""
     own: dict[str, TargetInfo] = {}
-    for hardware, seen in _offers(sightings):
+    for hardware, seen in _offers(worker_statuses):
         own.setdefault(hardware.name, _described(hardware)).workers += seen.is_live
     aliases = {HOST: TargetInfo(name=HOST)}
     for alias in (HOST, CUDA):
         with contextlib.suppress(InputError):
-            if target := resolve_target(alias, sightings, {})[0]:
+            if target := resolve_target(alias, worker_statuses, {})[0]:
                 meant = target.hardware.name
                 aliases[alias] = own[meant].model_copy(update={"name": alias, "resolves_to": meant})
-    workers = sum(seen.is_live for seen in sightings)
+    workers = sum(seen.is_live for seen in worker_statuses)
     with ThreadPoolExecutor(len(named) or 1) as pool:  # So that silent trackers' waits overlap.
         others = pool.map(lambda target: _with_devices(target, workers, surveying), named.values())
     return [*aliases.values(), *own.values(), *others]
 
 
-def _offers(sightings: list[Sighting]) -> list[_Offer]:
-    return [(hardware, seen) for seen in sightings for hardware in seen.host.offers]
+def _offers(worker_statuses: list[WorkerStatus]) -> list[_Offer]:
+    return [(hardware, seen) for seen in worker_statuses for hardware in seen.host.offers]
 
 
 def _described(hardware: Hardware) -> TargetInfo:

@@ -25,7 +25,7 @@ from tunery_cli.tables import printable
 
 
 @dataclass(frozen=True)
-class Order:
+class CompileOptions:
     files: Sequence[Path]
     pin: Path | None
     sample_inputs: Path | None
@@ -39,23 +39,25 @@ class Order:
         return self.output / target if self.targets[1:] else self.output
 
 
-def compile_order(order: Order, server: str | None, as_json: bool) -> None:
+def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for target in order.targets:
-        check_place(order.folder_of(target))
+    for target in options.targets:
+        check_place(options.folder_of(target))
     with connect(server) as client, show_progress() as show:
-        jobs = _run(client, _uploaded(client, order, show), order.targets, show)
+        jobs = _run(client, _uploaded(client, options, show), options.targets, show)
         errors = {
-            target: _deliver(client, job, order, target, show) for target, job in jobs.items()
+            target: _deliver(client, job, options, target, show) for target, job in jobs.items()
         }
 
     if as_json:
         documents = [json.loads(job.model_dump_json()) for job in jobs.values()]
-        click.echo(json.dumps(documents if order.targets[1:] else documents[0], indent=2))
+        click.echo(json.dumps(documents if options.targets[1:] else documents[0], indent=2))
     elif succeeded := [target for target, job in jobs.items() if job.state == "succeeded"]:
-        click.echo("\n\n".join(_summary(jobs[t], order.folder_of(t), errors[t]) for t in succeeded))
+        click.echo(
+            "\n\n".join(_summary(jobs[t], options.folder_of(t), errors[t]) for t in succeeded)
+        )
     for target, job in jobs.items():
-        about = f"{target}: " if order.targets[1:] else ""
+        about = f"{target}: " if options.targets[1:] else ""
         for warning in job.warnings:
             click.echo(f"Warning: {about}{warning}", err=True)
         if error := errors[target]:
@@ -64,13 +66,13 @@ def compile_order(order: Order, server: str | None, as_json: bool) -> None:
         raise SystemExit(min(statuses))  # A gate's, only if nothing worse has happened.
 
 
-def _uploaded(client: Client, order: Order, show: Progress) -> JobRequest:
-    pin = client.upload_pin(order.pin).id if order.pin else None
-    model = client.upload_model(*order.files, on_progress=show.transfer("uploading"))
-    request = name_sole_input(order.request, model)
+def _uploaded(client: Client, options: CompileOptions, show: Progress) -> JobRequest:
+    pin = client.upload_pin(options.pin).id if options.pin else None
+    model = client.upload_model(*options.files, on_progress=show.transfer("uploading"))
+    request = name_sole_input(options.request, model)
     request.model, request.pin = model.id, pin
-    if order.sample_inputs:
-        request.samples = client.upload_samples(order.sample_inputs, order.sample_outputs).id
+    if options.sample_inputs:
+        request.samples = client.upload_samples(options.sample_inputs, options.sample_outputs).id
     return request
 
 
@@ -102,13 +104,13 @@ def _cancel(client: Client, jobs: dict[str, Job]) -> None:
 
 
 def _deliver(
-    client: Client, job: Job, order: Order, target: str, show: Progress
+    client: Client, job: Job, options: CompileOptions, target: str, show: Progress
 ) -> TuneryError | None:
     if job.state != "succeeded":
         return JobFailedError(job)
     try:
-        order.gates.check(job)
-        client.download(job.id, order.folder_of(target), on_progress=show.transfer("downloading"))
+        options.gates.check(job)
+        client.download(job.id, options.folder_of(target), on_progress=show.transfer("downloading"))
     except TuneryError as error:
         return error
     return None

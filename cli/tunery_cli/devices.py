@@ -46,7 +46,7 @@ def tracker(host: str, port: int) -> None:
 @click.option("--advertise", metavar="HOST", help="Where workers reach it, if not at --host.")
 def device(key: str, tracker: Address, host: str, port: int, advertise: str | None) -> None:
     """Offer this machine to a tracker, to be tuned and verified on."""
-    from tunery_common.rpc.device import Device
+    from tunery_common.rpc.device import DeviceServer
 
     stop = options.stop_signals()
     with listen(host, port) as listener:
@@ -54,7 +54,7 @@ def device(key: str, tracker: Address, host: str, port: int, advertise: str | No
         if own.is_loopback and tracker.host not in (str(own), "localhost") and not advertise:
             logger.warning("only this machine can reach the device: see --host")
         reached_at = advertise or (None if own.is_unspecified else str(own))
-        Device(listener, tracker, key, reached_at).run(stop)
+        DeviceServer(listener, tracker, key, reached_at).run(stop)
 
 
 def _announce(

@@ -112,7 +112,7 @@ def compile_command(
     """
     from tunery.documents import JobRequest, TuningOptions
     from tunery.sample_files import split_samples
-    from tunery_cli.compile import Order, compile_order
+    from tunery_cli.compile import CompileOptions, run_compile
 
     model, sample_inputs = split_samples(files, sample_inputs, sample_outputs)
     if sample_outputs and not sample_inputs:
@@ -122,8 +122,10 @@ def compile_command(
     uploads = {"model": "", "pin": "" if pin else None}  # Their ids follow once they are sent.
     request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
     distinct = list(dict.fromkeys(targets))
-    order = Order(model, pin, sample_inputs, sample_outputs, request, distinct, gates, output)
-    compile_order(order, server, as_json)
+    given = CompileOptions(
+        model, pin, sample_inputs, sample_outputs, request, distinct, gates, output
+    )
+    run_compile(given, server, as_json)
 
 
 @tunery.command()

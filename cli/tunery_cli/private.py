@@ -19,7 +19,7 @@ from tunery_common.scratch import scratch_folder, sweep
 from tunery_common.settings import Settings
 from tunery_storage.leases import PRIVATE_QUEUE
 from tunery_storage.store import Store
-from tunery_storage.workers import Sighting
+from tunery_storage.workers import WorkerStatus
 from tunery_worker.running import run_job, this_host
 
 _URL = "http://tunery.invalid"  # Only ever reached through the socket.
@@ -27,7 +27,7 @@ _SOCKET_FOLDER = "tunery-socket-"
 _LONGEST_OUTAGE_S = 30  # Somebody is waiting for the command.
 
 
-class _OwnJobs:
+class _LocalDispatcher:
     """A dispatcher that runs this process's jobs here, in turn, and knows of no other worker."""
 
     def __init__(self, store: Store) -> None:
@@ -39,8 +39,8 @@ class _OwnJobs:
         self._keeper = threading.Thread(target=self._keep_waiting)
         self._keeper.start()
 
-    def sightings(self) -> list[Sighting]:
-        return [Sighting(self._host, is_live=True)]
+    def worker_statuses(self) -> list[WorkerStatus]:
+        return [WorkerStatus(self._host, is_live=True)]
 
     def queue_for(self, hardware: Hardware | None) -> str:
         return PRIVATE_QUEUE
@@ -79,7 +79,7 @@ def private_service(settings: Settings) -> Iterator[Client]:
     store.leases.reclaim_expired()  # There may be no worker to end a killed command's job.
     with contextlib.ExitStack() as stack:
         stack.callback(store.database.close)
-        jobs = stack.enter_context(contextlib.closing(_OwnJobs(store)))
+        jobs = stack.enter_context(contextlib.closing(_LocalDispatcher(store)))
         # A socket in a folder of our own: unlike a port, no other user can reach it.
         sweep(temporary := Path(tempfile.gettempdir()), _SOCKET_FOLDER)
         socket = f"{stack.enter_context(scratch_folder(temporary, _SOCKET_FOLDER))}/api"

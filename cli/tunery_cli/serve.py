@@ -23,20 +23,20 @@ _GRACE_S = 25
 _WATCH_S = 1.0
 
 
-class _Part:
+class _Subprocess:
     def __init__(self, name: str, command: list[str], descriptors: tuple[int, ...] = ()) -> None:
         self._name = name
         self._command = command
         self._descriptors = descriptors
         self.process = self._start()
 
-    def revive(self) -> None:
+    def restart_if_ended(self) -> None:
         if (status := self.process.poll()) is not None:
             logger.warning("%s ended (%s); starting it again", self._name, describe_exit(status))
             self.process = self._start()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # Its own session: Ctrl-C reaches only this process, which then stops each part once.
+        # Its own session: Ctrl-C reaches only this process, which then stops each child once.
         return subprocess.Popen(
             self._command,
             pass_fds=self._descriptors,
@@ -62,21 +62,23 @@ def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
                 "Make the first with `tunery tokens create`.",
             )
         api = module_command("tunery_cli.gunicorn_server", str(listener.fileno()))
-        parts = [_Part("the API", api, (listener.fileno(),))]
-        parts += [_Part("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)]
+        children = [_Subprocess("the API", api, (listener.fileno(),))]
+        children += [
+            _Subprocess("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)
+        ]
         logger.info("listening on http://%s", address)
         while not stop.wait(_WATCH_S):
-            for part in parts:
-                part.revive()
+            for child in children:
+                child.restart_if_ended()
 
-    for part in parts:
-        part.process.terminate()
+    for child in children:
+        child.process.terminate()
     deadline = time.monotonic() + _GRACE_S
-    for part in parts:
+    for child in children:
         try:
-            part.process.wait(deadline - time.monotonic())
+            child.process.wait(deadline - time.monotonic())
         except subprocess.TimeoutExpired:
-            part.process.kill()
+            child.process.kill()
 
 
 def _check_dependencies(settings: Settings) -> bool:

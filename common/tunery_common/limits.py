@@ -25,7 +25,7 @@ class Limits(BaseModel):
     requests_per_s: float = 1000
     compiler_memory_bytes: int | None = None  # None is most of the worker's memory.
 
-    def passed(self, name: str) -> str:
+    def describe(self, name: str) -> str:
         """The end of a refusal's sentence."""
         value = getattr(self, name)
         shown = in_bytes(value) if name.endswith("_bytes") else f"{value:,g}"
@@ -33,7 +33,7 @@ class Limits(BaseModel):
 
     def check(self, name: str, amount: float, what: str) -> None:
         if amount > getattr(self, name):
-            raise InputError("limit_exceeded", f"{what}, past {self.passed(name)}.")
+            raise InputError("limit_exceeded", f"{what}, past {self.describe(name)}.")
 
     def check_tensor(self, name: object, shape: Sequence[int], item_bytes: float) -> None:
         # Sizes are multiplied as floats, which takes no time however many there are.

@@ -18,7 +18,7 @@ from tunery.hardware.cpus import LEVEL_OF_CPU, LEVELS
 from tunery.hardware.machine import Hardware
 from tunery_common.presets import PRESETS
 from tunery_common.rpc.wire import KEY, Address
-from tunery_common.toml_files import invalid_file, read_entries
+from tunery_common.toml_files import invalid_file, read_tables
 
 TARGETS_VARIABLE = "TUNERY_TARGETS"
 _TRIPLES = {"linux": "{}-linux-gnu", "android": "{}-linux-android", "macos": "{}-apple-macos"}
@@ -125,7 +125,7 @@ class _Entry(BaseModel):
 def read_targets(path: Path | None) -> dict[str, NamedTarget]:
     """The presets, with the file's entries among them or in their place."""
     entries: dict[str, Any] = {name: {} for name in PRESETS}
-    entries |= read_entries(TARGETS_VARIABLE, path, "targets") if path else {}
+    entries |= read_tables(TARGETS_VARIABLE, path, "targets") if path else {}
     targets = {}
     for name, fields in entries.items():
         try:

@@ -8,7 +8,7 @@ from tunery.errors import InputError, quoted
 from tunery_common.text_files import open_text
 
 
-def read_entries(variable: str, path: Path, table: str) -> dict[str, Any]:
+def read_tables(variable: str, path: Path, table: str) -> dict[str, Any]:
     """Those of [table.NAME], by name. `variable` is the setting that names the file."""
     try:
         with open_text(path) as file:

@@ -15,8 +15,8 @@ from tunery.errors import InputError, last_line, quoted
 from tunery_common.limits import Limits
 from tunery_formats.graph_size import check_graph_size
 from tunery_formats.onnx_tensors import all_tensors
-from tunery_formats.skimming import skim
-from tunery_formats.sniffing import ONNX_START, describe_stand_in, describe_unreadable, start_of
+from tunery_formats.onnx_without_weights import load_without_weights
+from tunery_formats.sniffing import ONNX_START, describe_placeholder, describe_unreadable, start_of
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
 _Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
@@ -108,7 +108,7 @@ def _parse(upload: Upload, limits: Limits | None) -> onnx.ModelProto:
         return is_its_field and is_plain and size == _least_size(tensor)
 
     try:
-        model = skim(upload.path, is_whole)
+        model = load_without_weights(upload.path, is_whole)
     except DecodeError as error:
         if "MaxDepth" in str(error):
             message = f"{upload.name!r} nests branches and loops deeper than ONNX can be read."
@@ -185,8 +185,8 @@ def _external_file(tensor: onnx.TensorProto, find: _Finder) -> tuple[str, Path]:
         )
     offset, length = map(int, extent)
     needed, size = offset + max(length, _least_size(tensor)), matches[0].stat().st_size
-    if needed and (stand_in := describe_stand_in(matches[0])):
-        raise InputError("incomplete_model", f"{location.name!r} is {stand_in}.")
+    if needed and (placeholder := describe_placeholder(matches[0])):
+        raise InputError("incomplete_model", f"{location.name!r} is {placeholder}.")
     if size < needed:
         raise InputError(
             "incomplete_model",

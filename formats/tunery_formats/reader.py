@@ -1,4 +1,4 @@
-"""The child process behind `uploads`: a question on standard input, the answer on its output."""
+"""The child process behind `uploads`: a request on standard input, the result on its output."""
 
 import contextlib
 import resource
@@ -14,29 +14,29 @@ from tunery_common.processes import end_with_parent
 from tunery_formats.archives import unpacked
 from tunery_formats.confinement import Confinement, confine
 from tunery_formats.model_files import read_model
-from tunery_formats.uploads import Answer, Question, Upload
+from tunery_formats.uploads import ReadRequest, ReadResult, Upload
 
 _BASE_MEMORY = 4 * 2**30
 _MEMORY_PER_BYTE = 4
 
 
-def _answer(question: Question) -> Answer:
+def _read(request: ReadRequest) -> ReadResult:
     try:
-        _cap_memory(question.uploads)
-        if question.folder:
-            files = unpacked(question.uploads, question.folder, question.limits)
+        _cap_memory(request.uploads)
+        if request.folder:
+            files = unpacked(request.uploads, request.folder, request.limits)
             _cap_memory(files)
-            return Answer(model=read_model(files, question.folder, question.limits))
-        return Answer(arrays=[_arrays_in(upload, question.limits) for upload in question.uploads])
+            return ReadResult(model=read_model(files, request.folder, request.limits))
+        return ReadResult(arrays=[_arrays_in(upload, request.limits) for upload in request.uploads])
     except InputError as error:
-        return Answer(error=JobError.of(error))
+        return ReadResult(error=JobError.of(error))
     except OSError as error:
         if not tells_of_full_disk(error):
             raise
-        return Answer(is_disk_full=True)
+        return ReadResult(is_disk_full=True)
     except MemoryError:
         message = "The upload unpacks to far more than its size. Send it uncompressed."
-        return Answer(error=JobError.of(InputError("unreadable_upload", message)))
+        return ReadResult(error=JobError.of(InputError("unreadable_upload", message)))
 
 
 def _arrays_in(upload: Upload, limits: Limits) -> list[FixedTensor]:
@@ -56,9 +56,9 @@ def _cap_memory(files: list[Upload]) -> None:
 
 def main() -> None:
     end_with_parent()
-    question = Question.model_validate_json(sys.stdin.buffer.read())
-    confine(Confinement(question.folder, inputs=[upload.path for upload in question.uploads]))
-    sys.stdout.buffer.write(_answer(question).model_dump_json().encode())
+    request = ReadRequest.model_validate_json(sys.stdin.buffer.read())
+    confine(Confinement(request.folder, inputs=[upload.path for upload in request.uploads]))
+    sys.stdout.buffer.write(_read(request).model_dump_json().encode())
 
 
 if __name__ == "__main__":

@@ -14,8 +14,8 @@ def pin_shape_sets(
     wanted = request.shapes if isinstance(request.shapes, list) else [request.shapes or {}]
     wanted = wanted or [{}]
     sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
-    if samples and all(_misfit(sampled, shapes) for shapes in wanted):
-        name, shape = _misfit(sampled, wanted[0]) or ("", [])
+    if samples and all(_mismatch(sampled, shapes) for shapes in wanted):
+        name, shape = _mismatch(sampled, wanted[0]) or ("", [])
         raise InputError(
             "invalid_samples",
             f"Sample {name!r} has shape {sampled[name]}, but the job asks for {shape}. "
@@ -25,7 +25,7 @@ def pin_shape_sets(
     return [inputs for n, inputs in enumerate(pinned) if inputs not in pinned[:n]]
 
 
-def _misfit(
+def _mismatch(
     sampled: Mapping[str, list[int]], shapes: Mapping[str, list[int]]
 ) -> tuple[str, list[int]] | None:
     return next((pair for pair in shapes.items() if sampled.get(pair[0], pair[1]) != pair[1]), None)
@@ -44,7 +44,7 @@ def _pin_inputs(
     if samples is not None:
         _check_samples(model, samples)
     # Samples of another set of shapes fill only what this one leaves open.
-    given = dict(shapes) if _misfit(sampled, shapes) else {**shapes, **sampled}
+    given = dict(shapes) if _mismatch(sampled, shapes) else {**shapes, **sampled}
 
     named_dimensions: dict[str, set[int]] = {}
     for spec in model.inputs:

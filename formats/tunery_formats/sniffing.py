@@ -14,7 +14,7 @@ ONNX_START = b"\x08"  # Field 1, the IR version.
 _START = 4096
 _PYTORCH = "a PyTorch file. Export the model with torch.onnx.export"
 _TENSORFLOW = "a TensorFlow or Keras model. Convert it to ONNX with tf2onnx"
-_STAND_INS = {
+_PLACEHOLDERS = {
     r"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` and send the real file",
     r"(?i)\s*<(!doctype|html|head|body|\?xml|!--|error)": (
         "an HTML or XML page. Download the raw file, not the page that shows it"
@@ -51,15 +51,15 @@ def is_symbol(path: Path) -> bool:
     return bool(re.match(r'\s*\{.*?"(nodes|arg_nodes)"\s*:', _first_text(path), re.DOTALL))
 
 
-def describe_stand_in(path: Path) -> str | None:
+def describe_placeholder(path: Path) -> str | None:
     """What a failed download or checkout has left in a file's place, if it is that."""
     if not start_of(path):
         return "empty. Copy or export it again"
-    return _first_match(_STAND_INS, _first_text(path))
+    return _first_match(_PLACEHOLDERS, _first_text(path))
 
 
 def describe_unreadable(path: Path, otherwise: str) -> str:
-    return describe_stand_in(path) or _first_match(_OTHER_FORMATS, start_of(path)) or otherwise
+    return describe_placeholder(path) or _first_match(_OTHER_FORMATS, start_of(path)) or otherwise
 
 
 def describe_foreign_members(names: Sequence[str]) -> str | None:

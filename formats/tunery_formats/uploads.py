@@ -41,13 +41,13 @@ class ModelContents(BaseModel):
         return [each for each in uploads if names_arrays(each.name) and each.path not in used]
 
 
-class Question(BaseModel):
+class ReadRequest(BaseModel):
     uploads: list[Upload]
     limits: Limits
     folder: Path | None = None  # Given for a model, to unpack it in. Else the uploads are arrays.
 
 
-class Answer(BaseModel):
+class ReadResult(BaseModel):
     model: ModelContents | None = None
     arrays: list[list[FixedTensor]] = []
     error: JobError | None = None
@@ -56,22 +56,22 @@ class Answer(BaseModel):
 
 def inspect_model(uploads: list[Upload], folder: Path, limits: Limits) -> ModelContents:
     """The files of the result may lie in `folder`."""
-    model = _ask(Question(uploads=uploads, folder=folder, limits=limits)).model
+    model = _read_in_child(ReadRequest(uploads=uploads, folder=folder, limits=limits)).model
     assert model is not None
     return model
 
 
 def inspect_arrays(uploads: list[Upload], limits: Limits) -> list[list[FixedTensor]]:
     """What each .npz file holds."""
-    return _ask(Question(uploads=uploads, limits=limits)).arrays
+    return _read_in_child(ReadRequest(uploads=uploads, limits=limits)).arrays
 
 
-def _ask(question: Question) -> Answer:
+def _read_in_child(request: ReadRequest) -> ReadResult:
     try:
         with _READERS:
             reader = subprocess.run(
                 module_command("tunery_formats.reader"),
-                input=question.model_dump_json().encode(),
+                input=request.model_dump_json().encode(),
                 stdout=subprocess.PIPE,
                 env=helper_environment(),
                 timeout=_TIMEOUT_S,
@@ -82,9 +82,9 @@ def _ask(question: Question) -> Answer:
     if reader.returncode != 0:
         message = f"The upload is damaged: reading it ended in {describe_exit(reader.returncode)}."
         raise InputError("unreadable_upload", message)
-    answer = Answer.model_validate_json(reader.stdout)
-    if answer.is_disk_full:
+    result = ReadResult.model_validate_json(reader.stdout)
+    if result.is_disk_full:
         raise disk_full()
-    if answer.error:
-        raise answer.error.as_exception()
-    return answer
+    if result.error:
+        raise result.error.as_exception()
+    return result

@@ -32,7 +32,7 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def gather_news(self, endpoints_of: Callable[[str], Iterable[str]]) -> None:
+    def enqueue_ended_jobs(self, endpoints_of: Callable[[str], Iterable[str]]) -> None:
         """`endpoints_of` names those that want to hear of a project."""
         news = jobs.c.is_news.is_not(None)
         oldest = select(jobs.c.id).where(news).order_by(jobs.c.finished_at).limit(_JOBS_AT_ONCE)

@@ -101,7 +101,7 @@ class Files:
             self._blobs.stamp(blob)
 
 
-class NotHeld(DamagedError):
+class BlobRemoved(DamagedError):
     """A blob went between being stored or checked, and being named."""
 
 
@@ -110,7 +110,7 @@ def hold(connection: Connection, blobs: Iterable[FileDigest]) -> None:
     change = _change_of(names).where(_blob.stamp.is_not(None))
     held = connection.execute(change.values(version=_blob.version + 1, kept_until=0)).rowcount
     if held < len(names):
-        raise NotHeld(
+        raise BlobRemoved(
             "blob_damaged", "A stored file has just been removed. Send the request again."
         )
 

@@ -20,7 +20,7 @@ from tunery_storage.leases import Leases
 from tunery_storage.migrations import migrate
 from tunery_storage.ownership import Ownership
 from tunery_storage.privacy import prepare_home
-from tunery_storage.record_keeping import RecordKeeping
+from tunery_storage.record_admin import RecordAdmin
 from tunery_storage.records import Records
 from tunery_storage.tokens import Tokens
 from tunery_storage.uploads import Uploads
@@ -57,7 +57,7 @@ class Store:
         self.leases = Leases(self.database, settings.lease_s, settings.attempts)
         self.deliveries = Deliveries(self.database)
         self.records = Records(self.database)
-        self.record_keeping = RecordKeeping(self.database)
+        self.record_admin = RecordAdmin(self.database)
         self.builds = Builds(self.database, self.records, self.files)
         self.workers = Workers(self.database)
         self.tokens = Tokens(self.database)

@@ -32,7 +32,7 @@ class Host(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class WorkerStatus:
     host: Host
     is_live: bool
 
@@ -57,7 +57,7 @@ class Workers:
                 )
             )
 
-    def sightings(self) -> list[Sighting]:
+    def statuses(self) -> list[WorkerStatus]:
         """Live workers first, and within each group the last seen first."""
         is_live = (workers.c.alive_until > Now()).label("is_live")
         query = select(workers.c.document, is_live).order_by(
@@ -65,4 +65,4 @@ class Workers:
         )
         with self._database.transaction() as connection:
             rows = connection.execute(query).all()
-        return [Sighting(Host.model_validate(row.document), row.is_live) for row in rows]
+        return [WorkerStatus(Host.model_validate(row.document), row.is_live) for row in rows]

@@ -45,7 +45,7 @@ def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
         "history": lambda: store.records.history("p", [best.key]),
         "a worker's poll": lambda: not store.leases.oldest_waiting(["a", "b"]),
         "lost leases": lambda: not store.leases.reclaim_expired(),
-        "webhooks' poll": lambda: not store.deliveries.gather_news(lambda project: ()),
+        "webhooks' poll": lambda: not store.deliveries.enqueue_ended_jobs(lambda project: ()),
     }
 
     def work(more_jobs):

@@ -19,8 +19,8 @@ from tests.loopback import serving
 from tests.stored import HARDWARE, HOST, new_job, succeeded_job
 from tunery import InputError
 from tunery.documents import JobError
-from tunery_api.webhooks.courier import Courier
 from tunery_api.webhooks.endpoints import read_endpoints
+from tunery_api.webhooks.sender import WebhookSender
 from tunery_storage import tables
 from tunery_storage.leases import PRIVATE_QUEUE
 
@@ -61,18 +61,18 @@ def endpoints_file(folder, **entries):
 def sender(store, **entries):
     """It sends what is due, after letting so many seconds pass."""
     endpoints = read_endpoints(endpoints_file(store.settings.home, **entries))
-    courier, row = Courier(store.deliveries, endpoints), tables.deliveries.c
+    webhook_sender, row = WebhookSender(store.deliveries, endpoints), tables.deliveries.c
 
     def send(after_s=0):
         earlier = {"due_at": row.due_at - after_s, "created_at": row.created_at - after_s}
         with store.database.transaction() as connection:
             connection.execute(update(tables.deliveries).values(earlier))
-        courier.gather()
+        webhook_sender.enqueue()
         time.sleep(0.002)  # SQLite's clock has milliseconds.
         for name in endpoints:
-            courier.deliver(name)
+            webhook_sender.deliver(name)
 
-    send.courier = courier
+    send.webhook_sender = webhook_sender
     return send
 
 
@@ -80,7 +80,7 @@ def test_every_way_of_ending_is_sent_once_and_signed(open_store, database_settin
     store = open_store(**database_settings, TUNERY_ATTEMPTS="1", TUNERY_LEASE_S="0.001")
     send = sender(store, all={"url": receiver.url, "secret": [SECRET, NEXT_SECRET]})
     api, error = client_of(store, "p"), JobError(code="c", message="It failed: é.")
-    api.application.extensions["tunery.courier"] = send.courier
+    api.application.extensions["tunery.webhook_sender"] = send.webhook_sender
     store.workers.register("w", HOST, 60)
     expected = {succeeded_job(store, b"code")[0]: "job.succeeded"}
     expected[hit := api.post("/v1/jobs", json={"model": "m"}).json["id"]] = "job.succeeded"
@@ -158,7 +158,7 @@ def test_a_delivery_is_repeated_until_it_is_taken_or_hopeless(answers, steps, st
 def test_a_delivery_whose_sender_died_is_sent_by_another(store, receiver):
     send = sender(store, all={"url": receiver.url, "secret": SECRET})
     succeeded_job(store, b"code")
-    send.courier.gather()
+    send.webhook_sender.enqueue()
     assert store.deliveries.claim("all", for_s=45)
     send()
     assert receiver.events() == []

@@ -2,7 +2,7 @@ import pytest
 
 from tests.encodings import every_encoding, saved
 from tunery.errors import InputError
-from tunery_common.toml_files import read_entries
+from tunery_common.toml_files import read_tables
 
 TEXT = '# Büro\r\n[things.one]\r\nname = "Größe 𝄞"\r\n'
 
@@ -11,7 +11,7 @@ TEXT = '# Büro\r\n[things.one]\r\nname = "Größe 𝄞"\r\n'
 def read(tmp_path):
     def read(content):
         (tmp_path / "f.toml").write_bytes(content)
-        return read_entries("TUNERY_THINGS", tmp_path / "f.toml", "things")
+        return read_tables("TUNERY_THINGS", tmp_path / "f.toml", "things")
 
     return read
 

@@ -13,8 +13,8 @@ from tunery.errors import InputError, TuneryError
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.reference import reference_case
+from tunery_worker.job_log import JobLogWriter
 from tunery_worker.messages import Progress
-from tunery_worker.narration import Narrator
 
 
 def floats(*values, dtype=np.float32):
@@ -162,7 +162,7 @@ def test_outputs_that_are_all_nan_verify_nothing(tmp_path):
 
 def test_the_log_tells_of_a_mismatch_that_has_no_size():
     lines, failed = [], Verification(status="failed", reference="sample outputs")
-    Narrator(lines.append).progress(Progress(verification=failed))
+    JobLogWriter(lines.append).progress(Progress(verification=failed))
     assert lines == ["The artifact failed against sample outputs."]
 
 

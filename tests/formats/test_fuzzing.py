@@ -19,7 +19,7 @@ from tests.uploads import read, tarred, written, zipped
 from tunery.arrays import describe_arrays, describe_npz, read_npz
 from tunery.errors import InputError
 from tunery_compiler.frontend.source import as_onnx
-from tunery_formats import skimming
+from tunery_formats import onnx_without_weights
 from tunery_formats.mxnet.operators import OPERATORS
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "150"))
@@ -141,7 +141,7 @@ def test_leaving_weights_unread_changes_no_verdict(tmp_path, monkeypatch):
     for content in [whole, *(damaged(whole, draw) for _ in range(5 * ROUNDS))]:
         (path,) = written(tmp_path / "round", {"m.onnx": content})
         for small in (math.inf, 16):
-            monkeypatch.setattr(skimming, "_SMALL", small)
+            monkeypatch.setattr(onnx_without_weights, "_SMALL", small)
             verdicts.append(verdict(read, path))
         assert verdicts[-1] == verdicts[-2]
     assert verdicts[0].format == "onnx" and "invalid_model" in verdicts

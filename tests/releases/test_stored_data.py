@@ -94,7 +94,7 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
 def test_no_artifact_of_the_first_release_is_a_hit(saved, open_store, old_worker_s):
     """Its compiler had faults that verification did not see."""
     store = open_store()
-    store.workers.register("old", store.workers.sightings()[0].host, old_worker_s)
+    store.workers.register("old", store.workers.statuses()[0].host, old_worker_s)
     api = client_of(store, "vision")
     (model,) = api.get("/v1/models").json["models"]
     again = api.post("/v1/jobs", json={"model": model["id"], "threads": 1, "target": "x86-64-v3"})

@@ -89,7 +89,7 @@ def test_records_of_the_first_schema_are_still_applied(empty, open_store):
 
     migrated = open_store(TUNERY_DATABASE_URL=url)
 
-    assert migrated.record_keeping.merge("p", [now]).unchanged == 1
+    assert migrated.record_admin.merge("p", [now]).unchanged == 1
     assert migrated.records.related("p", now.target, [now.template_id], 9) == [now]
 
 

@@ -90,10 +90,10 @@ def test_an_infinite_error_is_stored(store):
 def test_workers_that_come_and_go_leave_one_sighting(store):
     for number in range(5):
         store.workers.register(f"gone{number}", HOST, alive_for_s=-1)
-    assert [seen.is_live for seen in store.workers.sightings()] == [False]
+    assert [seen.is_live for seen in store.workers.statuses()] == [False]
     for name in "ab":
         store.workers.register(name, HOST, alive_for_s=60)
-    assert [seen.is_live for seen in store.workers.sightings()] == [True, True]
+    assert [seen.is_live for seen in store.workers.statuses()] == [True, True]
 
 
 def test_the_job_of_a_dead_compile_command_is_never_queued_again(store):

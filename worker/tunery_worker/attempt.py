@@ -16,41 +16,41 @@ from tunery_common.scratch import scratch_folder
 from tunery_common.targets import NamedTarget
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
-from tunery_storage.files import NotHeld
+from tunery_storage.files import BlobRemoved
 from tunery_storage.leases import Lease
 from tunery_storage.store import Store
 from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, Uploads
 from tunery_storage.workers import Host
 from tunery_worker import messages
-from tunery_worker.footprint import memory_cap
-from tunery_worker.narration import Narrator
-from tunery_worker.supervisor import BrokeOff, CompilerChild
-from tunery_worker.vigil import Vigil
+from tunery_worker.job_log import JobLogWriter
+from tunery_worker.lease_keeper import LeaseKeeper
+from tunery_worker.memory import memory_cap
+from tunery_worker.supervisor import CompilerChild, RetryableError
 
 logger = logging.getLogger(__name__)
 
 
 class Attempt:
-    def __init__(self, store: Store, host: Host, lease: Lease, vigil: Vigil) -> None:
+    def __init__(self, store: Store, host: Host, lease: Lease, keeper: LeaseKeeper) -> None:
         self._store = store
         self._host = host
         self._lease = lease
-        self._vigil = vigil
-        self._patiently = vigil.patiently
+        self._keeper = keeper
+        self._retrying = keeper.retrying
         self._job = lease.job
         self._target = self._own_target()
         self._tuning = lease.job.tuning
-        self._narrator = Narrator(lease.note)
+        self._log = JobLogWriter(lease.note)
         self._stage, self._verification = lease.job.stage, Verification()
 
     def run(self) -> None:
-        self._patiently(self._store.check_room)
+        self._retrying(self._store.check_room)
         try:
             with scratch_folder(self._store.settings.scratch, f"{self._job.id}-") as folder:
                 build = self._build(folder)
-            self._patiently(self._lease.publish, build, self._tuning)
-        except NotHeld as error:
-            raise BrokeOff(error.code, "Its files were removed before it ended.") from error
+            self._retrying(self._lease.publish, build, self._tuning)
+        except BlobRemoved as error:
+            raise RetryableError(error.code, "Its files were removed before it ended.") from error
         except OSError as error:
             self._blame_a_full_disk(error)
             raise
@@ -70,13 +70,13 @@ class Attempt:
             if self._stage == "verifying" and self._artifact_is_at_fault(error, assignment):
                 self._evict(key)
             raise
-        self._narrator.stage("storing")
+        self._log.stage("storing")
         self._report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
         files = {}
         for name in (name for name in ARTIFACTS if (output / name).exists()):
-            self._vigil.keep_going()
-            files[name] = self._patiently(self._store.files.put, output / name)
+            self._keeper.raise_if_interrupted()
+            files[name] = self._retrying(self._store.files.put, output / name)
         return Build(
             key=key,
             lookups=hit.build.lookups if hit else lookups,
@@ -97,7 +97,7 @@ class Attempt:
         return error.code in ("run_failed", "compiler_crashed")
 
     def _evict(self, key: str) -> None:
-        if self._patiently(self._store.builds.evict, self._job.project, key):
+        if self._retrying(self._store.builds.evict, self._job.project, key):
             self._lease.note("The artifact has failed on these inputs, and has left the cache.")
 
     def _own_target(self) -> NamedTarget:
@@ -124,7 +124,7 @@ class Attempt:
         job = self._job
         hit = None
         if not job.tuning.trials:  # If an earlier attempt tuned, this job is no hit.
-            hit = self._patiently(self._store.builds.find_hit, job.project, key, job.request)
+            hit = self._retrying(self._store.builds.find_hit, job.project, key, job.request)
         if hit and not hit.is_verified:
             try:
                 self._fetch({n: f for n, f in hit.build.files.items() if n != BUNDLE}, output)
@@ -140,7 +140,7 @@ class Attempt:
         def fetched(uploads: Uploads[Any], upload_id: str | None) -> dict[str, Path]:
             if not upload_id:
                 return {}
-            stored = self._patiently(uploads.get, job.project, upload_id)
+            stored = self._retrying(uploads.get, job.project, upload_id)
             return self._fetch(stored.files, folder / uploads.table.name)
 
         model = fetched(store.models, request.model)
@@ -180,8 +180,8 @@ class Attempt:
         paths = {name: folder / name for name in files}
         for name, path in paths.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            self._vigil.keep_going()
-            self._patiently(self._store.files.get, files[name], path)
+            self._keeper.raise_if_interrupted()
+            self._retrying(self._store.files.get, files[name], path)
         return paths
 
     def _compile(self, folder: Path, assignment: messages.Assignment) -> list[Lookup]:
@@ -197,26 +197,26 @@ class Attempt:
                 raise
 
     def _serve(self, child: CompilerChild) -> list[Lookup]:
-        records, project, patiently = self._store.records, self._job.project, self._patiently
+        records, project, retrying = self._store.records, self._job.project, self._retrying
         while True:
-            match child.receive(self._vigil.keep_going):
+            match child.receive(self._keeper.raise_if_interrupted):
                 case messages.HistoryWanted(keys=keys):
-                    child.send(messages.Histories(by_key=patiently(records.history, project, keys)))
+                    child.send(messages.Histories(by_key=retrying(records.history, project, keys)))
                 case messages.RelatedWanted(target=target, templates=templates, limit=limit):
-                    related = patiently(records.related, project, target, templates, limit)
+                    related = retrying(records.related, project, target, templates, limit)
                     child.send(messages.Related(records=related))
                 case messages.Waited(seconds=seconds):
                     child.extend_deadline(seconds)
                 case messages.Measured(record=record):
                     if record.error:  # A record lasts, and a full disk is no fault of a kernel.
                         self._blame_a_full_disk(record.error)
-                    patiently(records.add, project, record)
-                    self._narrator.record(record)
+                    retrying(records.add, project, record)
+                    self._log.record(record)
                 case messages.Progress() as progress:
                     self._tuning = progress.tuning or self._tuning
                     self._stage = progress.stage or self._stage
                     self._verification = progress.verification or self._verification
-                    self._narrator.progress(progress)
+                    self._log.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
                 case messages.Failed(error=error):
                     raise error.as_exception()
@@ -224,10 +224,10 @@ class Attempt:
                     return lookups
 
     def _report(self, **columns: Any) -> None:
-        self._patiently(self._lease.report, **columns)
+        self._retrying(self._lease.report, **columns)
         if "stage" in columns:
             logger.info("job entered a stage", extra={"stage": columns["stage"]})
 
     def _blame_a_full_disk(self, failure: BaseException | str) -> None:
         if tells_of_full_disk(failure) or not self._store.has_room():
-            raise BrokeOff(*disk_full().args)
+            raise RetryableError(*disk_full().args)

@@ -19,7 +19,7 @@ from tunery_common.processes import end_with_parent
 from tunery_common.records import History, Lookup, Record
 from tunery_formats.confinement import confine
 from tunery_worker import messages
-from tunery_worker.confining import Bounds, confinement_for
+from tunery_worker.child_confinement import ConfinementPaths, confinement_for
 
 _PATIENCE_S, _TELLING_S = 5.0, 1.0
 
@@ -73,7 +73,9 @@ class _Worker:
             self._untold_s = 0.0
 
 
-def _work(assignment: messages.Assignment, bounds: Bounds, worker: _Worker) -> list[Lookup]:
+def _work(
+    assignment: messages.Assignment, paths: ConfinementPaths, worker: _Worker
+) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.frontend.source import Source
@@ -86,7 +88,7 @@ def _work(assignment: messages.Assignment, bounds: Bounds, worker: _Worker) -> l
     gc.enable()
 
     # After the imports, which start no thread, so that Python can still cache their bytecode.
-    confine(confinement_for(assignment, bounds))
+    confine(confinement_for(assignment, paths))
     if assignment.params is None:  # An earlier release, with weaker checks, may have stored it.
         read_onnx_in_place(assignment.model)
 
@@ -132,13 +134,14 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash must not fill the disk with weights.
     with contextlib.suppress(OSError):  # If the machine runs out of memory, the worker must live.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    connection, bounds = Connection(int(sys.argv[1])), Bounds.model_validate_json(sys.argv[2])
+    connection = Connection(int(sys.argv[1]))
+    paths = ConfinementPaths.model_validate_json(sys.argv[2])
     assignment = messages.receive(connection)
     assert isinstance(assignment, messages.Assignment)
     outcome: messages.Message
     try:
         worker = _Worker(connection, assignment.lock_dir)
-        outcome = messages.Finished(lookups=_work(assignment, bounds, worker))
+        outcome = messages.Finished(lookups=_work(assignment, paths, worker))
     except TuneryError as error:
         outcome = _failure(JobError.of(error))
     except Exception as error:

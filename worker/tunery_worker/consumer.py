@@ -69,7 +69,7 @@ class Consumer:
         )
         chores = [
             threading.Thread(target=self._repeat, args=[chore], daemon=True)
-            for chore in (self._keep_house, self._look_around)
+            for chore in (self._heartbeat, self._poll_for_jobs)
         ]
 
         # Not before Celery handles signals, or one would end the process in the middle of a job.
@@ -106,7 +106,7 @@ class Consumer:
             ):
                 run_job(self._store, self._host, job_id, self._stop)
 
-    def _keep_house(self) -> None:
+    def _heartbeat(self) -> None:
         """Stay registered, and clear up after the workers that were lost."""
         self._store.sweep()
         was_in_touch, self._is_in_touch = self._is_in_touch, False
@@ -115,7 +115,7 @@ class Consumer:
             self._store.leases.reclaim_expired()
         self._is_in_touch = True
 
-    def _look_around(self) -> None:
+    def _poll_for_jobs(self) -> None:
         self._work(None)
         if time.monotonic() > self._next_tidying:
             self._next_tidying = time.monotonic() + _TIDYING_S

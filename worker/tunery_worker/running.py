@@ -23,8 +23,8 @@ from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost
 from tunery_storage.store import Store
 from tunery_storage.workers import Host
 from tunery_worker.attempt import Attempt
-from tunery_worker.supervisor import BrokeOff
-from tunery_worker.vigil import Stopping, Vigil
+from tunery_worker.lease_keeper import LeaseKeeper, ShuttingDown
+from tunery_worker.supervisor import RetryableError
 
 logger = logging.getLogger(__name__)
 
@@ -56,38 +56,38 @@ def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> Non
         return json_digest([job.project, key, job.request.tuning.model_dump()])
 
     while not stop.is_set() and (lease := store.leases.claim(job_id, host.hardware, work_of)):
-        job, vigil = lease.job, Vigil(lease, stop, store.settings.outage_s)
+        job, keeper = lease.job, LeaseKeeper(lease, stop, store.settings.outage_s)
         with bound_contextvars(
             job_id=job.id, request_id=job.request_id, project=job.project, attempt=job.attempts
         ):
             logger.info("job started")
             lease.note(f"Attempt {job.attempts} has begun.")
             try:
-                with contextlib.suppress(Stopping), vigil.renewing():
-                    _attempt(store, host, lease, vigil)
+                with contextlib.suppress(ShuttingDown), keeper.renewing():
+                    _attempt(store, host, lease, keeper)
             except LeaseLost:
                 logger.info("job cancelled, or taken over")
 
 
-def _attempt(store: Store, host: Host, lease: Lease, vigil: Vigil) -> None:
+def _attempt(store: Store, host: Host, lease: Lease, keeper: LeaseKeeper) -> None:
     try:
-        Attempt(store, host, lease, vigil).run()
+        Attempt(store, host, lease, keeper).run()
         logger.info("job succeeded")
     except LeaseLost:
         raise
-    except Stopping:
+    except ShuttingDown:
         with contextlib.suppress(UnavailableError):
             lease.note("The worker is stopping, and hands the job back.")
             lease.hand_back()
             logger.info("job handed back")
-    except BrokeOff as error:
+    except RetryableError as error:
         logger.warning("job broke off: %s", error, extra={"code": error.code})
         lease.note(f"The attempt broke off: {error}")
-        vigil.patiently(lease.crash, JobError.of(error))
+        keeper.retrying(lease.crash, JobError.of(error))
     except TuneryError as error:
         logger.info("job failed: %s", error, extra={"code": error.code})
-        vigil.patiently(lease.fail, JobError.of(error))
+        keeper.retrying(lease.fail, JobError.of(error))
     except Exception as error:
         logger.exception("job failed")
         message = redacted(f"The worker failed: {last_line(error)}")
-        vigil.patiently(lease.fail, JobError(code="internal_error", message=message))
+        keeper.retrying(lease.fail, JobError(code="internal_error", message=message))

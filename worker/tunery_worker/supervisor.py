@@ -18,14 +18,14 @@ from tunery_common.processes import describe_exit, helper_environment, module_co
 from tunery_common.quantities import in_bytes
 from tunery_common.settings import Settings
 from tunery_worker import messages
-from tunery_worker.confining import Bounds
-from tunery_worker.footprint import memory_cap, takes_more_than
+from tunery_worker.child_confinement import ConfinementPaths
+from tunery_worker.memory import memory_cap, takes_more_than
 
 _POLL_S, _INSPECTION_S = 0.1, 0.5
 _LOG_TAIL = 4000
 
 
-class BrokeOff(TuneryError):
+class RetryableError(TuneryError):
     """The attempt ended in a way that another may not."""
 
 
@@ -37,10 +37,10 @@ class CompilerChild:
         self._inspected = time.monotonic()
         self._log = folder / "compiler.log"
         self._connection, theirs = Pipe()
-        bounds = Bounds.of(folder, settings).model_dump_json()
+        paths = ConfinementPaths.of(folder, settings).model_dump_json()
         with theirs, self._log.open("wb") as log:
             self._process = subprocess.Popen(
-                module_command("tunery_worker.child", str(theirs.fileno()), bounds),
+                module_command("tunery_worker.child", str(theirs.fileno()), paths),
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -65,10 +65,10 @@ class CompilerChild:
         with contextlib.suppress(OSError):  # `receive` reports a dead child.
             messages.send(self._connection, message)
 
-    def receive(self, keep_going: Callable[[], None]) -> messages.Message:
-        """The child's next message. `keep_going` is called meanwhile, and raises to give up."""
+    def receive(self, raise_if_interrupted: Callable[[], None]) -> messages.Message:
+        """The child's next message. `raise_if_interrupted` is called while it waits."""
         while True:
-            keep_going()
+            raise_if_interrupted()
             if time.monotonic() > self._inspected + _INSPECTION_S:
                 self._inspect()
             if self._connection.poll(_POLL_S):
@@ -110,8 +110,8 @@ class CompilerChild:
             )
 
 
-def _crashed(cause: str) -> BrokeOff:
-    return BrokeOff(
+def _crashed(cause: str) -> RetryableError:
+    return RetryableError(
         "compiler_crashed",
         f"The compiler crashed ({cause}). "
         "What it had measured is kept, and the worker's log has the details.",

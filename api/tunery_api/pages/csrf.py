@@ -12,7 +12,7 @@ from flask import Response, g, request
 from markupsafe import Markup
 
 from tunery_api.access import TOKEN_COOKIE
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 
 _COOKIE, _FIELD = "tunery_csrf", "csrf"
 # They stream their files to disk, and call `check_fields` themselves.
@@ -57,6 +57,6 @@ def _value(seed: str) -> str:
     return hmac.new(token.encode(), seed.encode(), "sha256").hexdigest()
 
 
-def _forged() -> Refusal:
+def _forged() -> StatusError:
     message = "This form is out of date, or came from another site. Reload its page, and try again."
-    return Refusal(403, "invalid_form", message)
+    return StatusError(403, "invalid_form", message)

@@ -10,7 +10,7 @@ from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError, NotFoundError
 from tunery_api.context import dispatcher, project, store
 from tunery_api.links import files_of, linked
-from tunery_api.pages.frame import blueprint
+from tunery_api.pages.base import blueprint
 from tunery_common.scratch import scratch_folder
 
 # A report holds names from a model, so it gets no origin and runs nothing.
@@ -20,7 +20,9 @@ _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-sr
 @blueprint.get("/jobs/<job_id>")
 def show_job(job_id: str) -> str:
     row = store().jobs.get(project(), job_id)
-    is_stuck = row.state == "queued" and not any(seen.is_live for seen in dispatcher().sightings())
+    is_stuck = row.state == "queued" and not any(
+        seen.is_live for seen in dispatcher().worker_statuses()
+    )
     return render_template(
         "job.html", job=row.public(), log=row.public_log(), files=row.artifacts, is_stuck=is_stuck
     )

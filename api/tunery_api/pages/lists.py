@@ -6,7 +6,7 @@ from tunery.documents import JobPageRequest
 from tunery.documents.records import RecordPageRequest
 from tunery.errors import Document, validated
 from tunery_api.context import dispatcher, project, store
-from tunery_api.pages.frame import blueprint
+from tunery_api.pages.base import blueprint
 from tunery_api.targets import list_targets
 from tunery_storage.tables import POOL
 
@@ -21,14 +21,14 @@ def list_jobs() -> str:
 
 @blueprint.get("/targets")
 def show_targets() -> str:
-    found = list_targets(dispatcher().sightings(), store().settings.targets)
+    found = list_targets(dispatcher().worker_statuses(), store().settings.targets)
     return render_template("targets.html", targets=found)
 
 
 @blueprint.get("/records")
 def list_records() -> str:
     wanted = _query(RecordPageRequest)
-    page = store().record_keeping.page(POOL if wanted.pool else project(), wanted)
+    page = store().record_admin.page(POOL if wanted.pool else project(), wanted)
     return render_template("records.html", page=page, wanted=wanted)
 
 

@@ -12,12 +12,12 @@ from tunery.digests import json_digest
 from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, validated
 from tunery_api.context import dispatcher, project, store
-from tunery_api.intake import take_model_and_arrays
+from tunery_api.ingestion import ingest_model_and_arrays
 from tunery_api.multipart import received_form
 from tunery_api.pages import csrf
-from tunery_api.pages.frame import blueprint
+from tunery_api.pages.base import blueprint
 from tunery_api.pages.samples import FormSamples
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_api.submission import submit
 from tunery_api.targets import list_targets
 from tunery_common import quantities
@@ -39,7 +39,7 @@ def upload_model() -> ResponseReturnValue:
         try:
             if not parts:
                 raise InputError("invalid_request", "Choose the model's files first.")
-            model, arrays = take_model_and_arrays(parts)
+            model, arrays = ingest_model_and_arrays(parts)
         except InputError as error:
             return home(error.message), 422
         samples = FormSamples()
@@ -69,7 +69,9 @@ def _model_page(
         "model.html",
         model=model,
         samples=samples,
-        targets=list_targets(dispatcher().sightings(), store().settings.targets, surveying=False),
+        targets=list_targets(
+            dispatcher().worker_statuses(), store().settings.targets, surveying=False
+        ),
         form=form or defaults,
         error=error,
     )
@@ -89,7 +91,7 @@ def create_job(model_id: str) -> ResponseReturnValue:
             job = submit(wanted, key)
         except InputError as error:
             return _model_page(model, form, samples, error.message), 422
-        except Refusal as error:  # The queue is full.
+        except StatusError as error:  # The queue is full.
             return _model_page(model, form, samples, error.message), error.status
     return redirect(url_for(".show_job", job_id=job.id), 303)
 

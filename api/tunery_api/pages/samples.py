@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tunery.errors import InputError, quoted, some
 from tunery_api.context import project, store
-from tunery_api.intake import SampleFile, add_samples, take_sample_files
+from tunery_api.ingestion import SampleFile, add_samples, ingest_sample_files
 from tunery_api.multipart import Parts, wrong_parts
 from tunery_formats.uploads import Upload
 from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS
@@ -48,7 +48,7 @@ class FormSamples:
                     raise wrong_parts(parts, "parts named 'inputs' and 'outputs'")
                 if uploads[1:]:
                     raise _several(uploads, role)
-                (files[role],) = take_sample_files(uploads)
+                (files[role],) = ingest_sample_files(uploads)
                 names[role] = _printable(uploads[0].name)
             except InputError as error:
                 errors.append(error)

@@ -7,7 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from tunery_api.access import TOKEN_COOKIE, may, needs
 from tunery_api.context import store
-from tunery_api.pages.frame import blueprint
+from tunery_api.pages.base import blueprint
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])

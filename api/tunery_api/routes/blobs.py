@@ -14,7 +14,7 @@ from tunery.digests import FileDigest
 from tunery.errors import DamagedError
 from tunery_api.access import needs
 from tunery_api.context import store
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_storage.blobs import FolderBlobs
 
 blueprint = APIBlueprint("blobs", __name__, url_prefix="/v1/blobs", enable_openapi=False)
@@ -33,7 +33,7 @@ def download(sha256: str, name: str) -> Response:
         and blobs.link_is_valid(sha256, name, expires, signature)
     ):
         detail = "This link has expired or was changed. List the job's artifacts for a new one."
-        raise Refusal(403, "invalid_link", detail)
+        raise StatusError(403, "invalid_link", detail)
     gone = DamagedError("blob_damaged", f"{name} is missing or damaged. Submit the job again.")
     environ = request.environ | {"wsgi.file_wrapper": lambda file, _: FileWrapper(file, _CHUNK)}
     try:

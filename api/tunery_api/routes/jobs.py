@@ -4,7 +4,7 @@ from apiflask import APIBlueprint
 from flask import request
 
 from tunery.documents import ArtifactList, Job, JobLog, JobPage, JobPageRequest, JobRequest
-from tunery_api.context import courier, project, store
+from tunery_api.context import project, store, webhook_sender
 from tunery_api.links import files_of, linked
 from tunery_api.submission import submit
 
@@ -45,8 +45,8 @@ def read_log(job_id: str) -> JobLog:
 @blueprint.output({}, status_code=204)
 def delete_job(job_id: str) -> str:
     """Delete a job that has ended. Its records stay."""
-    if sender := courier():
-        sender.gather()  # Or its webhooks might go with it.
+    if sender := webhook_sender():
+        sender.enqueue()  # Or its webhooks might go with it.
     store().jobs.delete(project(), job_id)
     return ""
 

@@ -30,7 +30,7 @@ _LINES: Any = {200: {"description": "JSON Lines.", "content": {MEDIA_TYPE: {}}}}
 @blueprint.output(RecordPage)
 def list_records(wanted: RecordPageRequest) -> RecordPage:
     """List the stored workloads and plans, each with its best record."""
-    return store().record_keeping.page(_owner(wanted), wanted)
+    return store().record_admin.page(_owner(wanted), wanted)
 
 
 @blueprint.get("/export")
@@ -39,7 +39,7 @@ def list_records(wanted: RecordPageRequest) -> RecordPage:
 def export_records(wanted: ExportRequest) -> Response:
     """Stream records, as a file that `import` reads."""
     store().database.check()  # Once the stream has begun, its status cannot change.
-    entries = store().record_keeping.export(_owner(wanted), wanted)
+    entries = store().record_admin.export(_owner(wanted), wanted)
     return Response(map(as_line, entries), content_type=MEDIA_TYPE)
 
 
@@ -55,7 +55,7 @@ def import_records(place: RecordPlace) -> Imported:
         for upload in parts["file"]:
             check_entries(upload.path, upload.name)
         entries = (entry for upload in parts["file"] for entry in read_entries(upload.path))
-        return store().record_keeping.merge(owner, entries)
+        return store().record_admin.merge(owner, entries)
 
 
 @blueprint.post("/prune")
@@ -63,7 +63,7 @@ def import_records(place: RecordPlace) -> Imported:
 @blueprint.output(Pruned)
 def prune_records(wanted: PruneRequest) -> Pruned:
     """Remove the records that no build needs, or forget workloads."""
-    return store().record_keeping.prune(_owner(wanted), wanted)
+    return store().record_admin.prune(_owner(wanted), wanted)
 
 
 def _owner(place: RecordPlace) -> str:

@@ -11,7 +11,7 @@ from tunery_api.access import needs
 from tunery_api.context import dispatcher, store
 from tunery_api.metrics import MEDIA_TYPE, exposition
 from tunery_api.probes import Probes
-from tunery_api.problems import Refusal
+from tunery_api.problems import StatusError
 from tunery_api.targets import list_targets
 
 blueprint = APIBlueprint("service", __name__)
@@ -31,7 +31,9 @@ class Readiness(Health):
 @blueprint.output(TargetList)
 def read_targets() -> TargetList:
     """List the targets that a job can name, with the state of their devices."""
-    return TargetList(targets=list_targets(dispatcher().sightings(), store().settings.targets))
+    return TargetList(
+        targets=list_targets(dispatcher().worker_statuses(), store().settings.targets)
+    )
 
 
 @blueprint.get("/healthz")
@@ -56,7 +58,7 @@ def read_readiness() -> Readiness:
     probes = current_app.extensions.setdefault("tunery.probes", Probes())
     if failed := probes.failures(checks):
         detail = f"Not ready: {', '.join(failed)}. The log says why."
-        raise Refusal(503, next(iter(failed.values())), detail)
+        raise StatusError(503, next(iter(failed.values())), detail)
     return Readiness(checked=list(checks))
 
 

@@ -5,7 +5,7 @@ from apiflask import APIBlueprint
 from tunery.documents import Model, ModelLookup, Pin, Samples
 from tunery.errors import NotFoundError
 from tunery_api.context import project, store
-from tunery_api.intake import known_model, take_model, take_samples
+from tunery_api.ingestion import ingest_model, ingest_samples, known_model
 from tunery_api.multipart import received_files, wrong_parts
 from tunery_common.record_files import check_entries
 from tunery_storage.uploads import PIN_FILE, content_id
@@ -18,7 +18,7 @@ blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")
 def upload_model() -> Model:
     """Upload an ONNX or MXNet model: its files in any order, or one archive of them."""
     with received_files() as parts:
-        return take_model(parts)
+        return ingest_model(parts)
 
 
 @blueprint.post("/models/lookup")
@@ -36,7 +36,7 @@ def look_up_model(wanted: ModelLookup) -> Model:
 def upload_samples() -> Samples:
     """Upload inputs to verify with, and optionally the outputs that they must give."""
     with received_files() as parts:
-        return take_samples(parts)
+        return ingest_samples(parts)
 
 
 @blueprint.post("/pins")

@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from tunery.errors import invalid_fields
-from tunery_common.toml_files import invalid_file, read_entries
+from tunery_common.toml_files import invalid_file, read_tables
 
 _VARIABLE = "TUNERY_WEBHOOKS"
 _SECRET_PREFIX = "whsec_"
@@ -58,7 +58,7 @@ class Endpoints(dict[str, Endpoint]):
 
 def read_endpoints(path: Path | None) -> Endpoints:
     endpoints = Endpoints()
-    for name, fields in read_entries(_VARIABLE, path, "webhooks").items() if path else ():
+    for name, fields in read_tables(_VARIABLE, path, "webhooks").items() if path else ():
         if not (isinstance(fields, dict) and re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII)):
             problem = "it must be a table, [webhooks.NAME], whose name is letters, digits or dashes"
             raise invalid_file(_VARIABLE, path, f"webhook {name!r}: {problem}")

@@ -85,7 +85,7 @@ def _start_threads(wanted: int) -> int:
     return threads
 
 
-class Device:
+class DeviceServer:
     def __init__(
         self, listener: socket.socket, tracker: Address, key: str, host: str | None
     ) -> None:

@@ -17,7 +17,7 @@ from tunery_formats.mxnet.symbol import VARIABLE, Node, Symbol, read_symbol
 from tunery_formats.uploads import Upload
 
 # What a converter raises when a node's inputs or attributes are not as MXNet demands.
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
+_MISMATCHES = (ArithmeticError, LookupError, TypeError, ValueError)
 _CASTS = ("Cast", "cast", "amp_cast")
 
 
@@ -94,8 +94,8 @@ class _Conversion:
                     f"Tunery cannot compile {node.operator} with {error} ({quoted([node.name])}). "
                     "Export the model without that.",
                 ) from error
-            except _MISFITS as error:
-                raise _misfit(node, [value.tensor for value in inputs], error) from error
+            except _MISMATCHES as error:
+                raise _mismatch(node, [value.tensor for value in inputs], error) from error
         for name, head in zip(self._output_names, self._symbol.heads, strict=True):
             value = self._value(*head)
             self._graph.output(
@@ -134,7 +134,7 @@ class _Conversion:
         return self._open_size
 
 
-def _misfit(node: Node, inputs: list[Tensor], error: Exception) -> InputError:
+def _mismatch(node: Node, inputs: list[Tensor], error: Exception) -> InputError:
     given = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in inputs)
     problem = f"cannot take {given}" if given else "is not valid"
     kind = "Variable" if node.operator == VARIABLE else f"{node.operator} node"

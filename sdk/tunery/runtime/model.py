@@ -49,7 +49,7 @@ class _Entry:
         self._arguments = [*map(memory.place, self._inputs)]
         self._arguments += [weights[name] for name in variant.parameters]
 
-    def misfit(self, arrays: Mapping[str, Array]) -> str | None:
+    def mismatch(self, arrays: Mapping[str, Array]) -> str | None:
         """The name of an input that it cannot take."""
         pairs = ((name, arrays[name], own) for name, own in self._buffers.items())
         return next(
@@ -123,7 +123,7 @@ class CompiledModel:
             raise InputError("invalid_inputs", message)
         arrays = {name: _as_array(name, inputs[name]) for name in names}
         for entry in self._functions:
-            if (name := entry.misfit(arrays)) is None:
+            if (name := entry.mismatch(arrays)) is None:
                 return entry, arrays
         given = describe_arrays(arrays)
         if self.shape_sets[1:]:

@@ -10,24 +10,24 @@ _FIRST_PAUSE_S, _PAUSE_SHARE = 10, 0.1  # A day of tuning then takes under a hun
 _MOST_FAILURES = 20
 
 
-class Narrator:
+class JobLogWriter:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
-        self._tuning = self._told = TuningSummary()
+        self._tuning = self._logged = TuningSummary()
         self._failures = 0
 
     def stage(self, name: str) -> None:
-        if self._tuning != self._told:
-            self._tell_tuning()
+        if self._tuning != self._logged:
+            self._log_tuning()
         self._note(f"{name.capitalize()}.")
 
     def progress(self, progress: Progress) -> None:
         if progress.stage:
             self.stage(progress.stage)
         if progress.tuning:
-            self._tuning, told_s = progress.tuning, self._told.seconds
-            if self._tuning.seconds > told_s + max(_FIRST_PAUSE_S, _PAUSE_SHARE * told_s):
-                self._tell_tuning()
+            self._tuning, logged_s = progress.tuning, self._logged.seconds
+            if self._tuning.seconds > logged_s + max(_FIRST_PAUSE_S, _PAUSE_SHARE * logged_s):
+                self._log_tuning()
         if verdict := progress.verification:
             check = verdict.host_check or verdict
             subject = "A build for the worker's CPU" if verdict.host_check else "The artifact"
@@ -41,8 +41,8 @@ class Narrator:
             self._failures += 1
             self._note(f"A candidate of {record.template} failed ({record.status}): {record.error}")
 
-    def _tell_tuning(self) -> None:
-        done = self._told = self._tuning
+    def _log_tuning(self) -> None:
+        done = self._logged = self._tuning
         self._note(
             f"{done.trials} trials in {done.seconds:.0f} s. Of {done.kernels} kernels, "
             f"{done.tuned} tuned and {done.reused} reused."

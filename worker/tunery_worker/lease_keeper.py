@@ -1,4 +1,4 @@
-"""Keeps an attempt's lease, says when to give up, and sits out the outages of storage."""
+"""Renews an attempt's lease, notices cancellation, and retries through outages of storage."""
 
 import contextlib
 import logging
@@ -19,11 +19,11 @@ _RENEWAL_S = 1.0  # Also how soon a cancelled job is noticed.
 _RETRY_S = 0.5
 
 
-class Stopping(Exception):
+class ShuttingDown(Exception):
     """The worker is shutting down."""
 
 
-class Vigil:
+class LeaseKeeper:
     def __init__(self, lease: Lease, stop: threading.Event, outage_s: float) -> None:
         self._lease = lease
         self._stop = stop
@@ -50,13 +50,13 @@ class Vigil:
         finally:
             done.set()
 
-    def keep_going(self) -> None:
+    def raise_if_interrupted(self) -> None:
         if self._lost.is_set():
             raise LeaseLost(self._lease.job.id)
         if self._stop.is_set():
-            raise Stopping
+            raise ShuttingDown
 
-    def patiently(
+    def retrying(
         self,
         action: Callable[_Arguments, _Result],
         *arguments: _Arguments.args,
@@ -74,4 +74,4 @@ class Vigil:
                 if time.monotonic() > deadline:
                     raise
             self._stop.wait(_RETRY_S)
-            self.keep_going()
+            self.raise_if_interrupted()

@@ -9,7 +9,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 
 # Given a tensor without its data, and the field that has it and its size: can that be left out?
-Judge = Callable[[onnx.TensorProto, str, int], bool]
+SkipCheck = Callable[[onnx.TensorProto, str, int], bool]
 
 _SMALL = 4096  # A field up to this size is read as it is.
 _DEEPEST = 100  # Protobuf's own limit, which it is left to report.
@@ -18,15 +18,17 @@ _FIXED_SIZES = {1: 8, 5: 4}
 _DATA_FIELDS = ("raw_data", "float_data", "double_data")
 
 
-def skim(path: Path, may_skip: Judge) -> onnx.ModelProto:
+def load_without_weights(path: Path, may_skip: SkipCheck) -> onnx.ModelProto:
     """A tensor whose data is left out gets a last dimension of 0. Raises `DecodeError`."""
     with path.open("rb") as file:
-        content = _Skimmer(file, may_skip).message(onnx.ModelProto.DESCRIPTOR, path.stat().st_size)
+        content = _WeightSkipper(file, may_skip).message(
+            onnx.ModelProto.DESCRIPTOR, path.stat().st_size
+        )
     return onnx.ModelProto.FromString(content)
 
 
-class _Skimmer:
-    def __init__(self, file: BinaryIO, may_skip: Judge) -> None:
+class _WeightSkipper:
+    def __init__(self, file: BinaryIO, may_skip: SkipCheck) -> None:
         self._file = file
         self._may_skip = may_skip
 

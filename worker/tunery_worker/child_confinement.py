@@ -19,7 +19,7 @@ if TYPE_CHECKING:  # The child imports this module, and has no settings to read.
 _OF_SQLITE = ("", "-wal", "-wal.replaced", "-shm", "-journal")
 
 
-class Bounds(BaseModel):
+class ConfinementPaths(BaseModel):
     """The part of it that follows from the worker's settings, which the child does not have."""
 
     folder: Path
@@ -38,15 +38,15 @@ class Bounds(BaseModel):
         return cls(folder=folder, readable=list(settings.readable_paths), private=private)
 
 
-def confinement_for(assignment: Assignment, bounds: Bounds) -> Confinement:
+def confinement_for(assignment: Assignment, paths: ConfinementPaths) -> Confinement:
     target = assignment.target
     with contextlib.suppress(OSError):  # It is reported if a lock is needed.
         make_lock_dir(assignment.lock_dir)
     return Confinement(
-        folder=bounds.folder,
+        folder=paths.folder,
         inputs=list((assignment.runtime or {}).values()),
-        software=[*importable(), *_tools_of(target), *bounds.readable],
-        private=bounds.private,
+        software=[*importable(), *_tools_of(target), *paths.readable],
+        private=paths.private,
         lock_dir=assignment.lock_dir,
         uses_gpu=bool(target.hardware.gpu) and target.hardware.is_local,
         uses_network=target.setup.devices is not None,

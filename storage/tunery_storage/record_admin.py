@@ -41,7 +41,7 @@ class _Stored:
     updated_at: float
 
 
-class RecordKeeping:
+class RecordAdmin:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -11,7 +11,7 @@ from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
 from tunery_common.scratch import scratch_folder
 from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload, inspect_arrays, inspect_model
-from tunery_storage.files import NotHeld
+from tunery_storage.files import BlobRemoved
 from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
 
 _LONGEST_NAME = 200
@@ -23,11 +23,11 @@ class SampleFile:
     arrays: list[FixedTensor]
 
 
-def take_model(parts: Parts) -> Model:
-    return take_model_and_arrays(parts, takes_arrays=False)[0]
+def ingest_model(parts: Parts) -> Model:
+    return ingest_model_and_arrays(parts, takes_arrays=False)[0]
 
 
-def take_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Model, list[Upload]]:
+def ingest_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Model, list[Upload]]:
     """The model, and the files of arrays that came with it and are not its external data."""
     if parts.keys() != {"file"}:
         raise wrong_parts(parts, "parts named 'file', as in curl -F file=@model.onnx")
@@ -59,19 +59,19 @@ def known_model(files: Sequence[NamedDigest]) -> Model | None:
     if stored is None or not arrays <= {blob.sha256 for blob in stored.files.values()}:
         return None
     if store().files.are_sound(stored.files.values()):
-        with contextlib.suppress(NotHeld):  # Adding it counts as a use, so it is kept.
+        with contextlib.suppress(BlobRemoved):  # Adding it counts as a use, so it is kept.
             return store().models.add(project(), stored.document, stored.files)
     return None
 
 
-def take_samples(parts: Parts) -> Samples:
+def ingest_samples(parts: Parts) -> Samples:
     uploads = {role: parts[role][0] for role in (SAMPLE_INPUTS, SAMPLE_OUTPUTS) if role in parts}
     if SAMPLE_INPUTS not in uploads or sum(map(len, parts.values())) != len(uploads):
         raise wrong_parts(parts, "one part named 'inputs', and at most one named 'outputs'")
-    return add_samples(*take_sample_files(list(uploads.values())))
+    return add_samples(*ingest_sample_files(list(uploads.values())))
 
 
-def take_sample_files(uploads: list[Upload]) -> list[SampleFile]:
+def ingest_sample_files(uploads: list[Upload]) -> list[SampleFile]:
     described = inspect_arrays(uploads, store().settings.limits)
     blobs = [store().files.put(upload.path) for upload in uploads]
     return list(map(SampleFile, blobs, described))

@@ -27,8 +27,8 @@ RECORDS = [BEST, SWAPPED, SLOW, RIVAL, RETIRED, record(4, None, "wrong"), FAILED
 @pytest.fixture
 def keeping(store):
     settled = [entry.settled([EFFORT]) for entry in (CONV, POOLING)]
-    store.record_keeping.merge("p", [*RECORDS, *settled])
-    return store.record_keeping
+    store.record_admin.merge("p", [*RECORDS, *settled])
+    return store.record_admin
 
 
 def exported(keeping, project="p", **request):

@@ -16,7 +16,7 @@ _HEADER = "X-Request-Id"
 _ROUTINE = ("/healthz", "/readyz", "/metrics")
 
 
-def observe_requests(app: Flask) -> None:
+def log_requests(app: Flask) -> None:
     @app.before_request
     def begin() -> None:
         given = request.headers.get(_HEADER, "")

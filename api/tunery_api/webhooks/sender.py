@@ -21,7 +21,7 @@ _TIMEOUT_S, _CLAIM_S = 15, 45
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S, _GIVING_UP_S = 2, 3600, 3 * 86400
 
 
-class Courier:
+class WebhookSender:
     def __init__(self, outbox: Deliveries, endpoints: Endpoints) -> None:
         self._outbox, self._endpoints = outbox, endpoints
 
@@ -29,15 +29,15 @@ class Courier:
         """Each endpoint has a thread, so that a slow one holds up no other."""
         tidy = partial(self._outbox.forget_others, list(self._endpoints), _GIVING_UP_S)
         chores: list[tuple[Callable[[], None], float]] = [
-            (self.gather, _POLL_S),
+            (self.enqueue, _POLL_S),
             (tidy, _TIDYING_S),
         ]
         chores += [(partial(self.deliver, name), _POLL_S) for name in self._endpoints]
         for chore in chores:
             threading.Thread(target=_repeat, args=chore, daemon=True).start()
 
-    def gather(self) -> None:
-        self._outbox.gather_news(self._endpoints.of)
+    def enqueue(self) -> None:
+        self._outbox.enqueue_ended_jobs(self._endpoints.of)
 
     def deliver(self, endpoint: str) -> None:
         """All that is due."""

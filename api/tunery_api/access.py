@@ -11,9 +11,9 @@ from structlog.contextvars import bind_contextvars
 
 from tunery_api.problems import StatusError
 from tunery_api.rate_limit import RateLimit
+from tunery_common.roles import DEFAULT_PROJECT, Role
 from tunery_storage.store import Store
-from tunery_storage.tables import DEFAULT_PROJECT
-from tunery_storage.tokens import Role, Tokens
+from tunery_storage.tokens import Tokens
 
 Permission = Literal["read", "write", "pool", "metrics"]
 OwnerCheck = Callable[[Mapping[str, Any]], bool]  # Of a request's WSGI environment.

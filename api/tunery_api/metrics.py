@@ -11,11 +11,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from tunery.constants import UNFINISHED, JobState
 from tunery_common.records import TrialStatus
 from tunery_storage import counters
 from tunery_storage.store import Store
-from tunery_storage.tables import UNFINISHED
-from tunery_worker.queue import queue_name
+from tunery_worker.queue import queue_name, queues_served
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -23,14 +23,10 @@ REQUEST_SECONDS = Histogram(
     "tunery_request_seconds", "Requests to this replica.", ["route", "status"], registry=None
 )
 
+_ENDED = tuple(state for state in get_args(JobState) if state not in UNFINISHED)
 # The name, its meaning, its label, and the label's values that are shown even at 0.
 _COUNTERS = {
-    counters.JOBS_ENDED: (
-        "jobs_ended",
-        "Ended jobs.",
-        "state",
-        ("succeeded", "failed", "cancelled"),
-    ),
+    counters.JOBS_ENDED: ("jobs_ended", "Ended jobs.", "state", _ENDED),
     counters.TRIALS: ("trials", "Measured candidates.", "status", get_args(TrialStatus)),
     counters.CRASHES: ("attempts_broken_off", "Attempts that broke off.", "code", ("worker_lost",)),
 }
@@ -71,7 +67,7 @@ class _Service(Collector):
     def _queues(self) -> Iterator[Metric]:
         live, queues = Counter[str](), {queue_name(None)}
         for seen in self._store.workers.statuses():
-            for queue in (*map(queue_name, seen.host.offers), queue_name(None)):
+            for queue in queues_served(seen.host.offers):
                 live[queue] += seen.is_live
         backlog = {(each.state, each.queue): each for each in self._store.jobs.backlog()}
         queues |= {*live, *(queue for _, queue in backlog)}

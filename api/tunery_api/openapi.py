@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tunery.documents import Problem
+from tunery.documents import IDEMPOTENCY_KEY, Problem
 from tunery_api.problems import MEDIA_TYPE
 
 _FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
@@ -13,11 +13,11 @@ _MULTIPART_BODIES: dict[str, dict[str, Any]] = {
     "/v1/pins": {"properties": {"file": _FILE}, "required": ["file"]},
     "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
 }
-_IDEMPOTENCY_KEY = {
+_KEY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "The same key and request give the same job.",
-    "schema": {"type": "string", "pattern": "^[!-~]{1,255}$"},
+    "schema": {"type": "string", "pattern": f"^{IDEMPOTENCY_KEY}$"},
 }
 _OPEN = ("/healthz", "/readyz")
 _PROBLEM = {
@@ -31,7 +31,7 @@ def complete_spec(spec: Any) -> dict[str, Any]:
     for path, schema in _MULTIPART_BODIES.items():
         content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}
         spec["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
-    spec["paths"]["/v1/jobs"]["post"].setdefault("parameters", []).append(_IDEMPOTENCY_KEY)
+    spec["paths"]["/v1/jobs"]["post"].setdefault("parameters", []).append(_KEY_HEADER)
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in spec["paths"].items():
         for operation in operations.values():

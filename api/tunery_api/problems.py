@@ -11,12 +11,9 @@ from werkzeug.exceptions import HTTPException
 
 from tunery.documents import Problem
 from tunery.errors import (
-    ConflictError,
-    DamagedError,
+    HTTP_STATUSES,
     InputError,
-    NotFoundError,
     TuneryError,
-    UnavailableError,
 )
 from tunery_common.full_disk import disk_full, tells_of_full_disk
 
@@ -24,14 +21,6 @@ MEDIA_TYPE = "application/problem+json"
 
 logger = logging.getLogger(__name__)
 
-# The most specific first.
-_STATUSES = {
-    NotFoundError: 404,
-    ConflictError: 409,
-    InputError: 422,
-    DamagedError: 410,
-    UnavailableError: 503,
-}
 _RETRY_AFTER_S = 5
 
 
@@ -72,7 +61,7 @@ def register_problems(app: APIFlask) -> None:
 
     @app.errorhandler(TuneryError)
     def ours(error: TuneryError) -> Response:
-        status = next((s for kind, s in _STATUSES.items() if isinstance(error, kind)), 500)
+        status = next((s for kind, s in HTTP_STATUSES.items() if isinstance(error, kind)), 500)
         if status >= 500:
             logger.warning("%s", error)
             if "caller" not in g:  # The cause names hosts and accounts.

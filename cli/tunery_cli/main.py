@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from tunery.constants import HOST, VERSION, Precision
+from tunery.constants import HOST, OPTION_HELP, VERSION, Precision
 from tunery.errors import TuneryError, validated, writing_to
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
@@ -83,11 +83,11 @@ def worker() -> None:
     "--precision",
     default="float32",
     type=click.Choice(get_args(Precision)),
-    help="What a GPU's tuned kernels keep their tensors in.",
+    help=OPTION_HELP["precision"],
 )
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
 @tuning_options
-@click.option("--force", is_flag=True, help="Tune settled workloads too.")
+@click.option("--force", is_flag=True, help=OPTION_HELP["force"])
 @click.option("--pin", type=FILE, help="Build from this records.jsonl alone, with no trials.")
 @click.option("--sample-inputs", type=FILE, help="An .npz of inputs to verify with.")
 @click.option("--sample-outputs", type=FILE, help="An .npz of the outputs that they must give.")

@@ -3,13 +3,14 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import click
 
 from tunery_cli import options
 from tunery_cli.tables import print_list
 from tunery_common.quantities import in_bytes
+from tunery_common.roles import DEFAULT_PROJECT, Role
 
 if TYPE_CHECKING:
     from tunery_storage.tokens import Token, Tokens
@@ -21,10 +22,8 @@ def tokens() -> None:
 
 
 @tokens.command()
-@click.option("--project", default="default", help="The only one that it can see.")
-@click.option(
-    "--role", default="writer", type=click.Choice(["reader", "writer", "operator", "monitor"])
-)
+@click.option("--project", default=DEFAULT_PROJECT, help="The only one that it can see.")
+@click.option("--role", default="writer", type=click.Choice(get_args(Role)))
 @click.option("--name", default="", help="A note of who holds it.")
 @options.as_json
 def create(project: str, role: str, name: str, as_json: bool) -> None:

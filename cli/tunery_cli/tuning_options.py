@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 import click
 
-from tunery.constants import LossType, TuningDefaults
+from tunery.constants import OPTION_HELP, LossType, TuningDefaults
 from tunery_cli import options
 
 
@@ -12,11 +12,10 @@ def _names(_context: click.Context, _option: click.Parameter, items: tuple[str, 
     return [name for item in items for name in item.split(",")] or None
 
 
-def _option(flags: str, kind: Any, explanation: str) -> Any:
+def _option(flags: str, kind: Any, explanation: str = "") -> Any:
     name = flags.split("/")[0].removeprefix("--").replace("-", "_")
-    return click.option(
-        flags, type=kind, default=getattr(TuningDefaults, name, None), help=explanation
-    )
+    default = getattr(TuningDefaults, name, None)
+    return click.option(flags, type=kind, default=default, help=explanation or OPTION_HELP[name])
 
 
 tuning_options = options.together(
@@ -27,10 +26,10 @@ tuning_options = options.together(
         callback=options.duration,
         help="Wall time for tuning, as 90s, 5m or 1h.",
     ),
-    _option("--trials", click.IntRange(0), "0 uses stored records and defaults only."),
+    _option("--trials", click.IntRange(0)),
     _option("--tuner", str, "xgb, ga, random, gridsearch, metaschedule, or an installed one."),
     _option("--loss-type", click.Choice(get_args(LossType)), "The loss of xgb's cost model."),
-    _option("--early-stopping", int, "Leave a workload after so many trials without a gain."),
+    _option("--early-stopping", int),
     click.option(
         "--ops",
         multiple=True,
@@ -38,18 +37,14 @@ tuning_options = options.together(
         metavar="conv,dense",
         help="Tune only these operators.",
     ),
-    _option("--seed", int, "For the tuner's random choices."),
-    _option("--number", int, "The fewest calls in a repeat."),
-    _option("--repeat", int, "Repeats in a timing."),
-    _option("--min-repeat-ms", float, "The shortest that a repeat lasts."),
+    _option("--seed", int),
+    _option("--number", int),
+    _option("--repeat", int),
+    _option("--min-repeat-ms", float),
     click.option(
         "--timeout",
         callback=options.duration,
         help="The longest to build, and to time, one candidate.",
     ),
-    _option(
-        "--enable-cpu-cache-flush/--disable-cpu-cache-flush",
-        bool,
-        "Time with cold weights, as a whole model has them.",
-    ),
+    _option("--enable-cpu-cache-flush/--disable-cpu-cache-flush", bool),
 )

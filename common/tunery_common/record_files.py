@@ -8,6 +8,7 @@ from typing import Any
 import pydantic_core
 from pydantic import BaseModel, Field, ValidationError
 
+from tunery.constants import MOST_THREADS
 from tunery.errors import InputError, invalid_fields
 from tunery_common.records import FORMAT, PLAN, Entry, Record, is_plan, workload_key
 from tunery_common.text_files import open_text
@@ -26,7 +27,7 @@ _FOREIGN_LOGS = {
 
 class _Target(BaseModel, strict=True):
     cpu: str = Field(pattern=r"^[^\x00-\x1f]{1,200}$")
-    threads: int = Field(ge=1, le=1024)
+    threads: int = Field(ge=1, le=MOST_THREADS)
 
 
 class _Workload(BaseModel, strict=True):

@@ -15,12 +15,14 @@ RuntimeFiles = dict[str, Path]  # By their places in a runtime folder.
 
 STAMP = "runtime.json"
 CUDA_LIBRARY = "lib/libtvm_runtime_cuda.so"
-_LIBRARIES = ("lib/libtvm_runtime.so", "lib/libtvm_ffi.so")
+_LIBRARIES = {
+    "lib/libtvm_runtime.so": "tvm/lib",
+    "lib/libtvm_ffi.so": "tvm_ffi/lib",
+    CUDA_LIBRARY: "tvm/lib",
+}
 # A place in a runtime folder, and the files of TVM's two packages that go there.
 _FROM_PACKAGES = [
-    ("lib", "tvm/lib", "libtvm_runtime.so"),
-    ("lib", "tvm/lib", "libtvm_runtime_cuda.so"),
-    ("lib", "tvm_ffi/lib", "libtvm_ffi.so"),
+    *(("lib", folder, Path(place).name) for place, folder in _LIBRARIES.items()),
     ("include", "tvm_ffi/include", "*/**/*.h"),
     ("licenses/tvm", "tvm", "LICENSE"),
     ("licenses/tvm", "tvm", "NOTICE"),
@@ -89,11 +91,8 @@ def _installed() -> RuntimeFiles:
 
 def _in_folder(folder: Path, hardware: Hardware) -> RuntimeFiles:
     files = {str(path.relative_to(folder)): path for path in folder.rglob("*") if path.is_file()}
-    needed = (
-        STAMP,
-        *_LIBRARIES,
-        *([CUDA_LIBRARY] if hardware.gpu and is_published(hardware) else []),
-    )
+    needs_cuda = hardware.gpu and is_published(hardware)
+    needed = [STAMP, *(name for name in _LIBRARIES if name != CUDA_LIBRARY or needs_cuda)]
     problem = None
     if missing := [name for name in needed if name not in files]:
         problem = f"lacks {missing[0]}"

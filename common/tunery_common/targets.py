@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from tunery.constants import CUDA, HOST
+from tunery.constants import CUDA, HOST, MOST_THREADS
 from tunery.digests import json_digest
 from tunery.documents import Gpu, GpuApi
 from tunery.errors import InputError, invalid_fields, quoted
@@ -60,7 +60,7 @@ class _Entry(BaseModel):
     cpu: str
     system: Literal["linux", "android", "macos"] = "linux"
     model: str | None = Field(default=None, pattern=r"^[^\x00-\x1f]{1,200}$")
-    cores: int = Field(default=1, ge=1, le=1024)
+    cores: int = Field(default=1, ge=1, le=MOST_THREADS)
     l2_kib: int = Field(default=512, ge=16, le=2**20)
     gpu: GpuApi | None = None
     arch: str | None = Field(default=None, pattern=r"^sm_[1-9][0-9]{1,2}$")

@@ -15,29 +15,16 @@ from tunery.errors import InputError, last_line, quoted
 from tunery_common.limits import Limits
 from tunery_formats.graph_size import check_graph_size
 from tunery_formats.onnx_tensors import all_tensors
-from tunery_formats.onnx_without_weights import load_without_weights
+from tunery_formats.onnx_without_weights import TYPED_FIELDS, load_without_weights
 from tunery_formats.sniffing import ONNX_START, describe_placeholder, describe_unreadable, start_of
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
 _Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
 
-DTYPES = {
-    onnx.TensorProto.DataType.Value(onnx_name): name
-    for onnx_name, name in [
-        ("FLOAT", "float32"),
-        ("DOUBLE", "float64"),
-        ("FLOAT16", "float16"),
-        ("BOOL", "bool"),
-        *(
-            (f"{s}INT{bits}", f"{s.lower()}int{bits}")
-            for s in ("", "U")
-            for bits in (8, 16, 32, 64)
-        ),
-    ]
-}
-_OWN_FIELDS: dict[int, str] = {
-    onnx.TensorProto.FLOAT: "float_data",
-    onnx.TensorProto.DOUBLE: "double_data",
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+DTYPES: dict[int, str] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name
+    for name in ("float32", "float64", "float16", "bool", *_INTEGERS)
 }
 
 
@@ -103,7 +90,7 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
 def _parse(upload: Upload, limits: Limits | None) -> onnx.ModelProto:
     def is_whole(tensor: onnx.TensorProto, field: str, size: int) -> bool:
         _check_size(tensor, limits)
-        is_its_field = field in ("raw_data", _OWN_FIELDS.get(tensor.data_type))
+        is_its_field = field in ("raw_data", TYPED_FIELDS.get(tensor.data_type))
         is_plain = tensor.data_location == onnx.TensorProto.DEFAULT and min([0, *tensor.dims]) == 0
         return is_its_field and is_plain and size == _least_size(tensor)
 

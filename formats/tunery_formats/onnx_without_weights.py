@@ -15,7 +15,12 @@ _SMALL = 4096  # A field up to this size is read as it is.
 _DEEPEST = 100  # Protobuf's own limit, which it is left to report.
 _VARINT, _SIZED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
-_DATA_FIELDS = ("raw_data", "float_data", "double_data")
+# Where a tensor of each type may have its data, if not in `raw_data`.
+TYPED_FIELDS: dict[int, str] = {
+    onnx.TensorProto.FLOAT: "float_data",
+    onnx.TensorProto.DOUBLE: "double_data",
+}
+_DATA_FIELDS = ("raw_data", *TYPED_FIELDS.values())
 
 
 def load_without_weights(path: Path, may_skip: SkipCheck) -> onnx.ModelProto:

@@ -5,8 +5,10 @@ from typing import Literal
 VERSION = "0.1.0"
 
 HOST, CUDA = "host", "cuda"  # The workers' own CPU, and their own GPU.
+MOST_THREADS = 1024
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+UNFINISHED = ("queued", "running")
 Precision = Literal["float32", "float16"]
 LossType = Literal["rank", "reg"]
 
@@ -20,3 +22,17 @@ class TuningDefaults:
     repeat = 3
     min_repeat_ms = 15.0
     enable_cpu_cache_flush = True
+
+
+# For a job's field in the OpenAPI document, and for its flag.
+OPTION_HELP = {
+    "force": "Tune settled workloads too.",
+    "precision": "What a GPU's tuned kernels keep their tensors in.",
+    "trials": "0 uses stored records and defaults only.",
+    "early_stopping": "Leave a workload after so many trials without a gain.",
+    "seed": "For the tuner's random choices.",
+    "number": "The fewest calls in a repeat.",
+    "repeat": "Repeats in a timing.",
+    "min_repeat_ms": "The shortest that a repeat lasts.",
+    "enable_cpu_cache_flush": "Time with cold weights, as a whole model has them.",
+}

@@ -47,6 +47,16 @@ class UnavailableError(TuneryError):
     """A service that Tunery depends on cannot be reached."""
 
 
+# The most specific first. The server reads it one way, and the client the other.
+HTTP_STATUSES: dict[type[TuneryError], int] = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    InputError: 422,
+    DamagedError: 410,
+    UnavailableError: 503,
+}
+
+
 @contextlib.contextmanager
 def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
     try:

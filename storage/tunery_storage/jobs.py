@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, delete, exc, func, insert, select, update
 
-from tunery.constants import JobState
+from tunery.constants import UNFINISHED, JobState
 from tunery.documents import FixedTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
 from tunery.errors import ConflictError, InputError, NotFoundError
 from tunery.hardware.machine import Hardware
@@ -17,7 +17,7 @@ from tunery_storage.database import Database
 from tunery_storage.files import hold, release
 from tunery_storage.job_rows import JobRow, Origin
 from tunery_storage.paging import read_page
-from tunery_storage.tables import UNFINISHED, jobs
+from tunery_storage.tables import jobs
 from tunery_storage.uploads import Uploads
 
 

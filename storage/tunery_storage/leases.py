@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 from sqlalchemy import Connection, exc, exists, func, select, update
 
+from tunery.constants import UNFINISHED
 from tunery.documents import JobError, LogLine, TuningSummary
 from tunery.hardware.machine import Hardware
 from tunery_storage import counters
@@ -18,7 +19,7 @@ from tunery_storage.files import hold
 from tunery_storage.job_rows import JobRow
 from tunery_storage.jobs import ended, succeeded
 from tunery_storage.records import add_entry
-from tunery_storage.tables import UNFINISHED, jobs
+from tunery_storage.tables import jobs
 
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
 

@@ -15,9 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-DEFAULT_PROJECT = "default"
 POOL = "*"  # Stands in for a project, on the records that every project reads.
-UNFINISHED = ("queued", "running")
 
 metadata = MetaData()
 

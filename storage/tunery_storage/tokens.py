@@ -4,17 +4,15 @@ import hashlib
 import secrets
 import time
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel, Field
 from sqlalchemy import func, insert, select, update
 
 from tunery.errors import NotFoundError, validated
 from tunery_common.redaction import TOKEN_PREFIX
+from tunery_common.roles import Role
 from tunery_storage.database import Database
 from tunery_storage.tables import tokens
-
-Role = Literal["reader", "writer", "operator", "monitor"]
 
 
 class Token(BaseModel, from_attributes=True):

@@ -8,13 +8,14 @@ from typing import Generic, TypeVar
 
 from sqlalchemy import Connection, Table, delete, select, update
 
+from tunery.constants import UNFINISHED
 from tunery.digests import FileDigest, json_digest
 from tunery.documents import JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
 from tunery.errors import ConflictError, NotFoundError
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.files import hold, release
 from tunery_storage.paging import read_page
-from tunery_storage.tables import UNFINISHED, fingerprints, jobs, models
+from tunery_storage.tables import fingerprints, jobs, models
 
 Document = TypeVar("Document", Model, Samples, Pin)
 

@@ -16,7 +16,7 @@ from celery.exceptions import SecurityWarning
 from tunery.errors import UnavailableError
 from tunery_formats.confinement import landlock_version
 from tunery_storage.store import Store
-from tunery_worker.queue import RUN_JOB, JobQueue, queue_name
+from tunery_worker.queue import RUN_JOB, JobQueue, queues_served
 from tunery_worker.running import run_job, this_host
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Consumer:
         self._queue = JobQueue(store.settings)
         self._host = this_host(store.settings)
         self._id = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
-        self._queue_names = [*map(queue_name, self._host.offers), queue_name(None)]
+        self._queue_names = queues_served(self._host.offers)
         self._stop = threading.Event()
         self._busy = threading.Lock()
         self._is_in_touch = False

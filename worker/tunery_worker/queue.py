@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tunery.errors import UnavailableError, last_line
@@ -19,6 +19,10 @@ logger = logging.getLogger(__name__)
 def queue_name(hardware: Hardware | None) -> str:
     """Each kind of worker has a queue. The jobs that any worker can take share another."""
     return f"tunery.{hardware.name if hardware and hardware.is_local else 'any'}"
+
+
+def queues_served(offers: Iterable[Hardware]) -> list[str]:
+    return [*map(queue_name, offers), queue_name(None)]
 
 
 class JobQueue:

@@ -1,7 +1,10 @@
 """The lists of jobs, of targets with their devices, and of records."""
 
+from typing import get_args
+
 from flask import render_template, request
 
+from tunery.constants import JobState
 from tunery.documents import JobPageRequest
 from tunery.documents.records import RecordPageRequest
 from tunery.errors import Document, validated
@@ -16,7 +19,8 @@ _ROWS = 50
 @blueprint.get("/jobs")
 def list_jobs() -> str:
     wanted = _query(JobPageRequest)
-    return render_template("jobs.html", page=store().jobs.page(project(), wanted), wanted=wanted)
+    page = store().jobs.page(project(), wanted)
+    return render_template("jobs.html", page=page, wanted=wanted, states=get_args(JobState))
 
 
 @blueprint.get("/targets")

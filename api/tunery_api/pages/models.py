@@ -2,12 +2,12 @@
 
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tunery.constants import HOST, TuningDefaults
+from tunery.constants import HOST, Precision, TuningDefaults
 from tunery.digests import json_digest
 from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, validated
@@ -72,6 +72,7 @@ def _model_page(
         targets=list_targets(
             dispatcher().worker_statuses(), store().settings.targets, surveying=False
         ),
+        precisions=get_args(Precision),
         form=form or defaults,
         error=error,
     )

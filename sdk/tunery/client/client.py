@@ -16,7 +16,7 @@ from urllib.parse import quote
 
 import httpx
 
-from tunery.client.connection import Connection, Document, TryAgain
+from tunery.client.connection import Connection, TryAgain
 from tunery.client.gates import Gates
 from tunery.client.job_errors import JobFailedError, WaitTimeoutError
 from tunery.constants import JobState
@@ -49,6 +49,7 @@ from tunery.documents.records import (
 from tunery.errors import (
     ConflictError,
     DamagedError,
+    Document,
     InputError,
     NotFoundError,
     quoted,

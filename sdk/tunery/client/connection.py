@@ -9,33 +9,25 @@ from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from tunery.documents import Problem
 from tunery.errors import (
+    HTTP_STATUSES,
     AccessError,
-    ConflictError,
-    DamagedError,
+    Document,
     InputError,
-    NotFoundError,
     TuneryError,
     UnavailableError,
 )
 
-Document = TypeVar("Document", bound=BaseModel)
 Result = TypeVar("Result")
 
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
 _FIRST_CONTACT_S = 5.0  # A server that has never answered is more likely misspelt than restarting.
 _PASSING = (408, 429, 500, 502, 503, 504)
-_ERRORS: dict[int, type[TuneryError]] = {
-    401: AccessError,
-    403: AccessError,
-    404: NotFoundError,
-    409: ConflictError,
-    410: DamagedError,
-}
+_ERRORS = {401: AccessError, 403: AccessError} | {s: kind for kind, s in HTTP_STATUSES.items()}
 
 
 class TryAgain(Exception):

@@ -2,6 +2,7 @@
 
 from tunery.documents.base import Page, PageRequest, Problem, Request
 from tunery.documents.jobs import (
+    IDEMPOTENCY_KEY,
     MOST_SHAPE_SETS,
     Artifact,
     ArtifactList,
@@ -30,6 +31,7 @@ from tunery.documents.uploads import (
 )
 
 __all__ = [
+    "IDEMPOTENCY_KEY",
     "MOST_SHAPE_SETS",
     "Artifact",
     "ArtifactList",

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from tunery.constants import HOST, JobState, Precision
+from tunery.constants import HOST, MOST_THREADS, OPTION_HELP, UNFINISHED, JobState, Precision
 from tunery.documents.base import Page, PageRequest, Request
 from tunery.documents.results import Speed, Verification
 from tunery.documents.tensors import FixedTensor, Shapes
@@ -14,10 +14,11 @@ from tunery.documents.tuning import TuningOptions, TuningSummary
 from tunery.errors import InputError, TuneryError
 
 MOST_SHAPE_SETS = 64
+IDEMPOTENCY_KEY = "[!-~]{1,255}"
 
 
 def check_idempotency_key(key: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,255}", key):
+    if not re.fullmatch(IDEMPOTENCY_KEY, key):
         message = "An Idempotency-Key is 1 to 255 ASCII signs, with no spaces."
         raise InputError("invalid_request", message)
     return key
@@ -28,12 +29,10 @@ class JobRequest(Request):
     target: str = HOST
     shapes: Shapes | Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)] | None = None
     dtypes: dict[str, str] | None = None
-    threads: int | None = Field(default=None, ge=1, le=1024)
-    precision: Precision = Field(
-        default="float32", description="What a GPU's tuned kernels keep their tensors in."
-    )
+    threads: int | None = Field(default=None, ge=1, le=MOST_THREADS)
+    precision: Precision = Field(default="float32", description=OPTION_HELP["precision"])
     samples: str | None = None
-    force: bool = Field(default=False, description="Tune settled workloads too.")
+    force: bool = Field(default=False, description=OPTION_HELP["force"])
     pin: str | None = Field(default=None, description="Build from these records alone.")
     tuning: TuningOptions = Field(default_factory=TuningOptions)
 
@@ -87,7 +86,7 @@ class Job(BaseModel):
 
     @property
     def finished(self) -> bool:
-        return self.state not in ("queued", "running")
+        return self.state not in UNFINISHED
 
 
 class LogLine(BaseModel):

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from tunery.constants import MOST_THREADS
 from tunery.documents.base import Request
 
 
@@ -18,7 +19,7 @@ class RecordFilter(RecordPlace):
     """Picks workloads and plans. A field that is left out picks all."""
 
     cpu: str | None = Field(default=None, description="Part of the CPU's name, in any case.")
-    threads: int | None = Field(default=None, ge=1, le=1024)
+    threads: int | None = Field(default=None, ge=1, le=MOST_THREADS)
     operator: str | None = Field(default=None, description="As in `ops`, or `plan`.")
     key: str | None = Field(default=None, description="The start of a key.")
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from tunery.constants import LossType, TuningDefaults
+from tunery.constants import OPTION_HELP, LossType, TuningDefaults
 from tunery.documents.base import Request
 
 Operator = Literal[
@@ -42,9 +42,7 @@ class TuningOptions(Request):
     budget_s: float = Field(
         default=TuningDefaults.budget_s, ge=0, le=7 * 86400, description="Wall time for tuning."
     )
-    trials: int | None = Field(
-        default=None, ge=0, lt=2**31, description="0 uses stored records and defaults only."
-    )
+    trials: int | None = Field(default=None, ge=0, lt=2**31, description=OPTION_HELP["trials"])
     tuner: str = Field(
         default=TuningDefaults.tuner, max_length=64, description="The search algorithm."
     )
@@ -56,32 +54,30 @@ class TuningOptions(Request):
         default=None,
         ge=1,
         lt=2**31,
-        description="Leave a workload after so many trials without a gain.",
+        description=OPTION_HELP["early_stopping"],
     )
     ops: list[Annotated[Operator, BeforeValidator(_our_operator)]] | None = Field(
         default=None, min_length=1, description="Tune only workloads of these operators."
     )
-    seed: int = Field(
-        default=TuningDefaults.seed, ge=0, lt=2**63, description="For the tuner's random choices."
-    )
+    seed: int = Field(default=TuningDefaults.seed, ge=0, lt=2**63, description=OPTION_HELP["seed"])
     number: int = Field(
-        default=TuningDefaults.number, ge=1, le=10**6, description="The fewest calls in a repeat."
+        default=TuningDefaults.number, ge=1, le=10**6, description=OPTION_HELP["number"]
     )
     repeat: int = Field(
-        default=TuningDefaults.repeat, ge=1, le=1000, description="Repeats in a timing."
+        default=TuningDefaults.repeat, ge=1, le=1000, description=OPTION_HELP["repeat"]
     )
     min_repeat_ms: float = Field(
         default=TuningDefaults.min_repeat_ms,
         ge=0,
         le=60_000,
-        description="The shortest that a repeat lasts.",
+        description=OPTION_HELP["min_repeat_ms"],
     )
     timeout: float | None = Field(
         default=None, gt=0, le=86400, description="Seconds to build, and to time, one candidate."
     )
     enable_cpu_cache_flush: bool = Field(
         default=TuningDefaults.enable_cpu_cache_flush,
-        description="Time with cold weights, as a whole model has them.",
+        description=OPTION_HELP["enable_cpu_cache_flush"],
     )
 
 

@@ -4,24 +4,22 @@ import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from tunery.arrays import Array, aligned_empty, describe_arrays
 from tunery.digests import FileDigest
 from tunery.documents import FixedTensor
 from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
-from tunery.errors import InputError, TuneryError, invalid_fields, last_line, quoted
+from tunery.errors import Document, InputError, TuneryError, invalid_fields, last_line, quoted
 from tunery.hardware.machine import allowed_cores
 from tunery.runtime import native
 from tunery.runtime.compatibility import check_host
 from tunery.runtime.profiling import KernelClock
 from tunery.runtime.weights import load_weights
-
-Document = TypeVar("Document", bound=BaseModel)
 
 
 def load(directory: str | os.PathLike[str]) -> "CompiledModel":

@@ -78,7 +78,7 @@ def unverified(path, inputs, folder, threads=1, target=None):
     target = target or Target(HOST.hardware, threads)
     writer, model = ProgramWriter(target), load_graph(source_of(path, inputs))
     check_operators(model.graph)
-    optimise(model)
+    optimise(model.graph, target.precision)
     writer.add(model)
     choices = {
         task.workload: best_of(task, []) for task in tasks_of(structure_of(model.graph), target)

@@ -8,7 +8,7 @@ from tests.compiling import HOST
 from tunery.arrays import aligned_copy
 from tunery.runtime import native
 from tunery_compiler.codegen.native import compile_objects, load_kernel
-from tunery_compiler.measuring.problem import KERNEL, trial_function
+from tunery_compiler.measuring.trial_data import KERNEL, trial_function
 from tunery_compiler.target import Target
 
 X86_LEVELS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"]

@@ -19,8 +19,8 @@ from tunery import Client, JobRequest, TuneryError
 from tunery_common.versions import compiler_version
 from tunery_compiler.kernels import plugins
 from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.measuring.bench import Kernel
-from tunery_compiler.measuring.problem import Problem
+from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.tuning.tasks import Task
 
 SOURCE = "\n".join([example("extending.md#a-tuner"), example("extending.md#a-template")])
@@ -118,11 +118,11 @@ StripedDense.pack = lambda self, weights, knobs: weights.T
 def test_a_template_may_bring_its_own_layout_and_changes_no_key_or_default(install):
     key, default, compiler = SMALL.key, SMALL.default, compiler_version()
     task = install(SOURCE + OWN_LAYOUT)
-    problem = Problem(task.workload)
+    data = TrialData(task.workload)
 
-    Kernel(Candidate(task.templates[-1], {"width": 8}), problem)
+    CheckedKernel(Candidate(task.templates[-1], {"width": 8}), data)
 
-    assert problem.output == pytest.approx(problem.expected, abs=1e-4)
+    assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=1e-4)
     assert (task.key, task.default) == (key, default) and compiler_version() != compiler
 
 

@@ -37,7 +37,7 @@ def bench_artifact(
     as_json: bool,
 ) -> None:
     artifact = load(directory)
-    in_halves = read_manifest(directory).target.precision == "float16"
+    in_float16 = read_manifest(directory).target.precision == "float16"
     with (
         local_model(files) as (model, source),
         as_onnx(_fitted(source, model, artifact, inputs)) as onnx,
@@ -46,7 +46,7 @@ def bench_artifact(
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
             raise InputError("no_reference", message)
-        comparison = Verifier(case, in_halves).judge(artifact.run(case.inputs)).comparison
+        comparison = Verifier(case, in_float16).judge(artifact.run(case.inputs)).comparison
         if comparison.mismatch:
             message = f"The artifact disagrees with {case.reference}: {comparison.mismatch}."
             raise TuneryError("verification_failed", f"{message} Was it built from these files?")

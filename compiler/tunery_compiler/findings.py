@@ -89,7 +89,7 @@ def _slowdowns_of_defaults(evidence: Evidence) -> dict[Workload, float] | None:
 def _estimated_gain(
     model: ImportedModel, kernels: list[KernelFigures], slowdowns: Mapping[Workload, float]
 ) -> float:
-    factors = {name: slowdowns.get(s.workload, 1) for s, name in model.program.kernels.items()}
+    factors = {name: slowdowns.get(k.workload, 1) for k, name in model.program.kernels.items()}
     timed = [(each.ms, factors.get(each.kernel, 1)) for each in kernels if each.ms]
     return sum(ms * factor for ms, factor in timed) / sum(ms for ms, _ in timed) if timed else 1
 
@@ -118,7 +118,7 @@ def _kernels(
     seconds: Mapping[str, float] | None,
 ) -> list[KernelFigures]:
     """With no `seconds` from within the model, a kernel's time is that of its record."""
-    workloads = {name: signature.workload for signature, name in model.program.kernels.items()}
+    workloads = {name: kernel.workload for kernel, name in model.program.kernels.items()}
     tasks = {task.workload: task for task in model.tasks}
     calls = Counter(call.kernel for call in model.program.functions[0].variant.calls)
     found = []

@@ -11,7 +11,6 @@ from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.frontend.support import check_operators
 from tunery_compiler.graph.passes import optimise
-from tunery_compiler.graph.passes.quantise.float16 import narrow_kernels
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.records.history import Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Structure, Task, plan_subject, structure_of, tasks_of
@@ -38,9 +37,7 @@ def import_source(source: Source, target: Target, known: Sequence[Case] = ()) ->
         model = load_graph(single)
         check_operators(model.graph)
         cases.append(known[len(cases)] if known else reference_case(single, model.graph))
-        optimise(model)
-        if target.precision == "float16":
-            narrow_kernels(model.graph)
+        optimise(model.graph, target.precision)
         structure += structure_of(model.graph)
         _check_sample_types(cases[-1], writer.add(model))
         del model

@@ -16,8 +16,8 @@ from tunery.runtime import native
 from tunery_compiler.imported import import_source
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
-from tunery_compiler.measuring.bench import Kernel
-from tunery_compiler.measuring.problem import Problem
+from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import parse_workload
 from tunery_compiler.workloads.epilogue import OPERATIONS, Epilogue, Step
@@ -32,9 +32,9 @@ def sampled(template, seed=1):
 
 
 def assert_right(candidate):
-    problem, target = Problem(candidate.template.workload), candidate.template.target
-    native.PoolOwner(target.threads).call(lambda: Kernel(candidate, problem))
-    assert problem.output == pytest.approx(problem.expected, abs=5e-4)
+    data, target = TrialData(candidate.template.workload), candidate.template.target
+    native.PoolOwner(target.threads).call(lambda: CheckedKernel(candidate, data))
+    assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=5e-4)
 
 
 @pytest.mark.parametrize("seed", range(1, 4))

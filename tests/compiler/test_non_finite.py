@@ -1,6 +1,7 @@
 """A NaN or an infinity reaches the outputs that read it, and no others."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,23 +18,24 @@ from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
-from tunery_compiler.measuring.problem import Problem
+from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.workloads import Axis, Conv, Transpose
+from tunery_compiler.workloads.signature import Arguments
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def check(candidate, seed=0, weights=lambda array: array):
     work, random = candidate.template.workload, np.random.default_rng(seed)
-    problem, run = Problem(work), built(candidate)
-    filters = list(map(weights, problem.weights))
+    data, run = TrialData(work), built(candidate)
+    filters = list(map(weights, data.arrays.constants))
     cases = [(1, [value]) for value in NON_FINITE] + [(5, NON_FINITE)]
     for count, values in cases:
-        for place in range(len(problem.inputs)):
-            inputs = list(problem.inputs)
+        for place in range(len(data.arrays.inputs)):
+            inputs = list(data.arrays.inputs)
             inputs[place] = planted(inputs[place], random, count, values)
-            expected = work.reference([*inputs, *filters], problem.operands)
-            assert_same(run(inputs, filters, problem.operands), expected)
+            (expected,) = work.reference(replace(data.arrays, inputs=inputs, constants=filters))
+            assert_same(run(inputs, filters, data.arrays.operands), expected)
 
 
 @pytest.mark.parametrize("seed", first(3, range(24)))
@@ -68,7 +70,7 @@ def test_epilogues_keep_them(name, scheduled):
     run = built(Candidate(template, knobs))
     for value in NON_FINITE:
         inputs = [np.full(work.input_shapes[0], value, np.float32)]
-        assert_same(run(inputs, [], []), work.reference(inputs, []))
+        assert_same(run(inputs, [], []), *work.reference(Arguments(inputs, (), (), ())))
 
 
 def windows(x, size):

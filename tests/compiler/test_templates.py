@@ -11,8 +11,8 @@ from tests.workloads import workload_for
 from tunery.runtime import native
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
-from tunery_compiler.measuring.bench import Kernel
-from tunery_compiler.measuring.problem import Problem
+from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.trial_data import TrialData, trial_function
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
@@ -25,23 +25,18 @@ def test_any_knobs_give_the_right_result(template, seed):
     workload = workload_for(template.name, draw)
     chosen = template(workload, any_x86(draw, seed))
     assert template.accepts(workload)
-    candidate, problem = Candidate(chosen, draw.choice(list(chosen.space()))), Problem(workload)
+    candidate, data = Candidate(chosen, draw.choice(list(chosen.space()))), TrialData(workload)
 
-    native.PoolOwner(chosen.target.threads).call(lambda: Kernel(candidate, problem))
+    native.PoolOwner(chosen.target.threads).call(lambda: CheckedKernel(candidate, data))
 
-    assert problem.output == pytest.approx(problem.expected, abs=5e-4)
+    assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=5e-4)
 
 
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
 def test_every_template_builds_for_avx512(template):
     workload = workload_for(template.name, random.Random(template.name))
     chosen = template(workload, Target(hardware("x86-64-v4"), threads=2))
-    candidate, problem = (
-        Candidate(chosen, min(chosen.space(), key=chosen.estimate)),
-        Problem(workload),
-    )
-    arrays = [*problem.inputs, *map(candidate.pack, problem.weights), *problem.operands]
-    function = candidate.function("kernel", [a.shape for a in (*arrays, problem.output)])
+    function = trial_function(Candidate(chosen, min(chosen.space(), key=chosen.estimate)))
 
     assert 'target-cpu"="x86-64-v4' in compile_kernel(function, chosen.target).inspect_source("ll")
 
@@ -57,9 +52,8 @@ def test_every_template_builds_for_avx512(template):
 def test_the_default_tile_fills_the_targets_registers(level, triple, register, count):
     target = Target(hardware(level, triple=triple), 1)
     default = Task(Dense(rows=240, depth=256, columns=960), target, calls=1).default
-    function = default.function("kernel", [(240, 256), (256 * 960,), (240, 960)])
 
-    assembly = compile_kernel(function, target).inspect_source("s")
+    assembly = compile_kernel(trial_function(default), target).inspect_source("s")
 
     assert 0.6 * count <= len(set(re.findall(register, assembly, re.MULTILINE))) <= count
     assert "AllocWorkspace" not in assembly, "The sums are on the heap."

@@ -7,7 +7,8 @@ import pytest
 from tests.tuning import SMALL
 from tunery.documents import TuningOptions
 from tunery_compiler.measuring import timing
-from tunery_compiler.measuring.bench import Bench, Kernel
+from tunery_compiler.measuring.bench import Bench, CheckedKernel
+from tunery_compiler.workloads.signature import TensorType
 
 SINGLE_CALLS = TuningOptions(min_repeat_ms=0)
 
@@ -59,9 +60,9 @@ def test_the_cache_flush_gives_each_call_other_weights(flush, monkeypatch):
     addresses = []
 
     def time_once(_, weights):
-        addresses.append(weights((64,)).ctypes.data)
+        addresses.append(weights(TensorType((64,), "float32")).ctypes.data)
         return 1.0
 
-    monkeypatch.setattr(Kernel, "time_once", time_once)
+    monkeypatch.setattr(CheckedKernel, "time_once", time_once)
     Bench(TuningOptions(min_repeat_ms=0, enable_cpu_cache_flush=flush)).seconds(SMALL.default)
     assert len(set(addresses)) == (3 if flush else 1)

@@ -31,6 +31,7 @@ from tunery_compiler.measuring.executors import venue_for
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
+from tunery_compiler.workloads.dtypes import DTypes
 
 GPU = detect_gpu()
 pytestmark = pytest.mark.skipif(GPU is None, reason="This machine has no NVIDIA GPU.")
@@ -91,7 +92,10 @@ def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
     workloads = [workload_for(template.name, seed) for template in TEMPLATES]
     workloads += REDUCTIONS_OF_ONE_TERM if precision == "float32" else []
-    tasks = [Task(each.model_copy(update={"dtype": precision}), target, 1) for each in workloads]
+    tasks = [
+        Task(each.model_copy(update={"dtypes": DTypes.all(precision)}), target, 1)
+        for each in workloads
+    ]
     with venue_for(target, Cores(lock_dir())) as venue:
         runner = venue.runner(TuningOptions())
         runner.prepare([task.default for task in tasks], 600)

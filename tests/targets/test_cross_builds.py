@@ -17,7 +17,7 @@ from tunery import InputError, TuneryError
 from tunery_common.presets import PRESETS
 from tunery_common.targets import read_targets
 from tunery_compiler.codegen.native import compile_kernel
-from tunery_compiler.measuring.problem import trial_function
+from tunery_compiler.measuring.trial_data import trial_function
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense

@@ -16,7 +16,7 @@ from tunery_common.cores import Cores
 WRONG_KERNEL = """
 import sys
 if "tunery_worker.child" in sys.orig_argv:
-    from tunery_compiler.kernels.pooling import AveragePoolTemplate
+    from tunery_compiler.kernels.cpu.pooling import AveragePoolTemplate
     AveragePoolTemplate.initial = 5.0
 """
 

@@ -17,7 +17,7 @@ from tunery_common.cores import Cores
 TIMING_LOG = """
 import json, os, sys, time
 if "tunery_worker.child" in sys.orig_argv:
-    from tunery_compiler.tuning.runner import LocalRunner
+    from tunery_compiler.measuring.runner import LocalRunner
     measure = LocalRunner.measure
     # Once it is confined, the child could not open it.
     log = open(os.path.join(os.path.dirname(__file__), "timings"), "a", buffering=1)

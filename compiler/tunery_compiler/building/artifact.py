@@ -30,6 +30,7 @@ from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.records.history import Choice
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import TensorType
 
 
 class _Parameters:
@@ -50,13 +51,13 @@ class _Parameters:
 
 def write_artifact(program: ModelProgram, choices: Mapping[Workload, Choice], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    parameters, packed_sizes, variants = _Parameters(), {}, []
+    parameters, packed_types, variants = _Parameters(), {}, []
     for function in program.functions:
         names = []
         for each in function.parameters:
             if isinstance(each, Weights):
-                packed = choices[each.signature.workload].candidate.pack(each.values)
-                packed_sizes[each.signature] = packed.shape
+                packed = choices[each.kernel.workload].candidate.pack(each.values)
+                packed_types[each] = TensorType.of(packed)
                 names.append(parameters.add("weights", packed))
             else:
                 names.append(parameters.add("constant", each))
@@ -64,7 +65,7 @@ def write_artifact(program: ModelProgram, choices: Mapping[Workload, Choice], fo
     tvm.runtime.save_param_dict_to_file(parameters.tensors, str(folder / PARAMS))
 
     lineup = {workload: choice.candidate for workload, choice in choices.items()}
-    (folder / LIBRARY).write_bytes(program.linked(lineup, packed_sizes))
+    (folder / LIBRARY).write_bytes(program.linked(lineup, packed_types))
 
     (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     records = [record for choice in choices.values() for record in choice.grounds]

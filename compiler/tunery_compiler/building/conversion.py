@@ -19,36 +19,35 @@ from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.tensor import Tensor
-from tunery_compiler.workloads import Shape, Workload
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import Arguments, Signature
 
 _LONGEST_FUSION = 16  # In nodes.
 _MOST_FORMS = 27  # Of one node, for the ranks that its inputs may have.
 
 
 @dataclass(frozen=True)
-class KernelSignature:
-    """Calls share a kernel if they agree in this."""
+class KernelInstance:
+    """A workload with its caller's shapes. Calls share a kernel if they agree in this."""
 
     workload: Workload
-    inputs: tuple[Shape, ...]
-    operands: tuple[Shape, ...]
-    output: Shape
+    signature: Signature
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
     """A parameter that is packed as the chosen kernel wants it."""
 
-    signature: KernelSignature
+    kernel: KernelInstance
+    position: int  # Among its constants.
     values: Array
 
 
 @dataclass
 class Conversion:
     b: Builder
-    templates: dict[KernelSignature, str]
+    templates: dict[KernelInstance, str]
     _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or lists of tensors.
-    _halves: dict[ir.Value, Tensor] = field(default_factory=dict)  # As float16 kernels left them.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
 
     def convert(self, graph: ir.Graph) -> list[Result]:
@@ -115,29 +114,19 @@ class Conversion:
             results = convert(self.b, inputs, self._attributes(node))
         return [r for r, value in zip(results, node.outputs, strict=False) if nodes.is_used(value)]
 
-    def _call_template(self, node: ir.Node, kernel: nodes.Kernel) -> tuple[Tensor, ...]:
-        b, values, count = self.b, nodes.operands(node), len(kernel.workload.input_shapes)
-        shapes, shape = tuple(map(nodes.shape, values)), nodes.shape(node.outputs[0])
-        signature = KernelSignature(kernel.workload, shapes[:count], shapes[count:], shape)
+    def _call_template(self, node: ir.Node, kernel: nodes.KernelOp) -> tuple[Tensor, ...]:
+        b, given = self.b, nodes.arguments_of(node, kernel)
+        instance = KernelInstance(kernel.workload, nodes.signature_of(node, kernel))
         name = f"tunery_{kernel.workload.operator}_{len(self.templates)}"
-        dtype = kernel.workload.dtype
-        arguments = [self._stored_as(dtype, value).register for value in values]
-        if kernel.weights is not None:
-            weights = kernel.weights.astype(dtype, copy=False)
-            arguments.insert(count, b.parameter(Weights(signature, weights)))
-        result = b.empty(shape, dtype)
-        b.call(self.templates.setdefault(signature, name), [*arguments, result.register], [])
-        if dtype == "float16":
-            self._halves[node.outputs[0]] = result
-        return (result.astype("float32"),)
-
-    def _stored_as(self, dtype: str, value: ir.Value) -> Tensor:
-        if dtype == "float16" and value in self._halves:
-            return self._halves[value]
-        tensor = self._value(value)
-        if tensor.data is not None and tensor.dtype != dtype:
-            return self.b.constant(tensor.data, dtype)
-        return tensor.astype(dtype)
+        inputs = tuple(self._value(value).register for value in given.inputs)
+        operands = tuple(self._value(value).register for value in given.operands)
+        constants = tuple(
+            b.parameter(Weights(instance, *each)) for each in enumerate(given.constants)
+        )
+        results = tuple(b.empty(each.shape, each.dtype) for each in instance.signature.outputs)
+        registers = Arguments(inputs, constants, operands, tuple(each.register for each in results))
+        b.call(self.templates.setdefault(instance, name), list(registers), [])
+        return results
 
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
         return {

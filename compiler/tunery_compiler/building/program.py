@@ -9,7 +9,7 @@ from tvm import relax
 from tunery.arrays import Array
 from tunery.documents import FixedTensor, TensorSpec
 from tunery.documents.manifest import Variant
-from tunery_compiler.building.conversion import Conversion, KernelSignature, Weights
+from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
 from tunery_compiler.codegen.embedding import Embedded
 from tunery_compiler.codegen.native import Code, compile_defaults, compile_objects, library
@@ -20,9 +20,11 @@ from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import usual_pattern
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.frame import Kernels
-from tunery_compiler.workloads import Shape, Workload
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import TensorType
 
 Parameter = Weights | Array
+Selection = Mapping[Workload, Candidate]  # A kernel for each of a model's workloads.
 
 
 @dataclass
@@ -37,35 +39,31 @@ class Function:
 class ModelProgram:
     bytecode: Embedded
     objects: list[Code]  # The kernels that have no template.
-    kernels: dict[KernelSignature, str]
+    kernels: dict[KernelInstance, str]
     functions: list[Function]
     target: Target
     _built: dict[tuple[str, str, bool], Code] = field(default_factory=dict)
 
     def linked(
-        self,
-        lineup: Mapping[Workload, Candidate],
-        packed: Mapping[KernelSignature, Shape],
-        checked: bool = True,
+        self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True
     ) -> bytes:
-        """A shared library with these kernels, whose weights have the `packed` shapes.
+        """A shared library with these kernels, whose weights have the `packed` types.
 
-        A kernel that an earlier lineup had is not built again.
+        A kernel that an earlier selection had is not built again.
         """
-        keys = {s: (name, lineup[s.workload].id, checked) for s, name in self.kernels.items()}
-        missing = [signature for signature, key in keys.items() if key not in self._built]
-        functions = [self._kernel(s, lineup[s.workload], packed.get(s)) for s in missing]
-        built = compile_objects(functions, self.target, checked)
-        self._built.update(zip((keys[s] for s in missing), built, strict=True))
+        types = {(weights.kernel, weights.position): each for weights, each in packed.items()}
+
+        def function(kernel: KernelInstance) -> Any:
+            constants = (types[kernel, n] for n in range(len(kernel.signature.constants)))
+            signature = kernel.signature.with_constants(constants)
+            return selection[kernel.workload].function(self.kernels[kernel], signature)
+
+        keys = {k: (name, selection[k.workload].id, checked) for k, name in self.kernels.items()}
+        missing = [kernel for kernel, key in keys.items() if key not in self._built]
+        built = compile_objects(list(map(function, missing)), self.target, checked)
+        self._built.update(zip((keys[kernel] for kernel in missing), built, strict=True))
         kernels = [self._built[key] for key in keys.values()]
         return library([*self.objects, *kernels], self.target, self.bytecode)
-
-    def _kernel(
-        self, signature: KernelSignature, candidate: Candidate, packed: Shape | None
-    ) -> Any:
-        weights = [packed] if packed else []
-        shapes = [*signature.inputs, *weights, *signature.operands, signature.output]
-        return candidate.function(self.kernels[signature], shapes)
 
 
 class ProgramWriter:
@@ -75,7 +73,7 @@ class ProgramWriter:
         self._target = target
         self._program = relax.ExecBuilder()
         self._kernels = Kernels()
-        self._templates: dict[KernelSignature, str] = {}
+        self._templates: dict[KernelInstance, str] = {}
         self._functions: list[Function] = []
 
     def add(self, model: ModelGraph) -> Variant:

@@ -8,9 +8,9 @@ from tvm import s_tir, tirx
 from tvm.error import InternalError
 from tvm.s_tir import dlight
 
-from tunery_compiler.kernels.scheduled.dlight import by_rules
-from tunery_compiler.kernels.scheduled.template import ON_GPU, SCHEDULED, within_threads
+from tunery_compiler.codegen.gpu_rules import by_rules
 from tunery_compiler.target import Target
+from tunery_compiler.tir.functions import ON_GPU, SCHEDULED, within_threads
 
 _SPATIAL = tirx.IterVar.DataPar
 _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads costs more.

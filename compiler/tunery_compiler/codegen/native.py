@@ -18,8 +18,8 @@ from tunery.runtime import native
 from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link
 from tunery_compiler.codegen.without_libm import without_libm
-from tunery_compiler.kernels.scheduled.template import ON_GPU, SCHEDULED
 from tunery_compiler.target import Target
+from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
 
 # So that CUDA's kernels come as source also where there is a driver, and all workers build alike.
 os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"

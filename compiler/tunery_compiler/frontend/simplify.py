@@ -10,7 +10,7 @@ from tunery_common.limits import Limits
 from tunery_compiler.frontend.expand_quantised import expand_quantised, is_quantised_extension
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.fold_constants import settle
+from tunery_compiler.graph.fold_constants import infer_and_fold
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.tensors.frame import is_misfit
 
@@ -42,7 +42,7 @@ def _simplify_node(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> Non
     elif is_typed and is_quantised_extension(node):
         expand_quantised(node)
     else:
-        settle(node, limits)
+        infer_and_fold(node, limits)
         if is_typed and node.graph and node.op_type not in CONVERTERS and is_function(node):
             inline_function(node)
 

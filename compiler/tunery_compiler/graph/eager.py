@@ -19,7 +19,7 @@ from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.frame import Kernels, Node
 
 
-def run_at_once(
+def run_eagerly(
     node: Node, inputs: Sequence[Array | None], attributes: Mapping[str, Any]
 ) -> list[Array]:
     target, kernels, program = Target(detect_hardware(), threads=1), Kernels(), relax.ExecBuilder()

@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.eager import run_at_once
+from tunery_compiler.graph.eager import run_eagerly
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.tensors.scalars import limits
 
@@ -38,7 +38,7 @@ def evaluate(node: ir.Node, inputs: Sequence[Array | None]) -> list[Array]:
     if node.op_type in CONVERTERS:
         attributes = {name: each.value for name, each in node.attributes.items()}
         with contextlib.suppress(Exception):
-            return _if_as_inferred(node, run_at_once(nodes.described(node), inputs, attributes))
+            return _if_as_inferred(node, run_eagerly(nodes.described(node), inputs, attributes))
     return []
 
 

@@ -17,7 +17,7 @@ from tunery_compiler.graph.inference import infer
 READ_ROUNDED = ("BitCast", "Cast", "IsInf")  # They see a float16 as the model has it.
 
 
-def settle(node: ir.Node, limits: Limits | None = None) -> None:
+def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> None:
     """Type the node's outputs. If they are constant, give them their data and drop the node."""
     if nodes.schema_of(node) is None or nodes.subgraphs(node):
         return
@@ -62,7 +62,7 @@ def _evaluate(node: ir.Node) -> list[Array]:
 
 def _give(value: ir.Value, data: Array) -> None:
     assert value.dtype is not None
-    if value.dtype in nodes.HALVES and data.dtype == np.float32:
+    if value.dtype in nodes.FLOATS_OF_16_BITS and data.dtype == np.float32:
         value.meta["unrounded"] = data
     with np.errstate(over="ignore"):
         nodes.set_constant(value, ir.tensor(np.asarray(data, value.dtype.numpy())))

@@ -13,23 +13,49 @@ from tunery.arrays import Array
 from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors.frame import Node
-from tunery_compiler.workloads import Shape, Workload
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
 KERNEL_DOMAIN = "tunery"
-HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+FLOATS_OF_16_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 
 
 @dataclass
-class Kernel:
+class KernelOp:
     """What a kernel node computes. The node's inputs are the workload's, then its operands."""
 
     workload: Workload
     weights: Array | None = None
 
 
-def kernel_of(node: ir.Node) -> Kernel | None:
+def kernel_of(node: ir.Node) -> KernelOp | None:
     return node.meta.get("kernel")
+
+
+def arguments_of(node: ir.Node, kernel: KernelOp) -> Arguments[Any]:
+    """The values that a kernel node takes and gives. Its constants are arrays."""
+    values, count = tuple(operands(node)), len(kernel.workload.input_shapes)
+    weights = () if kernel.weights is None else (kernel.weights,)
+    return Arguments(values[:count], weights, values[count:], tuple(node.outputs))
+
+
+def signature_of(node: ir.Node, kernel: KernelOp) -> Signature:
+    """As the graph has it. It differs from the workload's only in shapes of the same sizes."""
+
+    def type_of(each: ir.Value | Array) -> TensorType:
+        return (
+            TensorType(shape(each), dtype(each))
+            if isinstance(each, ir.Value)
+            else TensorType.of(each)
+        )
+
+    return Signature(*arguments_of(node, kernel).map(type_of).roles)
+
+
+def is_storage_cast(node: ir.Node) -> bool:
+    """Whether it is a Cast that the model lacks, to or from the type that a kernel keeps."""
+    return node.meta.get("is_storage_cast", False)
 
 
 def routine_of(node: ir.Node) -> Routine | None:
@@ -110,7 +136,7 @@ def constant(value: ir.Value | None) -> Array | None:
 
 def unrounded(value: ir.Value | None) -> Array | None:
     """A constant, in float32 if it has 16 bits, and as it was computed before it was rounded."""
-    if value is None or value.dtype not in HALVES or (data := constant(value)) is None:
+    if value is None or value.dtype not in FLOATS_OF_16_BITS or (data := constant(value)) is None:
         return constant(value)
     return value.meta["unrounded"] if "unrounded" in value.meta else data.astype("float32")
 

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.fold_constants import settle
+from tunery_compiler.graph.fold_constants import infer_and_fold
 from tunery_compiler.kernels.routines.routine import Routine
 
 _OPSET = 13  # That of the nodes which passes write.
@@ -22,6 +22,10 @@ def _typed_value(shape: Sequence[int], dtype: ir.DataType) -> ir.Value:
     value = _new_value()
     value.dtype, value.shape = dtype, ir.Shape(shape)
     return value
+
+
+def _onnx_type(dtype: str) -> ir.DataType:
+    return ir.DataType.from_numpy(np.dtype(dtype))
 
 
 def new_constant(data: ArrayLike) -> ir.Value:
@@ -47,7 +51,7 @@ class Rewrite:
         self, op_type: str, *inputs: ir.Value, opset: int = _OPSET, **attributes: Any
     ) -> ir.Value:
         node = ir.node(op_type, inputs, attributes, outputs=[_new_value()], version=opset)
-        settle(self._insert(node))
+        infer_and_fold(self._insert(node))
         return node.outputs[0]
 
     def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
@@ -57,7 +61,7 @@ class Rewrite:
         node = ir.node(
             self._old.op_type, inputs, merged, outputs=outputs, version=self._old.version
         )
-        settle(self._insert(node))
+        infer_and_fold(self._insert(node))
         return outputs
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
@@ -69,6 +73,22 @@ class Rewrite:
         if nodes.shape(value) == tuple(shape):
             return value
         return self.operator("Reshape", value, new_constant(np.array(shape, np.int64)))
+
+    def stored_as(self, value: ir.Value, dtype: str) -> ir.Value:
+        """For a kernel that keeps its tensors in another type than the graph's."""
+        if nodes.dtype(value) == dtype:
+            return value
+        if (data := nodes.constant(value)) is not None:
+            return new_constant(data.astype(dtype))
+        if (earlier := nodes.producer(value)) and nodes.is_storage_cast(earlier):
+            (source,) = nodes.operands(earlier)
+            if nodes.dtype(source) == dtype:
+                return source
+        result = self.operator("Cast", value, to=_onnx_type(dtype))
+        cast = result.producer()
+        assert cast is not None
+        cast.meta["is_storage_cast"] = True
+        return result
 
     def slice(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
         if stop - start == nodes.shape(value)[axis]:
@@ -88,10 +108,10 @@ class Rewrite:
         return outputs
 
     def kernel(
-        self, kernel: nodes.Kernel, inputs: Sequence[ir.Value], shape: Sequence[int]
+        self, kernel: nodes.KernelOp, inputs: Sequence[ir.Value], shape: Sequence[int]
     ) -> ir.Value:
         """`shape` is the workload's output shape, or any other view of the same memory."""
-        output = _typed_value(shape, ir.DataType.FLOAT)
+        output = _typed_value(shape, _onnx_type(kernel.workload.dtypes.outputs))
         node = ir.node(
             kernel.workload.operator, inputs, domain=nodes.KERNEL_DOMAIN, outputs=[output]
         )

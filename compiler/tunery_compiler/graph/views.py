@@ -13,7 +13,8 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.evaluation import evaluate_plainly
-from tunery_compiler.workloads import Shape, View
+from tunery_compiler.workloads import View
+from tunery_compiler.workloads.signature import Shape
 
 _REORDERING = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten")
 _SELECTING = ("Slice", "Split", "Gather", "Expand")

@@ -49,7 +49,7 @@ def to_channels_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-def channels_last_kernel(rewrite: Rewrite, node: ir.Node, kernel: nodes.Kernel) -> ir.Value:
+def channels_last_kernel(rewrite: Rewrite, node: ir.Node, kernel: nodes.KernelOp) -> ir.Value:
     """The kernel between two transposes, which mostly cancel against their neighbours'."""
     batch, channels, *sizes = nodes.shape(node.outputs[0])
     rank = len(sizes) + 2

@@ -1,7 +1,6 @@
 """The templates, and a workload's candidates among them."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +24,8 @@ from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.scheduled.dlight import DLightTemplate
 from tunery_compiler.kernels.template import Knobs, Template
 from tunery_compiler.target import Target
-from tunery_compiler.workloads import Shape, Workload
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import Signature
 
 TEMPLATES: list[type[Template[Any]]] = [
     DenseTemplate,
@@ -77,8 +77,8 @@ class Candidate:
     def pack(self, weights: Array) -> Array:
         return np.ravel(self.template.pack(weights, self.knobs))
 
-    def function(self, name: str, shapes: Sequence[Shape]) -> Any:
-        return self.template.function(name, shapes, self.knobs)
+    def function(self, name: str, signature: Signature) -> Any:
+        return self.template.function(name, signature, self.knobs)
 
 
 def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:

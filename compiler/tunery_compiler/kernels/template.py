@@ -3,16 +3,17 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from tunery.arrays import Array
 from tunery_common.records import template_id
+from tunery_compiler.kernels.output import Output
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import Memory, Program, ceil_div
-from tunery_compiler.workloads import Shape, Workload
-from tunery_compiler.workloads.epilogue import Output
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import Signature
 
 Knobs = dict[str, int]
 Work = TypeVar("Work", bound=Workload)
@@ -61,16 +62,17 @@ class Template(ABC, Generic[Work]):
         return weights
 
     @abstractmethod
-    def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
-        """The kernel, as a function of inputs, packed weights, epilogue operands and output.
+    def function(self, name: str, signature: Signature, knobs: Knobs) -> Any:
+        """The kernel, in TIR. `signature` has the caller's shapes, and the weights as packed.
 
-        `shapes` are the caller's: kernels see flat memory, so any of the right size will do.
+        Kernels see flat memory, so any shapes of the right sizes will do.
         """
 
 
 @dataclass
-class Arguments:
-    tensors: list[Memory]  # The inputs, then the packed weights if there are any.
+class Buffers:
+    inputs: tuple[Memory, ...]
+    constants: tuple[Memory, ...]  # Packed.
     output: Output
 
 
@@ -81,15 +83,19 @@ class ProgramTemplate(Template[Work]):
         """The time of work that is cut into equal jobs."""
         return cycles * ceil_div(jobs, self.target.concurrency) / jobs
 
-    def function(self, name: str, shapes: Sequence[Shape], knobs: Knobs) -> Any:
+    def function(self, name: str, signature: Signature, knobs: Knobs) -> Any:
         workload = self.workload
         program = Program(threaded=self.target.threads > 1)
-        *memories, output = [program.parameter(f"tensor{n}", s) for n, s in enumerate(shapes)]
-        count = len(memories) - len(workload.epilogue.operands)
-        shape = workload.output_shape
-        destination = Output(program, output, shape, workload.epilogue, memories[count:])
-        self.emit(program, Arguments(memories[:count], destination), knobs)
+        memories = signature.filled(
+            program.parameter(f"tensor{n}", tensor.shape, tensor.dtype)
+            for n, tensor in enumerate(signature)
+        )
+        (result,) = memories.outputs
+        output = Output(
+            program, result, workload.output_shape, workload.epilogue, memories.operands
+        )
+        self.emit(program, Buffers(memories.inputs, memories.constants, output), knobs)
         return program.finish(name)
 
     @abstractmethod
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None: ...
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None: ...

@@ -4,45 +4,41 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import numpy as np
-
-from tunery.arrays import Array, aligned_copy, aligned_empty
+from tunery.arrays import Array, aligned_empty
 from tunery.documents import TuningOptions
 from tunery.runtime import native
 from tunery_compiler.codegen.native import Code, compile_objects, load_kernel
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.measuring import timing
-from tunery_compiler.measuring.problem import KERNEL, Problem, trial_function
-from tunery_compiler.workloads import Shape
+from tunery_compiler.measuring.trial_data import KERNEL, TrialData, trial_function
+from tunery_compiler.workloads.signature import TensorType
 
 # In a model, a kernel's weights have left the cache since its last call. Timed calls take theirs
 # from ever new places in an arena that is larger than a core's caches.
 _ARENA_ELEMENTS = 32 * 2**20
 
 
-class Kernel:
+class CheckedKernel:
     """A candidate, built and shown to be correct."""
 
-    def __init__(self, candidate: Candidate, problem: Problem, code: Code | None = None) -> None:
-        packed = [aligned_copy(candidate.pack(weights)) for weights in problem.weights]
+    def __init__(self, candidate: Candidate, data: TrialData, code: Code | None = None) -> None:
+        arrays, target = data.packed_for(candidate), candidate.template.target
         if code is None:
-            (code,) = compile_objects([trial_function(candidate)], candidate.template.target)
-        self._function = load_kernel(code, KERNEL, candidate.template.target)
-        arrays = [*problem.inputs, *packed, *problem.operands, problem.output]
-        self._arguments = [native.ffi().from_dlpack(array) for array in arrays]
+            (code,) = compile_objects([trial_function(candidate)], target)
+        self._function = load_kernel(code, KERNEL, target)
+        tensors = arrays.map(native.ffi().from_dlpack)
         for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
-            problem.output.fill(np.nan)  # So that an element left unwritten shows.
-            self._function(*self._arguments)
-            problem.check(problem.output)
-        self._weight_slots = {len(problem.inputs): array.shape for array in packed}
-        for slot in self._weight_slots:
-            self._arguments[slot] = None
+            data.spoil_outputs()
+            self._function(*tensors)
+            data.check(arrays.outputs)
+        self._tensors = replace(tensors, constants=())
+        self._constants = list(map(TensorType.of, arrays.constants))
 
-    def time_once(self, weights: Callable[[Shape], Array]) -> float:
-        arguments = list(self._arguments)
-        for slot, shape in self._weight_slots.items():
-            arguments[slot] = native.ffi().from_dlpack(weights(shape))
+    def time_once(self, weights: Callable[[TensorType], Array]) -> float:
+        constants = tuple(native.ffi().from_dlpack(weights(each)) for each in self._constants)
+        arguments = list(replace(self._tensors, constants=constants))
         start = time.perf_counter()
         self._function(*arguments)
         return time.perf_counter() - start
@@ -51,8 +47,8 @@ class Kernel:
 class Bench:
     def __init__(self, options: TuningOptions) -> None:
         self._options = options
-        self._problem = functools.lru_cache(maxsize=32)(Problem)
-        self._kernels: dict[Candidate, Kernel] = {}
+        self._data = functools.lru_cache(maxsize=32)(TrialData)
+        self._kernels: dict[Candidate, CheckedKernel] = {}
         self._built: dict[Candidate, Code] = {}
         self._arena = aligned_empty((0,))
         self._arena_used = 0
@@ -76,12 +72,12 @@ class Bench:
 
     def timer(self, candidate: Candidate) -> timing.Timer:
         if candidate not in self._kernels:
-            problem = self._problem(candidate.template.workload)
-            self._kernels[candidate] = Kernel(candidate, problem, self._built.get(candidate))
+            data = self._data(candidate.template.workload)
+            self._kernels[candidate] = CheckedKernel(candidate, data, self._built.get(candidate))
         return functools.partial(self._kernels[candidate].time_once, self._weights)
 
-    def _weights(self, shape: Shape) -> Array:
-        size = math.prod(shape)
+    def _weights(self, tensor: TensorType) -> Array:
+        size = math.ceil(tensor.size * tensor.itemsize / self._arena.itemsize)
         if self._arena.size < max(size, _ARENA_ELEMENTS):
             self._arena = aligned_empty((max(size, _ARENA_ELEMENTS),))
             self._arena.fill(0.01)
@@ -90,4 +86,4 @@ class Bench:
         start = self._arena_used
         # Skip a page too, which the last call may have prefetched.
         self._arena_used += (size // 1024 + 2) * 1024
-        return self._arena[start : start + size].reshape(shape)
+        return self._arena[start : start + size].view(tensor.dtype)[: tensor.size]

@@ -15,6 +15,7 @@ from tunery_compiler.building.program import ModelProgram
 from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import TensorType
 
 Result = TypeVar("Result")
 Inputs = Sequence[Mapping[str, Array]]  # For each set of shapes.
@@ -51,8 +52,8 @@ class Rehearsal:
                 clock.seconds.clear()
                 run()
                 seconds: dict[Workload, float] = defaultdict(float)
-                for signature, name in self._program.kernels.items():
-                    seconds[signature.workload] += clock.seconds[name]
+                for kernel, name in self._program.kernels.items():
+                    seconds[kernel.workload] += clock.seconds[name]
                 return seconds
 
             return measure
@@ -67,8 +68,8 @@ class Rehearsal:
         program = self._program
         weights = (each for given in self._arguments for each in given if isinstance(each, Weights))
         packed = {each: self._packed(each, lineup) for each in weights}
-        sizes = {each.signature: tuple(tensor.shape) for each, tensor in packed.items()}
-        library = program.linked(lineup, sizes, checked=False)
+        types = {each: TensorType(tuple(t.shape), str(t.dtype)) for each, t in packed.items()}
+        library = program.linked(lineup, types, checked=False)
         machine = native.start_machine(native.open_library(library))
         if clock:
             machine["set_instrument"](native.ffi().convert(clock))
@@ -89,8 +90,8 @@ class Rehearsal:
 
     def _packed(self, weights: Weights, lineup: Lineup) -> Any:
         """Packings of one size share their memory. Results are then wrong, but times are not."""
-        candidate = lineup[weights.signature.workload]
-        key = weights.signature.workload, candidate.id
+        candidate = lineup[weights.kernel.workload]
+        key = weights.kernel.workload, candidate.id
         if (weights, self._sizes.get(key)) not in self._weights:
             packed = candidate.pack(weights.values)
             self._sizes[key] = packed.size

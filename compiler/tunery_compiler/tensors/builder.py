@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from tvm import te, tirx
 
 from tunery_compiler.kernels.routines.routine import Routine
-from tunery_compiler.kernels.scheduled.template import SCHEDULED
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.bytecode import Register, Sizes, Slot
 from tunery_compiler.tensors.combiners import Combiner
@@ -18,6 +17,7 @@ from tunery_compiler.tensors.frame import Frame
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Element, Tensor
+from tunery_compiler.tir.functions import SCHEDULED
 
 # In a tensor whose shape only a run shows, so that a stray size does not exhaust the memory.
 MOST_ELEMENTS = 2**28

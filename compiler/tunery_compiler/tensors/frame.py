@@ -13,7 +13,6 @@ from tvm import te, tirx
 
 from tunery.documents.manifest import KernelCall
 from tunery.errors import InputError, TuneryError, quoted
-from tunery_compiler.kernels.scheduled.template import ON_GPU, SCHEDULED
 from tunery_compiler.target import Target
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.bytecode import Assembler, Register, Slot
@@ -21,6 +20,7 @@ from tunery_compiler.tensors.placement import suits_gpu
 from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Tensor
+from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
 from tunery_compiler.tir.program import Program
 
 

@@ -7,7 +7,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tunery.documents import Gpu
-from tunery_compiler.kernels.scheduled.template import SCHEDULED
+from tunery_compiler.tir.functions import SCHEDULED
 
 _INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 _EVERY_GPUS_TYPES = {"bool", "float32", *_INTEGERS}

@@ -9,20 +9,24 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import tvm
 from tvm import tirx
 
 Expr = Any  # A TVM expression.
 Index = Any  # An int, or a TVM expression of type int64.
 
-CACHE_LINE = 16  # In float32 elements.
+_LINE_BYTES = 64
+CACHE_LINE = _LINE_BYTES // 4  # In float32 elements.
 
 
 def as_index(value: Index) -> Expr:
     return tirx.IntImm("int64", value) if isinstance(value, int) else value
 
 
-def splat(value: Expr | float, lanes: int) -> Expr:
-    scalar = tirx.FloatImm("float32", value) if isinstance(value, int | float) else value
+def splat(value: Expr | float, lanes: int, dtype: str = "float32") -> Expr:
+    """`dtype` is for a Python number."""
+    number = tirx.IntImm if "int" in dtype else tirx.FloatImm
+    scalar = number(dtype, value) if isinstance(value, int | float) else value
     return scalar if lanes == 1 else tirx.Broadcast(scalar, lanes)
 
 
@@ -49,7 +53,9 @@ class Memory:
     """Flat memory, whatever its shape."""
 
     def __init__(self, program: "Program", buffer: Expr, shape: Sequence[Index]) -> None:
-        self.shape = tuple(shape)
+        self.shape, self.dtype = tuple(shape), str(buffer.dtype)
+        self.itemsize: int = tvm.DataType(self.dtype).itemsize
+        self.line = _LINE_BYTES // self.itemsize  # The elements in a cache line.
         self._program = program
         self._buffer = buffer
 
@@ -70,10 +76,10 @@ class Memory:
         self._program.add(tirx.Evaluate(call))
 
     def prefetch_span(self, at: Index, size: int) -> None:
-        lines = ceil_div(size, CACHE_LINE)
+        lines = ceil_div(size, self.line)
         for first, count in self._program.pieces("line", lines, 8):
             for line in range(count):
-                self.prefetch(at + (first + line) * CACHE_LINE)
+                self.prefetch(at + (first + line) * self.line)
 
     @staticmethod
     def _range(at: Index, lanes: int) -> Expr:
@@ -121,9 +127,9 @@ class Program:
         self._scopes[0].insert(0, tirx.DeclBuffer(flat, data=tensor.data))
         return Memory(self, flat, shape)
 
-    def scratch(self, name: str, size: int) -> Memory:
+    def scratch(self, name: str, size: int, dtype: str = "float32") -> Memory:
         """Memory that lasts until the enclosing loop's iteration ends."""
-        buffer = tirx.decl_buffer([as_index(size)], "float32", name, layout=None)
+        buffer = tirx.decl_buffer([as_index(size)], dtype, name, layout=None)
         self.add(tirx.AllocBuffer(buffer))
         return Memory(self, buffer, [size])
 

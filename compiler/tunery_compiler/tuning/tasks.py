@@ -13,7 +13,7 @@ import onnx_ir as ir
 from tunery.digests import json_digest
 from tunery.runtime.versions import tvm_version
 from tunery_common.records import PLAN, Entry, Record, workload_key
-from tunery_compiler.graph.nodes import kernel_of, operands
+from tunery_compiler.graph.nodes import is_storage_cast, kernel_of, operands
 from tunery_compiler.kernels.catalogue import Candidate, templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.template import Template
@@ -88,14 +88,16 @@ Structure = list[tuple[Workload | str, list[int | None]]]
 
 
 def structure_of(graph: ir.Graph) -> Structure:
-    places: dict[ir.Node | None, int] = {node: n for n, node in enumerate(graph.all_nodes())}
-    return [
-        (
-            kernel.workload if (kernel := kernel_of(node)) else node.op_type,
-            [places.get(value.producer()) for value in operands(node)],
-        )
-        for node in graph.all_nodes()
-    ]
+    """Storage casts are left out: they follow from the workloads."""
+    places, structure = dict[ir.Node | None, int | None](), Structure()
+    members = [node for node in graph.all_nodes() if not is_storage_cast(node)]
+    places |= {node: number for number, node in enumerate(members)}
+    for cast in filter(is_storage_cast, graph.all_nodes()):
+        places[cast] = places.get(operands(cast)[0].producer())
+    for node in members:
+        work = kernel.workload if (kernel := kernel_of(node)) else node.op_type
+        structure.append((work, [places.get(value.producer()) for value in operands(node)]))
+    return structure
 
 
 def tasks_of(structure: Structure, target: Target) -> list[Task]:

@@ -27,9 +27,9 @@ def check_artifact(
 ) -> None:
     """There is a case for each set of shapes. A stand-in is the graph built for this machine."""
     manifest = read_manifest(folder)
-    in_halves = manifest.target.precision == "float16" and not by_stand_in
+    in_float16 = manifest.target.precision == "float16" and not by_stand_in
     pairs = zip(performance.outputs, cases, strict=True)
-    verdicts = [_judged(outputs, case, source, in_halves) for outputs, case in pairs]
+    verdicts = [_judged(outputs, case, source, in_float16) for outputs, case in pairs]
     result = combined([verdict.comparison for verdict in verdicts])
     expected = [pair for case in cases for pair in case.expected.items()]
     has_values = any((~np.isnan(array)).any() for _, array in expected)
@@ -61,14 +61,14 @@ def check_artifact(
     write_manifest(folder, manifest)
 
 
-def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_halves: bool) -> Verdict:
+def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_float16: bool) -> Verdict:
     if not case.source.is_converted:
-        return Verifier(case, in_halves).judge(outputs)
+        return Verifier(case, in_float16).judge(outputs)
     if not (comparison := compare(outputs, case.expected)).mismatch:
         return Verdict(comparison, case.reference)
     # The conversion that the case was made from is gone.
     with as_onnx(replace(case.source, model=source.model, params=source.params)) as converted:
-        return Verifier(replace(case, source=converted), in_halves).judge(outputs)
+        return Verifier(replace(case, source=converted), in_float16).judge(outputs)
 
 
 def _references(verdicts: Sequence[Verdict]) -> str:

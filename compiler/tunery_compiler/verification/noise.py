@@ -43,12 +43,12 @@ _LAST_OPSET_WITH_UNIFORM = 21  # In ONNX Runtime.
 class Flow:
     """Which values of a graph come through which kind of rounding."""
 
-    def __init__(self, graph: ir.Graph, inputs: Mapping[str, Array], in_halves: bool) -> None:
+    def __init__(self, graph: ir.Graph, inputs: Mapping[str, Array], in_float16: bool) -> None:
         self._graph = graph
         self._live = downstream(graph, (v for v in graph.inputs if v.name in inputs), _SIZES)
         fractions = [v for v in graph.inputs if _has_fractions(inputs.get(str(v.name)))]
         self._inexact = downstream(graph, fractions + self._results(_LAYERS), _DECISIONS)
-        halves = (v for v in self._live if in_halves or v.dtype == ir.DataType.FLOAT16)
+        halves = (v for v in self._live if in_float16 or v.dtype == ir.DataType.FLOAT16)
         self.halves = downstream(graph, halves, _SIZES)
         rounded = self._results(_QUANTISERS)
         self.quantised = downstream(graph, rounded, _SIZES)

@@ -21,12 +21,12 @@ _DRAWS = 8
 _QUANTISED_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
-def rounding_of(case: Case, in_halves: bool) -> Rounding:
-    """`in_halves` if the artifact keeps in float16 what the model has in float32."""
-    rounding = Rounding(frozenset(case.expected if in_halves else ()))
+def rounding_of(case: Case, in_float16: bool) -> Rounding:
+    """`in_float16` if the artifact keeps in float16 what the model has in float32."""
+    rounding = Rounding(frozenset(case.expected if in_float16 else ()))
     with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
         model = editing.load_typed(case.source.model)
-        flow = Flow(model.graph, case.inputs, in_halves)
+        flow = Flow(model.graph, case.inputs, in_float16)
         rounding = replace(rounding, through_halves=flow.outputs_among(flow.halves))
         quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
         flow.disturb()

@@ -31,8 +31,8 @@ class Verdict:
 class Verifier:
     """The case's file must still be there. It is read only for outputs that miss the plain rule."""
 
-    def __init__(self, case: Case, in_halves: bool = False) -> None:
-        self._case, self._in_halves = case, in_halves
+    def __init__(self, case: Case, in_float16: bool = False) -> None:
+        self._case, self._in_float16 = case, in_float16
 
     def judge(self, outputs: Mapping[str, Array]) -> Verdict:
         case = self._case
@@ -61,7 +61,7 @@ class Verifier:
 
     @cached_property
     def _rounding(self) -> Rounding:
-        return rounding_of(self._case, self._in_halves)
+        return rounding_of(self._case, self._in_float16)
 
     @cached_property
     def _second_opinion(self) -> tuple[str, dict[str, Array]] | None:

@@ -11,8 +11,9 @@ from pydantic import BaseModel
 from tvm import tirx
 
 from tunery.arrays import Array
-from tunery_compiler.tir.program import Expr, Index, Memory, Program, Register, lanes_of, splat
+from tunery_compiler.tir.program import Expr, Program, lanes_of, splat
 from tunery_compiler.tir.vector_math import VectorMath
+from tunery_compiler.workloads.signature import Shape
 
 RESULT = "result"
 
@@ -93,6 +94,9 @@ class Epilogue(BaseModel, frozen=True):
     operands: tuple[OperandKind, ...] = ()
     steps: tuple[Step, ...] = ()
 
+    def operand_shapes(self, output: Shape) -> list[Shape]:
+        return [output[-1:] if kind == "channel" else output for kind in self.operands]
+
     def on_arrays(self, result: Array, operands: Sequence[Array]) -> Array:
         return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)
 
@@ -121,55 +125,3 @@ class Epilogue(BaseModel, frozen=True):
                 result = keep(OPERATIONS[step.operation](maths, *arguments))
             values[step_name(position)] = result
         return result
-
-
-class Output:
-    """A kernel's output as rows of channels. What is stored passes through the epilogue."""
-
-    def __init__(
-        self,
-        program: Program,
-        memory: Memory,
-        shape: tuple[int, ...],
-        epilogue: Epilogue,
-        operands: Sequence[Memory],
-    ) -> None:
-        self._program = program
-        self.memory = memory
-        self.size = math.prod(shape)
-        self._channels = shape[-1]
-        self._epilogue = epilogue
-        self._operands = operands
-
-    def store(self, row: Index, channel: Index, result: Expr) -> None:
-        at = row * self._channels + channel
-        operands = [
-            operand.load(channel if kind == "channel" else at, lanes_of(result))
-            for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
-        ]
-        self.memory.store(at, self._epilogue.on_vectors(self._program, result, operands))
-
-    def prefetch(self, row: Index, channel: Index, size: int) -> None:
-        """Fetch what `store` will write and read. It has not been used for a while."""
-        pairs = zip(self._epilogue.operands, self._operands, strict=True)
-        for memory in (self.memory, *(operand for kind, operand in pairs if kind == "element")):
-            memory.prefetch_span(row * self._channels + channel, size)
-
-    def add(self, vectors: Sequence[tuple[Index, Index, Expr]], part: Index, parts: int) -> None:
-        """Store one of several parts of some results. Their sum passes through the epilogue."""
-        program = self._program
-        if parts == 1:
-            for vector in vectors:
-                self.store(*vector)
-            return
-        places = [row * self._channels + channel for row, channel, _ in vectors]
-        totals = [Register(program, value) for *_, value in vectors]
-        with program.when(part > 0):
-            for at, total in zip(places, totals, strict=True):
-                total.set(total.get() + self.memory.load(at, lanes_of(total.get())))
-        with program.when(part < parts - 1):
-            for at, total in zip(places, totals, strict=True):
-                self.memory.store(at, total.get())
-        with program.when(part >= parts - 1):
-            for (row, channel, _), total in zip(vectors, totals, strict=True):
-                self.store(row, channel, total.get())

@@ -16,7 +16,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.lanes import across_lanes, resized, transposed
 from tunery_compiler.tir.program import (
     CACHE_LINE,
@@ -69,11 +69,11 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         total = heads * (cycles + passes * data / gemm.L2_BYTES_PER_CYCLE)
         return self.on_threads(total, heads * self._parts)
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work, parts, width = self.workload, self._parts, knobs["vectors"] * self.target.lanes
         panels = ceil_div(work.queries, width)
         with program.loop("job", math.prod(work.batch) * parts, parallel=True) as job:
-            head, upcoming = (self._head(program, arguments, n // parts) for n in (job, job + 1))
+            head, upcoming = (self._head(program, buffers, n // parts) for n in (job, job + 1))
             if knobs["copy"]:
                 head.keys = self._copy(program, head.keys, work.depth)
                 head.values = self._copy(program, head.values, work.columns)
@@ -93,9 +93,9 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         threads, heads = self.target.concurrency, math.prod(self.workload.batch)
         return 1 if heads >= 8 * threads else threads // math.gcd(threads, heads)
 
-    def _head(self, program: Program, arguments: Arguments, number: Index) -> "_Head":
+    def _head(self, program: Program, buffers: Buffers, number: Index) -> "_Head":
         work = self.workload
-        memories = [arguments.output.memory, *arguments.tensors]
+        memories = [buffers.output.memory, *buffers.inputs]
         pairs = zip(memories, [work.output, *work.views], strict=True)
         output, queries, keys, values, *masks = (
             _Matrix.of(program, *pair, work.batch, number) for pair in pairs

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.program import Program
 from tunery_compiler.workloads import Concatenate, Workload
 
@@ -23,11 +23,11 @@ class ConcatenateTemplate(ProgramTemplate[Concatenate]):
         rows, channels = self.workload.output_shape
         return self.on_threads(8 * rows * channels / gemm.L3_BYTES_PER_CYCLE, rows)
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         with program.loop("row", self.workload.rows, parallel=True) as row:
             first = 0
-            for part, width in zip(arguments.tensors, self.workload.widths, strict=True):
+            for part, width in zip(buffers.inputs, self.workload.widths, strict=True):
                 for channel, lanes in program.pieces("vector", width, self.target.lanes):
                     vector = part.load(row * width + channel, lanes)
-                    arguments.output.store(row, first + channel, vector)
+                    buffers.output.store(row, first + channel, vector)
                 first += width

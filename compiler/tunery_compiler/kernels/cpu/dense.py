@@ -7,7 +7,7 @@ import numpy as np
 
 from tunery.arrays import Array
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.program import Index, Program
 from tunery_compiler.workloads import Dense, Workload
 
@@ -46,8 +46,8 @@ class DenseTemplate(ProgramTemplate[Dense]):
         product = self._product(knobs)
         return np.concatenate([product.pack(part) for part in np.split(weights, knobs["slices"])])
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
-        (matrix, weights), product = arguments.tensors, self._product(knobs)
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        (matrix,), (weights,), product = buffers.inputs, buffers.constants, self._product(knobs)
 
         def left(part: Index) -> gemm.Left:
             first = part * product.depth
@@ -55,7 +55,7 @@ class DenseTemplate(ProgramTemplate[Dense]):
                 matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)]
             )
 
-        product.emit(program, weights, left, arguments.output, slices=knobs["slices"])
+        product.emit(program, weights, left, buffers.output, slices=knobs["slices"])
 
     @property
     def _panel_room(self) -> float:

@@ -1,7 +1,7 @@
 """A convolution with one filter per channel."""
 
 from tunery_compiler.kernels.cpu.sliding import SlidingTemplate
-from tunery_compiler.kernels.template import Arguments
+from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.program import Expr, Index, lanes_of
 from tunery_compiler.workloads import Conv, Workload
 
@@ -16,7 +16,7 @@ class DepthwiseConvTemplate(SlidingTemplate[Conv]):
         return isinstance(workload, Conv) and workload.is_depthwise
 
     def combine(
-        self, arguments: Arguments, total: Expr, value: Expr, tap: Index, channel: Index
+        self, buffers: Buffers, total: Expr, value: Expr, tap: Index, channel: Index
     ) -> Expr:
-        weight = arguments.tensors[1].load(tap * self.workload.channels + channel, lanes_of(value))
+        weight = buffers.constants[0].load(tap * self.workload.channels + channel, lanes_of(value))
         return value * weight + total

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tunery.arrays import Array
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.program import Index, Memory, Program, as_index, splat
 from tunery_compiler.workloads import Conv, Workload
 
@@ -47,10 +47,10 @@ class DirectConvTemplate(ProgramTemplate[Conv]):
         matrices = np.split(weights.reshape(product.depth, -1), self.workload.groups, axis=1)
         return np.concatenate([product.pack(matrix) for matrix in matrices])
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         conv, product = self.workload, self._product(knobs)
         y, x, depth = conv.y, conv.x, conv.channels // conv.groups
-        image, weights = arguments.tensors
+        (image,), (weights,) = buffers.inputs, buffers.constants
         height, width = y.size, x.size
         if self._needs_copy:
             height, width = max(y.reach, y.before + y.size), max(x.reach, x.before + x.size)
@@ -71,7 +71,7 @@ class DirectConvTemplate(ProgramTemplate[Conv]):
             run = (x.outputs, x.stride * conv.channels)
             return gemm.Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
 
-        product.emit(program, weights, left, arguments.output, conv.groups)
+        product.emit(program, weights, left, buffers.output, conv.groups)
 
     def _padded_copy(self, program: Program, image: Memory, height: int, width: int) -> Memory:
         conv, lanes = self.workload, self.target.lanes

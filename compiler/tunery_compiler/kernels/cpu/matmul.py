@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.program import Index, Memory, Program, ceil_div, spans, splat
 from tunery_compiler.workloads import MatMul, Workload
 
@@ -28,9 +28,9 @@ class MatMulTemplate(ProgramTemplate[MatMul]):
         cycles = batch * (product.arithmetic_cycles() + packing)
         return self.on_threads(cycles, batch * product.panels)
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work, product = self.workload, self._product(knobs)
-        lefts, rights = arguments.tensors
+        lefts, rights = buffers.inputs
         with program.loop("job", work.batch * product.panels, parallel=True) as job:
             item, panel = program.let(job // product.panels), program.let(job % product.panels)
             first_row, first_column = item * work.rows, panel * product.panel_columns
@@ -42,7 +42,7 @@ class MatMulTemplate(ProgramTemplate[MatMul]):
                     left,
                     0,
                     self._pack_panel(program, rights, at, columns, product.padded(columns)),
-                    lambda row, column, sums: arguments.output.store(
+                    lambda row, column, sums: buffers.output.store(
                         first_row + row, first_column + column, sums
                     ),
                 )

@@ -14,7 +14,7 @@ from tunery_compiler.kernels.cpu.sliding import (
     taps_within,
     within,
 )
-from tunery_compiler.kernels.template import Arguments, Knobs
+from tunery_compiler.kernels.template import Buffers, Knobs
 from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import Expr, Index, Program, Register, lanes_of, splat
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed
@@ -33,14 +33,14 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
         return workload.operator == "max_pool"
 
     def combine(
-        self, arguments: Arguments, total: Expr, value: Expr, tap: Index, channel: Index
+        self, buffers: Buffers, total: Expr, value: Expr, tap: Index, channel: Index
     ) -> Expr:
         return tirx.Max(value, total)
 
     def emit_line(
         self,
         program: Program,
-        arguments: Arguments,
+        buffers: Buffers,
         knobs: Knobs,
         line: Line,
         watch: Watcher = lambda _: None,
@@ -53,14 +53,14 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
             if whole := [resized(vector, lanes) for vector in vectors]:
                 check.set(check.get() + functools.reduce(operator.add, whole))
 
-        super().emit_line(program, arguments, knobs, line, add)
+        super().emit_line(program, buffers, knobs, line, add)
         with program.when(tirx.isnan(across_lanes(program, check.get(), operator.add))):
-            self._recompute(program, arguments, line)
+            self._recompute(program, buffers, line)
 
     def emit_tile(
         self,
         program: Program,
-        arguments: Arguments,
+        buffers: Buffers,
         line: Index,
         pixels: list[Index],
         channels: list[tuple[Index, int]],
@@ -72,9 +72,9 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
         last_top = (y.outputs - 1) * y.stride - y.before
         can_repeat = y.dilation == 1 and y.before < y.kernel and last_top < y.size
         if not (self.unrolls and can_repeat and y.kernel <= _TALLEST_UNROLLED):
-            super().emit_tile(program, arguments, line, pixels, channels, watch)
+            super().emit_tile(program, buffers, line, pixels, channels, watch)
             return
-        image, item, top = arguments.tensors[0], line // y.outputs, line % y.outputs * y.stride
+        image, item, top = buffers.inputs[0], line // y.outputs, line % y.outputs * y.stride
         rows = [within(program, top + n - y.before, y.size)[1] for n in range(y.kernel)]
         starts = [program.let((item * y.size + row) * x.size) for row in rows]
         for channel, lanes in channels:
@@ -92,9 +92,9 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
                         columns[offset] = program.let(functools.reduce(tirx.Max, values))
                     window.append(columns[offset])
                 peak = functools.reduce(tirx.Max, window or [splat(self.initial, lanes)])
-                arguments.output.store(line * x.outputs + pixel, channel, program.let(peak))
+                buffers.output.store(line * x.outputs + pixel, channel, program.let(peak))
 
-    def _recompute(self, program: Program, arguments: Arguments, line: Line) -> None:
+    def _recompute(self, program: Program, buffers: Buffers, line: Line) -> None:
         work, y, x = self.workload, self.workload.y, self.workload.x
         item, output_y = line.number // y.outputs, line.number % y.outputs
         with program.loop("pixel", x.outputs) as output_x:
@@ -106,10 +106,10 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
                     tap_loop(program, x, output_x) as (_, column),
                 ):
                     at = ((item * y.size + row) * x.size + column) * work.channels + channel
-                    value = program.let(arguments.tensors[0].load(at, lanes))
+                    value = program.let(buffers.inputs[0].load(at, lanes))
                     # TVM's Max gives its second operand if that is NaN.
                     peak.set(tirx.Select(tirx.isnan(value), value, tirx.Max(value, peak.get())))
-                arguments.output.store(line.number * x.outputs + output_x, channel, peak.get())
+                buffers.output.store(line.number * x.outputs + output_x, channel, peak.get())
 
 
 class AveragePoolTemplate(SlidingTemplate[Pool]):
@@ -122,7 +122,7 @@ class AveragePoolTemplate(SlidingTemplate[Pool]):
         return workload.operator == "average_pool"
 
     def combine(
-        self, arguments: Arguments, total: Expr, value: Expr, tap: Index, channel: Index
+        self, buffers: Buffers, total: Expr, value: Expr, tap: Index, channel: Index
     ) -> Expr:
         return total + value
 

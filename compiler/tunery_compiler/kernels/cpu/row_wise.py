@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tvm import tirx
 
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import Expr, Index, Program, Register, ceil_div, spans, splat
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed, widened
@@ -111,20 +111,20 @@ class RowWiseTemplate(ProgramTemplate[Work]):
         per_row = ceil_div(work.channels, self.target.lanes) * per_vector + 60 / knobs["rows"]
         return self.on_threads(work.rows * per_row, ceil_div(work.rows, knobs["rows"]))
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work, size = self.workload, knobs["rows"]
         with program.loop("group", ceil_div(work.rows, size), parallel=True) as group:
 
             def load(row: int, channel: Index, lanes: int) -> Expr:
                 at = (group * size + row) * work.channels + channel
-                return arguments.tensors[0].load(at, lanes)
+                return buffers.inputs[0].load(at, lanes)
 
             for count in program.lengths(group, work.rows, size):
                 rows = _Rows(program, count, work.channels, self.target.lanes, knobs["unroll"])
                 result = self.result(program, rows, load)
                 for row, _, channel, lanes in rows.vectors():
                     value = program.let(result(row, channel, lanes))
-                    arguments.output.store(group * size + row, channel, value)
+                    buffers.output.store(group * size + row, channel, value)
 
 
 class NormaliseTemplate(RowWiseTemplate[Normalise]):

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from tvm import tirx
 
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -79,7 +79,7 @@ class SlidingTemplate(ProgramTemplate[Work]):
 
     @abstractmethod
     def combine(
-        self, arguments: Arguments, total: Expr, value: Expr, tap: Index, channel: Index
+        self, buffers: Buffers, total: Expr, value: Expr, tap: Index, channel: Index
     ) -> Expr:
         """`total` with one more tap. Taps are numbered by row, column and layer."""
 
@@ -125,17 +125,17 @@ class SlidingTemplate(ProgramTemplate[Work]):
         )
         return self.on_threads(lines * tiles * per_tile, lines * self._parts(knobs))
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work, parts = self.workload, self._parts(knobs)
         share = work.channels // parts
         with program.loop("job", work.batch * work.y.outputs * parts, parallel=True) as job:
             line, base = program.let(job // parts), program.let(job % parts * share)
-            self.emit_line(program, arguments, knobs, Line(line, base, share))
+            self.emit_line(program, buffers, knobs, Line(line, base, share))
 
     def emit_line(
         self,
         program: Program,
-        arguments: Arguments,
+        buffers: Buffers,
         knobs: Knobs,
         line: Line,
         watch: Watcher = lambda _: None,
@@ -145,10 +145,10 @@ class SlidingTemplate(ProgramTemplate[Work]):
             for start, length in program.pieces("channel", line.channels, knobs["vectors"] * lanes):
                 channel = line.first_channel + start
                 done = first * self.workload.channels + channel * count
-                self._prefetch(arguments, line.number, done, count * length)
+                self._prefetch(buffers, line.number, done, count * length)
                 channels = [(channel + n, size) for n, size in spans(length, lanes)]
                 pixels = [first + n for n in range(count)]
-                self.emit_tile(program, arguments, line.number, pixels, channels, watch)
+                self.emit_tile(program, buffers, line.number, pixels, channels, watch)
 
     def _parts(self, knobs: Knobs) -> int:
         """The jobs that a line's channels are cut into, where lines are too few to share out."""
@@ -158,16 +158,16 @@ class SlidingTemplate(ProgramTemplate[Work]):
             math.gcd(threads, chunks) if work.batch * work.y.outputs < threads and not rest else 1
         )
 
-    def _prefetch(self, arguments: Arguments, line: Index, done: Index, size: int) -> None:
+    def _prefetch(self, buffers: Buffers, line: Index, done: Index, size: int) -> None:
         """As much of the next line as a tile does of this one, in the order of memory."""
         work, y, x = self.workload, self.workload.y, self.workload.x
-        if self.target.outgrows_cache(arguments.output.size):
-            arguments.output.prefetch((line + 1) * x.outputs, done, size)
+        if self.target.outgrows_cache(buffers.output.size):
+            buffers.output.prefetch((line + 1) * x.outputs, done, size)
         if self.target.outgrows_cache(math.prod(work.input_shapes[0])) and y.stride * x.stride <= 4:
             top = line // y.outputs * y.size + line % y.outputs * y.stride - y.before
             for row in range(y.stride):
                 at = (top + (y.kernel - 1) * y.dilation + 1 + row) * x.size * work.channels
-                arguments.tensors[0].prefetch_span(at + done * x.stride, size * x.stride)
+                buffers.inputs[0].prefetch_span(at + done * x.stride, size * x.stride)
 
     @property
     def unrolls(self) -> bool:
@@ -205,13 +205,13 @@ class SlidingTemplate(ProgramTemplate[Work]):
     def emit_tile(
         self,
         program: Program,
-        arguments: Arguments,
+        buffers: Buffers,
         line: Index,
         pixels: list[Index],
         channels: list[tuple[Index, int]],
         watch: Watcher,
     ) -> None:
-        image, y, x = arguments.tensors[0], self.workload.y, self.workload.x
+        image, y, x = buffers.inputs[0], self.workload.y, self.workload.x
         item, output_y = line // y.outputs, line % y.outputs
 
         def registers(start: Callable[[Expr], Expr] = lambda value: value) -> list[list[Register]]:
@@ -252,9 +252,9 @@ class SlidingTemplate(ProgramTemplate[Work]):
                     read[vector, offset] = value
                     tap = (down * x.kernel + taps[number]) * self.depth + layer
                     total = parts[place][vector]
-                    total.set(self.combine(arguments, total.get(), value, tap, channel))
+                    total.set(self.combine(buffers, total.get(), value, tap, channel))
                 watch(list(read.values()))
         for pixel, pixel_totals in zip(pixels, totals, strict=True):
             for (channel, _), total in zip(channels, pixel_totals, strict=True):
                 result = program.let(self.conclude(total.get(), output_y, pixel))
-                arguments.output.store(line * x.outputs + pixel, channel, result)
+                buffers.output.store(line * x.outputs + pixel, channel, result)

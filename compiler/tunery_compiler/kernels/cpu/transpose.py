@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.tir.lanes import resized, transposed
 from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div
 from tunery_compiler.workloads import Transpose, Workload
@@ -26,8 +26,8 @@ class TransposeTemplate(ProgramTemplate[Transpose]):
         cycles = 8 * work.batch * work.rows * work.columns / gemm.MEMORY_BYTES_PER_CYCLE
         return self.on_threads(cycles, work.batch * ceil_div(work.rows, knobs["rows"]))
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
-        work, lanes, (source,) = self.workload, self.target.lanes, arguments.tensors
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        work, lanes, (source,) = self.workload, self.target.lanes, buffers.inputs
         strips = ceil_div(work.rows, knobs["rows"])
         with program.loop("job", work.batch * strips, parallel=True) as job:
             item, strip = program.let(job // strips), program.let(job % strips)
@@ -40,4 +40,4 @@ class TransposeTemplate(ProgramTemplate[Transpose]):
                         square = [resized(source.load(start, count), lanes) for start in starts]
                         for n, vector in enumerate(transposed(program, square)[:count]):
                             result = resized(vector, width)
-                            arguments.output.store(item * work.rows + row + n, column, result)
+                            buffers.output.store(item * work.rows + row + n, column, result)

@@ -21,7 +21,8 @@ from tunery_compiler.kernels.cpu.winograd_matrices import (
     on_both_axes,
     transforms,
 )
-from tunery_compiler.kernels.template import Arguments, Knobs, ProgramTemplate
+from tunery_compiler.kernels.output import Output
+from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
 from tunery_compiler.target import Target
 from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import (
@@ -36,7 +37,6 @@ from tunery_compiler.tir.program import (
     splat,
 )
 from tunery_compiler.workloads import Conv, Workload
-from tunery_compiler.workloads.epilogue import Output
 
 _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products save.
 _CACHES_IN_REACH = 2  # Transformed inputs of more than so many L2 caches go to memory and back.
@@ -67,15 +67,19 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
                 yield {"outputs": size} | knobs
 
     def estimate(self, knobs: Knobs) -> float:
-        conv, plan = self.workload, _Plan(self.workload, knobs, self.target)
-        product = plan.product
-        vectors = product.rows * plan.positions * (conv.channels + conv.filters) / self.target.lanes
-        cycles = product.cycles(conv.channels + product.panel_columns, plan.positions) + 4 * vectors
+        conv, winograd = self.workload, _Winograd(self.workload, knobs, self.target)
+        product = winograd.product
+        vectors = (
+            product.rows * winograd.positions * (conv.channels + conv.filters) / self.target.lanes
+        )
+        cycles = (
+            product.cycles(conv.channels + product.panel_columns, winograd.positions) + 4 * vectors
+        )
         if self.target.outgrows_cache(
-            product.block_rows * plan.positions * conv.channels // _CACHES_IN_REACH
+            product.block_rows * winograd.positions * conv.channels // _CACHES_IN_REACH
         ):
             cycles += (
-                8 * product.rows * plan.positions * conv.channels / gemm.MEMORY_BYTES_PER_CYCLE
+                8 * product.rows * winograd.positions * conv.channels / gemm.MEMORY_BYTES_PER_CYCLE
             )
         jobs = product.blocks if product.blocks > 1 else product.panels
         return self.on_threads(cycles, jobs)
@@ -84,20 +88,20 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         matrix = transforms(knobs["outputs"]).weights
         both_axes = np.kron(matrix, matrix).astype(np.float32)
         transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
-        product = _Plan(self.workload, knobs, self.target).product
+        product = _Winograd(self.workload, knobs, self.target).product
         panels = product.pack(transformed.reshape(-1, self.workload.filters))
         return np.concatenate([panels, packed_signs(weights, product)])
 
-    def emit(self, program: Program, arguments: Arguments, knobs: Knobs) -> None:
-        image, weights = arguments.tensors
-        _Plan(self.workload, knobs, self.target).emit(program, image, weights, arguments.output)
+    def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        (image,), (weights,) = buffers.inputs, buffers.constants
+        _Winograd(self.workload, knobs, self.target).emit(program, image, weights, buffers.output)
 
 
 def _patches(conv: Conv, outputs: int) -> int:
     return conv.batch * ceil_div(conv.y.outputs, outputs) * ceil_div(conv.x.outputs, outputs)
 
 
-class _Plan:
+class _Winograd:
     def __init__(self, conv: Conv, knobs: Knobs, target: Target) -> None:
         self._conv = conv
         self._lanes = target.lanes

@@ -12,6 +12,7 @@ from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.sliding import tap_loop, within
 from tunery_compiler.kernels.cpu.winograd_matrices import KERNEL, on_both_axes, transforms
 from tunery_compiler.kernels.gemm import Gemm
+from tunery_compiler.kernels.output import Output
 from tunery_compiler.tir.lanes import resized
 from tunery_compiler.tir.program import (
     Expr,
@@ -25,7 +26,6 @@ from tunery_compiler.tir.program import (
     splat,
 )
 from tunery_compiler.workloads import Conv
-from tunery_compiler.workloads.epilogue import Output
 
 _TAPS = KERNEL * KERNEL
 _SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)

@@ -14,6 +14,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.output import Output
 from tunery_compiler.kernels.template import Knobs
 from tunery_compiler.target import Target
 from tunery_compiler.tir.lanes import resized
@@ -29,7 +30,6 @@ from tunery_compiler.tir.program import (
     spans,
     splat,
 )
-from tunery_compiler.workloads.epilogue import Output
 
 Store = Callable[[Index, Index, Expr], None]  # Takes a row, a column and a vector.
 

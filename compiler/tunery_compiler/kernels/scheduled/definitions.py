@@ -26,6 +26,7 @@ from tunery_compiler.workloads import (
     Windowed,
     Workload,
 )
+from tunery_compiler.workloads.epilogue import operand_name
 
 Tensor = Any
 
@@ -35,27 +36,32 @@ def define(workload: Workload, sums: Sums, as_product: bool = False) -> list[Ten
 
     `as_product` makes a convolution of one group a product of its patches and its weights.
     """
-    shapes = {f"input{n}": shape for n, shape in enumerate(workload.input_shapes)}
-    if weights := workload.weight_shape:
-        shapes["weights"] = (math.prod(weights[:-1]), weights[-1]) if as_product else weights
-    arguments = [te.placeholder(shape, workload.dtype, name) for name, shape in shapes.items()]
+    signature = workload.signature
+    arguments = [
+        te.placeholder(t.shape, t.dtype, f"input{n}") for n, t in enumerate(signature.inputs)
+    ]
+    for weights in signature.constants:
+        matrix = math.prod(weights.shape[:-1]), weights.shape[-1]
+        arguments.append(
+            te.placeholder(matrix if as_product else weights.shape, weights.dtype, "weights")
+        )
     result = _conv_as_product if as_product else _result
     return [*arguments, result(workload, sums, *map(_in_float32, arguments))]
 
 
 def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
     """The epilogue's operands, and the output."""
-    if not workload.epilogue.steps and workload.dtype == "float32":
+    epilogue, dtypes = workload.epilogue, workload.dtypes
+    if not epilogue.steps and dtypes.outputs == str(result.dtype):
         return [result]
-    shapes = {"channel": result.shape[-1:], "element": result.shape}
     operands = [
-        te.placeholder(shapes[kind], workload.dtype, f"operand{n}")
-        for n, kind in enumerate(workload.epilogue.operands)
+        te.placeholder(shape, dtypes.operands, operand_name(n))
+        for n, shape in enumerate(epilogue.operand_shapes(result.shape))
     ]
 
     def element(*at: Expr) -> Expr:
         values = [cast("float32", operand(*at[-operand.ndim :])) for operand in operands]
-        return cast(workload.dtype, workload.epilogue.on_scalars(result(*at), values))
+        return cast(dtypes.outputs, epilogue.on_scalars(cast("float32", result(*at)), values))
 
     return [*operands, te.compute(result.shape, element, "epilogue")]
 

@@ -1,9 +1,8 @@
 """Checks and times built candidates on a device."""
 
 import functools
+from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from tunery.documents import TuningOptions
 from tunery.errors import last_line
@@ -11,7 +10,7 @@ from tunery_compiler.kernels.catalogue import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.devices.link import DeviceFault
 from tunery_compiler.measuring.devices.session import Session
-from tunery_compiler.measuring.problem import KERNEL, Problem
+from tunery_compiler.measuring.trial_data import KERNEL, TrialData
 
 _KEPT_KERNELS = 8  # With their tensors, and a board has little memory.
 
@@ -24,7 +23,7 @@ class Built(NamedTuple):
 class DeviceBench:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._problem = functools.lru_cache(maxsize=32)(Problem)
+        self._data = functools.lru_cache(maxsize=32)(TrialData)
         self._timer = functools.lru_cache(maxsize=_KEPT_KERNELS)(self._checked)
 
     def check(self, built: Built, options: TuningOptions) -> None:
@@ -46,12 +45,13 @@ class DeviceBench:
     def _checked(self, built: Built, cold: bool) -> timing.Timer:
         session, candidate = self._session, built.candidate
         with session.working_here():
-            problem = self._problem(candidate.template.workload)
-            packed = [candidate.pack(weights) for weights in problem.weights]
+            data = self._data(candidate.template.workload)
+            arrays = data.packed_for(candidate)
+            data.spoil_outputs()
         module = session.load(built.library)
-        given = [session.send(array) for array in (*problem.inputs, *packed, *problem.operands)]
+        tensors = replace(arrays, outputs=()).map(session.send)
         for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
-            output = session.send(np.full_like(problem.output, np.nan))
-            session.call(module[KERNEL], *given, output)
-            problem.check(session.fetch(output))
-        return functools.partial(session.timer(module, KERNEL, cold), *given, output)
+            tensors = replace(tensors, outputs=tuple(map(session.send, arrays.outputs)))
+            session.call(module[KERNEL], *tensors)
+            data.check(map(session.fetch, tensors.outputs))
+        return functools.partial(session.timer(module, KERNEL, cold), *tensors)

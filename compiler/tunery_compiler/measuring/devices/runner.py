@@ -12,8 +12,8 @@ from tunery_compiler.measuring.devices.bench import Built, DeviceBench
 from tunery_compiler.measuring.devices.link import Call
 from tunery_compiler.measuring.devices.pool import Pool
 from tunery_compiler.measuring.forked import CallFailed, Forked
-from tunery_compiler.measuring.problem import trial_function
 from tunery_compiler.measuring.runner import Outcome, Runner, Timed, Trial, building_batch
+from tunery_compiler.measuring.trial_data import trial_function
 
 _REBUILDING_S = 600  # For a kernel that has been built before.
 

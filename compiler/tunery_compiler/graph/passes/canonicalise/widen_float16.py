@@ -12,11 +12,11 @@ from tunery_compiler.graph.rewrite import Rewrite, new_constant
 _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
-def widen_halves(graph: ir.Graph) -> None:
+def widen_float16(graph: ir.Graph) -> None:
     wide: dict[ir.Value, ir.Value] = {}
     for node in list(graph):
         halves = [value for value in nodes.operands(node) if value.dtype == _HALF]
-        if not halves or _needs_halves(node):
+        if not halves or _needs_float16(node):
             continue
         rewrite = Rewrite(node)
         for value in halves:
@@ -35,7 +35,7 @@ def widen_halves(graph: ir.Graph) -> None:
         rewrite.finish(*results)
 
 
-def _needs_halves(node: ir.Node) -> bool:
+def _needs_float16(node: ir.Node) -> bool:
     values = (*nodes.operands(node), *node.outputs)
     return (
         node.domain != ""

@@ -146,7 +146,7 @@ def _fits(value: ir.Value, shape: tuple[int, ...]) -> bool:
     return is_loadable and nodes.varies_by_channel_only(nodes.shape(value), shape)
 
 
-def _fuse(node: ir.Node, kernel: nodes.Kernel, members: list[ir.Node]) -> ir.Node:
+def _fuse(node: ir.Node, kernel: nodes.KernelOp, members: list[ir.Node]) -> ir.Node:
     shape = nodes.shape(members[-1].outputs[0])
     names = {node.outputs[0]: RESULT}
     operands: dict[ir.Value, OperandKind] = {}

@@ -1,6 +1,6 @@
 """Folds constant per-channel Mul and Add nodes behind a kernel into its weights and one bias.
 
-This is where an expanded BatchNormalization disappears. Requires kernels with no epilogue yet.
+This is where an expanded BatchNormalization disappears.
 """
 
 import numpy as np

@@ -31,5 +31,5 @@ def _joined(rewrite: Rewrite, parts: list[ir.Value]) -> ir.Value:
         starts = range(0, len(parts), _MOST_PARTS)
         return _joined(rewrite, [_joined(rewrite, parts[n : n + _MOST_PARTS]) for n in starts])
     outer, widths = nodes.shape(parts[0])[:-1], tuple(nodes.shape(part)[-1] for part in parts)
-    kernel = nodes.Kernel(Concatenate(rows=math.prod(outer), widths=widths))
+    kernel = nodes.KernelOp(Concatenate(rows=math.prod(outer), widths=widths))
     return rewrite.kernel(kernel, parts, (*outer, sum(widths)))

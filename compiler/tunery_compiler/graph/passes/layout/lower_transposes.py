@@ -28,7 +28,7 @@ def lower_transposes(graph: ir.Graph) -> None:
         is_swap = order[start:] == [*range(cut, len(order)), *range(start, cut)]
         if is_swap and min(rows, columns) >= _SHORTEST_SIDE:
             rewrite = Rewrite(node)
-            kernel = nodes.Kernel(Transpose(batch=batch, rows=rows, columns=columns))
+            kernel = nodes.KernelOp(Transpose(batch=batch, rows=rows, columns=columns))
             # An epilogue's channels are the last axis, which must be all of the columns.
             matrices = result if result[-1] == columns else (batch, rows, columns)
             rewrite.finish(rewrite.reshape(rewrite.kernel(kernel, [data], matrices), result))

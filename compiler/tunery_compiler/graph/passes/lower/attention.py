@@ -22,7 +22,7 @@ class _Match:
     zeroes_nan: bool = False
 
 
-def fuse_attention(graph: ir.Graph) -> None:
+def lower_attention(graph: ir.Graph) -> None:
     flipped: dict[ir.Value, ir.Value] = {}  # Layers share a mask, and so its transposed copy.
     for softmax in list(nodes.find(graph, "Softmax")):
         if not nodes.suits_templates(softmax):
@@ -204,4 +204,4 @@ def _fuse(
     passed = [node for found in (*inputs, output) for node in found.passed]
     rewrite.cover([*passed, *match.members, second])
     values = [found.value for found in inputs]
-    rewrite.finish(rewrite.kernel(nodes.Kernel(work), values, nodes.shape(output.value)))
+    rewrite.finish(rewrite.kernel(nodes.KernelOp(work), values, nodes.shape(output.value)))

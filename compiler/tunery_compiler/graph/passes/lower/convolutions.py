@@ -25,7 +25,7 @@ def lower_convolutions(graph: ir.Graph) -> None:
         rewrite.finish(result)
 
 
-def _kernel(node: ir.Node, weights: Array) -> nodes.Kernel:
+def _kernel(node: ir.Node, weights: Array) -> nodes.KernelOp:
     batch, channels, *_ = nodes.shape(nodes.operands(node)[0])
     filters, depth, *window = weights.shape
     groups = nodes.attribute(node, "group", 1)
@@ -36,6 +36,6 @@ def _kernel(node: ir.Node, weights: Array) -> nodes.Kernel:
     weights = weights.reshape(filters, depth, y.kernel, x.kernel).transpose(2, 3, 1, 0)
     if groups == 1 and all(a.kernel == a.stride == 1 and not a.leaves_image for a in (y, x)):
         dense = Dense(rows=batch * y.size * x.size, depth=channels, columns=filters)
-        return nodes.Kernel(dense, weights[0, 0])
+        return nodes.KernelOp(dense, weights[0, 0])
     conv = Conv(batch=batch, y=y, x=x, channels=channels, filters=filters, groups=groups)
-    return nodes.Kernel(conv, weights)
+    return nodes.KernelOp(conv, weights)

@@ -27,17 +27,17 @@ def _lower(node: ir.Node) -> None:
     if math.prod(batch) == 1:  # One right side for all, so the left's batch is just more rows.
         rows = math.prod(result_shape) // columns
         if weights is None:
-            kernel = nodes.Kernel(MatMul(batch=1, rows=rows, depth=depth, columns=columns))
+            kernel = nodes.KernelOp(MatMul(batch=1, rows=rows, depth=depth, columns=columns))
         else:
             dense = Dense(rows=rows, depth=depth, columns=columns)
-            kernel = nodes.Kernel(dense, weights.reshape(depth, columns))
+            kernel = nodes.KernelOp(dense, weights.reshape(depth, columns))
     else:
         *left_batch, rows, _ = (1, *nodes.shape(left))
         batch = list(np.broadcast_shapes(tuple(left_batch), tuple(batch)))
         left = _broadcast(rewrite, left, [*batch, rows, depth])
         right = _broadcast(rewrite, right, [*batch, depth, columns])
         work = MatMul(batch=math.prod(batch), rows=rows, depth=depth, columns=columns)
-        kernel = nodes.Kernel(work)
+        kernel = nodes.KernelOp(work)
 
     inputs = [left, right] if kernel.weights is None else [left]
     # An epilogue's channel operands run along the last axis, which a vector product lacks.

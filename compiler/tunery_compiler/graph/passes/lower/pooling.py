@@ -35,4 +35,4 @@ def _lower(node: ir.Node) -> None:
         counts_padding=bool(nodes.attribute(node, "count_include_pad")),
     )
     rewrite = Rewrite(node)
-    rewrite.finish(windows.channels_last_kernel(rewrite, node, nodes.Kernel(pool)))
+    rewrite.finish(windows.channels_last_kernel(rewrite, node, nodes.KernelOp(pool)))

@@ -43,7 +43,7 @@ def _along(
     if channels < _SHORTEST_ROW or not (is_last or (axes == [1] and rank in windows.RANKS)):
         return None
     rows = math.prod(shape) // channels
-    kernel = nodes.Kernel(kind(rows=rows, channels=channels, **fields))
+    kernel = nodes.KernelOp(kind(rows=rows, channels=channels, **fields))
     if not is_last:
         data = rewrite.transpose(data, windows.to_channels_last(rank))
         result = rewrite.kernel(kernel, [data], nodes.shape(data))

@@ -15,7 +15,7 @@ from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 
 
-def expand_transposed_convolutions(graph: ir.Graph) -> None:
+def lower_transposed_convolutions(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "ConvTranspose"):
         weights = nodes.constant(node.inputs[1])
         if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):

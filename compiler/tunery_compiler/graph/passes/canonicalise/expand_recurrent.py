@@ -16,7 +16,7 @@ from tunery_compiler.kernels.routines.recurrence import (
 from tunery_compiler.tir.program import ceil_div
 
 
-def lower_recurrent(graph: ir.Graph) -> None:
+def expand_recurrent(graph: ir.Graph) -> None:
     for node in nodes.find(graph, *GATES):
         inputs = nodes.operands(node)
         is_plain = inputs[0].dtype == ir.DataType.FLOAT and all(map(nodes.has_elements, inputs))

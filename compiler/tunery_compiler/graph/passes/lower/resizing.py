@@ -27,7 +27,7 @@ _COORDINATES: dict[str, Callable[[Array, float, int], Array]] = {
 }
 
 
-def expand_resizing(graph: ir.Graph) -> None:
+def lower_resizing(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Resize"):
         if nodes.opset_of(node) < 11 or (scales := _image_scales(node)) is None:
             continue

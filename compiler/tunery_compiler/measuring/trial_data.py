@@ -1,0 +1,86 @@
+"""What a candidate is tried on."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tunery.arrays import Array, aligned_copy, aligned_empty
+from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.measuring.forked import CallFailed
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import Arguments, TensorType
+
+KERNEL = "kernel"  # The name of a trial's function.
+
+_MOST_DIGITS = 4  # One more than a whole model must have right.
+
+
+class TrialData:
+    """Random arguments for a workload, with the right answer."""
+
+    def __init__(self, workload: Workload) -> None:
+        random, signature = np.random.default_rng(0), workload.signature
+
+        def stored(values: Array, tensor: TensorType) -> Array:
+            return aligned_copy(values.astype(tensor.dtype, copy=False))
+
+        def drawn(tensor: TensorType, spread: float) -> Array:
+            if _is_integer(tensor.dtype):
+                low, high = np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max
+                return stored(random.integers(low, high, tensor.shape, endpoint=True), tensor)
+            return stored(random.standard_normal(tensor.shape, np.float32) * spread, tensor)
+
+        self.arrays = Arguments(
+            inputs=tuple(map(drawn, signature.inputs, workload.input_spreads)),
+            constants=tuple(
+                drawn(t, 1 / math.sqrt(math.prod(t.shape[:-1]))) for t in signature.constants
+            ),
+            # Away from zero, because an operand may be a divisor.
+            operands=tuple(
+                stored(random.random(t.shape, np.float32) + 0.5, t) for t in signature.operands
+            ),
+            outputs=tuple(aligned_empty(t.shape, t.dtype) for t in signature.outputs),
+        )
+        self.expected = workload.reference(replace(self.arrays, outputs=()).map(_widened))
+        self._allowed = [
+            _tolerance(tensor.dtype) * np.abs(expected).max()
+            for tensor, expected in zip(signature.outputs, self.expected, strict=True)
+        ]
+
+    def packed_for(self, candidate: Candidate) -> Arguments[Array]:
+        packed = (aligned_copy(candidate.pack(each)) for each in self.arrays.constants)
+        return replace(self.arrays, constants=tuple(packed))
+
+    def spoil_outputs(self) -> None:
+        """So that an element left unwritten shows."""
+        for output in self.arrays.outputs:
+            output.fill(np.iinfo(output.dtype).min if _is_integer(output.dtype.name) else np.nan)
+
+    def check(self, outputs: Iterable[Array]) -> None:
+        for output, expected, allowed in zip(outputs, self.expected, self._allowed, strict=True):
+            if not (error := np.abs(output - expected).max()) <= allowed:
+                raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
+
+
+def trial_function(candidate: Candidate) -> Any:
+    signature = candidate.template.workload.signature
+    packed = (candidate.pack(np.zeros(each.shape, each.dtype)) for each in signature.constants)
+    return candidate.function(KERNEL, signature.with_constants(map(TensorType.of, packed)))
+
+
+def _is_integer(dtype: str) -> bool:
+    return np.issubdtype(dtype, np.integer)
+
+
+def _widened(array: Array) -> Array:
+    """Float64 holds sums of integers exactly."""
+    return array.astype(np.float64 if _is_integer(array.dtype.name) else np.float32, copy=False)
+
+
+def _tolerance(dtype: str) -> float:
+    """As a share of the largest expected magnitude: 1e-4 for float32, and 1e-3 for float16."""
+    return 0 if _is_integer(dtype) else 10.0 ** -min(ml_dtypes.finfo(dtype).precision, _MOST_DIGITS)

@@ -1,0 +1,32 @@
+"""What whole TIR functions are marked with, and how one is kept to a single thread."""
+
+from typing import Any
+
+import tvm_ffi
+from tvm import tirx
+
+from tunery_compiler.target import Target
+
+SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lowering.
+ON_GPU = "tunery.on_gpu"  # And one of those whose loops are a GPU's threads.
+
+
+def within_threads(function: Any, target: Target) -> Any:
+    """For one thread there must be no parallel loop, which would start a thread pool."""
+    if target.threads > 1:
+        return function
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+
+
+def _serial(loop: Any) -> Any:
+    if loop.kind != tirx.ForKind.PARALLEL:
+        return loop
+    return tirx.For(
+        loop.loop_var,
+        loop.min,
+        loop.extent,
+        tirx.ForKind.SERIAL,
+        loop.body,
+        annotations=loop.annotations,
+        step=loop.step,
+    )

@@ -1,0 +1,102 @@
+"""Attention, and the views through which it reads and writes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import scipy
+from pydantic import BaseModel, Field
+
+from tunery.arrays import Array
+from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.workload import Workload, dimensions
+
+
+class View(BaseModel, frozen=True):
+    """Where the elements of a tensor lie within another, of `size` elements."""
+
+    size: Dim
+    offset: int
+    strides: tuple[int, ...]
+
+    def positions(self, shape: Shape) -> Array:
+        axes = zip(np.indices(shape, sparse=True), self.strides, strict=True)
+        return np.asarray(sum((steps * stride for steps, stride in axes), self.offset))
+
+
+class Attention(Workload, frozen=True):
+    """softmax(scale * queries . keys' + mask') . values, for each head of `batch`.
+
+    `inputs` are queries, keys, values and perhaps the mask, which has a row for each key.
+    All have their rows in one piece, except that a mask may repeat one value along them.
+
+    A mask that `selects` replaces the scores where it is negative, and leaves the others alone.
+    With a `selector`, it replaces them where that is negative, and is added to the others.
+    """
+
+    operator: Literal["attention"] = "attention"
+    takes_epilogue: ClassVar[bool] = False
+    batch: Shape
+    queries: Dim
+    keys: Dim
+    depth: int
+    columns: int
+    scale: float
+    inputs: tuple[View, ...]
+    output: View
+    zeroes_nan: bool = False  # A softmax of NaN, as where all keys are masked, becomes zeros.
+    # These hardly change a kernel's time, so all ways of masking share their records.
+    selects: bool = Field(default=False, exclude=True)
+    selector: View | None = Field(default=None, exclude=True)
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """One for each tensor that the kernel reads."""
+        return (*self.inputs, self.selector) if self.selector else self.inputs
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(view.size,) for view in self.views]
+
+    def masked(self, where: Callable[..., Any], score: Any, masks: Sequence[Any]) -> Any:
+        """On arrays or expressions. `masks` are the values of the mask and its selector."""
+        if not self.selects:
+            return sum(masks, score)
+        return where(masks[-1] < 0.0, masks[0], score + masks[0] if self.selector else score)
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.output.size,)
+
+    @property
+    def input_spreads(self) -> list[float]:
+        return [2 / abs(self.scale) / math.sqrt(self.depth), *super().input_spreads[1:]]
+
+    @property
+    def operations(self) -> int:
+        return 2 * math.prod(self.batch) * self.queries * self.keys * (self.depth + self.columns)
+
+    @property
+    def label(self) -> str:
+        return f"attention {dimensions(*self.batch, self.queries, self.keys)}, depth {self.depth}"
+
+    def compute(self, *arrays: Array) -> Array:
+        widths = (self.depth, self.columns, self.queries, self.queries)
+        shapes = [(self.queries, self.depth), *((self.keys, width) for width in widths)]
+        matrices = [
+            np.lib.stride_tricks.as_strided(
+                array[view.offset :], (*self.batch, *shape), [4 * step for step in view.strides]
+            )
+            for array, view, shape in zip(arrays, self.views, shapes, strict=False)
+        ]
+        result = np.empty(self.output_shape, np.float32)
+        positions = self.output.positions((*self.batch, self.queries, self.columns))
+        for head in np.ndindex(self.batch):
+            queries, keys, values, *masks = (matrix[head] for matrix in matrices)
+            scores = self.masked(np.where, keys @ queries.T * self.scale, masks)
+            weights = scipy.special.softmax(scores, axis=0).T
+            result[positions[head]] = (
+                np.nan_to_num(weights) if self.zeroes_nan else weights
+            ) @ values
+        return result

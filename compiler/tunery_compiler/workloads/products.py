@@ -1,0 +1,69 @@
+"""Matrix products."""
+
+import math
+from typing import Literal
+
+from tunery.arrays import Array
+from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.workload import Workload, dimensions
+
+
+class Dense(Workload, frozen=True):
+    """A matrix times constant weights. A 1x1 convolution is one too."""
+
+    operator: Literal["dense"] = "dense"
+    rows: Dim
+    depth: int
+    columns: int
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(self.rows, self.depth)]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.rows, self.columns)
+
+    @property
+    def weight_shape(self) -> Shape:
+        return (self.depth, self.columns)
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.rows * self.depth * self.columns
+
+    @property
+    def label(self) -> str:
+        return f"dense {dimensions(self.rows, self.depth)} by {dimensions(*self.weight_shape)}"
+
+    def compute(self, *arrays: Array) -> Array:
+        return arrays[0] @ arrays[1]
+
+
+class MatMul(Workload, frozen=True):
+    """A batch of products whose both sides arrive at run time."""
+
+    operator: Literal["matmul"] = "matmul"
+    batch: Dim
+    rows: Dim
+    depth: int
+    columns: int
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        return [(self.batch, self.rows, self.depth), (self.batch, self.depth, self.columns)]
+
+    @property
+    def output_shape(self) -> Shape:
+        return (self.batch, self.rows, self.columns)
+
+    @property
+    def input_spreads(self) -> list[float]:
+        return [1, 1 / math.sqrt(self.depth)]
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.depth * math.prod(self.output_shape)
+
+    def compute(self, *arrays: Array) -> Array:
+        return arrays[0] @ arrays[1]

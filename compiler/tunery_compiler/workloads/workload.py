@@ -1,0 +1,83 @@
+"""What every workload has."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from pydantic import BaseModel, Field
+
+from tunery.arrays import Array
+from tunery_compiler.workloads.dtypes import DTypes
+from tunery_compiler.workloads.epilogue import Epilogue
+from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
+
+
+class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
+    """Its fields make the key of its records, so a new one must be left out at its default."""
+
+    operator: str
+    epilogue: Epilogue = Epilogue()
+    dtypes: DTypes = Field(
+        default=DTypes(),
+        validation_alias="dtype",
+        serialization_alias="dtype",
+        exclude_if=lambda dtypes: dtypes == DTypes(),
+    )
+    takes_epilogue: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def input_shapes(self) -> list[Shape]: ...
+
+    @property
+    @abstractmethod
+    def output_shape(self) -> Shape: ...
+
+    @property
+    def input_spreads(self) -> list[float]:
+        """The deviations of test inputs at which no activation saturates and hides an error."""
+        return [1.0] * len(self.input_shapes)
+
+    @property
+    def weight_shape(self) -> Shape | None:
+        return None
+
+    @property
+    def signature(self) -> Signature:
+        def typed(shapes: Iterable[Shape | None], dtype: str) -> tuple[TensorType, ...]:
+            return tuple(TensorType(shape, dtype) for shape in shapes if shape is not None)
+
+        return Signature(
+            inputs=typed(self.input_shapes, self.dtypes.inputs),
+            constants=typed([self.weight_shape], self.dtypes.constants),
+            operands=typed(self.epilogue.operand_shapes(self.output_shape), self.dtypes.operands),
+            outputs=typed([self.output_shape], self.dtypes.outputs),
+        )
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is all float32, at fixed sizes. Plug-ins are offered no others."""
+        signature = self.signature
+        return signature.is_float32 and signature.is_fixed
+
+    @property
+    def operations(self) -> int | None:
+        """The multiplications and additions of a product, by its definition."""
+        return None
+
+    @property
+    def label(self) -> str:
+        return f"{self.operator} {dimensions(*self.output_shape)}"
+
+    @abstractmethod
+    def compute(self, *arrays: Array) -> Array:
+        """The result before the epilogue, from the inputs and then the weights."""
+
+    def reference(self, arrays: Arguments[Array]) -> tuple[Array, ...]:
+        """The outputs that a kernel must give, from weights that are not packed."""
+        result = self.compute(*arrays.inputs, *arrays.constants)
+        return (self.epilogue.on_arrays(result, arrays.operands),)
+
+
+def dimensions(*sizes: int) -> str:
+    return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))

@@ -21,7 +21,7 @@ from tunery_common.cores import Cores
 from tunery_common.records import Record
 from tunery_compiler import RecordFile, extract_tasks, import_model, tune
 from tunery_compiler.imported import ImportedModel
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.bench import Bench
 from tunery_compiler.measuring.forked import Forked
@@ -113,7 +113,7 @@ class _Survey:
 
 def timed_table(task: Task) -> Table:
     with contextlib.closing(Forked(_Survey, threads=1)) as survey:
-        ratios = survey.call("ratios", task.default, task.candidates, timeout_s=3600)
+        ratios = survey.call("ratios", task.default, list(task.candidates), timeout_s=3600)
     return dict(zip(task.candidates, ratios, strict=True))
 
 

@@ -18,7 +18,7 @@ from tests.tuning import SMALL
 from tunery import Client, JobRequest, TuneryError
 from tunery_common.versions import compiler_version
 from tunery_compiler.kernels import plugins
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.tuning.tasks import Task

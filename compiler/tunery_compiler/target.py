@@ -44,9 +44,9 @@ class Target:
     def identity(self) -> dict[str, Any]:
         return self.hardware.identity(self.threads)
 
-    def outgrows_cache(self, elements: int) -> bool:
-        """Whether so many float32 values are more than a core's own cache holds."""
-        return 4 * elements > self.hardware.l2_bytes
+    def outgrows_cache(self, elements: int, itemsize: int = 4) -> bool:
+        """Whether so many values are more than a core's own cache holds."""
+        return itemsize * elements > self.hardware.l2_bytes
 
     @property
     def llvm(self) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from tests.graphs import Graph
 from tests.kernels import any_x86, built
 from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
 from tests.marks import first
-from tunery_compiler.kernels.catalogue import Candidate, templates_for
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.scheduled.template import ScheduleTemplate
 from tunery_compiler.tir.sums import Sums

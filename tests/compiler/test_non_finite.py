@@ -14,7 +14,8 @@ from tests.kernels import any_x86, built
 from tests.marks import first
 from tests.non_finite import NON_FINITE, assert_same, planted
 from tests.workloads import EDGY_EPILOGUES, workload_for
-from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate

@@ -13,10 +13,11 @@ from tests.tuning import SMALL, SimulatedMachine, segfault, surprising, tune
 from tests.workloads import workload_for
 from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
-from tunery_compiler.kernels.catalogue import TEMPLATES, Candidate
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.search import Result
+from tunery_compiler.tuning.search import Measurement
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.tuning.tuners import metaschedule
 from tunery_compiler.tuning.tuners.cost_model import CostModel
@@ -118,7 +119,7 @@ def test_xgb_learns_nothing_from_other_hardware_threads_or_versions():
 
 def test_the_rank_loss_heeds_only_the_order_of_times():
     def predictions(loss, power):
-        results = [Result(c, surprising(c) ** power) for c in TASK.candidates[::3]]
+        results = [Measurement(c, surprising(c) ** power) for c in TASK.candidates[::3]]
         return CostModel(TuningOptions(loss_type=loss), [results], 25).predict(TASK.candidates)
 
     assert predictions("rank", 1) == pytest.approx(predictions("rank", 2))

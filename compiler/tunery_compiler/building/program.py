@@ -15,7 +15,7 @@ from tunery_compiler.codegen.embedding import Embedded
 from tunery_compiler.codegen.native import Code, compile_defaults, compile_objects, library
 from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import usual_pattern
 from tunery_compiler.tensors.builder import Builder

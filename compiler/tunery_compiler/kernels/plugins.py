@@ -17,16 +17,16 @@ from tunery_compiler.workloads import Workload
 _SETTINGS = TypeAdapter(list[StoredKnobs])
 
 
-def outside_templates(
+def plugin_templates(
     workload: Workload, target: Target, taken: tuple[str, ...]
 ) -> list[Template[Any]]:
-    """`taken` are the names that they cannot have."""
+    """`taken` are the names that they cannot have. They are offered only plain workloads."""
     found = []
-    for kind in _installed(taken):
+    for kind in _installed(taken) if workload.is_plain else ():
         try:
             if kind.accepts(workload):
                 found.append(kind(workload, target))
-                _SETTINGS.validate_python(found[-1].settings)
+                _SETTINGS.validate_python(list(found[-1].space()))
         except ValidationError as error:
             cause = f"its knobs must be whole numbers with names ({invalid_fields(error)[:200]})"
             raise _failed(kind.name, cause) from error

@@ -5,18 +5,26 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tunery.arrays import Array
 from tunery_common.records import template_id
 from tunery_compiler.kernels.output import Output
+from tunery_compiler.kernels.space import Knobs, ListedSpace, Space
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import Memory, Program, ceil_div
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import Signature
 
-Knobs = dict[str, int]
 Work = TypeVar("Work", bound=Workload)
+
+
+class Tile(NamedTuple):
+    """What a kernel holds in registers, and how many of those it does in a run."""
+
+    rows: int = 1
+    vectors: int = 1
+    block: int = 1
 
 
 class Template(ABC, Generic[Work]):
@@ -42,13 +50,19 @@ class Template(ABC, Generic[Work]):
     @abstractmethod
     def accepts(workload: Workload) -> bool: ...
 
+    @classmethod
+    def takes_types(cls, workload: Workload, target: Target) -> bool:
+        """Whether it can compute the workload's number types there."""
+        return workload.signature.is_float32
+
     @abstractmethod
     def space(self) -> Iterable[Knobs]:
-        """Every setting worth measuring. All must be correct."""
+        """Every setting worth measuring, as a `Grid` or a list. All must be correct."""
 
     @functools.cached_property
-    def settings(self) -> list[Knobs]:
-        return list(self.space())
+    def settings(self) -> Space:
+        given = self.space()
+        return given if isinstance(given, Space) else ListedSpace(given)
 
     def estimate(self, knobs: Knobs) -> float:
         """Rough cycles. The least is the default, and the cost model learns the error.
@@ -56,6 +70,32 @@ class Template(ABC, Generic[Work]):
         Without an estimate, a kernel is used only once it has won a trial.
         """
         return math.inf
+
+    def algorithm_of(self, knobs: Knobs) -> str:
+        """Estimates err most between algorithms, so each gets a trial and a place in a plan."""
+        return self.name
+
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile()
+
+    def features_of(self, knobs: Knobs) -> dict[str, float]:
+        """What the cost model learns from. A name means the same in every template."""
+        work, tile = self.workload, self.tile_of(knobs)
+        *pixels, channels = work.output_shape
+        weights = math.prod(work.weight_shape or ())
+        return {f"knob {name}": value for name, value in knobs.items()} | {
+            f"template {self.name}": 1,
+            "pixels": math.prod(pixels),
+            "channels": channels,
+            "inputs": math.prod(work.input_shapes[0]),
+            "weights": weights,
+            "depth": weights / channels,
+            "steps": len(work.epilogue.steps),
+            "sums": tile.rows * tile.vectors,
+            "block rows": tile.rows * tile.block,
+            "blocks": math.prod(pixels) / (tile.rows * tile.block),
+            "panels": channels / (tile.vectors * self.target.lanes),
+        }
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         """The weights as the kernel reads them."""

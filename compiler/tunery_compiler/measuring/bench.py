@@ -10,7 +10,7 @@ from tunery.arrays import Array, aligned_empty
 from tunery.documents import TuningOptions
 from tunery.runtime import native
 from tunery_compiler.codegen.native import Code, compile_objects, load_kernel
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.trial_data import KERNEL, TrialData, trial_function
 from tunery_compiler.workloads.signature import TensorType

@@ -12,7 +12,7 @@ from tunery.runtime import native
 from tunery.runtime.profiling import KernelClock
 from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.program import ModelProgram
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import TensorType

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tunery.documents import TuningOptions
 from tunery.hardware.machine import allowed_cores
 from tunery_common.records import TrialStatus
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.bench import Bench
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.target import Target

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from tunery.arrays import Array, aligned_copy, aligned_empty
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import Arguments, TensorType

@@ -22,6 +22,24 @@ def resized(vector: Expr, lanes: int) -> Expr:
     return shuffled(vector, [min(lane, lanes_of(vector) - 1) for lane in range(lanes)])
 
 
+def padded(vector: Expr, lanes: int, filler: float, dtype: str = "float32") -> Expr:
+    """Lengthened with `filler`."""
+    if (own := lanes_of(vector)) == lanes:
+        return vector
+    is_own = tirx.Ramp(0, 1, lanes) < tirx.Broadcast(own, lanes)
+    return tirx.Select(is_own, resized(vector, lanes), splat(filler, lanes, dtype))
+
+
+def interleaved(vectors: Sequence[Expr]) -> Expr:
+    """The first lane of each, then the second of each, and so on."""
+    if len(vectors) == 1:
+        return vectors[0]
+    size = lanes_of(vectors[0])
+    return tirx.Shuffle(
+        vectors, [n * size + lane for lane in range(size) for n in range(len(vectors))]
+    )
+
+
 def across_lanes(program: Program, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """All the lanes combined into one value. Their number must be a power of two."""
     while (half := lanes_of(vector) // 2) > 0:

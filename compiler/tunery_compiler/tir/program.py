@@ -5,6 +5,7 @@ is slower to lower, which tuning pays on every trial.
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -40,6 +41,11 @@ def cast(dtype: str, value: Expr) -> Expr:
     return value if str(value.ty.dtype) == wanted else tirx.Cast(wanted, value)
 
 
+@functools.cache
+def itemsize(dtype: str) -> int:
+    return tvm.DataType(dtype).itemsize
+
+
 def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 
@@ -54,7 +60,7 @@ class Memory:
 
     def __init__(self, program: "Program", buffer: Expr, shape: Sequence[Index]) -> None:
         self.shape, self.dtype = tuple(shape), str(buffer.dtype)
-        self.itemsize: int = tvm.DataType(self.dtype).itemsize
+        self.itemsize = itemsize(self.dtype)
         self.line = _LINE_BYTES // self.itemsize  # The elements in a cache line.
         self._program = program
         self._buffer = buffer

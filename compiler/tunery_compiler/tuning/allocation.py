@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.tuning.search import Search
 
 _REAL_GAIN = 0.99

@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 
 from tunery_common.records import Record, fastest_first
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.model_timer import FEWEST_ROUNDS, Lineup, Rehearse
 from tunery_compiler.tuning.records.history import Choice, Evidence, RecordStore
 from tunery_compiler.tuning.tasks import Task

@@ -1,22 +1,24 @@
 """How far the tuning of one workload has come."""
 
+import functools
 import random
 from dataclasses import dataclass
 
 from tunery.documents import TuningOptions
 from tunery_common.records import Record
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.runner import Timed
 from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.tasks import Task
 
 DEFAULT_TIMEOUT_S = 30.0
 
+_MOST_DRAWS = 32  # If all of them were tried, the space is small or nearly used up.
 _CYCLES_PER_SECOND = 3e9  # Only to weigh a workload that has no timing yet.
 
 
 @dataclass(frozen=True)
-class Result:
+class Measurement:
     candidate: Candidate
     seconds: float | None  # None if it failed.
 
@@ -28,8 +30,8 @@ def estimated_s(task: Task) -> float:
 class Search:
     """It follows the store, so a tuner sees the trials of earlier jobs and of those beside it."""
 
-    def __init__(self, task: Task, options: TuningOptions) -> None:
-        self.task = task
+    def __init__(self, task: Task, options: TuningOptions, tuner: str) -> None:
+        self.task, self.tuner = task, tuner
         # Its own, so that a seed gives the same proposals however the workloads take turns.
         self.random = random.Random(f"{options.seed} {task.key}")
         self.records: list[Record] = []
@@ -41,30 +43,42 @@ class Search:
 
     @property
     def untried(self) -> list[Candidate]:
-        """In the order of the templates' spaces."""
-        spent = self._spent
-        return [candidate for candidate in self.task.candidates if candidate.id not in spent]
+        """In the order of the templates' spaces. This lists them all, unlike `sample`."""
+        return list(filter(self.is_new, self._listed))
+
+    def sample(self) -> Candidate | None:
+        """An untried candidate, each as likely as the others."""
+        candidates = self.task.candidates
+        draws = (candidates.sample(self.random) for _ in range(_MOST_DRAWS))
+        if found := next(filter(self.is_new, draws), None):
+            return found
+        return self.random.choice(untried) if (untried := self.untried) else None
 
     @property
-    def results(self) -> list[Result]:
+    def results(self) -> list[Measurement]:
         found = ((self.task.listed(record), record.seconds) for record in self.records)
-        return [Result(candidate, seconds) for candidate, seconds in found if candidate]
+        return [Measurement(candidate, seconds) for candidate, seconds in found if candidate]
+
+    def fastest(self, count: int) -> list[Candidate]:
+        timed = sorted((r for r in self.results if r.seconds), key=lambda r: r.seconds or 0)
+        return [result.candidate for result in timed[:count]]
 
     @property
     def trials(self) -> int:
         """By all jobs, with those that are about to be made."""
-        return len(self._spent)
+        return len(self._measured | {candidate.id for candidate in self.pending})
 
     @property
     def seconds(self) -> float:
         return self.best.seconds if self.best else estimated_s(self.task)
 
-    @property
-    def _spent(self) -> set[str]:
-        return self._measured | {candidate.id for candidate in self.pending}
+    @functools.cached_property
+    def _listed(self) -> list[Candidate]:
+        return list(self.task.candidates)
 
     def is_new(self, candidate: Candidate) -> bool:
-        return candidate.id not in self._spent
+        is_pending = any(candidate.id == other.id for other in self.pending)
+        return candidate.id not in self._measured and not is_pending
 
     def update(self, records: list[Record]) -> None:
         # What timed out under a shorter limit than this job's has not had its chance.

@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 from tunery.documents import TuningOptions, TuningSummary
 from tunery_common.cores import Cores
 from tunery_common.records import Effort, needs_trials, patience, pick_best
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.runner import Runner
 from tunery_compiler.tuning.allocation import Allocation
 from tunery_compiler.tuning.curve import Curve
@@ -18,7 +18,7 @@ from tunery_compiler.tuning.records.history import RecordStore, best_of
 from tunery_compiler.tuning.search import Search, estimated_s
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.tuning.trials import Batch, Trials
-from tunery_compiler.tuning.tuners.tuner import CheckedTuner
+from tunery_compiler.tuning.tuners.tuner import CheckedTuner, tuner_for
 
 _MOST_FAILURES_AT_START = 10
 # Shares of the budget.
@@ -60,7 +60,9 @@ class TuningSession:
             if history.settled_at or best_of(task, history.records).record:
                 self._decided.add(task)
             if needs_trials(history.settled_at, effort_for(task, options), force):
-                self._searches.append(Search(task, options))
+                self._searches.append(
+                    Search(task, options, tuner_for(task.workload, options.tuner))
+                )
                 self._searches[-1].update(history.records)
         self._allocation = Allocation(self._searches, patience(options))
 
@@ -89,14 +91,20 @@ class TuningSession:
             return
         budget_s, reserved_s = self._options.budget_s, 0.0
         trials = Trials(self._store, runner, self._options, self._left_s)
-        with contextlib.closing(CheckedTuner(self._options)) as tuner:
+        with contextlib.ExitStack() as stack:
+            tuners = {
+                name: stack.enter_context(contextlib.closing(CheckedTuner(name, self._options)))
+                for name in dict.fromkeys(search.tuner for search in self._searches)
+            }
             self._began = self._cores.clock() - self._seconds
-            tuner.learn(experience([s.task for s in self._searches], self._store, budget_s))
+            for name, tuner in tuners.items():
+                tasks = [search.task for search in self._searches if search.tuner == name]
+                tuner.learn(experience(tasks, self._store, budget_s))
             while self._left_s() > reserved_s:
                 # Batches start small, so that even a short budget gets some trials.
                 size = min(runner.batch_size, 1 + len(trials.outcomes))
                 with self._cores.held():
-                    if not (batch := self._propose(tuner, trials, size)):
+                    if not (batch := self._propose(tuners, trials, size)):
                         break
                     self._measure(batch, trials, report)
                 if planner and trials.outcomes:
@@ -111,7 +119,7 @@ class TuningSession:
     def _left_s(self) -> float:
         return self._options.budget_s - (self._cores.clock() - self._began)
 
-    def _propose(self, tuner: CheckedTuner, trials: Trials, size: int) -> Batch:
+    def _propose(self, tuners: Mapping[str, CheckedTuner], trials: Trials, size: int) -> Batch:
         if self._options.trials is not None:
             size = min(size, self._options.trials - self._count)
         batch: Batch = []
@@ -120,7 +128,7 @@ class TuningSession:
                 trials.refresh(search)
             search.deadline = time.monotonic() + self._left_s()
             # The default goes first, so that no tuner can leave a worse kernel as the best.
-            default = search.task.default
+            default, tuner = search.task.default, tuners[search.tuner]
             if candidate := default if search.is_new(default) else tuner.propose(search):
                 search.pending.append(candidate)
                 batch.append((search, candidate))

@@ -14,7 +14,8 @@ from tunery.digests import json_digest
 from tunery.runtime.versions import tvm_version
 from tunery_common.records import PLAN, Entry, Record, workload_key
 from tunery_compiler.graph.nodes import is_storage_cast, kernel_of, operands
-from tunery_compiler.kernels.catalogue import Candidate, templates_for
+from tunery_compiler.kernels.candidates import Candidate, Candidates
+from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.template import Template
 from tunery_compiler.target import Target
@@ -49,13 +50,12 @@ class Task:
         return AutoScheduleTemplate(self.workload, self.target)
 
     @functools.cached_property
-    def candidates(self) -> list[Candidate]:
-        """In the order of the templates' spaces."""
-        return [Candidate(t, knobs) for t in self.templates for knobs in t.settings]
+    def candidates(self) -> Candidates:
+        return Candidates(self.templates)
 
-    @functools.cached_property
+    @property
     def default(self) -> Candidate:
-        return min(self.candidates, key=lambda candidate: candidate.cycles)
+        return self.candidates.default
 
     def candidate_of(self, record: Record) -> Candidate | None:
         """None if its template is gone, has another version, or has no such knobs."""
@@ -66,7 +66,7 @@ class Task:
 
     def listed(self, record: Record) -> Candidate | None:
         """The same, among `candidates` alone, which is quick."""
-        return self._by_id.get(record.config_id)
+        return self.candidates.find(record.template_id, record.knobs)
 
     def record(self, candidate: Candidate, device: str | None = None, **fields: Any) -> Record:
         return Record(
@@ -77,10 +77,6 @@ class Task:
             device=device or socket.gethostname(),
             **fields,
         )
-
-    @functools.cached_property
-    def _by_id(self) -> dict[str, Candidate]:
-        return {candidate.id: candidate for candidate in self.candidates}
 
 
 # For each node, its workload or its operator, and the places of the nodes that feed it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.runner import Outcome, Runner, Trial
 from tunery_compiler.tuning.records.history import RecordStore
@@ -101,6 +101,6 @@ class Trials:
                 seconds=outcome.seconds,
                 timeout=limit_s if outcome.status == "timeout" else None,
                 error=outcome.error,
-                tuner=self._options.tuner,
+                tuner=search.tuner,
             )
         )

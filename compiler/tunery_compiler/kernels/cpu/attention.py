@@ -6,17 +6,24 @@ both products read their left side, keys and values, as it lies in memory.
 """
 
 import functools
-import itertools
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from tvm import tirx
 
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
+from tunery_compiler.kernels.bandwidth import (
+    L2_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left, Store
+from tunery_compiler.kernels.gemm.packing import Panel
+from tunery_compiler.kernels.gemm.tiling import Gemm, Tilings
+from tunery_compiler.kernels.micro.floats import FLOAT32
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
 from tunery_compiler.tir.lanes import across_lanes, resized, transposed
 from tunery_compiler.tir.program import (
     CACHE_LINE,
@@ -45,15 +52,20 @@ class AttentionTemplate(ProgramTemplate[Attention]):
     def accepts(workload: Workload) -> bool:
         return isinstance(workload, Attention)
 
-    def space(self) -> Iterable[Knobs]:
+    def space(self) -> Space:
         work = self.workload
-        tiles = gemm.tile_shapes(max(work.keys, work.columns), work.queries, self.target)
-        for (rows, vectors), keys in itertools.product(tiles, (48, 96, 192)):
-            chunks = ceil_div(work.keys, keys)
-            if chunks > 1 or keys // 2 < max(work.keys, 25):  # Else a smaller size is the same.
-                chunk = min(ceil_div(work.keys, chunks * rows) * rows, work.keys)
-                for copy in (1, 0):
-                    yield {"rows": rows, "vectors": vectors, "chunk": chunk, "copy": copy}
+
+        def chunks(knobs: Knobs) -> Iterator[int]:
+            for keys in (48, 96, 192):
+                count, rows = ceil_div(work.keys, keys), knobs["rows"]
+                if count > 1 or keys // 2 < max(work.keys, 25):  # Else a smaller size is the same.
+                    yield min(ceil_div(work.keys, count * rows) * rows, work.keys)
+
+        tile = Tilings(max(work.keys, work.columns), work.queries, FLOAT32, self.target).tile()
+        return Grid(*tile, Knob("chunk", chunks, given=["rows"]), Knob("copy", (1, 0)))
+
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile(knobs["rows"], knobs["vectors"])
 
     def estimate(self, knobs: Knobs) -> float:
         work, lanes = self.workload, self.target.lanes
@@ -61,12 +73,12 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         cycles = vectors * (work.keys * _CYCLES_PER_POWER + 4 * (work.depth + work.columns))
         for _, keys in spans(work.keys, knobs["chunk"]):
             for rows, depth in ((keys, work.depth), (work.columns, keys)):
-                cycles += int(self._product(rows, depth, knobs).arithmetic_cycles())
+                cycles += int(costs.arithmetic_cycles(self._product(rows, depth, knobs)))
         data = 4 * work.keys * (work.depth + work.columns)
         # Rows that lie far apart crowd into few cache sets, and are fetched for each panel.
         passes = 2 if knobs["copy"] else ceil_div(vectors, knobs["vectors"])
         heads = math.prod(work.batch)
-        total = heads * (cycles + passes * data / gemm.L2_BYTES_PER_CYCLE)
+        total = heads * (cycles + passes * data / L2_BYTES_PER_CYCLE)
         return self.on_threads(total, heads * self._parts)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
@@ -102,9 +114,9 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         )
         return _Head(output, queries, keys, values, masks)
 
-    def _product(self, rows: int, depth: int, knobs: Knobs) -> gemm.Gemm:
+    def _product(self, rows: int, depth: int, knobs: Knobs) -> Gemm:
         one_block = {"block": ceil_div(rows, knobs["rows"]), "prefetch": 0, "unroll": 2}
-        return gemm.Gemm(rows, depth, self.workload.queries, knobs | one_block, self.target)
+        return Gemm(rows, depth, self.workload.queries, knobs | one_block, FLOAT32, self.target)
 
     def _copy(self, program: Program, matrix: "_Matrix", columns: int) -> "_Matrix":
         copy = _Matrix(program.scratch("copy", self.workload.keys * columns), 0, columns, 1)
@@ -192,7 +204,7 @@ class _Panel:
             peak = self._peaks[query // lanes]
             peak.set(tirx.Max(score, peak.get()))
 
-        left = gemm.Left(keys.memory, lambda key: keys.at(first_key + key, 0), [(work.depth, 1)])
+        left = Left(keys.memory, lambda key: keys.at(first_key + key, 0), [(work.depth, 1)])
         self._multiply(left, length, work.depth, self._queries, keep_score)
 
         # What was summed before is relative to the old peak.
@@ -214,7 +226,7 @@ class _Panel:
             self._results.store(at, self._results.load(at, lanes) * fading[query // lanes] + added)
 
         walk = [(length, values.row_stride)]
-        left = gemm.Left(values.memory, lambda column: values.at(first_key, column), walk)
+        left = Left(values.memory, lambda column: values.at(first_key, column), walk)
         self._multiply(left, work.columns, length, self._scores, add_result)
 
     def store(self, head: _Head) -> None:
@@ -264,8 +276,8 @@ class _Panel:
             for query, count in self._vectors:
                 yield query, count, as_index(column), length
 
-    def _multiply(
-        self, left: gemm.Left, rows: int, depth: int, right: Memory, store: gemm.Store
-    ) -> None:
+    def _multiply(self, left: Left, rows: int, depth: int, right: Memory, store: Store) -> None:
         product = self._template._product(rows, depth, self._knobs)
-        product.emit_block(self._program, left, 0, gemm.Panel(right, 0, self._width), store)
+        GemmLoops(self._program, product).multiply_block(
+            left, 0, Panel(right, 0, self._width), store
+        )

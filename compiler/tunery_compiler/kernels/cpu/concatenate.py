@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
+from tunery_compiler.kernels.bandwidth import (
+    L3_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.space import Knobs
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate
 from tunery_compiler.tir.program import Program
 from tunery_compiler.workloads import Concatenate, Workload
 
@@ -21,7 +24,7 @@ class ConcatenateTemplate(ProgramTemplate[Concatenate]):
 
     def estimate(self, knobs: Knobs) -> float:
         rows, channels = self.workload.output_shape
-        return self.on_threads(8 * rows * channels / gemm.L3_BYTES_PER_CYCLE, rows)
+        return self.on_threads(8 * rows * channels / L3_BYTES_PER_CYCLE, rows)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         with program.loop("row", self.workload.rows, parallel=True) as row:

@@ -1,21 +1,27 @@
 """A matrix times constant weights."""
 
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
-from tunery_compiler.tir.program import Index, Program
+from tunery_compiler.kernels.bandwidth import (
+    L3_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.template import GemmTemplate
+from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers
+from tunery_compiler.tir.program import Index, Program, itemsize
 from tunery_compiler.workloads import Dense, Workload
 
 _SHORTEST_SLICE = 192
 _SLICE_SIZES = (384, 768)
 
 
-class DenseTemplate(ProgramTemplate[Dense]):
+class DenseTemplate(GemmTemplate[Dense]):
     name = "dense"
     version = 2
 
@@ -23,48 +29,50 @@ class DenseTemplate(ProgramTemplate[Dense]):
     def accepts(workload: Workload) -> bool:
         return isinstance(workload, Dense)
 
-    def space(self) -> Iterable[Knobs]:
-        dense = self.workload
-        for knobs in gemm.space(dense.rows, dense.columns, self.target):
-            panel_bytes = 4 * dense.depth * knobs["vectors"] * self.target.lanes
-            crowds_cache = dense.rows > knobs["rows"] and panel_bytes > self._panel_room
-            for slices in self._slice_counts if crowds_cache else [1]:
-                yield knobs | {"slices": slices}
+    def space(self) -> Space:
+        tilings = Tilings(self.workload.rows, self.workload.columns, self.microkernel, self.target)
+
+        def slices(knobs: Knobs) -> list[int]:
+            return self._slice_counts if self._crowds_cache(self.workload.depth, knobs) else [1]
+
+        slicing = Knob("slices", slices, given=["rows", "vectors"])
+        return Grid(*tilings.tile(), tilings.block(), PREFETCH, UNROLL, slicing)
 
     def estimate(self, knobs: Knobs) -> float:
         dense, product, slices = self.workload, self._product(knobs), knobs["slices"]
-        revisits = (slices - 1) * 4 * dense.rows * dense.columns / gemm.L3_BYTES_PER_CYCLE
-        cycles = slices * product.cycles(product.depth) + revisits
-        if (
-            4 * product.depth * product.panel_columns > self._panel_room
-            and dense.rows > knobs["rows"]
-        ):
+        output_bytes = itemsize(dense.dtypes.outputs) * dense.rows * dense.columns
+        revisits = (slices - 1) * output_bytes / L3_BYTES_PER_CYCLE
+        cycles = slices * costs.cycles(product, product.depth) + revisits
+        if self._crowds_cache(product.depth, knobs):
             cycles *= 1.05
-        return product.on_threads(cycles)
+        return costs.on_threads(product, cycles)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(knobs)
-        return np.concatenate([product.pack(part) for part in np.split(weights, knobs["slices"])])
+        return np.concatenate(
+            [product.layout.pack(part) for part in np.split(weights, knobs["slices"])]
+        )
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         (matrix,), (weights,), product = buffers.inputs, buffers.constants, self._product(knobs)
 
-        def left(part: Index) -> gemm.Left:
+        def left(part: Index) -> Left:
             first = part * product.depth
-            return gemm.Left(
-                matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)]
-            )
+            return Left(matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)])
 
-        product.emit(program, weights, left, buffers.output, slices=knobs["slices"])
+        GemmLoops(program, product).multiply(weights, left, buffers.output, slices=knobs["slices"])
 
-    @property
-    def _panel_room(self) -> float:
-        """In bytes. The cache also holds the next panel, and rows of the left side."""
-        return self.target.hardware.l2_bytes / 4
+    def _crowds_cache(self, depth: int, knobs: Knobs) -> bool:
+        """The cache also holds the next panel, and rows of the left side."""
+        micro, room = self.microkernel, self.target.hardware.l2_bytes / 4
+        panel_bytes = itemsize(micro.right) * depth * knobs["vectors"] * micro.lanes_on(self.target)
+        return self.workload.rows > knobs["rows"] and panel_bytes > room
 
     @functools.cached_property
     def _slice_counts(self) -> list[int]:
         """A long depth is cut up, so that a panel and its rows stay in the cache."""
+        if self.workload.dtypes.outputs != self.microkernel.sums:
+            return [1]  # The output would round the slices' sums.
         depth = self.workload.depth
         divisors = [count for count in range(1, depth // _SHORTEST_SLICE + 1) if depth % count == 0]
         nearest = {
@@ -72,7 +80,7 @@ class DenseTemplate(ProgramTemplate[Dense]):
         }
         return sorted({1} | nearest)
 
-    def _product(self, knobs: Knobs) -> gemm.Gemm:
+    def _product(self, knobs: Knobs) -> Gemm:
         dense = self.workload
         depth = dense.depth // knobs["slices"]
-        return gemm.Gemm(dense.rows, depth, dense.columns, knobs, self.target)
+        return Gemm(dense.rows, depth, dense.columns, knobs, self.microkernel, self.target)

@@ -1,22 +1,29 @@
 """Any convolution, as a product whose left rows are the windows of the flattened pixels."""
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
-from tunery_compiler.tir.program import Index, Memory, Program, as_index, splat
+from tunery_compiler.kernels.bandwidth import (
+    L2_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.template import GemmTemplate
+from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
+from tunery_compiler.kernels.space import Grid, Knobs, Space
+from tunery_compiler.kernels.template import Buffers
+from tunery_compiler.tir.program import Index, Memory, Program, as_index, itemsize, splat
 from tunery_compiler.workloads import Conv, Workload
 
+_MOST_ROWS = 10  # Each row's address takes a general register.
 _CYCLES_PER_ADDRESS = 7
 _CYCLES_PER_MISS = 10  # Each group walks the whole image, for a small part of every pixel.
 
 
-class DirectConvTemplate(ProgramTemplate[Conv]):
+class DirectConvTemplate(GemmTemplate[Conv]):
     name = "direct_conv"
     version = 2
 
@@ -24,28 +31,28 @@ class DirectConvTemplate(ProgramTemplate[Conv]):
     def accepts(workload: Workload) -> bool:
         return isinstance(workload, Conv) and not workload.is_depthwise
 
-    def space(self) -> Iterable[Knobs]:
-        conv = self.workload
-        for knobs in gemm.space(self._pixels, conv.filters // conv.groups, self.target):
-            if knobs["rows"] <= 10:  # Each row's address takes a general register.
-                yield knobs
+    def space(self) -> Space:
+        columns = self.workload.filters // self.workload.groups
+        tilings = Tilings(self._pixels, columns, self.microkernel, self.target)
+        return Grid(*tilings.tile(_MOST_ROWS), tilings.block(), PREFETCH, UNROLL)
 
     def estimate(self, knobs: Knobs) -> float:
         conv, product = self.workload, self._product(knobs)
         per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
-        cycles = conv.groups * product.cycles(per_pixel)
+        cycles = conv.groups * costs.cycles(product, per_pixel)
         addresses = self._pixels / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
         cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
-        if conv.groups > 1 and self.target.outgrows_cache(math.prod(conv.input_shapes[0])):
+        size = itemsize(conv.dtypes.inputs)
+        if conv.groups > 1 and self.target.outgrows_cache(math.prod(conv.input_shapes[0]), size):
             cycles += _CYCLES_PER_MISS * conv.groups * conv.batch * conv.y.size * conv.x.size
         if self._needs_copy:
-            cycles += 8 * self._pixels * per_pixel * conv.groups / gemm.L2_BYTES_PER_CYCLE
-        return product.on_threads(cycles, conv.groups)
+            cycles += 2 * size * self._pixels * per_pixel * conv.groups / L2_BYTES_PER_CYCLE
+        return costs.on_threads(product, cycles, conv.groups)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(knobs)
         matrices = np.split(weights.reshape(product.depth, -1), self.workload.groups, axis=1)
-        return np.concatenate([product.pack(matrix) for matrix in matrices])
+        return np.concatenate([product.layout.pack(matrix) for matrix in matrices])
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         conv, product = self.workload, self._product(knobs)
@@ -67,20 +74,20 @@ class DirectConvTemplate(ProgramTemplate[Conv]):
             (depth, 1),
         ]
 
-        def left(group: Index) -> gemm.Left:
+        def left(group: Index) -> Left:
             run = (x.outputs, x.stride * conv.channels)
-            return gemm.Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
+            return Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
 
-        product.emit(program, weights, left, buffers.output, conv.groups)
+        GemmLoops(program, product).multiply(weights, left, buffers.output, conv.groups)
 
     def _padded_copy(self, program: Program, image: Memory, height: int, width: int) -> Memory:
         conv, lanes = self.workload, self.target.lanes
         y, x, channels = conv.y, conv.x, conv.channels
-        padded = program.scratch("padded", conv.batch * height * width * channels)
+        padded = program.scratch("padded", conv.batch * height * width * channels, image.dtype)
 
         def clear(at: Index, pixels: int) -> None:
             for start, length in program.pieces("zero", pixels * channels, lanes):
-                padded.store(at + start, splat(0, length))
+                padded.store(at + start, splat(0, length, image.dtype))
 
         with program.loop("line", conv.batch * height, parallel=True) as line:
             item, down = line // height, as_index(line % height - y.before)
@@ -111,7 +118,8 @@ class DirectConvTemplate(ProgramTemplate[Conv]):
     def _pixels(self) -> int:
         return self.workload.batch * self.workload.y.outputs * self.workload.x.outputs
 
-    def _product(self, knobs: Knobs) -> gemm.Gemm:
+    def _product(self, knobs: Knobs) -> Gemm:
         conv = self.workload
-        depth = conv.y.kernel * conv.x.kernel * conv.channels // conv.groups
-        return gemm.Gemm(self._pixels, depth, conv.filters // conv.groups, knobs, self.target)
+        taps, columns = conv.y.kernel * conv.x.kernel, conv.filters // conv.groups
+        depth = taps * conv.channels // conv.groups
+        return Gemm(self._pixels, depth, columns, knobs, self.microkernel, self.target, runs=taps)

@@ -1,14 +1,16 @@
 """Products of two run-time matrices. Each panel of the right side is packed, then used up."""
 
-from collections.abc import Iterable
-
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
-from tunery_compiler.tir.program import Index, Memory, Program, ceil_div, spans, splat
+from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.template import GemmTemplate
+from tunery_compiler.kernels.gemm.tiling import UNROLL, Gemm, Tilings
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers
+from tunery_compiler.tir.program import Program, ceil_div
 from tunery_compiler.workloads import MatMul, Workload
 
 
-class MatMulTemplate(ProgramTemplate[MatMul]):
+class MatMulTemplate(GemmTemplate[MatMul]):
     name = "matmul"
     version = 1
 
@@ -16,16 +18,17 @@ class MatMulTemplate(ProgramTemplate[MatMul]):
     def accepts(workload: Workload) -> bool:
         return isinstance(workload, MatMul)
 
-    def space(self) -> Iterable[Knobs]:
-        rows = self.workload.rows
-        for knobs in gemm.space(rows, self.workload.columns, self.target, prefetch=False):
-            if knobs["block"] == ceil_div(rows, knobs["rows"]):  # So a panel is packed once.
-                yield knobs
+    def space(self) -> Space:
+        work = self.workload
+        tile = Tilings(work.rows, work.columns, self.microkernel, self.target).tile()
+        # One block, so that a panel is packed once.
+        block = Knob("block", lambda knobs: [ceil_div(work.rows, knobs["rows"])], given=["rows"])
+        return Grid(*tile, block, Knob("prefetch", [0]), UNROLL)
 
     def estimate(self, knobs: Knobs) -> float:
         batch, product = self.workload.batch, self._product(knobs)
-        packing = 2 * product.packed_size / self.target.lanes
-        cycles = batch * (product.arithmetic_cycles() + packing)
+        packing = 2 * product.layout.size / product.lanes
+        cycles = batch * (costs.arithmetic_cycles(product) + packing)
         return self.on_threads(cycles, batch * product.panels)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
@@ -34,32 +37,18 @@ class MatMulTemplate(ProgramTemplate[MatMul]):
         with program.loop("job", work.batch * product.panels, parallel=True) as job:
             item, panel = program.let(job // product.panels), program.let(job % product.panels)
             first_row, first_column = item * work.rows, panel * product.panel_columns
-            left = gemm.Left(lefts, lambda row: (first_row + row) * work.depth, [(work.depth, 1)])
+            left = Left(lefts, lambda row: (first_row + row) * work.depth, [(work.depth, 1)])
             for columns in program.lengths(panel, work.columns, product.panel_columns):
                 at = item * work.depth * work.columns + first_column
-                product.emit_block(
-                    program,
+                GemmLoops(program, product).multiply_block(
                     left,
                     0,
-                    self._pack_panel(program, rights, at, columns, product.padded(columns)),
+                    product.layout.pack_panel(program, rights, at, columns),
                     lambda row, column, sums: buffers.output.store(
                         first_row + row, first_column + column, sums
                     ),
                 )
 
-    def _pack_panel(
-        self, program: Program, source: Memory, at: Index, columns: int, width: int
-    ) -> gemm.Panel:
-        work, lanes = self.workload, self.target.lanes
-        packed = program.scratch("panel", work.depth * width)
-        with program.loop("step", work.depth) as step:
-            if columns < width:  # Leftover memory may hold subnormal numbers, which are slow.
-                packed.store((step + 1) * width - lanes, splat(0, lanes))
-            for column, length in spans(columns, lanes):
-                vector = source.load(at + step * work.columns + column, length)
-                packed.store(step * width + column, vector)
-        return gemm.Panel(packed, 0, columns)
-
-    def _product(self, knobs: Knobs) -> gemm.Gemm:
+    def _product(self, knobs: Knobs) -> Gemm:
         work = self.workload
-        return gemm.Gemm(work.rows, work.depth, work.columns, knobs, self.target)
+        return Gemm(work.rows, work.depth, work.columns, knobs, self.microkernel, self.target)

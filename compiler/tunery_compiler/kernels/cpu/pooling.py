@@ -14,7 +14,8 @@ from tunery_compiler.kernels.cpu.sliding import (
     taps_within,
     within,
 )
-from tunery_compiler.kernels.template import Buffers, Knobs
+from tunery_compiler.kernels.space import Knobs
+from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import Expr, Index, Program, Register, lanes_of, splat
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed

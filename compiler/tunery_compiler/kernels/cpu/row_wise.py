@@ -5,14 +5,23 @@ import itertools
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from tvm import tirx
 
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
-from tunery_compiler.tir.lanes import across_lanes, resized
-from tunery_compiler.tir.program import Expr, Index, Program, Register, ceil_div, spans, splat
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
+from tunery_compiler.tir.lanes import across_lanes, padded
+from tunery_compiler.tir.program import (
+    Expr,
+    Index,
+    Program,
+    Register,
+    ceil_div,
+    spans,
+    splat,
+)
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed, widened
 from tunery_compiler.tir.vector_math import VectorMath
 from tunery_compiler.workloads import Normalise, RowWise, Softmax, Workload
@@ -80,11 +89,8 @@ class _Rows:
         ]
         for row, place, channel, lanes in self.vectors(self._unroll, first, count):
             for kind, value in zip(totals, terms(row, channel, lanes), strict=True):
-                if lanes < self._lanes:
-                    is_real = tirx.Ramp(0, 1, self._lanes) < tirx.Broadcast(lanes, self._lanes)
-                    value = tirx.Select(is_real, resized(value, self._lanes), neutral)
                 total = kind[row][place % places]
-                total.set(combine(value, total.get()))
+                total.set(combine(padded(value, self._lanes, start), total.get()))
         return [
             [functools.reduce(combine, (total.get() for total in row)) for row in kind]
             for kind in totals
@@ -98,12 +104,17 @@ class RowWiseTemplate(ProgramTemplate[Work]):
     def result(self, program: Program, rows: _Rows, load: Term) -> Term:
         """Reduce the rows, and return how to compute any vector of their results."""
 
-    def space(self) -> Iterable[Knobs]:
-        work = self.workload
-        for rows, unroll in itertools.product((1, 2, 4), (1, 2, 4)):
-            fits = rows <= work.rows and unroll <= ceil_div(work.channels, self.target.lanes)
-            if fits and rows * unroll <= _MOST_TOTALS:
-                yield {"rows": rows, "unroll": unroll}
+    def space(self) -> Space:
+        work, most = self.workload, ceil_div(self.workload.channels, self.target.lanes)
+
+        def unroll(knobs: Knobs) -> list[int]:
+            return [n for n in (1, 2, 4) if n <= min(most, _MOST_TOTALS // knobs["rows"])]
+
+        rows = Knob("rows", [count for count in (1, 2, 4) if count <= work.rows])
+        return Grid(rows, Knob("unroll", unroll, given=["rows"]))
+
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile(knobs["rows"])
 
     def estimate(self, knobs: Knobs) -> float:
         work, sums = self.workload, knobs["rows"] * knobs["unroll"]

@@ -13,7 +13,8 @@ from typing import NamedTuple, TypeVar
 
 from tvm import tirx
 
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -103,12 +104,18 @@ class SlidingTemplate(ProgramTemplate[Work]):
     def conclude(self, total: Expr, y: Index, x: Index) -> Expr:
         return total
 
-    def space(self) -> Iterable[Knobs]:
-        work = self.workload
-        for pixels, vectors in itertools.product(range(1, min(work.x.outputs, 14) + 1), (1, 2, 4)):
-            fits = pixels * vectors + 4 <= self.target.registers
-            if fits and vectors <= ceil_div(work.channels, self.target.lanes):
-                yield {"pixels": pixels, "vectors": vectors}
+    def space(self) -> Space:
+        work, most = self.workload, ceil_div(self.workload.channels, self.target.lanes)
+
+        def vectors(knobs: Knobs) -> list[int]:
+            room = (self.target.registers - 4) // knobs["pixels"]
+            return [count for count in (1, 2, 4) if count <= min(room, most)]
+
+        pixels = Knob("pixels", range(1, min(work.x.outputs, 14) + 1))
+        return Grid(pixels, Knob("vectors", vectors, given=["pixels"]))
+
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile(knobs["pixels"], knobs["vectors"])
 
     def estimate(self, knobs: Knobs) -> float:
         work, pixels, vectors = self.workload, knobs["pixels"], knobs["vectors"]

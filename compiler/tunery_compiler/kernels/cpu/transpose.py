@@ -2,8 +2,11 @@
 
 from collections.abc import Iterable
 
-from tunery_compiler.kernels import gemm
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
+from tunery_compiler.kernels.bandwidth import (
+    MEMORY_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.space import Knobs
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
 from tunery_compiler.tir.lanes import resized, transposed
 from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div
 from tunery_compiler.workloads import Transpose, Workload
@@ -21,9 +24,12 @@ class TransposeTemplate(ProgramTemplate[Transpose]):
         """A job is a strip of the result's `rows`."""
         return [{"rows": lines * CACHE_LINE} for lines in (2, 1, 4)]
 
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile(knobs["rows"])
+
     def estimate(self, knobs: Knobs) -> float:
         work = self.workload
-        cycles = 8 * work.batch * work.rows * work.columns / gemm.MEMORY_BYTES_PER_CYCLE
+        cycles = 8 * work.batch * work.rows * work.columns / MEMORY_BYTES_PER_CYCLE
         return self.on_threads(cycles, work.batch * ceil_div(work.rows, knobs["rows"]))
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:

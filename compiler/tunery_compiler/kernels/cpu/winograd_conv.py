@@ -6,13 +6,14 @@ matrix product over the channels, whose rows are the patches.
 
 import math
 import operator
-from collections.abc import Iterable
 
 import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
-from tunery_compiler.kernels import gemm
+from tunery_compiler.kernels.bandwidth import (
+    MEMORY_BYTES_PER_CYCLE,
+)
 from tunery_compiler.kernels.cpu.sliding import within
 from tunery_compiler.kernels.cpu.winograd_fallback import Fallback, packed_signs
 from tunery_compiler.kernels.cpu.winograd_matrices import (
@@ -21,8 +22,14 @@ from tunery_compiler.kernels.cpu.winograd_matrices import (
     on_both_axes,
     transforms,
 )
+from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.packing import Panel
+from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
+from tunery_compiler.kernels.micro.floats import FLOAT32
 from tunery_compiler.kernels.output import Output
-from tunery_compiler.kernels.template import Buffers, Knobs, ProgramTemplate
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
 from tunery_compiler.target import Target
 from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import (
@@ -59,12 +66,19 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
             )
         )
 
-    def space(self) -> Iterable[Knobs]:
-        for size in OUTPUT_SIZES:
-            for knobs in gemm.space(
-                _patches(self.workload, size), self.workload.filters, self.target
-            ):
-                yield {"outputs": size} | knobs
+    def space(self) -> Space:
+        def patches(knobs: Knobs) -> int:
+            return _patches(self.workload, knobs["outputs"])
+
+        tilings = Tilings(patches, self.workload.filters, FLOAT32, self.target, given=["outputs"])
+        size = Knob("outputs", OUTPUT_SIZES)
+        return Grid(size, *tilings.tile(), tilings.block(), PREFETCH, UNROLL)
+
+    def algorithm_of(self, knobs: Knobs) -> str:
+        return f"{self.name} {knobs['outputs']}"
+
+    def tile_of(self, knobs: Knobs) -> Tile:
+        return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
 
     def estimate(self, knobs: Knobs) -> float:
         conv, winograd = self.workload, _Winograd(self.workload, knobs, self.target)
@@ -73,14 +87,13 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
             product.rows * winograd.positions * (conv.channels + conv.filters) / self.target.lanes
         )
         cycles = (
-            product.cycles(conv.channels + product.panel_columns, winograd.positions) + 4 * vectors
+            costs.cycles(product, conv.channels + product.panel_columns, winograd.positions)
+            + 4 * vectors
         )
         if self.target.outgrows_cache(
             product.block_rows * winograd.positions * conv.channels // _CACHES_IN_REACH
         ):
-            cycles += (
-                8 * product.rows * winograd.positions * conv.channels / gemm.MEMORY_BYTES_PER_CYCLE
-            )
+            cycles += 8 * product.rows * winograd.positions * conv.channels / MEMORY_BYTES_PER_CYCLE
         jobs = product.blocks if product.blocks > 1 else product.panels
         return self.on_threads(cycles, jobs)
 
@@ -89,7 +102,7 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         both_axes = np.kron(matrix, matrix).astype(np.float32)
         transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
         product = _Winograd(self.workload, knobs, self.target).product
-        panels = product.pack(transformed.reshape(-1, self.workload.filters))
+        panels = product.layout.pack(transformed.reshape(-1, self.workload.filters))
         return np.concatenate([panels, packed_signs(weights, product)])
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
@@ -109,7 +122,7 @@ class _Winograd:
         self._side = self._outputs + KERNEL - 1
         self.positions = self._side**2
         patches = _patches(conv, self._outputs)
-        self.product = product = gemm.Gemm(patches, conv.channels, conv.filters, knobs, target)
+        self.product = product = Gemm(patches, conv.channels, conv.filters, knobs, FLOAT32, target)
         # Strides between positions. The extra line keeps a patch out of a single cache set.
         self._input_stride = product.block_rows * conv.channels + CACHE_LINE
         self._sum_stride = product.block_rows * product.panel_columns + CACHE_LINE
@@ -130,7 +143,7 @@ class _Winograd:
                 check = Register(program, splat(0, self._lanes))
                 for columns in program.lengths(panel, product.columns, product.panel_columns):
                     at = channel * self.positions * product.depth
-                    self._multiply(program, inputs, block, gemm.Panel(weights, at, columns), sums)
+                    self._multiply(program, inputs, block, Panel(weights, at, columns), sums)
                     with program.loop("patch", count) as place:
                         for column, lanes in program.pieces("vector", columns, self._lanes):
                             at = place * product.panel_columns + column
@@ -203,18 +216,17 @@ class _Winograd:
                 inputs.store(position * self._input_stride + place * conv.channels + channel, value)
 
     def _multiply(
-        self, program: Program, inputs: Memory, block: Index, panel: gemm.Panel, sums: Memory
+        self, program: Program, inputs: Memory, block: Index, panel: Panel, sums: Memory
     ) -> None:
         product = self.product
         first, depth = block * product.block_rows, product.depth
         with program.loop("position", self.positions) as position:
             inputs_at, sums_at = position * self._input_stride, position * self._sum_stride
-            weights_at = panel.at + position * depth * product.padded(panel.columns)
-            product.emit_block(
-                program,
-                gemm.Left(inputs, lambda row: inputs_at + (row - first) * depth, [(depth, 1)]),
+            weights_at = panel.at + position * depth * product.layout.padded(panel.columns)
+            GemmLoops(program, product).multiply_block(
+                Left(inputs, lambda row: inputs_at + (row - first) * depth, [(depth, 1)]),
                 block,
-                gemm.Panel(panel.memory, weights_at, panel.columns),
+                Panel(panel.memory, weights_at, panel.columns),
                 lambda row, column, total: sums.store(
                     sums_at + (row - first) * product.panel_columns + column, total
                 ),

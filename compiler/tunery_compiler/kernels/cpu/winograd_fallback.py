@@ -11,7 +11,7 @@ from tvm import tirx
 from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.sliding import tap_loop, within
 from tunery_compiler.kernels.cpu.winograd_matrices import KERNEL, on_both_axes, transforms
-from tunery_compiler.kernels.gemm import Gemm
+from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.output import Output
 from tunery_compiler.tir.lanes import resized
 from tunery_compiler.tir.program import (
@@ -35,7 +35,7 @@ def packed_signs(weights: Array, product: Gemm) -> Array:
     """A number for each channel and filter. Two of its low bits hold each tap's sign, plus 1."""
     places = 4 ** np.arange(_TAPS, dtype=np.float32)
     codes = places @ np.sign(weights).reshape(_TAPS, -1) + (places.sum() + 2**23)
-    return product.pack(codes.reshape(product.depth, product.columns))
+    return product.layout.pack(codes.reshape(product.depth, product.columns))
 
 
 class Fallback:
@@ -50,7 +50,9 @@ class Fallback:
         program, lanes, depth = self._program, self._lanes, self._conv.channels
         side, first = outputs + KERNEL - 1, self._vector * lanes
         start = program.let(first // product.panel_columns * product.panel_columns)
-        width = tirx.min(as_index(product.padded(product.columns) - start), product.panel_columns)
+        width = tirx.min(
+            as_index(product.layout.padded(product.columns) - start), product.panel_columns
+        )
         with program.loop("channel", depth) as channel:
             at = program.let(channel * width + first - start)
             square = [
@@ -60,7 +62,7 @@ class Fallback:
                 ]
                 for y in range(side)
             ]
-            signs = weights.load(at + side**2 * product.packed_size + start * depth, lanes)
+            signs = weights.load(at + side**2 * product.layout.size + start * depth, lanes)
             bits = program.let(tirx.reinterpret(f"int32x{lanes}", signs))
             rows = on_both_axes(program, transforms(outputs).recovery, square)
             for tap, weight in enumerate(weight for row in rows for weight in row):

@@ -14,7 +14,7 @@ from tvm import s_tir
 from tvm.s_tir import meta_schedule
 
 from tunery_compiler.kernels.scheduled.template import ScheduleTemplate
-from tunery_compiler.kernels.template import Knobs
+from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.workloads import Workload
 
 _SKETCH = "sketch"

@@ -31,10 +31,11 @@ from tunery_compiler.workloads.epilogue import operand_name
 Tensor = Any
 
 
-def define(workload: Workload, sums: Sums, as_product: bool = False) -> list[Tensor]:
+def define(workload: Workload, sums: Sums, dtype: str, as_product: bool = False) -> list[Tensor]:
     """The inputs, the weights if there are any, and the result before the epilogue.
 
-    `as_product` makes a convolution of one group a product of its patches and its weights.
+    It computes in `dtype`. `as_product` makes a convolution of one group a product of its patches
+    and its weights.
     """
     signature = workload.signature
     arguments = [
@@ -46,7 +47,7 @@ def define(workload: Workload, sums: Sums, as_product: bool = False) -> list[Ten
             te.placeholder(matrix if as_product else weights.shape, weights.dtype, "weights")
         )
     result = _conv_as_product if as_product else _result
-    return [*arguments, result(workload, sums, *map(_in_float32, arguments))]
+    return [*arguments, result(workload, sums, *(_widened(each, dtype) for each in arguments))]
 
 
 def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
@@ -66,12 +67,10 @@ def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
     return [*operands, te.compute(result.shape, element, "epilogue")]
 
 
-def _in_float32(tensor: Tensor) -> Tensor:
-    if str(tensor.dtype) == "float32":
+def _widened(tensor: Tensor, dtype: str) -> Tensor:
+    if str(tensor.dtype) == dtype:
         return tensor
-    return te.compute(
-        tensor.shape, lambda *at: cast("float32", tensor(*at)), f"wide_{tensor.op.name}"
-    )
+    return te.compute(tensor.shape, lambda *at: cast(dtype, tensor(*at)), f"wide_{tensor.op.name}")
 
 
 @functools.singledispatch
@@ -199,7 +198,8 @@ def _padded(work: Windowed, image: Callable[..., Expr], padding: float) -> Calla
     def pixel(n: Expr, down: Expr, across: Expr, channel: Expr) -> Expr:
         down, across = down - y.before, across - x.before
         inside = tirx.all(down >= 0, down < y.size, across >= 0, across < x.size)
-        return tirx.if_then_else(inside, image(n, down, across, channel), splat(padding, 1))
+        value = image(n, down, across, channel)
+        return tirx.if_then_else(inside, value, splat(padding, 1, str(value.ty.dtype)))
 
     if y.leaves_image or x.leaves_image:
         return te.compute((work.batch, y.reach, x.reach, work.channels), pixel, "padded")
@@ -222,7 +222,7 @@ def _taps(work: Windowed) -> list[Any]:
 
 
 def _image(work: Conv, source: Tensor) -> Callable[..., Expr]:
-    return (lambda n, y, x, channel: source[n, channel, y, x]) if work.planar_input else source
+    return (lambda n, y, x, channel: source(n, channel, y, x)) if work.planar_input else source
 
 
 def _conv_as_product(work: Any, sums: Sums, source: Tensor, weights: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from tvm.s_tir.dlight import gpu as rules
 from tunery_compiler.codegen.gpu_rules import by_rules
 from tunery_compiler.kernels.scheduled import definitions
 from tunery_compiler.kernels.scheduled.template import DefinedTemplate
-from tunery_compiler.kernels.template import Knobs
+from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload
 
 _FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
@@ -39,7 +39,9 @@ class DLightTemplate(DefinedTemplate[Workload]):
         sums = self.sums
         if isinstance(self.workload, RowWise) and not knobs["plain"]:
             sums = dataclasses.replace(sums, longest=sums.longest * _FEWEST_THREADS_PER_ROW)
-        return definitions.define(self.workload, sums, as_product and not knobs["plain"])
+        return definitions.define(
+            self.workload, sums, self.computes_in, as_product and not knobs["plain"]
+        )
 
     def scheduled(self, knobs: Knobs) -> Any:
         chosen = [] if knobs["plain"] else self._rules()

@@ -5,8 +5,10 @@ from typing import Any
 
 from tvm import s_tir, te, tirx
 
+from tunery_compiler.kernels.micro import microkernel_for
 from tunery_compiler.kernels.scheduled import definitions
-from tunery_compiler.kernels.template import Knobs, Template, Work
+from tunery_compiler.kernels.space import Knobs
+from tunery_compiler.kernels.template import Template, Work
 from tunery_compiler.tir.functions import ON_GPU, SCHEDULED, within_threads
 from tunery_compiler.tir.program import as_index
 from tunery_compiler.tir.sums import Sums
@@ -18,7 +20,14 @@ class DefinedTemplate(Template[Work]):
 
     def define(self, knobs: Knobs) -> list[Any]:
         """Tensor expressions: the inputs, the packed weights if there are any, and the result."""
-        return definitions.define(self.workload, self.sums)
+        return definitions.define(self.workload, self.sums, self.computes_in)
+
+    @property
+    def computes_in(self) -> str:
+        """The type of the sums in the microkernel for the workload's types."""
+        microkernel = microkernel_for(self.workload, self.target)
+        assert microkernel is not None
+        return microkernel.sums
 
     @property
     def sums(self) -> Sums:

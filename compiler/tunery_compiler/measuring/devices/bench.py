@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tunery.documents import TuningOptions
 from tunery.errors import last_line
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.devices.link import DeviceFault
 from tunery_compiler.measuring.devices.session import Session

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tunery.documents import TuningOptions
 from tunery.hardware.machine import allowed_cores
 from tunery_compiler.codegen.native import compile_objects, library
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.devices.bench import Built, DeviceBench
 from tunery_compiler.measuring.devices.link import Call
 from tunery_compiler.measuring.devices.pool import Pool

@@ -15,7 +15,7 @@ from tunery_common.records import (
     fastest_first,
     pick_best,
 )
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 
@@ -51,6 +51,8 @@ def best_of(task: Task, records: Sequence[Record]) -> Choice:
             return Choice(candidate, (record,))
     # A timeout says more about a job's options than about a kernel.
     failures = {r.config_id: r for r in records if r.status != "timeout"}
+    if task.default.id not in failures:
+        return Choice(task.default, ())
     skipped: list[Record] = []
     for candidate in sorted(task.candidates, key=lambda candidate: candidate.cycles):
         if candidate.id not in failures:

@@ -9,8 +9,9 @@ import xgboost
 
 from tunery.arrays import Array
 from tunery.documents import TuningOptions
-from tunery_compiler.kernels.catalogue import Candidate, default_cycles
-from tunery_compiler.tuning.search import Result
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.catalogue import default_cycles
+from tunery_compiler.tuning.search import Measurement
 
 _BOOSTING = {"max_depth": 5, "eta": 0.1, "colsample_bynode": 0.5, "nthread": 1, "base_score": 0}
 _RANKING = {
@@ -33,7 +34,7 @@ class CostModel:
     def __init__(
         self,
         options: TuningOptions,
-        groups: Iterable[Sequence[Result]],
+        groups: Iterable[Sequence[Measurement]],
         rounds: int,
         base: "CostModel | None" = None,
     ) -> None:
@@ -55,7 +56,7 @@ class CostModel:
         return self._expected(candidates) + (-learnt / _LOGITS_PER_LOG if self._ranks else learnt)
 
     def _train(
-        self, groups: list[Sequence[Result]], candidates: list[Candidate], rounds: int
+        self, groups: list[Sequence[Measurement]], candidates: list[Candidate], rounds: int
     ) -> xgboost.Booster:
         sizes, expected = [len(group) for group in groups], self._expected(candidates)
         times = [_log_times(group) for group in groups]
@@ -83,7 +84,7 @@ class CostModel:
         return np.array([[row.get(name, np.nan) for name in self._names] for row in rows])
 
 
-def _log_times(group: Sequence[Result]) -> Array:
+def _log_times(group: Sequence[Measurement]) -> Array:
     slowest = max(result.seconds or 0 for result in group)
     return np.log([result.seconds or _FAILURE * slowest for result in group])
 
@@ -97,22 +98,5 @@ def _cycles(candidate: Candidate) -> float:
 
 @functools.lru_cache(maxsize=2**16)
 def _features(candidate: Candidate) -> dict[str, float]:
-    template, knobs = candidate.template, candidate.knobs
-    workload = template.workload
-    *pixels, channels = workload.output_shape
-    weights = math.prod(workload.weight_shape or ())
-    height, vectors = knobs.get("rows", knobs.get("pixels", 1)), knobs.get("vectors", 1)
-    return {f"knob {name}": value for name, value in knobs.items()} | {
-        f"template {template.name}": 1,
-        "estimate": _cycles(candidate) / default_cycles(workload, template.target),
-        "pixels": math.prod(pixels),
-        "channels": channels,
-        "inputs": math.prod(workload.input_shapes[0]),
-        "weights": weights,
-        "depth": weights / channels,
-        "steps": len(workload.epilogue.steps),
-        "sums": height * vectors,
-        "block rows": height * knobs.get("block", 1),
-        "blocks": math.prod(pixels) / (height * knobs.get("block", 1)),
-        "panels": channels / (vectors * template.target.lanes),
-    }
+    default = default_cycles(candidate.template.workload, candidate.template.target)
+    return candidate.features() | {"estimate": _cycles(candidate) / default}

@@ -13,9 +13,9 @@ from tvm.s_tir import meta_schedule
 
 from tunery.documents import TuningOptions
 from tunery.hardware.machine import allowed_cores
-from tunery_compiler.kernels.catalogue import Candidate
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
-from tunery_compiler.kernels.template import Knobs
+from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.tuning.search import Search
 from tunery_compiler.tuning.tuners.tuner import Tuner

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from tunery.documents import TuningOptions
 from tunery.errors import TuneryError, last_line
 from tunery_common import plugins
-from tunery_compiler.kernels.catalogue import Candidate
-from tunery_compiler.tuning.search import Result, Search
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.tuning.search import Measurement, Search
+from tunery_compiler.workloads import Workload
 
 
 class Tuner(ABC):
@@ -18,7 +19,7 @@ class Tuner(ABC):
     def __init__(self, options: TuningOptions) -> None:
         self.options = options
 
-    def learn(self, past: Iterable[Result]) -> None:  # noqa: B027
+    def learn(self, past: Iterable[Measurement]) -> None:  # noqa: B027
         """Called once, first, with the stored results of this hardware, of any workload."""
 
     @abstractmethod
@@ -29,16 +30,23 @@ class Tuner(ABC):
         """Called once, last."""
 
 
-class CheckedTuner:
-    """The tuner that the options name. Whatever it does wrong is reported as its fault."""
+def tuner_for(workload: Workload, name: str) -> str:
+    """A plug-in is offered only plain workloads. The default tuner takes the others."""
+    return name if workload.is_plain or _is_built_in(name) else TuningOptions().tuner
 
-    def __init__(self, options: TuningOptions) -> None:
-        self._name, points = options.tuner, plugins.installed(plugins.TUNERS)
+
+class CheckedTuner:
+    """An installed tuner. Whatever it does wrong is reported as its fault."""
+
+    def __init__(self, name: str, options: TuningOptions) -> None:
+        self._name, points = name, plugins.installed(plugins.TUNERS)
         plugins.check_tuner(self._name, list(points))
         with self._blamed():
             self._tuner: Tuner = plugins.load_class(points[self._name], Tuner)(options)
 
-    def learn(self, past: Iterable[Result]) -> None:
+    def learn(self, past: Iterable[Measurement]) -> None:
+        if not _is_built_in(self._name):
+            past = (each for each in past if each.candidate.template.workload.is_plain)
         with self._blamed():
             self._tuner.learn(past)
 
@@ -65,7 +73,11 @@ class CheckedTuner:
             raise TuneryError("plugin_failed", message) from error
 
 
+def _is_built_in(name: str) -> bool:
+    point = plugins.installed(plugins.TUNERS).get(name)
+    return point is not None and point.module.startswith(f"{__package__}.")
+
+
 def _is_untried(candidate: Candidate, search: Search) -> bool:
-    if candidate.template is search.task.auto_schedule:
-        return search.is_new(candidate)
-    return candidate in search.untried
+    is_trace = candidate.template is search.task.auto_schedule
+    return (is_trace or candidate in search.task.candidates) and search.is_new(candidate)

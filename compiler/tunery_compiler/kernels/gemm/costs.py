@@ -1,0 +1,62 @@
+"""Rough cycles of a product. They choose the default, and the cost model learns their error."""
+
+from tunery_compiler.kernels.bandwidth import (
+    L2_BYTES_PER_CYCLE,
+    L3_BYTES_PER_CYCLE,
+    MEMORY_BYTES_PER_CYCLE,
+)
+from tunery_compiler.kernels.gemm.tiling import Gemm
+from tunery_compiler.tir.program import ceil_div, itemsize
+
+_LOADS_PER_CYCLE = 2
+
+
+def arithmetic_cycles(product: Gemm) -> float:
+    knobs, micro = product.knobs, product.microkernel
+    vector_bytes = product.lanes * micro.depth_step * itemsize(micro.right)
+
+    def tile_cycles(height: int, vectors: int) -> float:
+        step = max(
+            height * vectors / micro.steps_per_cycle,
+            (height + vectors + knobs["prefetch"]) / _LOADS_PER_CYCLE,
+            vectors * vector_bytes / L2_BYTES_PER_CYCLE,
+            micro.latency,
+        )
+        # Loads and the loop's own instructions never hide completely.
+        step += 0.1 * (height + vectors + knobs["prefetch"]) + 0.2 / knobs["unroll"]
+        return product.layout.steps * step + 2 * height * vectors + 20
+
+    return sum(
+        tiles * panels * tile_cycles(height, width)
+        for tiles, height in _counted(product.rows, knobs["rows"])
+        for panels, width in _counted(ceil_div(product.columns, product.lanes), knobs["vectors"])
+    )
+
+
+def cycles(product: Gemm, left_row_size: int, products: int = 1) -> float:
+    """For `products` whose weights start cold, and which share the cache."""
+    room, micro = product.target.hardware.l2_bytes / 2, product.microkernel
+    weight_bytes = itemsize(micro.right) * product.layout.size * products
+    block_bytes = itemsize(micro.left) * product.block_rows * left_row_size * products
+    fetching = weight_bytes / MEMORY_BYTES_PER_CYCLE
+    if weight_bytes > room:
+        fetching += (product.blocks - 1) * weight_bytes / L3_BYTES_PER_CYCLE
+    total = arithmetic_cycles(product) * products
+    if block_bytes > room:
+        total += product.blocks * product.panels * block_bytes / L3_BYTES_PER_CYCLE / 6
+    hidden = 0.8 if product.knobs["prefetch"] and product.knobs["block"] > 1 else 0.3
+    return total + fetching - hidden * min(total, fetching)
+
+
+def on_threads(product: Gemm, total: float, groups: int = 1) -> float:
+    """The time of the first thread in `multiply`, which gets no short block if there is another."""
+    jobs = groups * product.blocks * product.panels
+    share = ceil_div(jobs, product.target.concurrency) / jobs
+    if groups == 1:
+        share *= product.blocks * product.block_rows / product.rows
+    return total * min(share, 1)
+
+
+def _counted(total: int, size: int) -> list[tuple[int, int]]:
+    whole, tail = divmod(total, size)
+    return [(whole, size), (1 if tail else 0, tail)]

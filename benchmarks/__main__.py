@@ -101,7 +101,7 @@ def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     _row("Error", f"{results[TUNED].max_error:.1e} of ONNX Runtime's largest output")
 
     loop, loop_operations = peak.fma_loop()
-    times = racing.by_turns(runs | {FMA_LOOP: loop}, threads)
+    times = racing.race(runs | {FMA_LOOP: loop}, threads)
     speed_ups = {name: min(times.speed_up(name, over=peer) for peer in peers) for name in runs}
     for name in runs:
         _row(name, f"{times.ms(name):.2f} ms, {speed_ups[name]:.2f}x the faster peer's speed")

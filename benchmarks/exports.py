@@ -46,7 +46,7 @@ def _row(client: Client, export: Path, budget_s: float, folder: Path) -> str:
         partial(tunery.load(folder).run, model.inputs),
         racing.onnx_runtime(model.path, model.inputs, 1),
     )
-    times = racing.by_turns({"ours": ours, "peer": peer}, threads=1, rounds=20)
+    times = racing.race({"ours": ours, "peer": peer}, threads=1, rounds=20)
     return (
         f"| {export.name} | {times.ms('ours'):.1f} ms | {times.ms('peer'):.1f} ms "
         f"| {times.speed_up('ours', over='peer'):.2f}x | {job.verification.max_error:.0e} "

@@ -49,7 +49,7 @@ def compare(model: BenchmarkModel, peer: racing.Run, budget_s: float, folder: Pa
                 changes = {"precision": precision, "tuning": tuning}
                 compile_for_gpu(client, request.model_copy(update=changes), artifacts[-1])
     runs = {each.name: partial(tunery.load(each).run, model.inputs) for each in artifacts}
-    times = racing.by_turns({racing.ONNX_RUNTIME: peer, **runs}, threads=1)
+    times = racing.race({racing.ONNX_RUNTIME: peer, **runs}, threads=1)
     print("A call takes NumPy arrays and returns them, so it includes the copies.")
     for name in times.seconds:
         speed_up = times.speed_up(name, over=racing.ONNX_RUNTIME)

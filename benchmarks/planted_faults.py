@@ -25,9 +25,8 @@ from tunery.hardware.machine import detect_hardware
 from tunery.runtime import native
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.frontend.source import Source
-from tunery_compiler.imported import import_source
+from tunery_compiler.importing import import_source
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_compiler.verification.reference import import_onnxruntime
 from tunery_compiler.verification.verdicts import Verifier
 
@@ -107,7 +106,7 @@ def measure(model: BenchmarkModel, folder: Path) -> Power:
         for name, array in model.inputs.items()
     ]
     imported = import_source(Source(model.path, [inputs]), Target(detect_hardware(), threads=1))
-    write_artifact(imported.program, imported.evidence(MemoryStore()).choices(), folder)
+    write_artifact(imported.program, imported.defaults, folder)
     (case,), instrument = imported.cases, _Instrument()
     artifact, verifier = _instrumented(folder, instrument), Verifier(case)
 

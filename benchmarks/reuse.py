@@ -47,7 +47,7 @@ def main() -> None:
         runs = {
             name: partial(tunery.load(folder / name).run, model.inputs) for name in (first, *others)
         }
-        times = racing.by_turns(runs, threads=1)
+        times = racing.race(runs, threads=1)
         for name in others:
             libraries = {(folder / each / "model.so").read_bytes() for each in (first, name)}
             library = "the same" if len(libraries) == 1 else "another"

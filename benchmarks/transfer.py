@@ -15,19 +15,19 @@ from typing import NamedTuple
 import click
 
 from benchmarks.models import MODELS
-from tunery.documents import TuningOptions, TuningSummary
+from tunery.documents import TuningOptions
 from tunery.hardware.machine import detect_hardware
 from tunery_common.cores import Cores
 from tunery_common.records import Record
 from tunery_compiler import RecordFile, extract_tasks, import_model, tune
-from tunery_compiler.imported import ImportedModel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
-from tunery_compiler.measuring.bench import Bench
 from tunery_compiler.measuring.forked import Forked
+from tunery_compiler.measuring.kernel_bench import KernelBench
 from tunery_compiler.measuring.runner import Outcome, Runner, Timed
+from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.records.local_stores import MemoryStore
-from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.tuning.session import TuningJob, TuningSession
 from tunery_compiler.tuning.tasks import Task
 
 Table = dict[Candidate, float]  # Times, as multiples of the default's.
@@ -98,7 +98,7 @@ def _imported(name: str, folder: Path) -> ImportedModel:
 
 class _Survey:
     def ratios(self, default: Candidate, candidates: list[Candidate]) -> list[float]:
-        bench = Bench(TuningOptions())
+        bench = KernelBench(TuningOptions())
         bench.prepare(candidates)
 
         def ratio(candidate: Candidate, repeat: int) -> float:
@@ -113,7 +113,7 @@ class _Survey:
 
 def timed_table(task: Task) -> Table:
     with contextlib.closing(Forked(_Survey, threads=1)) as survey:
-        ratios = survey.call("ratios", task.default, list(task.candidates), timeout_s=3600)
+        ratios = survey.call(3600, _Survey.ratios, task.default, list(task.candidates))
     return dict(zip(task.candidates, ratios, strict=True))
 
 
@@ -152,7 +152,7 @@ def mean_proposals(
     for seed in range(contender.seeds):
         options = contender.options.model_copy(update={"seed": seed, "early_stopping": len(table)})
         store, replay = MemoryStore(past if contender.is_warm else ()), _Replay(table, task.default)
-        session = TuningSession([task], store, options, Cores(folder), TuningSummary(), False)
+        session = TuningSession([task], store, TuningJob(options, Cores(folder)))
         with contextlib.suppress(_Near):
             session.run(replay, lambda _: None)
         counts.append(replay.proposals)

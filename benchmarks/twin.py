@@ -34,7 +34,7 @@ def main() -> None:
                 model = tunery.load(folder / label)
                 runs[label] = partial(model.run, {model.inputs[0].name: image})
         runs["copy"] = partial(tunery.load(folder / "ONNX").run, twin.inputs)
-        times = racing.by_turns(runs, threads=1)
+        times = racing.race(runs, threads=1)
         speed, noise = (times.speed_up(label, over="ONNX") for label in ("MXNet", "copy"))
         print(f"MXNet's has {speed:.3f}x the twin's speed, and a copy of the twin {noise:.3f}x.")
 

@@ -10,7 +10,7 @@ from tunery.documents.manifest import GRAPH, Graph
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.graph import nodes
-from tunery_compiler.measuring.race import kernel_seconds
+from tunery_compiler.measuring.artifact_race import kernel_seconds
 
 
 def operations(model: BenchmarkModel) -> int:

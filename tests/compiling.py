@@ -5,7 +5,7 @@ import re
 
 import tunery
 from tests.graphs import assert_matches_onnxruntime
-from tunery.documents import FixedTensor, TuningOptions, TuningSummary
+from tunery.documents import FixedTensor, TuningOptions
 from tunery.hardware.machine import detect_hardware
 from tunery_common.cores import Cores
 from tunery_common.settings import lock_dir
@@ -15,11 +15,11 @@ from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.frontend.support import check_operators
 from tunery_compiler.graph.passes import optimise
-from tunery_compiler.packing.pack import Parcel
+from tunery_compiler.packing.pack import PackOptions
 from tunery_compiler.pipeline import compile_model
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.records.local_stores import MemoryStore
+from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.tuning.tasks import structure_of, tasks_of
 
 HOST = Target(detect_hardware(), threads=1)
@@ -54,21 +54,20 @@ def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None,
 
 def packed(source, folder, notebook, target=HOST, runtime=None, trials=0, memory_cap=2**60):
     """As a job does it: with the race, the report, and a bundle if there is a runtime."""
-    return _compile(source, folder, notebook, target, trials, Parcel("m.onnx", runtime, memory_cap))
+    return _compile(
+        source, folder, notebook, target, trials, PackOptions("m.onnx", runtime, memory_cap)
+    )
 
 
-def _compile(source, folder, notebook, target, trials, parcel=None):
+def _compile(source, folder, notebook, target, trials, packing=None):
     compile_model(
         source,
         target,
         folder,
         store=notebook,
-        options=TuningOptions(trials=trials),
-        cores=Cores(lock_dir()),
-        spent=TuningSummary(),
-        force=False,
+        job=TuningJob(TuningOptions(trials=trials), Cores(lock_dir())),
         listener=notebook,
-        parcel=parcel,
+        packing=packing,
     )
     return folder
 
@@ -80,10 +79,8 @@ def unverified(path, inputs, folder, threads=1, target=None):
     check_operators(model.graph)
     optimise(model.graph, target.precision)
     writer.add(model)
-    choices = {
-        task.workload: best_of(task, []) for task in tasks_of(structure_of(model.graph), target)
-    }
-    write_artifact(writer.finish(), choices, folder)
+    tasks = tasks_of(structure_of(model.graph), target)
+    write_artifact(writer.finish(), {task.workload: task.default for task in tasks}, folder)
     return folder
 
 

@@ -7,21 +7,23 @@ import tomllib
 import zipfile
 
 import pytest
+from tvm import tirx
 
 import tunery
 from benchmarks.service import running_service
 from tests.commands import tunery_command
-from tests.compiling import HOST
+from tests.compiling import HOST, Notebook
 from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
-from tests.tuning import SMALL
+from tests.tuning import SMALL, SimulatedMachine, tune
 from tunery import Client, JobRequest, TuneryError
 from tunery_common.versions import compiler_version
 from tunery_compiler.kernels import plugins
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads.dtypes import DTypes
 
 SOURCE = "\n".join([example("extending.md#a-tuner"), example("extending.md#a-template")])
 SETTINGS = tomllib.loads(example("extending.md#your-own-tuners-and-templates"))
@@ -124,6 +126,36 @@ def test_a_template_may_bring_its_own_layout_and_changes_no_key_or_default(insta
 
     assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=1e-4)
     assert (task.key, task.default) == (key, default) and compiler_version() != compiler
+
+
+WATCHING = """
+seen = []
+BackwardsTuner.learn = lambda self, past: seen.extend(r.candidate.template.workload for r in past)
+"""
+
+
+def test_plugins_are_offered_only_float32_workloads(install):
+    plain = install(SOURCE + WATCHING)
+    narrow = Task(plain.workload.model_copy(update={"dtypes": DTypes.all("float16")}), HOST, 1)
+    notebook = Notebook()
+
+    for _ in range(2):  # The second job finds records of both.
+        tune([plain, narrow], notebook, SimulatedMachine(), tuner="backwards", trials=12)
+
+    assert [[t.name for t in task.templates] for task in (plain, narrow)] == [
+        ["dense", "striped_dense"],
+        ["dense"],
+    ]
+    tuners = {(record.key, record.tuner) for record in notebook.records}
+    assert tuners == {(plain.key, "backwards"), (narrow.key, "xgb")}
+    assert set(sys.modules["my_plugin"].seen) == {plain.workload}
+
+
+def test_a_template_is_offered_no_size_that_only_a_run_shows(install):
+    task = install(SOURCE)
+    open_rows = task.workload.model_copy(update={"rows": tirx.Var("rows", "int64")})
+    assert plugins.plugin_templates(task.workload, HOST, taken=())
+    assert not plugins.plugin_templates(open_rows, HOST, taken=())
 
 
 @pytest.mark.parametrize(

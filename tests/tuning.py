@@ -12,19 +12,25 @@ from tunery_common.settings import lock_dir
 from tunery_compiler.measuring.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.records.history import best_of
-from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.tuning.session import TuningJob, TuningSession
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
 
 SMALL = Task(Dense(rows=24, depth=32, columns=64), HOST, calls=1)
 
 
-def tune(tasks, notebook, runner=None, spent=None, force=False, planner=None, **fields):
-    options, spent = TuningOptions(**fields), spent or TuningSummary()
-    session = TuningSession(tasks, notebook, options, Cores(lock_dir()), spent, force)
-    with contextlib.closing(LocalRunner(HOST, options)) as local:
-        session.run(runner or local, notebook.tuning, planner)
-    return session.summary
+def session_after(
+    tasks, notebook, runner=None, spent=None, force=False, wants_plan=False, **fields
+):
+    job = TuningJob(TuningOptions(**fields), Cores(lock_dir()), spent or TuningSummary(), force)
+    session = TuningSession(tasks, notebook, job)
+    with contextlib.closing(LocalRunner(HOST, job.options)) as local:
+        session.run(runner or local, notebook.tuning, wants_plan)
+    return session
+
+
+def tune(*arguments, **options):
+    return session_after(*arguments, **options).summary
 
 
 def chosen(task, notebook):

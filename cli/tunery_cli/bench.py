@@ -16,11 +16,10 @@ from tunery.runtime.model import CompiledModel, load
 from tunery_cli import statuses
 from tunery_cli.local_model import local_model
 from tunery_common.quantities import in_digits
-from tunery_compiler.building.artifact import read_manifest
-from tunery_compiler.findings import slower_than_peer
+from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.frontend.source import Source, as_onnx
 from tunery_compiler.measuring import racing
-from tunery_compiler.measuring.race import Result
+from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_compiler.verification.verdicts import Verifier
 from tunery_formats.shapes import pin_shape_sets
@@ -54,8 +53,8 @@ def bench_artifact(
             racing.TUNERY: partial(artifact.run, case.inputs),
             racing.ONNX_RUNTIME: racing.onnx_runtime(onnx.model, case.inputs, artifact.threads),
         }
-        times = racing.by_turns(runs, artifact.threads, _MOST_ROUNDS, limit_s=duration_s)
-    result, rounds = Result(times), len(times.seconds[racing.TUNERY])
+        times = racing.race(runs, artifact.threads, _MOST_ROUNDS, limit_s=duration_s)
+    result, rounds = RaceResult(times), len(times.seconds[racing.TUNERY])
     latency_ms, speed = result.latency_ms, result.speed
     assert latency_ms and speed.onnxruntime_ms and speed.speedup
     if as_json:

@@ -1,4 +1,4 @@
-"""Finds out what a job has bought, and writes that into its artifact's manifest."""
+"""Finds out what a job has bought: its speed beside its rivals, and kernel by kernel."""
 
 import contextlib
 import tempfile
@@ -8,77 +8,69 @@ from pathlib import Path
 
 import psutil
 
-from tunery.documents import Speed
 from tunery.documents.manifest import PARAMS, Findings, KernelFigures
 from tunery_common.processes import return_freed_memory
-from tunery_compiler.building.artifact import read_manifest, write_artifact, write_manifest
+from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.building.manifest import ManifestWriter
 from tunery_compiler.frontend.source import each_shape_set
-from tunery_compiler.imported import ImportedModel
-from tunery_compiler.measuring.executors import Venue
-from tunery_compiler.measuring.race import Contest, Result, rounded
-from tunery_compiler.packing.pack import Parcel
-from tunery_compiler.tuning.records.history import Choice, Evidence
-from tunery_compiler.tuning.session import TuningSession
+from tunery_compiler.measuring.artifact_race import (
+    ArtifactRace,
+    RaceResult,
+    rounded,
+    slower_than_peer,
+)
+from tunery_compiler.measuring.executor import Executor
+from tunery_compiler.packing.pack import PackOptions
+from tunery_compiler.tuning.driver import TuningResult
+from tunery_compiler.tuning.model import ImportedModel
+from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.workloads import Workload
 
 _COPIES_OF_WEIGHTS = 4  # One for each build, and two while ONNX Runtime loads.
 
 
-def appraise(
-    folder: Path,
+def add_findings(
+    writer: ManifestWriter,
     model: ImportedModel,
-    evidence: Evidence,
-    session: TuningSession,
-    venue: Venue | None,
-    parcel: Parcel,
+    tuned: TuningResult,
+    executor: Executor | None,
+    packing: PackOptions,
 ) -> None:
-    choices = evidence.choices()
-    defaults = {task.workload: Choice(task.default, ()) for task in model.tasks}
-    is_untuned = all(choices[w].candidate == default.candidate for w, default in defaults.items())
+    folder, is_untuned = writer.folder, tuned.history.selection() == model.defaults
     # A job with no trials must stay quick, and building the defaults would add a third to it.
-    slowdowns = None if session.summary.trials else _slowdowns_of_defaults(evidence)
-    if venue is None:
-        result = Result(not_compared="the target has no device")
-    elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(parcel.memory_cap):
-        result = Result(not_compared="the worker has too little memory to hold both")
+    slowdowns = None if tuned.summary.trials else _slowdowns_of_defaults(tuned.history)
+    if executor is None:
+        result = RaceResult(not_compared="the target has no device")
+    elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(packing.memory_cap):
+        result = RaceResult(not_compared="the worker has too little memory to hold both")
     else:
-        result = _race(folder, model, None if is_untuned or slowdowns else defaults, venue)
-    kernels = _kernels(model, choices, session, result.kernel_seconds)
+        result = _race(folder, model, executor, with_defaults=not (is_untuned or slowdowns))
+    kernels = _kernels(model, tuned, result.kernel_seconds)
 
-    manifest = read_manifest(folder)
-    manifest.latency_ms, manifest.speed = result.latency_ms or manifest.latency_ms, result.speed
-    if manifest.latency_ms and (is_untuned or slowdowns):
+    latency_ms, speed = result.latency_ms or writer.manifest.latency_ms, result.speed
+    if latency_ms and (is_untuned or slowdowns):
         gain = 1.0 if is_untuned else _estimated_gain(model, kernels, slowdowns or {})
-        manifest.speed.untuned_ms = rounded(gain * manifest.latency_ms)
-        manifest.speed.tuning_gain = rounded(gain)
-        manifest.speed.untuned_is_estimate = not is_untuned
-    manifest.warnings = slower_than_peer(manifest.latency_ms, manifest.speed)
-    manifest.findings = Findings(
-        model_name=parcel.model_name,
-        tuning=session.summary,
-        curve=session.curve.points(),
+        speed.untuned_ms, speed.tuning_gain = rounded(gain * latency_ms), rounded(gain)
+        speed.untuned_is_estimate = not is_untuned
+    findings = Findings(
+        model_name=packing.model_name,
+        tuning=tuned.summary,
+        curve=tuned.curve,
         kernels=kernels,
         kernels_timed="alone" if result.kernel_seconds is None else "in the model",
         is_untuned=is_untuned,
     )
-    write_manifest(folder, manifest)
+    writer.add_findings(latency_ms, speed, findings)
+    for warning in slower_than_peer(latency_ms, speed):
+        writer.add_warning(warning)
 
 
-def slower_than_peer(latency_ms: float | None, speed: Speed) -> list[str]:
-    if speed.speedup is None or speed.speedup >= 1:
-        return []
-    return [
-        f"ONNX Runtime is faster on this model: {speed.onnxruntime_ms:.3g} ms against "
-        f"{latency_ms:.3g} ms. The artifact has {speed.speedup:.3g}x its speed."
-    ]
-
-
-def _slowdowns_of_defaults(evidence: Evidence) -> dict[Workload, float] | None:
+def _slowdowns_of_defaults(history: ModelHistory) -> dict[Workload, float] | None:
     """By their records, for the workloads that have another kernel. None if one is not stored."""
-    slowdowns, choices = {}, evidence.choices()
-    for task in evidence.best:
+    slowdowns, choices = {}, history.choices()
+    for task in history.best:
         if (choice := choices[task.workload]).candidate != task.default:
-            seconds = {record.config_id: record.seconds for record in evidence.records(task)}
+            seconds = {record.config_id: record.seconds for record in history.records(task)}
             default_s, own_s = seconds.get(task.default.id), seconds.get(choice.candidate.id)
             if not (default_s and own_s):
                 return None
@@ -99,27 +91,26 @@ def _free_memory(cap: int) -> int:
 
 
 def _race(
-    folder: Path, model: ImportedModel, defaults: Mapping[Workload, Choice] | None, venue: Venue
-) -> Result:
+    folder: Path, model: ImportedModel, executor: Executor, with_defaults: bool
+) -> RaceResult:
     with contextlib.ExitStack() as stack:
         untuned = None
-        if defaults:
+        if with_defaults:
             untuned = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            write_artifact(model.program, defaults, untuned)
+            write_artifact(model.program, model.defaults, untuned)
         first = next(stack.enter_context(contextlib.closing(each_shape_set(model.source))))
         return_freed_memory()
-        return venue.race(Contest(folder, untuned, first.model, model.cases[0].inputs))
+        return executor.race(ArtifactRace(folder, untuned, first.model, model.cases[0].inputs))
 
 
 def _kernels(
     model: ImportedModel,
-    choices: Mapping[Workload, Choice],
-    session: TuningSession,
+    tuned: TuningResult,
     seconds: Mapping[str, float] | None,
 ) -> list[KernelFigures]:
     """With no `seconds` from within the model, a kernel's time is that of its record."""
     workloads = {name: kernel.workload for kernel, name in model.program.kernels.items()}
-    tasks = {task.workload: task for task in model.tasks}
+    choices = tuned.history.choices()
     calls = Counter(call.kernel for call in model.program.functions[0].variant.calls)
     found = []
     for name, count in calls.items():
@@ -128,7 +119,7 @@ def _kernels(
             choice = choices[workload]
             figures.operations = workload.operations and count * workload.operations
             figures.workload, figures.template = workload.label, choice.candidate.template.name
-            figures.origin = session.origin_of(tasks[workload])
+            figures.origin = tuned.origins[workload]
             if record := choice.record:
                 figures.tuner = record.tuner
                 own_s = count * (record.seconds or 0) if seconds is None else own_s

@@ -17,15 +17,16 @@ from tunery_common.fitting import fitted, fitted_tuning
 from tunery_common.gpus import detect_gpu
 from tunery_common.settings import lock_dir, targets_file
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
-from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.frontend.source import Source
-from tunery_compiler.imported import ImportedModel, import_source
-from tunery_compiler.measuring.executors import venue_for
-from tunery_compiler.pipeline import Tuning, verify
+from tunery_compiler.importing import import_source
+from tunery_compiler.measuring.opening import open_executor
+from tunery_compiler.pipeline import verify, write_chosen
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.records.history import Choice
+from tunery_compiler.tuning.driver import tune_model
+from tunery_compiler.tuning.model import ImportedModel
+from tunery_compiler.tuning.records.history import Choice, ModelHistory
 from tunery_compiler.tuning.records.local_stores import RecordFile
-from tunery_compiler.tuning.session import effort_for
+from tunery_compiler.tuning.session import TuningJob, effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 from tunery_formats.model_files import read_in_place
@@ -87,20 +88,20 @@ def tune(
         raise InputError("invalid_request", "The tasks are not from extract_tasks of this model.")
     cores, target = Cores(lock_dir()), model.program.target
     options = fitted_tuning(options, target.named)
-    with venue_for(target, cores) as venue:
-        tuning = Tuning(records, options, cores, TuningSummary(), force)
-        summary = tuning.run(model, chosen, venue, _ignore, on_progress or _ignore).summary
+    with open_executor(target, cores) as executor:
+        job = TuningJob(options, cores, force=force)
+        tuned = tune_model(model, chosen, records, job, executor, _ignore, on_progress or _ignore)
     histories = records.history([task.key for task in chosen])
     for task in chosen:
         effort = effort_for(task, options)
         if effort and effort not in histories[task.key].settled_at:
             records.add(task.subject.settled([effort]))
-    return summary
+    return tuned.summary
 
 
 def apply_history_best(model: ImportedModel, records: RecordFile) -> dict[Workload, Choice]:
     """For each workload, the kernel that the plan names, else its best record, else its default."""
-    return model.evidence(records).choices()
+    return ModelHistory(model, records).choices()
 
 
 def build(
@@ -118,12 +119,12 @@ def build(
     check_place(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
     folder.mkdir(parents=True, exist_ok=True)
     with (
-        venue_for(target, Cores(lock_dir())) as venue,
+        open_executor(target, Cores(lock_dir())) as executor,
         staged(folder, is_only_copy=True) as staging,
     ):
         ours = {task.workload: choices[task.workload] for task in model.tasks}
-        write_artifact(model.program, ours, staging)
-        verify(staging, model.source, model.cases, venue, verdicts.append)
+        writer = write_chosen(model, ours, staging)
+        verify(writer, model.source, model.cases, executor, verdicts.append)
     return verdicts[0]
 
 

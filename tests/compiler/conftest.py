@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tunery_compiler.measuring import execution
@@ -5,4 +7,4 @@ from tunery_compiler.measuring import execution
 
 @pytest.fixture(autouse=True)
 def _brief_latency(monkeypatch):
-    monkeypatch.setattr(execution, "_TIMING_S", 0)
+    monkeypatch.setattr(execution, "_RUNS", replace(execution._RUNS, duration_s=0))

@@ -13,11 +13,11 @@ from tests.tuning import SMALL
 from tests.workloads import workload_for
 from tunery.documents import Operator
 from tunery.runtime import native
-from tunery_compiler.imported import import_source
+from tunery_compiler.importing import import_source
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
-from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import parse_workload

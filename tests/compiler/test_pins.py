@@ -5,7 +5,7 @@ from tests.graphs import small_cnn
 from tests.tuning import SMALL, SimulatedMachine
 from tunery.errors import InputError
 from tunery_common.record_files import as_text
-from tunery_compiler.imported import import_source
+from tunery_compiler.importing import import_source
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.records.pins import pinned_store
 from tunery_compiler.tuning.tasks import Task

@@ -1,6 +1,6 @@
 """Choices made for a whole model."""
 
-import contextlib
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,10 +9,13 @@ from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.tuning import segfault
 from tunery_common.records import Record, is_plan
-from tunery_compiler import pipeline
-from tunery_compiler.imported import import_source
-from tunery_compiler.measuring.model_timer import Rehearsal, Stage
+from tunery_compiler.importing import import_source
+from tunery_compiler.measuring.model_bench import ModelBench
+from tunery_compiler.measuring.model_timer import LocalModelTimer
+from tunery_compiler.measuring.timing import Rounds
+from tunery_compiler.tuning import driver
 from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
+from tunery_compiler.tuning.records.history import ModelHistory
 
 
 class Model:
@@ -28,20 +31,17 @@ class Model:
         (task,) = self.tasks
         self.notebook.add(task.record(candidate, status="ok", seconds=seconds, tuner="xgb"))
 
-    def plan_for_real(self):
-        with (
-            contextlib.closing(Stage(self.program, [self.inputs])) as stage,
-            stage.rehearsing(0, 120) as rehearse,
-        ):
-            make_plan(self.evidence, self.notebook, rehearse)
+    def store(self, plan):
+        if plan:
+            self.notebook.add(plan)
 
     @property
-    def evidence(self):
-        return self.imported.evidence(self.notebook)
+    def history(self):
+        return ModelHistory(self.imported, self.notebook)
 
     @property
     def chosen(self):
-        (choice,) = self.evidence.choices().values()
+        (choice,) = self.history.choices().values()
         return choice.candidate.id
 
 
@@ -61,15 +61,18 @@ def model(tmp_path):
 
 
 def plan_with(model, kernel_ratios, model_ratios=(0.95,) * 7):
-    """As if the rival took these shares of the present lineup's time."""
+    """As if the rival took these shares of the present selection's time."""
 
-    def rehearse(method, lineups):
-        if method == "model_seconds":
-            return [[1.0] * 7, model_ratios]
-        (workload,) = lineups[0]
+    def kernel_seconds(selections, _):
+        (workload,) = selections[0]
         return [[{workload: 1.0}] * len(kernel_ratios), [{workload: r} for r in kernel_ratios]]
 
-    make_plan(model.evidence, model.notebook, rehearse)
+    timer = SimpleNamespace(
+        kernel_seconds=kernel_seconds,
+        model_seconds=lambda *_: [[1.0] * 7, model_ratios],
+        device="here",
+    )
+    model.store(make_plan(model.history, timer, None))
 
 
 @pytest.mark.parametrize(
@@ -108,14 +111,15 @@ def test_a_later_plan_can_undo_an_earlier_one(model):
 def test_new_winners_must_make_the_whole_model_faster(model, wins, losses, is_kept, had_a_plan):
     if had_a_plan:
         plan_with(model, [0.9] * 7)
-    earlier, old = model.evidence.choices(), model.chosen
+    earlier, old = model.history.selection(), model.chosen
     model.record(new := model.ranked[2], 0.5)
 
-    def rehearse(_, lineups):
+    def model_seconds(selections, _):
         new_s, old_s = [0.9] * wins + [1.1] * losses, [1.0] * (wins + losses)
-        return [new_s if new in lineup.values() else old_s for lineup in lineups]
+        return [new_s if new in selection.values() else old_s for selection in selections]
 
-    keep_earlier_unless_beaten(earlier, model.evidence, model.notebook, rehearse)
+    timer = SimpleNamespace(model_seconds=model_seconds, device="here")
+    model.store(keep_earlier_unless_beaten(earlier, model.history, timer, None))
 
     assert model.chosen == (new.id if is_kept else old)
 
@@ -124,16 +128,16 @@ def test_a_job_that_improves_on_records_compares_the_whole_model(model, monkeypa
     """Every trial seems to win, and the model is slower with any of them."""
     old = model.chosen
 
-    def model_seconds(_, lineups, __):
-        return [[1.0 if old in [c.id for c in each.values()] else 2.0] * 7 for each in lineups]
+    def model_seconds(_, selections, __):
+        return [[1.0 if old in [c.id for c in each.values()] else 2.0] * 7 for each in selections]
 
     monkeypatch.setattr("tunery_compiler.measuring.timing.ratio", lambda *_: 0.5)
-    monkeypatch.setattr(Rehearsal, "model_seconds", model_seconds)
-    monkeypatch.setattr(pipeline, "make_plan", lambda *_: None)
+    monkeypatch.setattr(LocalModelTimer, "model_seconds", model_seconds)
+    monkeypatch.setattr(driver, "make_plan", lambda *_: None)
 
     artifact = build(model.path, model.inputs, tmp_path / "out", model.notebook, trials=2)
 
-    assert model.evidence.best[model.tasks[0]].candidate.id != old
+    assert model.history.best[model.tasks[0]].candidate.id != old
     assert Record.model_validate_json((artifact / "records.jsonl").read_text()).config_id == old
 
 
@@ -151,19 +155,26 @@ def test_a_build_applies_the_plan_and_lists_the_records_it_chose(model, tmp_path
     assert_matches_onnxruntime(tunery.load(artifact).run(model.inputs), model.path, model.inputs)
 
 
-def test_a_rehearsal_times_every_workload_of_every_lineup(tmp_path):
+def test_every_workload_of_every_selection_is_timed_within_the_model(tmp_path):
     model = Model(*small_cnn(tmp_path / "m.onnx"))
-    lineups = [{task.workload: task.candidates[n] for task in model.tasks} for n in (0, -1)]
-    rehearsal = Rehearsal(model.program, [model.inputs])
+    selections = [{task.workload: task.candidates[n] for task in model.tasks} for n in (0, -1)]
+    bench, few = ModelBench(model.program, [model.inputs]), Rounds(7, 60, duration_s=0)
 
-    by_kernel = rehearsal.kernel_seconds(lineups, 0)
+    by_kernel = bench.kernel_seconds(selections, few)
 
-    assert len(by_kernel) == len(rehearsal.model_seconds(lineups, 0)) == 2
+    assert len(by_kernel) == len(bench.model_seconds(selections, few)) == 2
     for seconds in (found for rounds in by_kernel for found in rounds):
-        assert seconds.keys() == lineups[0].keys() and min(seconds.values()) > 0
+        assert seconds.keys() == selections[0].keys() and min(seconds.values()) > 0
 
 
-def test_a_rehearsal_that_crashes_costs_only_the_plan(model, monkeypatch, caplog):
-    monkeypatch.setattr(Rehearsal, "kernel_seconds", segfault)
-    model.plan_for_real()
+def test_a_crash_while_planning_costs_only_the_plan(monkeypatch, caplog, tmp_path):
+    model = product(tmp_path)
+    model.record(model.ranked[0], 0.00105)
+    model.record(model.ranked[1], 0.001)
+    monkeypatch.setattr("tunery_compiler.measuring.timing.ratio", lambda *_: 1.5)
+    monkeypatch.setattr(ModelBench, "kernel_seconds", segfault)
+
+    build(model.path, model.inputs, tmp_path / "out", model.notebook, trials=1)
+
     assert "crashed" in caplog.text and model.chosen == model.ranked[1].id
+    assert model.notebook.verdict.status == "passed"

@@ -12,7 +12,7 @@ from tunery.runtime import native
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import TEMPLATES
-from tunery_compiler.measuring.bench import CheckedKernel
+from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData, trial_function
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task

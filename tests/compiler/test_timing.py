@@ -7,7 +7,7 @@ import pytest
 from tests.tuning import SMALL
 from tunery.documents import TuningOptions
 from tunery_compiler.measuring import timing
-from tunery_compiler.measuring.bench import Bench, CheckedKernel
+from tunery_compiler.measuring.kernel_bench import CheckedKernel, KernelBench
 from tunery_compiler.workloads.signature import TensorType
 
 SINGLE_CALLS = TuningOptions(min_repeat_ms=0)
@@ -22,6 +22,20 @@ def test_number_and_repeat_count_the_calls(number, repeat):
     calls, options = [], TuningOptions(number=number, repeat=repeat, min_repeat_ms=0)
     timing.seconds(lambda: calls.append(1) or 1.0, options)
     assert len(calls) == number * repeat
+
+
+@pytest.mark.parametrize(
+    ("rounds", "order"),
+    [
+        (timing.Rounds(3, 9, duration_s=0), "abbaab"),
+        (timing.Rounds(1, 2, duration_s=600), "abba"),
+        (timing.Rounds(2, 2, duration_s=0, reverse=False), "abab"),
+    ],
+)
+def test_timers_take_turns_and_each_keeps_its_own_readings(rounds, order):
+    calls = []
+    readings = timing.by_turns([lambda n=name: calls.append(n) or n for name in "ab"], rounds)
+    assert "".join(calls) == order and readings == [[name] * (len(order) // 2) for name in "ab"]
 
 
 def test_a_repeat_lasts_at_least_min_repeat_ms():
@@ -64,5 +78,5 @@ def test_the_cache_flush_gives_each_call_other_weights(flush, monkeypatch):
         return 1.0
 
     monkeypatch.setattr(CheckedKernel, "time_once", time_once)
-    Bench(TuningOptions(min_repeat_ms=0, enable_cpu_cache_flush=flush)).seconds(SMALL.default)
+    KernelBench(TuningOptions(min_repeat_ms=0, enable_cpu_cache_flush=flush)).seconds(SMALL.default)
     assert len(set(addresses)) == (3 if flush else 1)

@@ -8,14 +8,14 @@ import pytest
 
 from tests.compiling import HOST, Notebook, source_of
 from tests.graphs import SMALL_CNN_KERNELS, small_cnn
-from tests.tuning import SMALL, SimulatedMachine, chosen, segfault, tune
+from tests.tuning import SMALL, SimulatedMachine, chosen, segfault, session_after, tune
 from tunery.documents import TuningOptions, TuningSummary
 from tunery.errors import TuneryError
 from tunery_common.record_files import as_line, read_entries
 from tunery_common.records import pick_best
-from tunery_compiler.imported import import_source
+from tunery_compiler.importing import import_source
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
-from tunery_compiler.measuring import bench
+from tunery_compiler.measuring import kernel_bench
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.session import effort_for
 from tunery_compiler.tuning.tasks import Task
@@ -138,13 +138,13 @@ def test_a_faulty_candidate_is_recorded_and_never_wins(status, monkeypatch):
 
 
 def test_a_kernel_that_is_right_only_once_is_wrong(monkeypatch):
-    load = bench.load_kernel
+    load = kernel_bench.load_kernel
 
     def once(*arguments):
         calls = iter([load(*arguments)])
         return lambda *tensors: next(calls, lambda *_: None)(*tensors)
 
-    monkeypatch.setattr(bench, "load_kernel", once)
+    monkeypatch.setattr(kernel_bench, "load_kernel", once)
     with pytest.raises(TuneryError, match="output is off"):
         tune([SMALL], Notebook(), trials=1)
 
@@ -256,9 +256,12 @@ def test_only_the_named_operators_are_tuned():
     ids=["after trials", "no trials", "too short a budget"],
 )
 def test_a_plan_follows_trials_if_the_budget_has_room_for_it(options, plans):
-    slow, limits = SimulatedMachine.task(2048, 2048, 2048, calls=2), []
-    tune([slow], Notebook(), SimulatedMachine(), planner=lambda _, s: limits.append(s), **options)
-    assert len(limits) == plans and all(seconds < 1.1 * 120 for seconds in limits)
+    slow = SimulatedMachine.task(2048, 2048, 2048, calls=2)
+    session = session_after([slow], Notebook(), SimulatedMachine(), wants_plan=True, **options)
+    assert session.has_time_for_plan == plans
+    if plans:
+        with session.planning() as budget:
+            assert 0 < budget.left_s < 1.1 * 120
 
 
 def test_trials_go_where_the_time_goes():

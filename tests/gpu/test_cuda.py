@@ -27,7 +27,7 @@ from tunery_common.cores import Cores
 from tunery_common.gpus import detect_gpu
 from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.catalogue import TEMPLATES
-from tunery_compiler.measuring.executors import venue_for
+from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Conv, Dense, MatMul, Normalise, Pool, Softmax
@@ -96,8 +96,8 @@ def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
         Task(each.model_copy(update={"dtypes": DTypes.all(precision)}), target, 1)
         for each in workloads
     ]
-    with venue_for(target, Cores(lock_dir())) as venue:
-        runner = venue.runner(TuningOptions())
+    with open_executor(target, Cores(lock_dir())) as executor:
+        runner = executor.runner(TuningOptions())
         runner.prepare([task.default for task in tasks], 600)
         faults = {task.workload: runner.check(task.default, 60).error for task in tasks}
         runner.close()

@@ -14,9 +14,9 @@ from tests.graphs import Graph, small_cnn
 from tunery.documents import Speed
 from tunery.documents.manifest import CurvePoint
 from tunery_compiler import pipeline
-from tunery_compiler.building.artifact import read_manifest
-from tunery_compiler.findings import slower_than_peer
-from tunery_compiler.measuring import race, racing
+from tunery_compiler.building.manifest import read_manifest
+from tunery_compiler.measuring import artifact_race, racing
+from tunery_compiler.measuring.artifact_race import slower_than_peer
 from tunery_compiler.packing import report
 from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.tasks import Task
@@ -88,7 +88,11 @@ def refuse(*_):
     ("fault", "options", "words"),
     [
         ((racing, "onnx_runtime", refuse), {}, "cannot run the model (It has no such operator.)"),
-        ((race, "load", lambda _: os.kill(os.getpid(), signal.SIGKILL)), {}, "the race failed"),
+        (
+            (artifact_race, "load", lambda _: os.kill(os.getpid(), signal.SIGKILL)),
+            {},
+            "the race failed",
+        ),
         (None, {"memory_cap": 1}, "too little memory"),
         (None, {"target": preset("graviton")}, "has no device"),
     ],
@@ -111,7 +115,7 @@ def test_ratios_are_in_the_artifacts_favour_and_a_loss_is_said_plainly():
         racing.ONNX_RUNTIME: [0.002, 0.004],
         racing.UNTUNED: [0.012, 0.024],
     }
-    result = race.Result(racing.Times(seconds))
+    result = artifact_race.RaceResult(racing.Times(seconds))
     assert result.speed == Speed(onnxruntime_ms=3, speedup=0.5, untuned_ms=18, tuning_gain=3)
     (warning,) = slower_than_peer(result.latency_ms, result.speed)
     assert warning.startswith("ONNX Runtime is faster on this model: 3 ms against 6 ms.")

@@ -22,8 +22,7 @@ from tunery_common.cores import Cores
 from tunery_common.rpc.survey import listing
 from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
-from tunery_compiler.measuring.devices.runner import DeviceRunner
-from tunery_compiler.measuring.executors import venue_for
+from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.pipeline import WAITING
 from tunery_compiler.tir.program import Program
 from tunery_compiler.tuning.tasks import Task
@@ -85,8 +84,8 @@ def assert_whole(notebook):
 @contextlib.contextmanager
 def runner_for(target, **options):
     with (
-        venue_for(target, Cores(lock_dir())) as venue,
-        contextlib.closing(DeviceRunner(venue.pool, TuningOptions(**options))) as runner,
+        open_executor(target, Cores(lock_dir())) as executor,
+        contextlib.closing(executor.runner(TuningOptions(**options))) as runner,
     ):
         yield runner, Task(Dense(rows=24, depth=32, columns=64), target, calls=1).default
 

@@ -79,9 +79,10 @@ def _work(
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.frontend.source import Source
-    from tunery_compiler.packing.pack import Parcel
+    from tunery_compiler.packing.pack import PackOptions
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.target import Target
+    from tunery_compiler.tuning.session import TuningJob
     from tunery_formats.onnx_files import read_onnx_in_place
 
     gc.freeze()
@@ -103,21 +104,13 @@ def _work(
     )
     named = assignment.target
     target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)
-    parcel = Parcel(assignment.model_name, assignment.runtime, assignment.memory_cap)
+    packing = PackOptions(assignment.model_name, assignment.runtime, assignment.memory_cap)
     if assignment.verify_only:
-        verify_again(source, target, assignment.output, worker.cores, worker, parcel)
+        verify_again(source, target, assignment.output, worker.cores, worker, packing)
         return []
+    job = TuningJob(assignment.tuning, worker.cores, assignment.spent, assignment.force)
     return compile_model(
-        source,
-        target,
-        assignment.output,
-        store=worker,
-        options=assignment.tuning,
-        cores=worker.cores,
-        spent=assignment.spent,
-        force=assignment.force,
-        listener=worker,
-        parcel=parcel,
+        source, target, assignment.output, store=worker, job=job, listener=worker, packing=packing
     )
 
 

@@ -12,14 +12,14 @@ from tunery.documents.manifest import Variant
 from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
 from tunery_compiler.codegen.embedding import Embedded
-from tunery_compiler.codegen.native import Code, compile_defaults, compile_objects, library
+from tunery_compiler.codegen.native import ObjectFile, compile_defaults, compile_objects, library
 from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import usual_pattern
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.frame import Kernels
+from tunery_compiler.tensors.frame import DefaultKernels
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import TensorType
 
@@ -38,11 +38,11 @@ class Function:
 @dataclass
 class ModelProgram:
     bytecode: Embedded
-    objects: list[Code]  # The kernels that have no template.
+    objects: list[ObjectFile]  # The kernels that have no template.
     kernels: dict[KernelInstance, str]
     functions: list[Function]
     target: Target
-    _built: dict[tuple[str, str, bool], Code] = field(default_factory=dict)
+    _built: dict[tuple[str, str, bool], ObjectFile] = field(default_factory=dict)
 
     def linked(
         self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True
@@ -72,7 +72,7 @@ class ProgramWriter:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._program = relax.ExecBuilder()
-        self._kernels = Kernels()
+        self._kernels = DefaultKernels()
         self._templates: dict[KernelInstance, str] = {}
         self._functions: list[Function] = []
 

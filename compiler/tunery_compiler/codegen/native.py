@@ -45,8 +45,8 @@ _FOR_SCHEDULES = _pipeline("tunery.schedules", tirx.get_tir_pipeline("s_tir")[0]
 
 
 @dataclass(frozen=True)
-class Code:
-    """An object file. For a GPU it only launches the `kernels`."""
+class ObjectFile:
+    """For a GPU it only launches the `kernels`."""
 
     machine_code: bytes
     kernels: tuple[Embedded, ...] = ()
@@ -70,7 +70,9 @@ def _compile(
     return tirx.build(module, llvm, pipeline=_FOR_TEMPLATES if checked else _FOR_TRIALS)
 
 
-def compile_objects(functions: Sequence[Any], target: Target, checked: bool = True) -> list[Code]:
+def compile_objects(
+    functions: Sequence[Any], target: Target, checked: bool = True
+) -> list[ObjectFile]:
     """One for each kernel, built on all cores."""
     with ThreadPoolExecutor(allowed_cores()) as pool:
         return list(
@@ -78,7 +80,7 @@ def compile_objects(functions: Sequence[Any], target: Target, checked: bool = Tr
         )
 
 
-def compile_defaults(functions: Sequence[Any], target: Target) -> list[Code]:
+def compile_defaults(functions: Sequence[Any], target: Target) -> list[ObjectFile]:
     """The kernels without a template. On one core: LLVM's options are global."""
     groups: dict[tuple[bool, bool, bool], list[Any]] = {}
     for each in functions:
@@ -97,14 +99,14 @@ def _takes_remainders(function: Any) -> bool:
     return bool(found)
 
 
-def _code(module: Any, target: Target) -> Code:
+def _code(module: Any, target: Target) -> ObjectFile:
     kernels = []
     for imported in module.imports:
         kernels.append(Embedded.of(imported))
         if imported.kind == "cuda":
             source = imported.inspect_source()
             kernels[-1] = kernels[-1].compiled(source, compile_cuda(source, target))
-    return Code(_object(module), tuple(kernels))
+    return ObjectFile(_object(module), tuple(kernels))
 
 
 def _object(module: Any) -> bytes:
@@ -113,7 +115,7 @@ def _object(module: Any) -> bytes:
         return Path(file.name).read_bytes()
 
 
-def library(codes: Sequence[Code], target: Target, program: Embedded | None = None) -> bytes:
+def library(codes: Sequence[ObjectFile], target: Target, program: Embedded | None = None) -> bytes:
     """A shared library. A VM `program` in it finds the kernels by name."""
     objects = [code.machine_code for code in codes]
     kernels = [kernel for code in codes for kernel in code.kernels]
@@ -124,6 +126,6 @@ def library(codes: Sequence[Code], target: Target, program: Embedded | None = No
     return link(objects, target)
 
 
-def load_kernel(code: Code, name: str, target: Target) -> Any:
+def load_kernel(code: ObjectFile, name: str, target: Target) -> Any:
     """The function in one object file, which must be for this machine."""
     return native.open_library(library([code], target))[name]

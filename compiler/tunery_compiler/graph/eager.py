@@ -16,13 +16,18 @@ from tunery_compiler.codegen.native import compile_defaults, library
 from tunery_compiler.operators.registry import convert
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.frame import Kernels, Node
+from tunery_compiler.tensors.frame import DefaultKernels
+from tunery_compiler.tensors.node_info import NodeInfo
 
 
 def run_eagerly(
-    node: Node, inputs: Sequence[Array | None], attributes: Mapping[str, Any]
+    node: NodeInfo, inputs: Sequence[Array | None], attributes: Mapping[str, Any]
 ) -> list[Array]:
-    target, kernels, program = Target(detect_hardware(), threads=1), Kernels(), relax.ExecBuilder()
+    target, kernels, program = (
+        Target(detect_hardware(), threads=1),
+        DefaultKernels(),
+        relax.ExecBuilder(),
+    )
     b = Builder(kernels, target)
     with b.working_on(node):
         tensors = [None if data is None else b.constant(data) for data in inputs]

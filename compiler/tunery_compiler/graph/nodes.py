@@ -12,7 +12,7 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.routines.routine import Routine
-from tunery_compiler.tensors.frame import Node
+from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
@@ -67,9 +67,9 @@ def sources_of(node: ir.Node) -> list[str]:
     return node.meta.setdefault("sources", [])
 
 
-def described(node: ir.Node) -> Node:
+def described(node: ir.Node) -> NodeInfo:
     """As its converter knows it."""
-    return Node(node.op_type, sources_of(node), node.version or 0, len(node.outputs))
+    return NodeInfo(node.op_type, sources_of(node), node.version or 0, len(node.outputs))
 
 
 def misfit(error: InputError, outputs: int) -> ir.Graph:

@@ -81,7 +81,7 @@ class Grid(Space):
     """Every combination of some knobs' values, with the last knob changing fastest."""
 
     def __init__(self, *knobs: Knob) -> None:
-        self._knobs = knobs
+        self.knobs = knobs
         self._defaults = {knob.name: knob.default for knob in knobs if knob.default is not None}
         # Settings that agree in these go on alike, so they are counted once.
         self._deciding = [
@@ -101,7 +101,7 @@ class Grid(Space):
 
     def at(self, position: int) -> Knobs:
         chosen: Knobs = {}
-        for knob in self._knobs:
+        for knob in self.knobs:
             for value, count in self._choices(chosen).items():
                 if position < count:
                     chosen[knob.name] = value
@@ -111,7 +111,7 @@ class Grid(Space):
 
     def nearest(self, knobs: Knobs) -> Knobs:
         wanted, chosen = self.complete(knobs), Knobs()
-        for knob in self._knobs:
+        for knob in self.knobs:
             goal = wanted.get(knob.name, 0)
             _, chosen[knob.name] = min((abs(each - goal), each) for each in self._choices(chosen))
         return self._without_defaults(chosen)
@@ -119,7 +119,7 @@ class Grid(Space):
     def neighbours(self, knobs: Knobs) -> list[Knobs]:
         """One knob takes its next larger or smaller value. Later ones follow if they must."""
         whole, chosen, found = self.complete(knobs), Knobs(), []
-        for knob in self._knobs:
+        for knob in self.knobs:
             values = sorted(self._choices(chosen))
             place = values.index(whole[knob.name])
             for value in values[:place][-1:] + values[place + 1 :][:1]:
@@ -138,7 +138,7 @@ class Grid(Space):
         depth = len(chosen)
         key = depth, *(chosen[name] for name in self._deciding[depth])
         if key not in self._counts:
-            knob = self._knobs[depth]
+            knob = self.knobs[depth]
             given = {name: chosen[name] for name in knob.given}
             values = knob.values(given) if callable(knob.values) else knob.values
             counts = {value: self._count(chosen | {knob.name: value}) for value in values}
@@ -146,14 +146,14 @@ class Grid(Space):
         return self._counts[key]
 
     def _count(self, chosen: Knobs) -> int:
-        return 1 if len(chosen) == len(self._knobs) else sum(self._choices(chosen).values())
+        return 1 if len(chosen) == len(self.knobs) else sum(self._choices(chosen).values())
 
     def _continuations(self, chosen: Knobs) -> Iterator[Knobs]:
-        if len(chosen) == len(self._knobs):
+        if len(chosen) == len(self.knobs):
             yield chosen
             return
         for value in self._choices(chosen):
-            yield from self._continuations(chosen | {self._knobs[len(chosen)].name: value})
+            yield from self._continuations(chosen | {self.knobs[len(chosen)].name: value})
 
 
 def _differences(first: Knobs, second: Knobs) -> int:

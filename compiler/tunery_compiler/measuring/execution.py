@@ -1,7 +1,7 @@
 """What an artifact answers, and how long it takes."""
 
+import functools
 import statistics
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -9,8 +9,11 @@ from typing import NamedTuple, Protocol
 
 from tunery.arrays import Array
 from tunery.runtime.model import load
+from tunery_compiler.measuring.timing import Rounds, by_turns, timed
 
-_TIMING_S, _FEWEST_RUNS, _MOST_RUNS = 0.5, 3, 50
+Inputs = Sequence[Mapping[str, Array]]  # For each set of shapes.
+
+_RUNS = Rounds(fewest=3, most=50, duration_s=0.5)
 
 
 class Runnable(Protocol):
@@ -19,7 +22,7 @@ class Runnable(Protocol):
     def timer(self, inputs: Mapping[str, Array]) -> Callable[[], float]: ...
 
 
-class Performance(NamedTuple):
+class Execution(NamedTuple):
     outputs: list[dict[str, Array]]  # For each set of shapes.
     latency_ms: float | None = None  # With the first.
     device: str | None = None  # A tracker's.
@@ -35,21 +38,15 @@ class LoadedModel:
         return self._model.run(inputs)
 
     def timer(self, inputs: Mapping[str, Array]) -> Callable[[], float]:
-        def seconds() -> float:
-            start = time.perf_counter()
-            self._model.run(inputs)
-            return time.perf_counter() - start
-
-        return seconds
+        return functools.partial(timed, self._model.run, inputs)
 
 
-def perform(
+def execute(
     model: Runnable,
-    inputs: Sequence[Mapping[str, Array]],
+    inputs: Inputs,
     while_timing: Callable[[], AbstractContextManager[None]] = nullcontext,
-) -> Performance:
-    outputs, timer, times = list(map(model.run, inputs)), model.timer(inputs[0]), list[float]()
+) -> Execution:
+    outputs, timer = list(map(model.run, inputs)), model.timer(inputs[0])
     with while_timing():
-        while len(times) < _FEWEST_RUNS or (sum(times) < _TIMING_S and len(times) < _MOST_RUNS):
-            times.append(timer())
-    return Performance(outputs, round(1000 * statistics.median(times), 4))
+        (times,) = by_turns([timer], _RUNS)
+    return Execution(outputs, round(1000 * statistics.median(times), 4))

@@ -6,12 +6,16 @@ import signal
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tunery.errors import last_line
 from tunery.runtime import native
 from tunery_common.processes import describe_exit, end_with_parent
 from tunery_common.records import TrialStatus
+
+Served = TypeVar("Served")
+Parameters = ParamSpec("Parameters")
+Value = TypeVar("Value")
 
 
 class CallFailed(Exception):
@@ -20,10 +24,10 @@ class CallFailed(Exception):
         self.status, self.message = status, message
 
 
-class Forked:
+class Forked(Generic[Served]):
     """The object is made at the first call, and again after one that ended its process."""
 
-    def __init__(self, make: Callable[[], object], threads: int) -> None:
+    def __init__(self, make: Callable[[], Served], threads: int) -> None:
         self._make, self._threads = make, threads
         self._child: tuple[BaseProcess, Connection] | None = None
 
@@ -31,14 +35,28 @@ class Forked:
     def is_running(self) -> bool:
         return self._child is not None
 
-    def call(self, method: str, *arguments: object, timeout_s: float) -> Any:
-        self.begin(method, *arguments)
+    def call(
+        self,
+        timeout_s: float,
+        method: Callable[Concatenate[Served, Parameters], Value],
+        /,
+        *arguments: Parameters.args,
+        **keywords: Parameters.kwargs,
+    ) -> Value:
+        """`method` is taken from the object's class, as in `KernelBench.seconds`."""
+        self.begin(method, *arguments, **keywords)
         return self.result(timeout_s)
 
-    def begin(self, method: str, *arguments: object) -> None:
+    def begin(
+        self,
+        method: Callable[Concatenate[Served, Parameters], object],
+        /,
+        *arguments: Parameters.args,
+        **keywords: Parameters.kwargs,
+    ) -> None:
         _, connection = self._child or self._start()
         with contextlib.suppress(OSError):  # `result` reports a dead process.
-            connection.send((method, arguments))
+            connection.send((method, arguments, keywords))
 
     def fileno(self) -> int:
         assert self._child
@@ -92,9 +110,9 @@ class Forked:
             native.start_thread_pool(self._threads)
         served = self._make()
         while True:
-            method, arguments = connection.recv()
+            method, arguments, keywords = connection.recv()
             try:
-                result = getattr(served, method)(*arguments)
+                result = method(served, *arguments, **keywords)
             except CallFailed as failure:
                 result = failure
             except Exception as error:

@@ -5,9 +5,11 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tunery.arrays import Array
+from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio, timed
 from tunery_compiler.verification.reference import import_onnxruntime
 
 Run = Callable[[], dict[str, Array]]
@@ -16,7 +18,7 @@ TUNERY, UNTUNED, ONNX_RUNTIME = "Tunery", "Untuned", "ONNX Runtime"
 _CPU_PROVIDER = "CPUExecutionProvider"
 _FEWEST_ROUNDS = 3
 _NEEDS_NO_WARMING_S = 1.0
-_IDLE_S, _LONGEST_SETTLING_S = 0.02, 2.0
+_IDLE_S, _LONGEST_SPINNING_S = 0.02, 2.0
 
 
 def onnx_runtime(
@@ -48,46 +50,34 @@ class Times:
         return 1000 * statistics.median(self.seconds[name])
 
     def speed_up(self, name: str, over: str) -> float:
-        """Round by round, so that a slow spell of the machine counts alike for both."""
-        rounds = zip(self.seconds[name], self.seconds[over], strict=True)
-        return statistics.median(other / own for own, other in rounds)
+        return median_ratio(self.seconds[over], self.seconds[name])
 
 
-def by_turns(
+def race(
     runs: Mapping[str, Callable[[], object]],
     threads: int,
     rounds: int = 60,
     turn_s: float = 0.03,
     limit_s: float = math.inf,
 ) -> Times:
-    """A turn is a call to warm up, and then the median of at least `turn_s` of calls."""
-    turns: dict[str, list[float]] = {name: [] for name in runs}
-    deadline = time.monotonic() + limit_s
-    for number in range(rounds):
-        if number >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-            break
-        for name, run in list(runs.items())[:: -1 if number % 2 else 1]:
-            if threads > 1:
-                _settle()
-            warming_s = _timed(run)
-            seconds = [warming_s] if warming_s > _NEEDS_NO_WARMING_S else []
-            spent_s = sum(seconds)
-            while spent_s < turn_s:
-                seconds.append(_timed(run))
-                spent_s += seconds[-1]
-            turns[name].append(statistics.median(seconds))
-    return Times(turns)
+    timers = [partial(_turn, run, threads, turn_s) for run in runs.values()]
+    seconds = by_turns(timers, Rounds(_FEWEST_ROUNDS, rounds, limit_s))
+    return Times(dict(zip(runs, seconds, strict=True)))
 
 
-def _timed(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+def _turn(run: Callable[[], object], threads: int, turn_s: float) -> float:
+    """A call to warm up, and then the median of at least `turn_s` of calls."""
+    if threads > 1:
+        _wait_until_idle()
+    if (warming_s := timed(run)) > _NEEDS_NO_WARMING_S:
+        return warming_s
+    (calls,) = by_turns([partial(timed, run)], Rounds(1, math.inf, turn_s))
+    return statistics.median(calls)
 
 
-def _settle() -> None:
+def _wait_until_idle() -> None:
     """Wait until the last contender's threads stop spinning, which would slow the next one down."""
-    for _ in range(round(_LONGEST_SETTLING_S / _IDLE_S)):
+    for _ in range(round(_LONGEST_SPINNING_S / _IDLE_S)):
         before = time.process_time()
         time.sleep(_IDLE_S)
         if time.process_time() - before < _IDLE_S / 10:

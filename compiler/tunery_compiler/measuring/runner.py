@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from tunery.documents import TuningOptions
 from tunery.hardware.machine import allowed_cores
 from tunery_common.records import TrialStatus
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.measuring.bench import Bench
 from tunery_compiler.measuring.forked import CallFailed, Forked
+from tunery_compiler.measuring.kernel_bench import KernelBench
 from tunery_compiler.target import Target
 
 _LARGEST_BATCH = 12  # The tuner proposes a batch blind to the results within it.
@@ -70,25 +70,29 @@ class LocalRunner(Runner):
 
     def __init__(self, target: Target, options: TuningOptions) -> None:
         self.batch_size = building_batch()
-        self._bench = Forked(lambda: Bench(options), target.concurrency)
+        self._bench = Forked(lambda: KernelBench(options), target.concurrency)
 
     def prepare(self, candidates: Sequence[Candidate], timeout_s: float) -> None:
         with contextlib.suppress(CallFailed):  # Measured alone, the culprit will fail again.
-            self._bench.call("prepare", candidates, timeout_s=timeout_s)
+            self._bench.call(timeout_s, KernelBench.prepare, candidates)
 
     def check(self, candidate: Candidate, timeout_s: float) -> Outcome:
-        return self._outcome("check", candidate, timeout_s=timeout_s)
+        return _outcome(lambda: self._bench.call(timeout_s, KernelBench.check, candidate))
 
     def measure(self, candidate: Candidate, best: Timed | None, timeout_s: float) -> Outcome:
+        call = self._bench.call
         if best is None:
-            return self._outcome("seconds", candidate, timeout_s=timeout_s)
-        return self._outcome("beside", candidate, best.candidate, best.seconds, timeout_s=timeout_s)
+            return _outcome(lambda: call(timeout_s, KernelBench.seconds, candidate))
+        return _outcome(
+            lambda: call(timeout_s, KernelBench.beside, candidate, best.candidate, best.seconds)
+        )
 
     def close(self) -> None:
         self._bench.close()
 
-    def _outcome(self, method: str, *arguments: object, timeout_s: float) -> Outcome:
-        try:
-            return Outcome("ok", self._bench.call(method, *arguments, timeout_s=timeout_s))
-        except CallFailed as failure:
-            return Outcome(failure.status, error=failure.message)
+
+def _outcome(call: Callable[[], float | None]) -> Outcome:
+    try:
+        return Outcome("ok", call())
+    except CallFailed as failure:
+        return Outcome(failure.status, error=failure.message)

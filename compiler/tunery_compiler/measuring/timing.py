@@ -1,34 +1,72 @@
-"""From single timed calls to a figure that noise does not decide."""
+"""The one timer, and how a trial gets from it a figure that noise does not decide."""
 
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
 from tunery.documents import TuningOptions
 
 Timer = Callable[[], float]  # Makes one call, and returns its seconds.
+Reading = TypeVar("Reading")
 
 _FEWEST_CONFIRMING_REPEATS = 7
 
 
+@dataclass(frozen=True)
+class Rounds:
+    """Beyond the fewest, they go on until `duration_s` is over or the most are made."""
+
+    fewest: int
+    most: float
+    duration_s: float
+    reverse: bool = True  # Every other one, so that none is always first.
+
+
+def by_turns(timers: Sequence[Callable[[], Reading]], rounds: Rounds) -> list[list[Reading]]:
+    """For each timer, its reading in each round. Since they take turns, noise strikes all alike."""
+    end = time.perf_counter() + rounds.duration_s
+    turns = [(timer, list[Reading]()) for timer in timers]
+    for number in itertools.count():
+        if number >= rounds.most or (number >= rounds.fewest and time.perf_counter() >= end):
+            break
+        for timer, readings in turns[:: -1 if rounds.reverse and number % 2 else 1]:
+            readings.append(timer())
+    return [readings for _, readings in turns]
+
+
+def timed(function: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
 def seconds(timer: Timer, options: TuningOptions) -> float:
-    return statistics.median(_repeats(timer, options.repeat, options))
+    repeats = (by_turns([timer], _repeat(options))[0] for _ in range(options.repeat))
+    return statistics.median(map(statistics.median, repeats))
 
 
 def ratio(ours: Timer, theirs: Timer, options: TuningOptions) -> float:
-    """Our time over theirs. The calls take turns, so noise strikes both alike."""
+    """Our time over theirs."""
 
-    def duel() -> float:
-        return ours() / theirs()
+    def repeat() -> float:
+        return median_ratio(*by_turns([ours, theirs], _repeat(options)))
 
-    found = statistics.median(_repeats(duel, options.repeat, options))
+    found = statistics.median(repeat() for _ in range(options.repeat))
     if found > 1:
         return found
     # Among many candidates some win by luck. So a winner is timed afresh, and is credited only
     # with what it reaches in three quarters of the repeats.
-    again = sorted(_repeats(duel, _confirming_repeats(options), options))
+    again = sorted(repeat() for _ in range(_confirming_repeats(options)))
     return again[math.ceil(0.75 * len(again)) - 1]
+
+
+def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """Round by round, so that a slow spell of the machine counts alike for both."""
+    return statistics.median(own / other for own, other in zip(ours, theirs, strict=True))
 
 
 def longest_s(kernel_s: float, options: TuningOptions) -> float:
@@ -41,11 +79,6 @@ def _confirming_repeats(options: TuningOptions) -> int:
     return max(_FEWEST_CONFIRMING_REPEATS, options.repeat)
 
 
-def _repeats(measure: Timer, count: int, options: TuningOptions) -> list[float]:
-    medians = []
-    for _ in range(count):
-        end, results = time.perf_counter() + options.min_repeat_ms / 1000, list[float]()
-        while len(results) < options.number or time.perf_counter() < end:
-            results.append(measure())
-        medians.append(statistics.median(results))
-    return medians
+def _repeat(options: TuningOptions) -> Rounds:
+    # Not reversed: a kernel that followed itself would find its code and scratch memory cached.
+    return Rounds(options.number, math.inf, options.min_repeat_ms / 1000, reverse=False)

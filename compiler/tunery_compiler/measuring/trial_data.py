@@ -30,8 +30,8 @@ class TrialData:
 
         def drawn(tensor: TensorType, spread: float) -> Array:
             if _is_integer(tensor.dtype):
-                low, high = np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max
-                return stored(random.integers(low, high, tensor.shape, endpoint=True), tensor)
+                low = 0 if tensor.dtype.startswith("u") else -128  # 8 bits, which sums can hold.
+                return stored(random.integers(low, low + 256, tensor.shape), tensor)
             return stored(random.standard_normal(tensor.shape, np.float32) * spread, tensor)
 
         self.arrays = Arguments(

@@ -9,7 +9,7 @@ from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.flow import Pattern, Step, repeat
+from tunery_compiler.tensors.flow import Iteration, Pattern, repeat
 from tunery_compiler.tensors.scalars import Size
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -48,10 +48,10 @@ def loop(
     if count is None and goes_on is None:
         raise b.unsupported("neither a count nor a condition, which would never end")
 
-    def step(number: Tensor, carried: list[Tensor]) -> Step:
+    def step(number: Tensor, carried: list[Tensor]) -> Iteration:
         pairs = zip((number, b.constant(True)), body.patterns, strict=False)
         going, *results = body.run(*(each.reshape(shape or ()) for each, shape in pairs), *carried)
-        return Step(results[: len(initial)], results[len(initial) :], going)
+        return Iteration(results[: len(initial)], results[len(initial) :], going)
 
     most, patterns = count.number() if count else None, body.patterns_for(initial, 2)
     return tuple(repeat(b, step, most, initial, patterns, goes_on or b.constant(True)))
@@ -83,7 +83,7 @@ def _scan(
     length, *others = (tensor.shape[axis] for tensor, axis in zip(scanned, axes, strict=True))
     b.require(s.all_of(other == length for other in others), "the sequences differ in length")
 
-    def step(number: Tensor, carried: list[Tensor]) -> Step:
+    def step(number: Tensor, carried: list[Tensor]) -> Iteration:
         slices = (
             _slice_at(b, tensor, axis, length - 1 - number[()] if is_reversed else number[()])
             for tensor, axis, is_reversed in zip(
@@ -91,7 +91,7 @@ def _scan(
             )
         )
         results = run(*carried, *slices)
-        return Step(results[: len(states)], results[len(states) :])
+        return Iteration(results[: len(states)], results[len(states) :])
 
     return repeat(b, step, length, states)
 

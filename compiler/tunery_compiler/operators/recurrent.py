@@ -13,7 +13,7 @@ from tunery_compiler.operators.registry import converts, option
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.combiners import SUM
-from tunery_compiler.tensors.flow import Step, repeat
+from tunery_compiler.tensors.flow import Iteration, repeat
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Element, Tensor
 
@@ -188,12 +188,12 @@ def _run(
 
         return b.compute(shape, data.dtype, element)
 
-    def body(number: Tensor, states: list[Tensor]) -> Step:
+    def body(number: Tensor, states: list[Tensor]) -> Iteration:
         now = time(number[()])
         states = [b.view(state, shape).stored() for state in states]
         new = advance(b.compute(data.shape[1:], data.dtype, lambda i: data[(now, *i)]), *states)
         kept = [if_running(now, x, old.__getitem__) for x, old in zip(new, states, strict=True)]
-        return Step(kept, [if_running(now, new[0], lambda _: 0)])
+        return Iteration(kept, [if_running(now, new[0], lambda _: 0)])
 
     *last, stacked = repeat(b, body, steps, first)
     return [

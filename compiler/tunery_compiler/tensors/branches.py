@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tunery.errors import TuneryError
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.bytecode import Register
-from tunery_compiler.tensors.flow import Pattern, Variable, flag_of, pattern_of
+from tunery_compiler.tensors.bytecode import VmRegister
+from tunery_compiler.tensors.flow import CarriedTensor, Pattern, flag_of, pattern_of
 from tunery_compiler.tensors.frame import is_misfit
 from tunery_compiler.tensors.scalars import Value
 from tunery_compiler.tensors.tensor import LONGEST_SHAPE, Tensor
@@ -21,7 +21,7 @@ class OpenRank:
     """
 
     b: Builder
-    register: Register
+    register: VmRegister
     dtype: str
     forms: dict[int, Pattern]
     tag: Tensor
@@ -66,8 +66,8 @@ def choose(
     If `may_fail` allows a body's error, only a run that takes that body is refused.
     """
     flags = [flag_of(b, condition) for condition, _ in cases]
-    registers: list[Register] = []
-    outcomes: dict[Register, Sequence[Result]] = {}
+    registers: list[VmRegister] = []
+    outcomes: dict[VmRegister, Sequence[Result]] = {}
     errors = []
     for flag, (_, body) in zip(flags, cases, strict=True):
         with b.assembler.when(flag), b.inner_scope():
@@ -81,7 +81,7 @@ def choose(
                 errors.append(error)
                 b.refuse(f"These inputs take a branch that cannot run. {error.message}")
                 continue
-            registers, outcomes[flag] = registers or [Register() for _ in results], results
+            registers, outcomes[flag] = registers or [VmRegister() for _ in results], results
             for register, own in zip(registers, stored, strict=True):
                 b.assembler.lend(register, own)
     if not outcomes:
@@ -92,7 +92,7 @@ def choose(
     ]
 
 
-def _joined(b: Builder, register: Register, sources: dict[Register, Result]) -> Result:
+def _joined(b: Builder, register: VmRegister, sources: dict[VmRegister, Result]) -> Result:
     """What `register` holds. `sources` are by the flag of the body that gives each."""
     dtype, *others = {source.dtype for source in sources.values()}
     if others:
@@ -105,7 +105,7 @@ def _joined(b: Builder, register: Register, sources: dict[Register, Result]) -> 
     is_one_rank = len({len(pattern) for pattern in forms.values()}) == 1
     if is_one_rank and (len(forms) == 1 or [None] in forms.values()):
         return _held(b, register, pattern_of(*forms.values()), dtype)
-    tag = Variable(b, "int64", (), Register())
+    tag = CarriedTensor(b, "int64", (), VmRegister())
     for flag, source in sources.items():
         with b.assembler.when(flag):
             if isinstance(source, OpenRank):
@@ -116,7 +116,7 @@ def _joined(b: Builder, register: Register, sources: dict[Register, Result]) -> 
     return OpenRank(b, register, dtype, ordered, tag.get())
 
 
-def _held(b: Builder, register: Register, pattern: Pattern, dtype: str) -> Tensor:
+def _held(b: Builder, register: VmRegister, pattern: Pattern, dtype: str) -> Tensor:
     return b.held_in(register, b.sizes_of(register, pattern), dtype)
 
 

@@ -11,7 +11,7 @@ from tvm import te, tirx
 
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import Register, Sizes, Slot
+from tunery_compiler.tensors.bytecode import Sizes, Slot, VmRegister
 from tunery_compiler.tensors.combiners import Combiner
 from tunery_compiler.tensors.frame import Frame
 from tunery_compiler.tensors.scalars import Index, Size, Value
@@ -28,7 +28,7 @@ MOST_OPERANDS = 16
 class Builder(Frame):
     # Making tensors
 
-    def held_in(self, register: Register, shape: Sequence[Size], dtype: str) -> Tensor:
+    def held_in(self, register: VmRegister, shape: Sequence[Size], dtype: str) -> Tensor:
         return Tensor(self, shape, dtype, lambda: register).stored()
 
     def input(self, shape: Sequence[int], dtype: str) -> Tensor:
@@ -37,14 +37,14 @@ class Builder(Frame):
             return self.constant(np.zeros(shape, dtype))
         return self.held_in(register, shape, dtype)
 
-    def parameter(self, content: Any) -> Register:
+    def parameter(self, content: Any) -> VmRegister:
         self.parameters.append(content)
         return self.assembler.parameter()
 
     def constant(self, values: ArrayLike, dtype: str | None = None) -> Tensor:
         data = np.asarray(values, dtype)
 
-        def store() -> Register:
+        def store() -> VmRegister:
             if data.size:
                 return self.parameter(data)
             return self.assembler.nothing(data.shape, data.dtype.name)
@@ -61,7 +61,7 @@ class Builder(Frame):
         """The first elements of `tensor`, which must have as many."""
         shape = self.measured(shape)
 
-        def store() -> Register:
+        def store() -> VmRegister:
             register = tensor.register
             self.flush_checks()
             return self.assembler.view(register, self._sizes(shape))
@@ -166,12 +166,12 @@ class Builder(Frame):
             result.append(size)
         return tuple(result)
 
-    def sizes_of(self, register: Register, shape: Sequence[int | None]) -> tuple[Size, ...]:
+    def sizes_of(self, register: VmRegister, shape: Sequence[int | None]) -> tuple[Size, ...]:
         return self._values(self.assembler.sizes_of(register, shape))
 
     def _run(
         self, shape: Sequence[Size], dtype: str, extents: Sequence[Size], element: Element
-    ) -> Register:
+    ) -> VmRegister:
         def body(*axes: Any) -> Any:
             index = (
                 0 if s.is_same(n, 1) else s.Scalar(i) for i, n in zip(axes, shape, strict=True)

@@ -30,11 +30,11 @@ Sizes = Sequence[int | Slot]
 class _Memory:
     size: int  # In bytes.
     is_planned: bool
-    registers: list["Register"] = field(default_factory=list)
+    registers: list["VmRegister"] = field(default_factory=list)
 
 
 @dataclass(eq=False)
-class Register:
+class VmRegister:
     memory: _Memory | None = None
     borrowed: list[_Memory] = field(default_factory=list)  # A branch's result lies in one of them.
 
@@ -47,7 +47,7 @@ class Register:
 class _Call:
     function: str
     arguments: Sequence[Any]
-    result: Register | None = None
+    result: VmRegister | None = None
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ class _Label:
 @dataclass(eq=False)
 class _Jump:
     to: _Label
-    unless: Register | None = None
+    unless: VmRegister | None = None
 
 
 _Instruction = _Call | _Label | _Jump
@@ -66,16 +66,16 @@ _Instruction = _Call | _Label | _Jump
 
 class Assembler:
     def __init__(self) -> None:
-        self._parameters: list[Register] = []
+        self._parameters: list[VmRegister] = []
         self._code: list[_Instruction] = []
-        self._heap, self._slots = Register(), 0
+        self._heap, self._slots = VmRegister(), 0
         self._loops: list[tuple[_Label, _Label]] = []
 
-    def parameter(self) -> Register:
-        self._parameters.append(Register())
+    def parameter(self) -> VmRegister:
+        self._parameters.append(VmRegister())
         return self._parameters[-1]
 
-    def call(self, kernel: str, arguments: Sequence[Register | Slot]) -> None:
+    def call(self, kernel: str, arguments: Sequence[VmRegister | Slot]) -> None:
         values = [
             self._builtin("make_prim_value", self._heap, _SLOT, each.number)
             if isinstance(each, Slot)
@@ -86,8 +86,8 @@ class Assembler:
 
     @contextlib.contextmanager
     def on_host(
-        self, tensors: Sequence[Register], written: Sequence[Register]
-    ) -> Iterator[list[Register]]:
+        self, tensors: Sequence[VmRegister], written: Sequence[VmRegister]
+    ) -> Iterator[list[VmRegister]]:
         """Copies of a GPU's tensors, for a kernel that runs on its host."""
         copies = {
             each: self._builtin("to_device", each, _CPU, 0) for each in dict.fromkeys(tensors)
@@ -98,7 +98,7 @@ class Assembler:
         ]
         self._code += [_Call(_BUILTIN + "null_value", [], copy) for copy in copies.values()]
 
-    def allocate(self, shape: Sizes, dtype: str, capacity: int | Slot) -> Register:
+    def allocate(self, shape: Sizes, dtype: str, capacity: int | Slot) -> VmRegister:
         """`capacity` is in elements."""
         kind = tvm.DataType(dtype)
         capacity = capacity or 1
@@ -111,31 +111,31 @@ class Assembler:
         )
         return result
 
-    def nothing(self, shape: Sequence[int], dtype: str) -> Register:
+    def nothing(self, shape: Sequence[int], dtype: str) -> VmRegister:
         """An empty tensor that the whole function can use. TVM cannot read one from its params."""
         later, self._code = self._code, []
         result = self.allocate(shape, dtype, 0)
         self._code += later
         return result
 
-    def view(self, tensor: Register, shape: Sizes) -> Register:
+    def view(self, tensor: VmRegister, shape: Sizes) -> VmRegister:
         """Of as much of the tensor's start as `shape` holds."""
-        result = self._in(tensor.memory) if tensor.memory else Register(None, tensor.borrowed)
+        result = self._in(tensor.memory) if tensor.memory else VmRegister(None, tensor.borrowed)
         self._code.append(_Call(_BUILTIN + "reshape", [tensor, self._shape(shape)], result))
         return result
 
-    def assign(self, variable: Register, tensor: Register, before_loop: bool = False) -> None:
+    def assign(self, variable: VmRegister, tensor: VmRegister, before_loop: bool = False) -> None:
         for memory in tensor.memories:  # No plan can say how long a loop's variable keeps it.
             memory.is_planned = False
         place = self._code.index(self._loops[-1][0]) if before_loop else len(self._code)
         self._code.insert(place, _Call(_BUILTIN + "copy", [tensor], variable))
 
-    def lend(self, result: Register, tensor: Register) -> None:
+    def lend(self, result: VmRegister, tensor: VmRegister) -> None:
         """Makes `tensor` a branch's `result`. Its memory is kept for as long as that is used."""
         result.borrowed = list(dict.fromkeys([*result.borrowed, *tensor.memories]))
         self._code.append(_Call(_BUILTIN + "copy", [tensor], result))
 
-    def sizes_of(self, tensor: Register, shape: Sequence[int | None]) -> Sizes:
+    def sizes_of(self, tensor: VmRegister, shape: Sequence[int | None]) -> Sizes:
         """The tensor's shape, with a new slot for each size that is given as None."""
         sizes = [self._slot() if size is None else size for size in shape]
         if None in shape:
@@ -143,11 +143,11 @@ class Assembler:
             self._code.append(_Call(_BUILTIN + "match_shape", arguments))
         return sizes
 
-    def numbers_in(self, tensor: Register, count: int) -> Sizes:
+    def numbers_in(self, tensor: VmRegister, count: int) -> Sizes:
         return self.sizes_of(self._builtin("tensor_to_shape", tensor), [None] * count)
 
     @contextlib.contextmanager
-    def when(self, condition: Register) -> Iterator[None]:
+    def when(self, condition: VmRegister) -> Iterator[None]:
         end = _Label()
         self._code.append(_Jump(end, unless=self._builtin("read_if_cond", condition)))
         yield
@@ -174,10 +174,10 @@ class Assembler:
         self._code += [_Jump(start), end]
         self._loops.pop()
 
-    def leave_unless(self, condition: Register) -> None:
+    def leave_unless(self, condition: VmRegister) -> None:
         self._code.append(_Jump(self._loops[-1][1], self._builtin("read_if_cond", condition)))
 
-    def finish(self, program: Any, name: str, results: Sequence[Register]) -> None:
+    def finish(self, program: Any, name: str, results: Sequence[VmRegister]) -> None:
         """Add the function to a `relax.ExecBuilder`."""
         result = self._builtin("make_tuple", *results)
         code = _with_memory_plan(self._code)
@@ -187,7 +187,7 @@ class Assembler:
         numbers = {register: number for number, register in enumerate(self._parameters)}
 
         def argument(value: Any) -> int:
-            if isinstance(value, Register):
+            if isinstance(value, VmRegister):
                 return program.r(numbers.setdefault(value, len(numbers)))
             if value is _MACHINE:
                 return program.vm_state()
@@ -213,22 +213,22 @@ class Assembler:
                         program.emit_goto(distance)
             program.emit_ret(argument(result))
 
-    def _builtin(self, name: str, *arguments: Any) -> Register:
-        self._code.append(_Call(_BUILTIN + name, arguments, result := Register()))
+    def _builtin(self, name: str, *arguments: Any) -> VmRegister:
+        self._code.append(_Call(_BUILTIN + name, arguments, result := VmRegister()))
         return result
 
     def _slot(self) -> Slot:
         self._slots += 1
         return Slot(self._slots - 1)
 
-    def _shape(self, shape: Sizes) -> Register | Sizes:
+    def _shape(self, shape: Sizes) -> VmRegister | Sizes:
         if all(isinstance(size, int) for size in shape):
             return tuple(shape)
         return self._builtin("make_shape", self._heap, *_coded(shape))
 
     @staticmethod
-    def _in(memory: _Memory) -> Register:
-        memory.registers.append(Register(memory))
+    def _in(memory: _Memory) -> VmRegister:
+        memory.registers.append(VmRegister(memory))
         return memory.registers[-1]
 
 
@@ -247,7 +247,7 @@ def _last_uses(code: Sequence[_Instruction]) -> dict[_Instruction, list[_Memory]
             labels[each] = place
         elif isinstance(each, _Call):
             for value in (*each.arguments, each.result):
-                for memory in value.memories if isinstance(value, Register) else ():
+                for memory in value.memories if isinstance(value, VmRegister) else ():
                     first.setdefault(memory, place)
                     last[memory] = place
         elif (start := labels.get(each.to)) is not None:
@@ -260,9 +260,9 @@ def _last_uses(code: Sequence[_Instruction]) -> dict[_Instruction, list[_Memory]
 
 def _with_memory_plan(code: Sequence[_Instruction]) -> list[_Instruction]:
     """Tensors of fixed sizes take turns in a few storages. Others are freed once used."""
-    sizes: dict[Register, int] = {}
-    free: list[Register] = []
-    homes: dict[_Memory, Register] = {}
+    sizes: dict[VmRegister, int] = {}
+    free: list[VmRegister] = []
+    homes: dict[_Memory, VmRegister] = {}
     ending, planned = _last_uses(code), list[_Instruction]()
     for each in code:
         memory = each.result.memory if isinstance(each, _Call) and each.result else None
@@ -287,11 +287,11 @@ def _with_memory_plan(code: Sequence[_Instruction]) -> list[_Instruction]:
     return [*storages, *planned]
 
 
-def _take(free: list[Register], sizes: dict[Register, int], size: int) -> Register:
+def _take(free: list[VmRegister], sizes: dict[VmRegister, int], size: int) -> VmRegister:
     """The smallest free storage that is large enough, else the largest, else a new one."""
     near = [home for home in free if size / _MOST_GROWTH <= sizes[home] <= size * _MOST_GROWTH]
     if not near:
-        return Register()
+        return VmRegister()
     # Of equals, the one that was freed last is the warmest.
     home = min(reversed(near), key=lambda home: (sizes[home] < size, abs(sizes[home] - size)))
     free.remove(home)

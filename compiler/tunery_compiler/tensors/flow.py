@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.bytecode import Register
+from tunery_compiler.tensors.bytecode import VmRegister
 from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -15,7 +15,7 @@ _FIRST_CAPACITY = 16
 
 
 @dataclass
-class Step:
+class Iteration:
     """What one round of a loop gives."""
 
     carried: Sequence[Tensor]
@@ -31,19 +31,19 @@ def pattern_of(*shapes: Sequence[Size]) -> Pattern:
     ]
 
 
-class Variable:
-    def __init__(self, b: Builder, dtype: str, pattern: Pattern, register: Register) -> None:
+class CarriedTensor:
+    def __init__(self, b: Builder, dtype: str, pattern: Pattern, register: VmRegister) -> None:
         self.dtype, self.pattern, self.register, self._b = dtype, pattern, register, b
 
     @classmethod
-    def holding(cls, b: Builder, tensor: Tensor, pattern: Pattern) -> "Variable":
-        variable = cls(b, tensor.dtype, pattern, Register())
+    def holding(cls, b: Builder, tensor: Tensor, pattern: Pattern) -> "CarriedTensor":
+        variable = cls(b, tensor.dtype, pattern, VmRegister())
         variable.set(tensor)
         return variable
 
     def get(self) -> Tensor:
         """What it holds now, also after it is set again."""
-        b, register = self._b, Register()
+        b, register = self._b, VmRegister()
         b.assembler.assign(register, self.register)
         return b.held_in(register, b.sizes_of(register, self.pattern), self.dtype)
 
@@ -58,13 +58,13 @@ class Variable:
         b.assembler.assign(self.register, tensor.register)
 
 
-def flag_of(b: Builder, condition: Value) -> Register:
+def flag_of(b: Builder, condition: Value) -> VmRegister:
     return b.compute((), "bool", lambda _: condition).register
 
 
 def repeat(
     b: Builder,
-    body: Callable[[Tensor, list[Tensor]], Step],
+    body: Callable[[Tensor, list[Tensor]], Iteration],
     count: Size | None,
     carried: Sequence[Tensor],
     patterns: Sequence[Pattern] | None = None,
@@ -76,9 +76,9 @@ def repeat(
     `goes_on`, only `count` ends the loop.
     """
     patterns = patterns or [pattern_of(tensor.shape) for tensor in carried]
-    variables = [Variable.holding(b, *pair) for pair in zip(carried, patterns, strict=True)]
-    counter = Variable.holding(b, b.constant(0, "int64"), ())
-    going = Variable.holding(b, (goes_on or b.constant(True)).reshape(()), ())
+    variables = [CarriedTensor.holding(b, *pair) for pair in zip(carried, patterns, strict=True)]
+    counter = CarriedTensor.holding(b, b.constant(0, "int64"), ())
+    going = CarriedTensor.holding(b, (goes_on or b.constant(True)).reshape(()), ())
     (most,) = b.fixed(2**62 if count is None else s.clamp(count, 0, 2**62))
     b.flush_checks()
     with b.assembler.loop(), b.inner_scope():
@@ -96,10 +96,10 @@ def repeat(
     return [*(v.get() for v in variables), *(b.view(t, (rounds, *t.shape[1:])) for t in filled)]
 
 
-def _push(b: Builder, tensor: Tensor, place: Size) -> Variable:
+def _push(b: Builder, tensor: Tensor, place: Size) -> CarriedTensor:
     """Puts `tensor` on a stack, which doubles whenever it is full."""
     pattern = [None, *pattern_of(tensor.stored().shape)]
-    stack = Variable(b, tensor.dtype, pattern, Register())
+    stack = CarriedTensor(b, tensor.dtype, pattern, VmRegister())
     nothing = b.assembler.nothing([size or 0 for size in pattern], tensor.dtype)
     b.assembler.assign(stack.register, nothing, before_loop=True)
     old = stack.get()

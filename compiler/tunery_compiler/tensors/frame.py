@@ -15,7 +15,8 @@ from tunery.documents.manifest import KernelCall
 from tunery.errors import InputError, TuneryError, quoted
 from tunery_compiler.target import Target
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import Assembler, Register, Slot
+from tunery_compiler.tensors.bytecode import Assembler, Slot, VmRegister
+from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.tensors.placement import suits_gpu
 from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.serial import Code
@@ -24,18 +25,8 @@ from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
 from tunery_compiler.tir.program import Program
 
 
-@dataclass(frozen=True)
-class Node:
-    """What is being converted. `sources` are the uploaded model's nodes that it stands for."""
-
-    operator: str = "output"
-    sources: Sequence[str] = ()
-    opset: int = 0
-    outputs: int = 1
-
-
 @dataclass
-class Kernels:
+class DefaultKernels:
     """Those without a template, with their names. Equal ones are one."""
 
     names: dict[Any, str] = field(default_factory=dict)
@@ -56,15 +47,15 @@ class _Scope:
 
 
 class Frame:
-    def __init__(self, kernels: Kernels, target: Target) -> None:
+    def __init__(self, kernels: DefaultKernels, target: Target) -> None:
         self.assembler = Assembler()
-        self.node, self.scope = Node(), _Scope({})
+        self.node, self.scope = NodeInfo(), _Scope({})
         self.parameters: list[Any] = []  # What the function takes after its inputs.
         self.calls: list[KernelCall] = []
         self._kernels, self._target = kernels, target
         self._tensors: dict[str, Tensor] = {}  # By their placeholders' names.
         self._slots: dict[Any, Slot] = {}
-        self._checks: list[tuple[Value, str, Node]] = []
+        self._checks: list[tuple[Value, str, NodeInfo]] = []
         self._work: Sequence[Size] | None = None
         self._covered: list[str] = []
 
@@ -127,14 +118,14 @@ class Frame:
 
     # For tensors and control flow
 
-    def call(self, kernel: str, arguments: Sequence[Register | Slot], covered: list[str]) -> None:
+    def call(self, kernel: str, arguments: Sequence[VmRegister | Slot], covered: list[str]) -> None:
         self.flush_checks()
         self.assembler.call(kernel, arguments)
         nodes = dict.fromkeys([*covered, *self.node.sources])
         self.calls.append(KernelCall(kernel=kernel, nodes=list(nodes)))
 
     @contextlib.contextmanager
-    def working_on(self, node: Node) -> Iterator[None]:
+    def working_on(self, node: NodeInfo) -> Iterator[None]:
         outer, self.node = self.node, node
         yield
         self.node = outer
@@ -173,7 +164,7 @@ class Frame:
         work, size = (_magnitude(shape) for shape in (self._work, tensor.shape))
         return work[0] <= size[0] and work[1] <= size[1]
 
-    def cover(self, node: Node) -> None:
+    def cover(self, node: NodeInfo) -> None:
         self._covered += node.sources
 
     def placeholder(self, tensor: Tensor) -> Any:
@@ -216,7 +207,7 @@ def _describe(shape: Sequence[Size]) -> str:
     return f"[{', '.join(str(size) if s.is_known(size) else '?' for size in shape)}]"
 
 
-def _refusal(node: Node, problem: str) -> str:
+def _refusal(node: NodeInfo, problem: str) -> str:
     return f"{node.operator} node {quoted(node.sources)} cannot take its inputs: {problem}."
 
 

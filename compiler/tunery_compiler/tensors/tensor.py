@@ -3,17 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import numpy as np
 
 from tunery.arrays import Array
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import Register
+from tunery_compiler.tensors.bytecode import VmRegister
+from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.tensors.scalars import Index, Size, Value
-
-if TYPE_CHECKING:
-    from tunery_compiler.tensors.builder import Builder
 
 Element = Callable[[Index], Value]
 
@@ -21,15 +20,35 @@ _HEAVIEST_FUSED = 120  # TVM's time for an expression grows much faster than its
 LONGEST_SHAPE = 8  # Up to this length, the integers in a tensor may be another's sizes.
 
 
+class Owner(Protocol):
+    """What a tensor needs of the `Builder` that made it."""
+
+    node: NodeInfo
+
+    @property
+    def scope(self) -> object: ...
+    def working_on(self, node: NodeInfo) -> AbstractContextManager[None]: ...
+    def reading(self, work: Sequence[Size]) -> AbstractContextManager[object]: ...
+    def reads_once(self, tensor: "Tensor") -> bool: ...
+    def cover(self, node: NodeInfo) -> None: ...
+    def placeholder(self, tensor: "Tensor") -> Any: ...
+    def require(self, condition: Value, problem: str) -> None: ...
+    def unsupported(self, form: str) -> Exception: ...
+    def measured(self, shape: Sequence[Size]) -> tuple[Size, ...]: ...
+    def constant(self, values: Array) -> "Tensor": ...
+    def compute(self, shape: Sequence[Size], dtype: str, element: Element) -> "Tensor": ...
+    def view(self, tensor: "Tensor", shape: Sequence[Size]) -> "Tensor": ...
+
+
 class Tensor:
     """Until it is stored, a kernel that reads it may compute its elements in passing."""
 
     def __init__(
         self,
-        builder: "Builder",
+        builder: Owner,
         shape: Sequence[Size],
         dtype: str,
-        store: Callable[[], Register],
+        store: Callable[[], VmRegister],
         element: Element | None = None,
         data: Array | None = None,
     ) -> None:
@@ -41,7 +60,7 @@ class Tensor:
         self._plain = self._plain_elements()
 
     @functools.cached_property
-    def register(self) -> Register:
+    def register(self) -> VmRegister:
         assert self.data is not None or self._scope is self._builder.scope, "Store it beforehand."
         self._element = None
         with self._builder.working_on(self._node):

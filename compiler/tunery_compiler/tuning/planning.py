@@ -5,18 +5,25 @@ a runner-up can be the faster. The swaps that hold up end to end are stored as a
 """
 
 import math
-import socket
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tunery_common.records import Record, fastest_first
+from tunery_compiler.building.program import Selection
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.measuring.model_timer import FEWEST_ROUNDS, Lineup, Rehearse
-from tunery_compiler.tuning.records.history import Choice, Evidence, RecordStore
+from tunery_compiler.measuring.model_bench import KernelSeconds
+from tunery_compiler.measuring.model_timer import (
+    FEWEST_ROUNDS,
+    LocalModelTimer,
+    ModelTimer,
+    TimingBudget,
+)
+from tunery_compiler.measuring.timing import median_ratio
+from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 
-_RIVALS = 2  # For each workload, and so the lineups beside the present one.
+_RIVALS = 2  # For each workload, and so the selections beside the present one.
 _CLOSE, _CLOSE_ALGORITHM = 1.1, 1.3
 _LEAST_SHARE = 0.02  # Of the model's time. Less cannot repay the building of rivals.
 _REAL_GAIN, _STEADY = 0.98, 0.7
@@ -33,52 +40,46 @@ def planning_seconds(seconds: Mapping[Task, float], build_s: float, timing_s: fl
     return (len(seconds) + _RIVALS * len(weighty)) * build_s + sum(stages)
 
 
-def make_plan(evidence: Evidence, store: RecordStore, rehearse: Rehearse) -> None:
-    """Store a plan, if there are close calls and it beats the one before."""
-    present = _lineup(evidence.choices())
-    seconds = {
-        task: best.record.seconds or 0 for task, best in evidence.best.items() if best.record
-    }
+def make_plan(history: ModelHistory, timer: LocalModelTimer, budget: TimingBudget) -> Record | None:
+    """A plan, if there are close calls and it beats the one before."""
+    present = history.selection()
+    seconds = {task: best.record.seconds or 0 for task, best in history.best.items() if best.record}
     rivals = {
-        task.workload: _rivals(task, evidence.records(task), seconds[task], present[task.workload])
+        task.workload: _rivals(task, history.records(task), seconds[task], present[task.workload])
         for task in _weighty(seconds)
     }
-    lineups = [
+    selections = [
         present | {workload: found[n] for workload, found in rivals.items() if n < len(found)}
         for n in range(max(map(len, rivals.values()), default=0))
     ]
-    if lineups:
-        rounds = rehearse("kernel_seconds", [present, *lineups])
-        winners = {w: _winner(w, [present[w], *found], rounds) for w, found in rivals.items()}
-        if (lineup := present | winners) != present:
-            present_s, lineup_s = rehearse("model_seconds", [present, lineup])
-            if _is_surely_faster(lineup_s, than=present_s):
-                store.add(_plan(evidence, lineup, lineup_s, present_s))
+    if not selections:
+        return None
+    rounds = timer.kernel_seconds([present, *selections], budget)
+    winners = {w: _winner(w, [present[w], *found], rounds) for w, found in rivals.items()}
+    if (selection := present | winners) == present:
+        return None
+    present_s, selection_s = timer.model_seconds([present, selection], budget)
+    if not _is_surely_faster(selection_s, than=present_s):
+        return None
+    return _plan(history, selection, selection_s, present_s, timer.device)
 
 
 def keep_earlier_unless_beaten(
-    earlier: Mapping[Workload, Choice],
-    evidence: Evidence,
-    store: RecordStore,
-    rehearse: Rehearse,
-    device: Callable[[], str] = socket.gethostname,
-) -> None:
-    """So that tuning cannot make a model slower: a plan then keeps the kernels it had."""
-    present = _lineup(evidence.choices())
-    lineup = dict(present)
-    for task in evidence.best:
-        candidate = earlier[task.workload].candidate
-        if any(r.config_id == candidate.id and r.seconds for r in evidence.records(task)):
-            lineup[task.workload] = candidate
-    if lineup != present:
-        present_s, lineup_s = rehearse("model_seconds", [present, lineup])
-        if not _is_surely_faster(present_s, than=lineup_s):
-            plan = _plan(evidence, lineup, lineup_s, present_s)
-            store.add(plan.model_copy(update={"device": device()}))
-
-
-def _lineup(choices: Mapping[Workload, Choice]) -> Lineup:
-    return {workload: choice.candidate for workload, choice in choices.items()}
+    earlier: Selection, history: ModelHistory, timer: ModelTimer, budget: TimingBudget
+) -> Record | None:
+    """So that tuning cannot make a model slower: a plan that keeps the kernels it had."""
+    present = history.selection()
+    selection = dict(present)
+    for task in history.best:
+        candidate = earlier[task.workload]
+        if any(r.config_id == candidate.id and r.seconds for r in history.records(task)):
+            selection[task.workload] = candidate
+    if selection == present:
+        return None
+    present_s, selection_s = timer.model_seconds([present, selection], budget)
+    if _is_surely_faster(present_s, than=selection_s):
+        return None
+    return _plan(history, selection, selection_s, present_s, timer.device)
 
 
 def _is_surely_faster(seconds: Sequence[float], than: Sequence[float]) -> bool:
@@ -88,12 +89,16 @@ def _is_surely_faster(seconds: Sequence[float], than: Sequence[float]) -> bool:
 
 
 def _plan(
-    evidence: Evidence, lineup: Lineup, lineup_s: Sequence[float], present_s: Sequence[float]
+    history: ModelHistory,
+    selection: Selection,
+    selection_s: Sequence[float],
+    present_s: Sequence[float],
+    device: str,
 ) -> Record:
     """Its seconds are on the scale of the plan that it replaces."""
-    ratio = statistics.median(new / old for new, old in zip(lineup_s, present_s, strict=True))
-    scale_s = (evidence.plan and evidence.plan.seconds) or statistics.median(present_s)
-    return evidence.plan_for(lineup, min(ratio, _JUST_AHEAD) * scale_s)
+    ratio = median_ratio(selection_s, present_s)
+    scale_s = (history.plan and history.plan.seconds) or statistics.median(present_s)
+    return history.plan_for(selection, min(ratio, _JUST_AHEAD) * scale_s, device)
 
 
 def _weighty(seconds: Mapping[Task, float]) -> list[Task]:
@@ -120,7 +125,7 @@ def _rivals(
 
 
 def _winner(
-    workload: Workload, candidates: list[Candidate], rounds: list[list[dict[Workload, float]]]
+    workload: Workload, candidates: list[Candidate], rounds: list[list[KernelSeconds]]
 ) -> Candidate:
     """The first, unless another was clearly faster in most rounds."""
     winner, least = candidates[0], _REAL_GAIN

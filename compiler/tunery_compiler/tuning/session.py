@@ -1,22 +1,25 @@
-"""Spends one job's budget on trials, and then on a plan."""
+"""Spends one job's budget on trials, and keeps some for a plan."""
 
 import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tunery.documents import TuningOptions, TuningSummary
 from tunery_common.cores import Cores
 from tunery_common.records import Effort, needs_trials, patience, pick_best
 from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.measuring.model_timer import TimingBudget
 from tunery_compiler.measuring.runner import Runner
 from tunery_compiler.tuning.allocation import Allocation
 from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.planning import planning_seconds
-from tunery_compiler.tuning.records.experience import experience
-from tunery_compiler.tuning.records.history import RecordStore, best_of
+from tunery_compiler.tuning.records.history import best_of
+from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.search import Search, estimated_s
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.tuning.transfer import past_measurements
 from tunery_compiler.tuning.trials import Batch, Trials
 from tunery_compiler.tuning.tuners.tuner import CheckedTuner, tuner_for
 
@@ -24,7 +27,15 @@ _MOST_FAILURES_AT_START = 10
 # Shares of the budget.
 _MOST_FOR_PLANNING, _PER_MODEL_TIMING, _OVERRUN = 0.25, 0.03, 0.05
 
-Planner = Callable[[float, float], None]  # Takes the seconds for each timing, and those in all.
+Origin = Literal["tuned", "reused", "default"]
+
+
+@dataclass(frozen=True)
+class TuningJob:
+    options: TuningOptions
+    cores: Cores
+    spent: TuningSummary = field(default_factory=TuningSummary)  # By the job's earlier attempts.
+    force: bool = False
 
 
 def effort_for(task: Task, options: TuningOptions) -> Effort | None:
@@ -32,21 +43,13 @@ def effort_for(task: Task, options: TuningOptions) -> Effort | None:
 
 
 class TuningSession:
-    def __init__(
-        self,
-        tasks: Sequence[Task],
-        store: RecordStore,
-        options: TuningOptions,
-        cores: Cores,
-        spent: TuningSummary,
-        force: bool,
-    ) -> None:
-        """`spent` is what the job's earlier attempts took from its budget."""
+    def __init__(self, tasks: Sequence[Task], store: RecordStore, job: TuningJob) -> None:
         self._tasks = tasks
         self._store = store
-        self._options = options
-        self._cores = cores
-        self._count, self._seconds = spent.trials, spent.seconds
+        self._options = options = job.options
+        self._cores = job.cores
+        self._count, self._seconds = job.spent.trials, job.spent.seconds
+        self.has_time_for_plan = False
         self._began = 0.0
         self._building_s = 0.0
         self._tuned: set[Task] = set()
@@ -59,7 +62,7 @@ class TuningSession:
             self.curve.begin(task, best.seconds if (best := pick_best(history.records)) else None)
             if history.settled_at or best_of(task, history.records).record:
                 self._decided.add(task)
-            if needs_trials(history.settled_at, effort_for(task, options), force):
+            if needs_trials(history.settled_at, effort_for(task, options), job.force):
                 self._searches.append(
                     Search(task, options, tuner_for(task.workload, options.tuner))
                 )
@@ -77,16 +80,13 @@ class TuningSession:
             seconds=round(self._seconds, 3),
         )
 
-    def origin_of(self, task: Task) -> Literal["tuned", "reused", "default"]:
+    def origin_of(self, task: Task) -> Origin:
         return "tuned" if task in self._tuned else "reused" if task in self._decided else "default"
 
     def run(
-        self,
-        runner: Runner,
-        report: Callable[[TuningSummary], None],
-        planner: Planner | None = None,
+        self, runner: Runner, report: Callable[[TuningSummary], None], wants_plan: bool = False
     ) -> None:
-        """If there were trials, `planner` gets the last of the budget."""
+        """Makes the trials. If it `wants_plan`, it may leave the last of the budget for that."""
         if not self._searches:
             return
         budget_s, reserved_s = self._options.budget_s, 0.0
@@ -99,7 +99,7 @@ class TuningSession:
             self._began = self._cores.clock() - self._seconds
             for name, tuner in tuners.items():
                 tasks = [search.task for search in self._searches if search.tuner == name]
-                tuner.learn(experience(tasks, self._store, budget_s))
+                tuner.learn(past_measurements(tasks, self._store, budget_s))
             while self._left_s() > reserved_s:
                 # Batches start small, so that even a short budget gets some trials.
                 size = min(runner.batch_size, 1 + len(trials.outcomes))
@@ -107,14 +107,20 @@ class TuningSession:
                     if not (batch := self._propose(tuners, trials, size)):
                         break
                     self._measure(batch, trials, report)
-                if planner and trials.outcomes:
+                if wants_plan and trials.outcomes:
                     reserved_s = self._reserve(self._building_s / len(trials.outcomes))
         trials.check_some_worked()
-        if planner and reserved_s:
-            with self._cores.held():
-                planner(_PER_MODEL_TIMING * budget_s, self._left_s() + _OVERRUN * budget_s)
+        self.has_time_for_plan = reserved_s > 0
         if self._building_s:
             self._seconds = self._cores.clock() - self._began
+
+    @contextlib.contextmanager
+    def planning(self) -> Iterator[TimingBudget]:
+        """The rest of the budget, with the cores held."""
+        budget_s = self._options.budget_s
+        with self._cores.held():
+            yield TimingBudget(_PER_MODEL_TIMING * budget_s, self._left_s() + _OVERRUN * budget_s)
+        self._seconds = self._cores.clock() - self._began
 
     def _left_s(self) -> float:
         return self._options.budget_s - (self._cores.clock() - self._began)

@@ -8,7 +8,7 @@ from tunery.errors import TuneryError
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.runner import Outcome, Runner, Trial
-from tunery_compiler.tuning.records.history import RecordStore
+from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.search import DEFAULT_TIMEOUT_S, Search
 
 _SLOWEST_RIVAL = 10  # How many times slower than the best a candidate may be, and not time out.

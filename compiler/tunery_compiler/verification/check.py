@@ -1,34 +1,23 @@
-"""Judges what an artifact has answered, and writes the result into its manifest."""
+"""Judges what an artifact has answered."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from tunery.arrays import Array
-from tunery.documents import Check, Verification
-from tunery.errors import TuneryError
-from tunery_compiler.building.artifact import read_manifest, write_manifest
+from tunery.documents import Check
 from tunery_compiler.frontend.source import Source, as_onnx
-from tunery_compiler.measuring.execution import Performance
 from tunery_compiler.verification.comparison import combined, compare
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.verification.verdicts import Verdict, Verifier
 
 
-def check_artifact(
-    folder: Path,
-    source: Source,
-    cases: Sequence[Case],
-    performance: Performance,
-    report: Callable[[Verification], None],
-    by_stand_in: bool = False,
-) -> None:
-    """There is a case for each set of shapes. A stand-in is the graph built for this machine."""
-    manifest = read_manifest(folder)
-    in_float16 = manifest.target.precision == "float16" and not by_stand_in
-    pairs = zip(performance.outputs, cases, strict=True)
+def check_outputs(
+    answers: Sequence[Mapping[str, Array]], source: Source, cases: Sequence[Case], in_float16: bool
+) -> tuple[Check, str | None]:
+    """There is a case for each set of shapes. A failure comes with what to say of the model."""
+    pairs = zip(answers, cases, strict=True)
     verdicts = [_judged(outputs, case, source, in_float16) for outputs, case in pairs]
     result = combined([verdict.comparison for verdict in verdicts])
     expected = [pair for case in cases for pair in case.expected.items()]
@@ -42,23 +31,12 @@ def check_artifact(
         empty_outputs=list(dict.fromkeys(name for name, array in expected if not array.size)),
         onnxruntime_disagrees=_onnxruntime_disagrees(verdicts) if result.mismatch else None,
     )
-    if by_stand_in:
-        manifest.verification = Verification(host_check=check)
-    else:
-        manifest.verification = Verification(**dict(check), device=performance.device)
-        # Verified again, it keeps the latency that its ratios belong to.
-        manifest.latency_ms = manifest.latency_ms or performance.latency_ms
-    report(manifest.verification)
-    if result.mismatch:
-        subject = "The model, built for the worker's CPU," if by_stand_in else "The compiled model"
-        against = _references([verdict for verdict in verdicts if verdict.comparison.mismatch])
-        hint = "It agrees with ONNX Runtime, so check the sample outputs. "
-        raise TuneryError(
-            "verification_failed",
-            f"{subject} disagrees with {against}: {result.mismatch}. "
-            f"{hint * (check.onnxruntime_disagrees is False)}Nothing was published.",
-        )
-    write_manifest(folder, manifest)
+    if not result.mismatch:
+        return check, None
+    against = _references([verdict for verdict in verdicts if verdict.comparison.mismatch])
+    hint = " It agrees with ONNX Runtime, so check the sample outputs."
+    is_users_fault = check.onnxruntime_disagrees is False
+    return check, f"disagrees with {against}: {result.mismatch}.{hint * is_users_fault}"
 
 
 def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_float16: bool) -> Verdict:

@@ -1,4 +1,4 @@
-"""Whether a device is what its target says. Code for another would crash it, or mislead records."""
+"""Whether a device is what its target says. Code for another would crash it, or be mistimed."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from tunery_common.rpc.device import START_THREADS
 from tunery_common.targets import Setup
 from tunery_compiler.codegen.embedding import Embedded
 from tunery_compiler.codegen.native import compile_objects, library
-from tunery_compiler.measuring.devices.session import Session
+from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import Program, as_index
 
@@ -23,16 +23,16 @@ _FASTEST_CORES = 1  # TVM's affinity mode kBig.
 
 
 class Inspection:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: DeviceSession) -> None:
         self._session, self._target = session, session.target
 
-    def misfit(self) -> str | None:
+    def mismatch(self) -> str | None:
         """What is wrong with the device, as the end of a sentence. Starts its threads, if none."""
         if self._session.is_local:
-            return self._gpu_misfit()
-        return self._cpu_misfit() or self._threads_misfit() or self._gpu_misfit()
+            return self._gpu_mismatch()
+        return self._cpu_mismatch() or self._threads_mismatch() or self._gpu_mismatch()
 
-    def _cpu_misfit(self) -> str | None:
+    def _cpu_mismatch(self) -> str | None:
         session, hardware = self._session, self._target.hardware
         try:
             module = self._probe(hardware.machine)
@@ -55,7 +55,7 @@ class Inspection:
         missing = sorted(set(hardware.features) - present)
         return f"lacks the target's CPU features {', '.join(missing)}" if missing else None
 
-    def _threads_misfit(self) -> str | None:
+    def _threads_mismatch(self) -> str | None:
         session, wanted = self._session, self._target.concurrency
         if wanted == 1:
             return None
@@ -68,7 +68,7 @@ class Inspection:
             return f"runs only {found} of the job's {wanted} threads at once (see `cores`)"
         return None
 
-    def _gpu_misfit(self) -> str | None:
+    def _gpu_mismatch(self) -> str | None:
         if (gpu := self._target.hardware.gpu) is None:
             return None
         device = self._session.device

@@ -8,13 +8,13 @@ from tunery.arrays import Array
 from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph, Variant
 from tunery.runtime import native
 from tunery.runtime.weights import load_weights
-from tunery_compiler.measuring.devices.session import Session
-from tunery_compiler.measuring.execution import LoadedModel, Performance, Runnable, perform
-from tunery_compiler.measuring.model_timer import Inputs, by_turns
+from tunery_compiler.measuring.devices.session import DeviceSession
+from tunery_compiler.measuring.execution import Execution, Inputs, LoadedModel, Runnable, execute
+from tunery_compiler.measuring.timing import Rounds, by_turns
 
 
 class _RemoteModel:
-    def __init__(self, session: Session, folder: Path) -> None:
+    def __init__(self, session: DeviceSession, folder: Path) -> None:
         self._session = session
         with session.working_here():
             self._variants = Graph.model_validate_json((folder / GRAPH).read_bytes()).variants
@@ -46,15 +46,13 @@ class _RemoteModel:
 
 
 class DeviceModels:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: DeviceSession) -> None:
         self._session = session
 
-    def perform(self, folder: Path, inputs: Inputs) -> Performance:
-        return perform(self._open(folder), inputs)
+    def execute(self, folder: Path, inputs: Inputs) -> Execution:
+        return execute(self._open(folder), inputs)
 
-    def seconds(
-        self, folders: Sequence[Path], inputs: Inputs, duration_s: float
-    ) -> list[list[float]]:
+    def seconds(self, folders: Sequence[Path], inputs: Inputs, rounds: Rounds) -> list[list[float]]:
         """For each artifact and round, the time of a run with each set of shapes."""
 
         def timer(folder: Path) -> Callable[[], float]:
@@ -62,7 +60,7 @@ class DeviceModels:
             timers = [model.timer(each) for each in inputs]
             return lambda: sum(each() for each in timers)
 
-        return by_turns(list(map(timer, folders)), duration_s)
+        return by_turns(list(map(timer, folders)), rounds)
 
     def _open(self, folder: Path) -> Runnable:
         return (

@@ -5,100 +5,106 @@ from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tunery.errors import UnavailableError
 from tunery_common.cores import Cores
-from tunery_compiler.measuring.devices.link import Call, DeviceFault, Link
-from tunery_compiler.measuring.devices.supply import Supply
+from tunery_compiler.measuring.devices.connection import Call, Connection, DeviceFault
+from tunery_compiler.measuring.devices.sources import DeviceSource
 from tunery_compiler.measuring.forked import CallFailed
+
+Value = TypeVar("Value", covariant=True)
 
 _TICK_S = 0.2
 _MOST_FAULTS = 3  # For one call. It may be what brings the devices down.
 
 
-@dataclass
-class Reply:
-    device: str = ""
-    value: Any = None
-    failure: CallFailed | None = None
+@dataclass(frozen=True)
+class Reply(Generic[Value]):
+    device: str
+    result: Value | CallFailed
+
+    def value(self) -> Value:
+        if isinstance(self.result, CallFailed):
+            raise self.result
+        return self.result
 
 
 @dataclass
-class _Errand:
-    call: Call
-    reply: Reply = field(default_factory=Reply)
+class _Pending:
+    call: Call[object]
+    reply: Reply[Any] | None = None
     began: float = 0.0
     faults: list[str] = field(default_factory=list)
 
 
-class Pool:
+class DevicePool:
     """It keeps the devices that it has taken until it is told to give them back."""
 
-    def __init__(self, supply: Supply, cores: Cores) -> None:
-        self._supply, self._cores = supply, cores
-        self._links: list[Link] = []
+    def __init__(self, source: DeviceSource, cores: Cores) -> None:
+        self._source, self._cores = source, cores
+        self._connections: list[Connection] = []
 
     def check(self) -> None:
         """Fail now, if no device can serve."""
-        if link := self._supply.take(waits=False):
-            link.close()
+        if connection := self._source.take(waits=False):
+            connection.close()
 
     @property
     def size(self) -> int:
-        return max(len(self._links), 1)
+        return max(len(self._connections), 1)
 
     def grow(self, wanted: int) -> None:
         """To as many devices as are free. It waits for the first."""
-        with self._supply.working():
+        with self._source.working():
             self._have_one()
-            self._supply.balance(self._links, wanted)
+            self._source.balance(self._connections, wanted)
 
     def shrink(self, kept: int) -> None:
-        while len(self._links) > kept:
-            self._links.pop().close()
+        while len(self._connections) > kept:
+            self._connections.pop().close()
 
-    def run(self, calls: Sequence[Call]) -> list[Reply]:
-        errands = [_Errand(call) for call in calls]
-        waiting, active = deque(errands), dict[Link, _Errand]()
-        with self._supply.working():
+    def run(self, calls: Sequence[Call[Value]]) -> list[Reply[Value]]:
+        all_pending = [_Pending(call) for call in calls]
+        waiting, active = deque(all_pending), dict[Connection, _Pending]()
+        with self._source.working():
             while waiting or active:
                 self._have_one()
-                for link in self._links:
-                    if waiting and link not in active:
-                        active[link] = errand = waiting.popleft()
-                        errand.began = self._cores.clock()
-                        link.begin(errand.call)
+                for connection in self._connections:
+                    if waiting and connection not in active:
+                        active[connection] = pending = waiting.popleft()
+                        pending.began = self._cores.clock()
+                        connection.begin(pending.call)
                 if not select.select(list(active), [], [], _TICK_S)[0]:
                     with ThreadPoolExecutor(len(active)) as threads:
-                        list(threads.map(Link.watch, active))
-                for link in [link for link in active if link.is_done]:
-                    if not self._is_settled(errand := active.pop(link), link):
-                        waiting.append(errand)
-                    if not link.is_open:
-                        self._links.remove(link)
-        return [errand.reply for errand in errands]
+                        list(threads.map(Connection.watch, active))
+                for connection in [connection for connection in active if connection.is_done]:
+                    if not self._is_finished(pending := active.pop(connection), connection):
+                        waiting.append(pending)
+                    if not connection.is_open:
+                        self._connections.remove(connection)
+        return [pending.reply for pending in all_pending if pending.reply]
 
     def _have_one(self) -> None:
-        if not self._links:
-            link = self._supply.take()
-            assert link
-            self._links.append(link)
+        if not self._connections:
+            connection = self._source.take()
+            assert connection
+            self._connections.append(connection)
 
-    def _is_settled(self, errand: _Errand, link: Link) -> bool:
+    def _is_finished(self, pending: _Pending, connection: Connection) -> bool:
         try:
-            errand.reply = Reply(link.name, link.result())
+            pending.reply = Reply(connection.name, connection.result())
         except DeviceFault as fault:
-            self._supply.note_loss(link, fault.message)
-            self._cores.note_wait(max(self._cores.clock() - errand.began, 0))
-            errand.faults.append(f"{link.name}: {fault.message}")
-            if len(errand.faults) == _MOST_FAULTS:
-                message = f"Devices kept failing at one task ({'; '.join(errand.faults)})."
+            self._source.note_loss(connection, fault.message)
+            self._cores.note_wait(max(self._cores.clock() - pending.began, 0))
+            pending.faults.append(f"{connection.name}: {fault.message}")
+            if len(pending.faults) == _MOST_FAULTS:
+                message = f"Devices kept failing at one task ({'; '.join(pending.faults)})."
                 raise UnavailableError("device_lost", message) from fault
             return False
         except CallFailed as failure:
             # Whatever ended a session may have come from outside, so the code gets a second one.
-            is_final = errand.reply.failure is not None or failure.status in ("wrong", "timeout")
-            errand.reply = Reply(link.name, failure=failure)
+            is_final = pending.reply is not None or failure.status in ("wrong", "timeout")
+            pending.reply = Reply(connection.name, failure)
             return is_final
         return True

@@ -1,4 +1,4 @@
-"""One device's memory and code. All of it can hang, so it is used only within a `Link`."""
+"""One device's memory and code. All of it can hang, so it is used only within a `Connection`."""
 
 import contextlib
 import itertools
@@ -25,7 +25,7 @@ _COLD_CACHES = "cache_flush_cpu_non_first_arg"
 _SHORTEST_GPU_TIMING_MS = 1  # One launch can be shorter than the timer's resolution.
 
 
-class Session:
+class DeviceSession:
     def __init__(self, target: Target, ticket: Ticket | None, heard: Any) -> None:
         """With no ticket, it is this machine's GPU. `heard.value` is when it last answered."""
         self.target, self.is_local, self._heard = target, ticket is None, heard

@@ -1,47 +1,35 @@
-"""The record store as the compiler sees it, and the kernels that its records choose."""
+"""The kernels that a model's records choose."""
 
-import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
 
 from tunery_common.records import (
     PLAN,
-    Entry,
-    History,
     Lookup,
     Record,
     Swap,
     fastest_first,
     pick_best,
 )
+from tunery_compiler.building.program import Selection
 from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.tuning.model import ImportedModel
+from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 
 
-class RecordStore(Protocol):
-    def history(self, keys: Sequence[str]) -> dict[str, History]:
-        """Has an entry for every key."""
-
-    def related(self, target: dict[str, Any], templates: Sequence[str], limit: int) -> list[Record]:
-        """The newest timed records of these templates on a target, whatever their workload."""
-
-    def add(self, record: Record) -> None:
-        """Keep a record, unless one of its configuration outweighs it."""
-
-
 @dataclass(frozen=True)
 class Choice:
-    """`grounds` are the records that lead to it: its own, or the failures of better defaults."""
+    """`evidence` are the records that lead to it: its own, or the failures of better defaults."""
 
     candidate: Candidate
-    grounds: tuple[Record, ...]
+    evidence: tuple[Record, ...]
 
     @property
     def record(self) -> Record | None:
         """None for a default."""
-        return pick_best(self.grounds)
+        return pick_best(self.evidence)
 
 
 def best_of(task: Task, records: Sequence[Record]) -> Choice:
@@ -61,10 +49,15 @@ def best_of(task: Task, records: Sequence[Record]) -> Choice:
     return Choice(task.default, ())
 
 
-class Evidence:
-    """What a store holds about one model at one moment."""
+def selection_of(choices: Mapping[Workload, Choice]) -> dict[Workload, Candidate]:
+    return {workload: choice.candidate for workload, choice in choices.items()}
 
-    def __init__(self, tasks: Sequence[Task], plan_subject: Entry, store: RecordStore) -> None:
+
+class ModelHistory:
+    """What a store held about one model at one moment. It does not keep the store."""
+
+    def __init__(self, model: ImportedModel, store: RecordStore) -> None:
+        tasks, plan_subject = model.tasks, model.plan_subject
         self._plan_subject = plan_subject
         self._histories = store.history([plan_subject.key, *(task.key for task in tasks)])
         self.plan = pick_best(self._histories[plan_subject.key].records)
@@ -77,6 +70,9 @@ class Evidence:
         """For each workload, the plan's kernel, else its best record's, else its default."""
         swaps = {swap.key: swap for swap in self.plan.swaps} if self.plan else {}
         return {task.workload: self._choice(task, swaps.get(task.key)) for task in self.best}
+
+    def selection(self) -> dict[Workload, Candidate]:
+        return selection_of(self.choices())
 
     def lookups(self) -> list[Lookup]:
         plan = self.plan.config_id if self.plan else None
@@ -94,11 +90,11 @@ class Evidence:
             )
         return found
 
-    def plan_for(self, lineup: Mapping[Workload, Candidate], seconds: float) -> Record:
+    def plan_for(self, selection: Selection, seconds: float, device: str) -> Record:
         swaps = [
-            Swap(key=task.key, instead_of=best.candidate.id, use=lineup[task.workload].id)
+            Swap(key=task.key, instead_of=best.candidate.id, use=selection[task.workload].id)
             for task, best in self.best.items()
-            if lineup[task.workload] != best.candidate
+            if selection[task.workload] != best.candidate
         ]
         return Record(
             **dict(self._plan_subject),
@@ -109,7 +105,7 @@ class Evidence:
             status="ok",
             seconds=seconds,
             tuner=PLAN,
-            device=socket.gethostname(),
+            device=device,
         )
 
     def _choice(self, task: Task, swap: Swap | None) -> Choice:

@@ -53,7 +53,7 @@ class MetaScheduleTuner(Tuner):
         measured = [(r.knobs, r.seconds) for r in search.records if r.template_id == template.id]
         timeout_s = max(0, min(_LONGEST_ROUND_S, search.deadline - time.monotonic()))
         try:
-            found = self._evolution.call("round", template, measured, seed, timeout_s=timeout_s)
+            found = self._evolution.call(timeout_s, Evolution.round, template, measured, seed)
         except CallFailed as failure:
             logging.getLogger(__name__).warning("MetaSchedule gave up: %s", failure.message)
             return []

@@ -1,4 +1,4 @@
-"""Where links come from: this machine's GPU, or the devices behind a tracker."""
+"""Where connections come from: this machine's GPU, or the devices behind a tracker."""
 
 import contextlib
 import logging
@@ -13,8 +13,8 @@ from tunery_common.rpc.survey import Device, Listing, listing, ping, survey
 from tunery_common.rpc.tracker import Ticket, Tracker
 from tunery_common.rpc.wire import Address
 from tunery_common.targets import Devices
+from tunery_compiler.measuring.devices.connection import Call, Connection, DeviceFault
 from tunery_compiler.measuring.devices.inspection import Inspection
-from tunery_compiler.measuring.devices.link import Call, DeviceFault, Link
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.target import Target
 
@@ -29,15 +29,15 @@ _MOST_FALSE_STARTS = 3
 _LONGEST_BLIND_WAIT_S = 3600.0  # TVM's own server looks the same whether it is busy or frozen.
 
 
-class Supply(ABC):
+class DeviceSource(ABC):
     @abstractmethod
-    def take(self, waits: bool = True) -> Link | None:
+    def take(self, waits: bool = True) -> Connection | None:
         """Raises if no device can serve. None only if all are busy, and it shall not wait."""
 
-    def balance(self, links: list[Link], wanted: int) -> None:  # noqa: B027
+    def balance(self, connections: list[Connection], wanted: int) -> None:  # noqa: B027
         """Add devices that are free, or give one back if others wait."""
 
-    def note_loss(self, link: Link, cause: str) -> None:  # noqa: B027
+    def note_loss(self, connection: Connection, cause: str) -> None:  # noqa: B027
         pass
 
     def working(self) -> contextlib.AbstractContextManager[None]:
@@ -45,39 +45,39 @@ class Supply(ABC):
         return contextlib.nullcontext()
 
 
-class OwnGpu(Supply):
+class LocalGpu(DeviceSource):
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def take(self, waits: bool = True) -> Link:
-        link = Link(self._target, None)
+    def take(self, waits: bool = True) -> Connection:
+        connection = Connection(self._target, None)
         try:
-            misfit = link.call(Call(Inspection, "misfit", (), _STARTING_GPU_S))
+            mismatch = connection.call(Call(_STARTING_GPU_S, Inspection, Inspection.mismatch))
         except CallFailed as failure:
-            misfit = f"cannot start CUDA ({failure.message})"
-        if misfit:
-            link.close()
+            mismatch = f"cannot start CUDA ({failure.message})"
+        if mismatch:
+            connection.close()
             raise TuneryError(
                 "gpu_unusable",
-                f"This machine {misfit}. It needs NVIDIA's driver and Tunery's `cuda` extra, "
+                f"This machine {mismatch}. It needs NVIDIA's driver and Tunery's `cuda` extra, "
                 "and a program must not use CUDA before it tunes or builds.",
             )
-        return link
+        return connection
 
 
-class Tracked(Supply):
+class TrackedDevices(DeviceSource):
     def __init__(
         self, target: Target, devices: Devices, cores: Cores, on_wait: Callable[[bool], None]
     ) -> None:
         """`on_wait` is told when waiting for a busy device begins, and when it ends."""
         self._target, self._devices, self._cores, self._on_wait = target, devices, cores, on_wait
-        self._misfits: dict[Address, str] = {}
+        self._mismatches: dict[Address, str] = {}
         self._losses: dict[Address, str] = {}
         self._false_starts = Counter[Address]()
         self._request: Tracker | None = None
         self._next_look = 0.0
 
-    def take(self, waits: bool = True) -> Link | None:
+    def take(self, waits: bool = True) -> Connection | None:
         began = hoped = heard = time.monotonic()
         with contextlib.ExitStack() as waiting:
             waiting.callback(self._withdraw)
@@ -90,9 +90,9 @@ class Tracked(Supply):
                     if not waits and not any(device.state == "free" for device in usable):
                         return None
                     if (ticket := self._ticket(_LOOK_EVERY_S)) and (
-                        link := self._open(ticket, listed)
+                        connection := self._open(ticket, listed)
                     ):
-                        return link
+                        return connection
                     hoped = time.monotonic()
                     heard = hoped if any(device.has_answered for device in usable) else heard
                     if hoped - heard > _LONGEST_BLIND_WAIT_S:
@@ -109,16 +109,18 @@ class Tracked(Supply):
                     time.sleep(_PAUSE_S)
                 self._cores.note_wait(time.monotonic() - start)
 
-    def balance(self, links: list[Link], wanted: int) -> None:
+    def balance(self, connections: list[Connection], wanted: int) -> None:
         if time.monotonic() < self._next_look:
             return
         try:
             listed = self._listing()
-            if listed.waiting and len(links) > 1:
-                links.pop().close()
-            for _ in range(0 if listed.waiting else min(listed.free, wanted - len(links))):
-                if (ticket := self._ticket(_PAUSE_S)) and (link := self._open(ticket, listed)):
-                    links.append(link)
+            if listed.waiting and len(connections) > 1:
+                connections.pop().close()
+            for _ in range(0 if listed.waiting else min(listed.free, wanted - len(connections))):
+                if (ticket := self._ticket(_PAUSE_S)) and (
+                    connection := self._open(ticket, listed)
+                ):
+                    connections.append(connection)
             self._next_look = time.monotonic() + _LOOK_EVERY_S
         except UnavailableError as error:  # The devices in hand need no tracker.
             logger.warning("%s", error)
@@ -126,10 +128,10 @@ class Tracked(Supply):
         finally:
             self._withdraw()
 
-    def note_loss(self, link: Link, cause: str) -> None:
-        assert link.address
-        logger.warning("The device %s failed: %s", link.name, cause)
-        self._losses[link.address] = cause
+    def note_loss(self, connection: Connection, cause: str) -> None:
+        assert connection.address
+        logger.warning("The device %s failed: %s", connection.name, cause)
+        self._losses[connection.address] = cause
 
     def working(self) -> contextlib.AbstractContextManager[None]:
         # Also so that no job holds the cores while it waits for one that holds a device.
@@ -153,14 +155,16 @@ class Tracked(Supply):
             if device.state != "gone"
             and (device.has_answered or device.address not in self._losses)
         ]
-        if usable := [device for device in alive if device.address not in self._misfits]:
+        if usable := [device for device in alive if device.address not in self._mismatches]:
             return usable
         causes = {device.address: "it does not answer" for device in found} | self._losses
         if alive and not self._losses:
-            misfits = "; ".join(f"{d.address} {self._misfits[d.address]}" for d in alive)
-            raise UnavailableError("wrong_device", self._about(f"do not fit the target: {misfits}"))
+            mismatches = "; ".join(f"{d.address} {self._mismatches[d.address]}" for d in alive)
+            raise UnavailableError(
+                "wrong_device", self._about(f"do not fit the target: {mismatches}")
+            )
         if listed.registered or self._losses:
-            causes |= {address: f"it {misfit}" for address, misfit in self._misfits.items()}
+            causes |= {address: f"it {mismatch}" for address, mismatch in self._mismatches.items()}
             lost = "; ".join(f"{address}: {cause}" for address, cause in causes.items())
             raise UnavailableError("device_lost", self._about(f"are lost ({lost})"))
         left = f" Those at {quoted(map(str, causes))} have left." if causes else ""
@@ -188,29 +192,29 @@ class Tracked(Supply):
             self._request.close()
             self._request = None
 
-    def _open(self, ticket: Ticket, listed: Listing) -> Link | None:
+    def _open(self, ticket: Ticket, listed: Listing) -> Connection | None:
         """A device offers a new ticket when one has gone unused."""
         address = ticket.address
-        if address in self._misfits:
+        if address in self._mismatches:
             return None
-        link = Link(self._target, ticket, listed.registered.get(address, False))
+        connection = Connection(self._target, ticket, listed.registered.get(address, False))
         try:
             if ping(address) not in ("free", "busy"):
                 raise DeviceFault("it does not answer")
             limit_s = self._devices.patience_s + _STARTING_S
-            misfit = link.call(Call(Inspection, "misfit", (), limit_s))
+            mismatch = connection.call(Call(limit_s, Inspection, Inspection.mismatch))
         except CallFailed as failure:
             self._false_starts[address] += 1
             if isinstance(failure, DeviceFault):
-                self.note_loss(link, failure.message)
+                self.note_loss(connection, failure.message)
             if failure.status != "timeout" and self._false_starts[address] < _MOST_FALSE_STARTS:
                 return None
-            misfit = f"cannot start a session ({failure.message})"
-        if misfit:
-            link.close()
-            logger.warning("The device %s %s.", address, misfit)
-            self._misfits[address] = misfit
+            mismatch = f"cannot start a session ({failure.message})"
+        if mismatch:
+            connection.close()
+            logger.warning("The device %s %s.", address, mismatch)
+            self._mismatches[address] = mismatch
             return None
         self._losses.pop(address, None)
         del self._false_starts[address]
-        return link
+        return connection

@@ -1,7 +1,6 @@
 """A job's race: its artifact, the untuned build and ONNX Runtime."""
 
 import statistics
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,14 +13,15 @@ from tunery.runtime.model import CompiledModel, load
 from tunery_common.processes import return_freed_memory
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.racing import ONNX_RUNTIME, TUNERY, UNTUNED, Run, Times
+from tunery_compiler.measuring.timing import Rounds, by_turns
 
 RACE_S, LONGEST_RACE_S = 1.2, 600
 _ROUNDS, _TURN_S = 15, 0.004
-_PROFILES, _PROFILING_S = 5, 0.3
+_PROFILES = Rounds(fewest=1, most=5, duration_s=0.3)
 
 
 @dataclass(frozen=True)
-class Result:
+class RaceResult:
     times: Times = field(default_factory=lambda: Times({}))
     not_compared: str | None = None  # Why ONNX Runtime took no part.
     kernel_seconds: Mapping[str, float] | None = None
@@ -48,13 +48,13 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Contest:
+class ArtifactRace:
     artifact: Path
     untuned: Path | None  # None if the artifact is that build.
     onnx_file: Path
     inputs: Mapping[str, Array]
 
-    def run(self, threads: int) -> Result:
+    def run(self, threads: int) -> RaceResult:
         """On this machine's CPU."""
         runs, not_compared = dict[str, Run](), None
         try:  # It goes first, since loading takes it the most memory.
@@ -69,17 +69,24 @@ class Contest:
         runs[TUNERY] = partial(model.run, self.inputs)
         if self.untuned:
             runs[UNTUNED] = partial(load(self.untuned).run, self.inputs)
-        times = racing.by_turns(runs, threads, _ROUNDS, _TURN_S, RACE_S)
-        return Result(times, not_compared, kernel_seconds(model, self.inputs))
+        times = racing.race(runs, threads, _ROUNDS, _TURN_S, RACE_S)
+        return RaceResult(times, not_compared, kernel_seconds(model, self.inputs))
 
 
 def kernel_seconds(model: CompiledModel, inputs: Mapping[str, Array]) -> dict[str, float]:
     """The medians of a few runs."""
-    profiles, deadline = [model.profile(inputs)], time.monotonic() + _PROFILING_S
-    while len(profiles) < _PROFILES and time.monotonic() < deadline:
-        profiles.append(model.profile(inputs))
+    (profiles,) = by_turns([partial(model.profile, inputs)], _PROFILES)
     return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
 
 
 def rounded(number: float) -> float:
     return float(f"{number:.4g}")
+
+
+def slower_than_peer(latency_ms: float | None, speed: Speed) -> list[str]:
+    if speed.speedup is None or speed.speedup >= 1:
+        return []
+    return [
+        f"ONNX Runtime is faster on this model: {speed.onnxruntime_ms:.3g} ms against "
+        f"{latency_ms:.3g} ms. The artifact has {speed.speedup:.3g}x its speed."
+    ]

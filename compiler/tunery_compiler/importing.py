@@ -1,33 +1,19 @@
-"""A model that is ready to be tuned and built."""
+"""Takes a model from its files to its tasks."""
 
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tunery.documents.manifest import Variant
-from tunery_common.records import Entry
-from tunery_compiler.building.program import ModelProgram, ProgramWriter
+from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.frontend.support import check_operators
 from tunery_compiler.graph.passes import optimise
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.records.history import Evidence, RecordStore
-from tunery_compiler.tuning.tasks import Structure, Task, plan_subject, structure_of, tasks_of
+from tunery_compiler.tuning.model import ImportedModel
+from tunery_compiler.tuning.tasks import Structure, plan_subject, structure_of, tasks_of
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case, reference_case
 from tunery_formats.shapes import check_sample_type
-
-
-@dataclass(frozen=True, repr=False)
-class ImportedModel:
-    program: ModelProgram
-    tasks: list[Task]
-    plan_subject: Entry
-    cases: list[Case]  # One for each set of shapes.
-    source: Source
-
-    def evidence(self, store: RecordStore) -> Evidence:
-        return Evidence(self.tasks, self.plan_subject, store)
 
 
 def import_source(source: Source, target: Target, known: Sequence[Case] = ()) -> ImportedModel:

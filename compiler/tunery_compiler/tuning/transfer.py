@@ -9,7 +9,7 @@ from tunery.errors import last_line
 from tunery_common.records import Record
 from tunery_compiler.kernels.candidates import Candidates
 from tunery_compiler.kernels.catalogue import default_cycles, templates_for
-from tunery_compiler.tuning.records.history import RecordStore
+from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.search import Measurement
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import parse_workload
@@ -19,7 +19,9 @@ _FEWEST_RECORDS, _RECORDS_PER_BUDGET_S = 2000, 250
 _LEAST_S, _SHARE_OF_BUDGET = 2.0, 0.1
 
 
-def experience(tasks: Sequence[Task], store: RecordStore, budget_s: float) -> Iterator[Measurement]:
+def past_measurements(
+    tasks: Sequence[Task], store: RecordStore, budget_s: float
+) -> Iterator[Measurement]:
     """The timed results of these tasks' templates on their target. Nothing is read until asked."""
     end = time.monotonic() + max(_LEAST_S, _SHARE_OF_BUDGET * budget_s)
     templates = sorted({template.id for task in tasks for template in task.templates})

@@ -2,14 +2,13 @@
 
 import functools
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tunery.arrays import Array, aligned_empty
 from tunery.documents import TuningOptions
 from tunery.runtime import native
-from tunery_compiler.codegen.native import Code, compile_objects, load_kernel
+from tunery_compiler.codegen.native import ObjectFile, compile_objects, load_kernel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.trial_data import KERNEL, TrialData, trial_function
@@ -23,7 +22,9 @@ _ARENA_ELEMENTS = 32 * 2**20
 class CheckedKernel:
     """A candidate, built and shown to be correct."""
 
-    def __init__(self, candidate: Candidate, data: TrialData, code: Code | None = None) -> None:
+    def __init__(
+        self, candidate: Candidate, data: TrialData, code: ObjectFile | None = None
+    ) -> None:
         arrays, target = data.packed_for(candidate), candidate.template.target
         if code is None:
             (code,) = compile_objects([trial_function(candidate)], target)
@@ -38,18 +39,15 @@ class CheckedKernel:
 
     def time_once(self, weights: Callable[[TensorType], Array]) -> float:
         constants = tuple(native.ffi().from_dlpack(weights(each)) for each in self._constants)
-        arguments = list(replace(self._tensors, constants=constants))
-        start = time.perf_counter()
-        self._function(*arguments)
-        return time.perf_counter() - start
+        return timing.timed(self._function, *replace(self._tensors, constants=constants))
 
 
-class Bench:
+class KernelBench:
     def __init__(self, options: TuningOptions) -> None:
         self._options = options
         self._data = functools.lru_cache(maxsize=32)(TrialData)
         self._kernels: dict[Candidate, CheckedKernel] = {}
-        self._built: dict[Candidate, Code] = {}
+        self._built: dict[Candidate, ObjectFile] = {}
         self._arena = aligned_empty((0,))
         self._arena_used = 0
 

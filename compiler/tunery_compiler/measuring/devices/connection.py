@@ -5,26 +5,40 @@ import functools
 import mmap
 import socket
 import time
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tunery_common.rpc.survey import ping
 from tunery_common.rpc.tracker import Ticket
-from tunery_compiler.measuring.devices.session import Session
+from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.target import Target
+
+Role = TypeVar("Role")
+Parameters = ParamSpec("Parameters")
+Value = TypeVar("Value", covariant=True)
 
 _QUIET_S = 2.0  # After which a device is asked whether it is there.
 
 
-@dataclass(frozen=True)
-class Call:
-    """A method of `role`, a class of which each link makes one object from its `Session`."""
+class Call(Generic[Value]):
+    """A method of `role`, a class of which each connection makes one object from its session."""
 
-    role: type
-    method: str
-    arguments: tuple[Any, ...]
-    timeout_s: float
+    def __init__(
+        self,
+        timeout_s: float,
+        role: Callable[[DeviceSession], Role],
+        method: Callable[Concatenate[Role, Parameters], Value],
+        /,
+        *arguments: Parameters.args,
+        **keywords: Parameters.kwargs,
+    ) -> None:
+        self.timeout_s, self.role = timeout_s, role
+        self._method: Callable[..., Value] = method
+        self._arguments, self._keywords = arguments, keywords
+
+    def on(self, served: object) -> Value:
+        return self._method(served, *self._arguments, **self._keywords)
 
 
 class DeviceFault(CallFailed):
@@ -37,14 +51,14 @@ class DeviceFault(CallFailed):
 
 class _Agent:
     def __init__(self, target: Target, ticket: Ticket | None, heard: Any) -> None:
-        self._session = functools.cache(lambda: Session(target, ticket, heard))
+        self._session = functools.cache(lambda: DeviceSession(target, ticket, heard))
         self._role = functools.cache(lambda role: role(self._session()))
 
-    def do(self, call: Call) -> Any:
-        return getattr(self._role(call.role), call.method)(*call.arguments)
+    def serve(self, call: Call[Value]) -> Value:
+        return call.on(self._role(call.role))
 
 
-class Link:
+class Connection:
     def __init__(self, target: Target, ticket: Ticket | None, always_answers: bool = False) -> None:
         """With no ticket, it is to this machine's GPU."""
         self.address = ticket.address if ticket else None
@@ -60,11 +74,11 @@ class Link:
         """It can be read once the call has ended."""
         return self._forked.fileno()
 
-    def begin(self, call: Call) -> None:
+    def begin(self, call: Call[object]) -> None:
         self._heard.value = now = time.monotonic()
         self._deadline, self._timeout_s = now + call.timeout_s, call.timeout_s
         self._has_stalled = False
-        self._forked.begin("do", call)
+        self._forked.begin(_Agent.serve, call)
 
     def watch(self) -> None:
         """While a call is under way. It can take as long as a ping."""
@@ -76,7 +90,7 @@ class Link:
         return self._forked.has_result() or self._is_lost or time.monotonic() > self._deadline
 
     def result(self) -> Any:
-        """Once it `is_done`. A failure closes the link, unless the result was only wrong."""
+        """Once it `is_done`. A failure closes the connection, unless the result was only wrong."""
         try:
             if not self._forked.has_result():
                 raise CallFailed("timeout", f"It took over {self._timeout_s:.3g} s.")
@@ -89,7 +103,7 @@ class Link:
                 raise DeviceFault(cause) from failure
             raise
 
-    def call(self, call: Call) -> Any:
+    def call(self, call: Call[Value]) -> Value:
         self.begin(call)
         while not self.is_done:
             if not self._forked.has_result(wait_s=0.1):

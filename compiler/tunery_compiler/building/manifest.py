@@ -1,0 +1,80 @@
+"""The one writer of an artifact's manifest."""
+
+from pathlib import Path
+
+from tunery.constants import VERSION
+from tunery.digests import FileDigest
+from tunery.documents import Speed, Verification
+from tunery.documents.manifest import (
+    GRAPH,
+    LIBRARY,
+    MANIFEST,
+    PARAMS,
+    RECORDS,
+    Findings,
+    Manifest,
+    ManifestTarget,
+)
+from tunery.hardware.cpus import arm_hwcap
+from tunery.runtime.versions import tvm_version
+from tunery_common.versions import compiler_version
+from tunery_compiler.target import Target
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+
+
+class ManifestWriter:
+    """Each change is saved at once, since later steps load the artifact by its manifest."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+
+    @classmethod
+    def start(cls, folder: Path, target: Target) -> "ManifestWriter":
+        """For the files that have just been built."""
+        writer = cls(folder, _manifest(folder, target))
+        writer._save()
+        return writer
+
+    def add_verification(self, verification: Verification, latency_ms: float | None) -> None:
+        self.manifest.verification = verification
+        # Verified again, it keeps the latency that its ratios belong to.
+        self.manifest.latency_ms = self.manifest.latency_ms or latency_ms
+        self._save()
+
+    def add_findings(self, latency_ms: float | None, speed: Speed, findings: Findings) -> None:
+        manifest = self.manifest
+        manifest.latency_ms, manifest.speed, manifest.findings = latency_ms, speed, findings
+        self._save()
+
+    def add_warning(self, warning: str) -> None:
+        if warning not in self.manifest.warnings:
+            self.manifest.warnings.append(warning)
+            self._save()
+
+    def add_file(self, name: str) -> None:
+        self.manifest.files[name] = FileDigest.of(self.folder / name)
+        self._save()
+
+    def _save(self) -> None:
+        (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=1), "utf-8")
+
+
+def _manifest(folder: Path, target: Target) -> Manifest:
+    hardware = target.hardware
+    return Manifest(
+        files={name: FileDigest.of(folder / name) for name in (LIBRARY, PARAMS, GRAPH, RECORDS)},
+        target=ManifestTarget(
+            name=hardware.name,
+            triple=hardware.triple,
+            cpu=hardware.cpu,
+            features=list(hardware.features),
+            hwcap=arm_hwcap(hardware.features) if hardware.machine == "aarch64" else None,
+            threads=target.threads,
+            gpu=hardware.gpu,
+            precision=target.precision,
+        ),
+        versions={"tunery": VERSION, "compiler": compiler_version(), "tvm": tvm_version()},
+    )

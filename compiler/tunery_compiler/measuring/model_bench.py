@@ -1,0 +1,93 @@
+"""Runs the whole model in this process, with several selections of kernels by turns."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tunery.arrays import aligned_copy, on_huge_pages
+from tunery.runtime import native
+from tunery.runtime.profiling import KernelClock
+from tunery_compiler.building.conversion import Weights
+from tunery_compiler.building.program import ModelProgram, Selection
+from tunery_compiler.measuring.execution import Inputs
+from tunery_compiler.measuring.timing import Rounds, Timer, by_turns, timed
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.signature import TensorType
+
+KernelSeconds = dict[Workload, float]  # Within one run of a model.
+
+
+class ModelBench:
+    def __init__(self, program: ModelProgram, inputs: Inputs) -> None:
+        self._program = program
+        self._arguments = [
+            [
+                each if isinstance(each, Weights) else native.ffi().from_dlpack(aligned_copy(each))
+                for each in (*(given[spec.name] for spec in f.variant.inputs), *f.parameters)
+            ]
+            for f, given in zip(program.functions, inputs, strict=True)
+        ]
+        self._sizes: dict[tuple[Workload, str], int] = {}
+        self._weights: dict[tuple[Weights, int], Any] = {}
+
+    def kernel_seconds(
+        self, selections: Sequence[Selection], rounds: Rounds
+    ) -> list[list[KernelSeconds]]:
+        """For each selection and round, the time that each workload took."""
+
+        def timer(selection: Selection) -> Callable[[], KernelSeconds]:
+            clock = KernelClock()
+            run = self._timer(selection, clock)
+
+            def measure() -> KernelSeconds:
+                clock.seconds.clear()
+                run()
+                seconds: KernelSeconds = defaultdict(float)
+                for kernel, name in self._program.kernels.items():
+                    seconds[kernel.workload] += clock.seconds[name]
+                return seconds
+
+            return measure
+
+        return by_turns([timer(selection) for selection in selections], rounds)
+
+    def model_seconds(self, selections: Sequence[Selection], rounds: Rounds) -> list[list[float]]:
+        """For each selection and round, the time of a whole run."""
+        return by_turns([self._timer(selection) for selection in selections], rounds)
+
+    def _timer(self, selection: Selection, clock: KernelClock | None = None) -> Timer:
+        program = self._program
+        weights = (each for given in self._arguments for each in given if isinstance(each, Weights))
+        packed = {each: self._packed(each, selection) for each in weights}
+        types = {each: TensorType(tuple(t.shape), str(t.dtype)) for each, t in packed.items()}
+        library = program.linked(selection, types, checked=False)
+        machine = native.start_machine(native.open_library(library))
+        if clock:
+            machine["set_instrument"](native.ffi().convert(clock))
+
+        calls = [
+            (machine[function.variant.function], [packed.get(each, each) for each in given])
+            for function, given in zip(program.functions, self._arguments, strict=True)
+        ]
+
+        def run() -> None:
+            for function, arguments in calls:
+                function(*arguments)
+
+        run()
+        return lambda: timed(run)
+
+    def _packed(self, weights: Weights, selection: Selection) -> Any:
+        """Packings of one size share their memory. Results are then wrong, but times are not."""
+        candidate = selection[weights.kernel.workload]
+        key = weights.kernel.workload, candidate.id
+        if (weights, self._sizes.get(key)) not in self._weights:
+            packed = candidate.pack(weights.values)
+            self._sizes[key] = packed.size
+            if (weights, packed.size) not in self._weights:
+                (floats,) = on_huge_pages([(math.ceil(packed.nbytes / 4),)])
+                memory = floats.view(packed.dtype)[: packed.size]
+                memory[...] = packed
+                self._weights[weights, packed.size] = native.ffi().from_dlpack(memory)
+        return self._weights[weights, self._sizes[key]]

@@ -1,0 +1,83 @@
+"""Tunes one model: trials, a plan, and a comparison with the kernels that it had before.
+
+The record store comes in here and goes no further than this package. What goes on is data.
+"""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tunery.documents import TuningSummary
+from tunery.documents.manifest import CurvePoint
+from tunery_common.fitting import fitted_tuning
+from tunery_compiler.measuring.executor import Executor
+from tunery_compiler.measuring.forked import CallFailed
+from tunery_compiler.measuring.model_timer import LocalModelTimer, TimingBudget
+from tunery_compiler.tuning.model import ImportedModel
+from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
+from tunery_compiler.tuning.records.history import ModelHistory
+from tunery_compiler.tuning.records.store import RecordStore
+from tunery_compiler.tuning.session import Origin, TuningJob, TuningSession
+from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Workload
+
+_COMPARING_S, _LONGEST_COMPARISON_S = 3, 600
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    history: ModelHistory  # As tuning has left it.
+    summary: TuningSummary
+    curve: list[CurvePoint]
+    origins: dict[Workload, Origin]
+
+
+def tune_model(
+    model: ImportedModel,
+    tasks: Sequence[Task],
+    store: RecordStore,
+    job: TuningJob,
+    executor: Executor | None,
+    enter: Callable[[str], None],
+    report: Callable[[TuningSummary], None],
+) -> TuningResult:
+    """`tasks` are those of the model's that may get trials. `enter` is told of each stage."""
+    enter("tuning")
+    job = replace(job, options=fitted_tuning(job.options, model.program.target.named))
+    earlier = ModelHistory(model, store).selection()
+    session = TuningSession(tasks, store, job)
+    report(session.summary)
+    if executor:
+        inputs = [case.inputs for case in model.cases]
+        with contextlib.closing(executor.model_timer(model.program, inputs)) as timer:
+            # A plan needs each kernel's time within the model.
+            planner = timer if isinstance(timer, LocalModelTimer) else None
+            # Closed before the model is timed, since its memory and its threads are in the way.
+            with contextlib.closing(executor.runner(job.options)) as runner:
+                session.run(runner, report, wants_plan=planner is not None)
+            if planner and session.has_time_for_plan:
+                with session.planning() as budget, _failure_tolerated():
+                    if plan := make_plan(ModelHistory(model, store), planner, budget):
+                        store.add(plan)
+            report(session.summary)
+            if session.summary.tuned:
+                enter("comparing")
+                with job.cores.held(), _failure_tolerated():
+                    budget = TimingBudget(_COMPARING_S, _LONGEST_COMPARISON_S)
+                    history = ModelHistory(model, store)
+                    if plan := keep_earlier_unless_beaten(earlier, history, timer, budget):
+                        store.add(plan)
+    origins = {task.workload: session.origin_of(task) for task in model.tasks}
+    return TuningResult(
+        ModelHistory(model, store), session.summary, session.curve.points(), origins
+    )
+
+
+@contextlib.contextmanager
+def _failure_tolerated() -> Iterator[None]:
+    """The best records alone still make a good artifact."""
+    try:
+        yield
+    except CallFailed as failure:
+        logging.getLogger(__name__).warning("The model could not be timed: %s", failure.message)

@@ -140,7 +140,9 @@ def test_plugins_are_offered_only_float32_workloads(install):
     notebook = Notebook()
 
     for _ in range(2):  # The second job finds records of both.
-        tune([plain, narrow], notebook, SimulatedMachine(), tuner="backwards", trials=12)
+        tune(
+            [plain, narrow], notebook, SimulatedMachine(lambda _: 1e4), tuner="backwards", trials=12
+        )
 
     assert [[t.name for t in task.templates] for task in (plain, narrow)] == [
         ["dense", "striped_dense"],

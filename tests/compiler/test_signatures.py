@@ -60,7 +60,7 @@ def graph_of(path, inputs, precision=None):
 def test_float16_kernels_hand_their_results_on_without_casts(tmp_path):
     g = Graph()
     y = g.Relu(g.Gemm(g.input("x", [8, 16]), g.weights(16, 16), g.weights(16)))
-    path = g.save(tmp_path / "m.onnx", g.Softmax(g.MatMul(y, g.weights(16, 4))))
+    path = g.save(tmp_path / "m.onnx", g.Softmax(g.MatMul(y, g.weights(16, 32))))
 
     graph = graph_of(path, g.values, "float16")
 

@@ -23,32 +23,33 @@ def _real(value: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class _Axis:
+class ResizedAxis:
     old: Size
     new: Size
     scale: Value
-    start: Value  # Of the region of interest.
-    end: Value
+    start: Value = 0.0  # Of the region of interest.
+    end: Value = 1.0
+    real: Callable[[Value], Value] = _real  # A pass that computes places in NumPy has its own.
 
 
-def _half_pixel(n: Value, axis: _Axis) -> Value:
+def _half_pixel(n: Value, axis: ResizedAxis) -> Value:
     return (n + 0.5) / axis.scale - 0.5
 
 
-def _symmetric(n: Value, axis: _Axis) -> Value:
+def _symmetric(n: Value, axis: ResizedAxis) -> Value:
     old = _real(axis.old)
     return old / 2 * (1 - _real(axis.new) / (axis.scale * old)) + (n + 0.5) / axis.scale - 0.5
 
 
-def _cropped(n: Value, axis: _Axis) -> Value:
+def _cropped(n: Value, axis: ResizedAxis) -> Value:
     last, steps = _real(axis.old - 1), _real(s.maximum(axis.new - 1, 1))
     place = axis.start * last + n * (axis.end - axis.start) * last / steps
     return s.where(axis.new > 1, place, 0.5 * (axis.start + axis.end) * last)
 
 
 # Where each output lies in the input.
-_PLACES: dict[str, Callable[[Value, _Axis], Value]] = {
-    "align_corners": lambda n, a: n * _real(a.old - 1) / _real(s.maximum(a.new - 1, 1)),
+PLACES: dict[str, Callable[[Value, ResizedAxis], Value]] = {
+    "align_corners": lambda n, a: n * a.real(a.old - 1) / a.real(s.maximum(a.new - 1, 1)),
     "asymmetric": lambda n, axis: n / axis.scale,
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
@@ -56,7 +57,7 @@ _PLACES: dict[str, Callable[[Value, _Axis], Value]] = {
     "tf_crop_and_resize": _cropped,
     "tf_half_pixel_for_nn": lambda n, axis: (n + 0.5) / axis.scale,
 }
-_ROUNDINGS: dict[str, Callable[[Value, _Axis], Value]] = {
+_ROUNDINGS: dict[str, Callable[[Value, ResizedAxis], Value]] = {
     "ceil": lambda place, _: s.ceil(place),
     "floor": lambda place, _: s.floor(place),
     "round_prefer_ceil": lambda place, _: s.floor(place + 0.5),
@@ -75,7 +76,7 @@ class _Method:
     exclude_outside: int = 0
     extrapolation_value: float = 0.0
 
-    def resize(self, b: Builder, data: Tensor, axes: list[_Axis]) -> Tensor:
+    def resize(self, b: Builder, data: Tensor, axes: list[ResizedAxis]) -> Tensor:
         crops, dtype = self.coordinate_transformation_mode == "tf_crop_and_resize", data.dtype
         if self.mode != "nearest" and not s.is_float(dtype):
             data = data.astype("float32")
@@ -96,16 +97,18 @@ class _Method:
         filler = b.constant(self.extrapolation_value).astype(dtype)
         return b.compute(data.shape, dtype, element) if crops else data.astype(dtype)
 
-    def _places(self, b: Builder, axis: _Axis) -> Tensor:
+    def _places(self, b: Builder, axis: ResizedAxis) -> Tensor:
         """In a serial kernel, where TVM does not turn a division into a product."""
-        place = option(b, self.coordinate_transformation_mode, _PLACES)
+        place = option(b, self.coordinate_transformation_mode, PLACES)
         crops, places = place is _cropped, b.empty([axis.new], "float32")
         with b.serial() as code, code.loop(axis.new) as n:
             is_kept = False if crops else axis.scale == 1
             code.store(places, n, s.where(is_kept, _real(n), place(_real(n), axis)))
         return places
 
-    def _nearest(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
+    def _nearest(
+        self, b: Builder, data: Tensor, n: int, axis: ResizedAxis, places: Tensor
+    ) -> Tensor:
         rounded = option(b, self.nearest_mode, _ROUNDINGS)
 
         def pixel(place: Value) -> Size:
@@ -113,7 +116,9 @@ class _Method:
 
         return take(b, data, b.map(pixel, places, dtype="int64").stored(), n)
 
-    def _blended(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
+    def _blended(
+        self, b: Builder, data: Tensor, n: int, axis: ResizedAxis, places: Tensor
+    ) -> Tensor:
         kinds: dict[str, tuple[int, Callable[[Value], Value]]] = {
             "linear": (1, triangle),
             "cubic": (2, functools.partial(cubic, a=self.cubic_coeff_a)),
@@ -217,4 +222,4 @@ def _resized(
         starts = by_axis(b, named, bounds[: len(named)], starts)
         ends = by_axis(b, named, bounds[len(named) :], ends)
     columns = data.shape, new, factors, starts, ends
-    return method.resize(b, data, [_Axis(*axis) for axis in zip(*columns, strict=True)])
+    return method.resize(b, data, [ResizedAxis(*axis) for axis in zip(*columns, strict=True)])

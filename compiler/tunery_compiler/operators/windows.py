@@ -81,7 +81,7 @@ class Sliding:
             reach = (width - 1) * dilation + 1
             if is_early is not None:
                 total = (s.ceil_divide(size, stride) - 1) * stride + reach - size
-                before, after = _halves(b, total, is_early)
+                before, after = _split_padding(b, total, is_early)
             room = before + size + after - reach
             b.require(room > (-stride if self.ceil_mode else -1), "the window exceeds the input")
             count = room // stride + 1
@@ -101,7 +101,7 @@ class Sliding:
             whole = (count - 1) * stride + (width - 1) * dilation + 1 + (extra[n] if extra else 0)
             size = sizes[n - len(counts)] if sizes else count * stride
             if sizes or is_early is not None:
-                before, after = _halves(b, whole - size, is_early is not False)
+                before, after = _split_padding(b, whole - size, is_early is not False)
             (size,) = b.fixed(size if sizes else whole - before - after)
             slides.append(Slide(size, width, stride, dilation, before, after, count))
         return Windows(slides)
@@ -116,7 +116,7 @@ class Sliding:
         return list(zip(*columns, strict=True))
 
 
-def _halves(b: Builder, padding: Size, larger_first: bool) -> Index:
+def _split_padding(b: Builder, padding: Size, larger_first: bool) -> Index:
     total = s.maximum(padding, 0)
     before = (total + larger_first) // 2
     return b.fixed(before, total - before)

@@ -35,7 +35,7 @@ class Spread:
 class Rounding:
     """How a model's own rounding bears on its outputs."""
 
-    through_halves: frozenset[str] = frozenset()
+    through_float16: frozenset[str] = frozenset()
     spreads: Mapping[str, Spread] = field(default_factory=dict)
     # A quantised model's labels, as the reference gives them without noise and then with it.
     labels: Mapping[str, Sequence[Array]] = field(default_factory=dict)
@@ -78,7 +78,7 @@ def _compare_one(output: str, actual: Array, expected: Array, rounding: Rounding
         actual[~finite], expected[~finite], equal_nan=True
     ):
         return Comparison(None, f"{name} has NaN or infinity in other places than expected")
-    is_half = expected.dtype == np.float16 or output in rounding.through_halves
+    is_half = expected.dtype == np.float16 or output in rounding.through_float16
     tolerance = _FLOAT16_TOLERANCE if is_half else _TOLERANCE
     if not finite.all():
         actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)

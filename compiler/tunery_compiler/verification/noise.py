@@ -48,8 +48,8 @@ class Flow:
         self._live = downstream(graph, (v for v in graph.inputs if v.name in inputs), _SIZES)
         fractions = [v for v in graph.inputs if _has_fractions(inputs.get(str(v.name)))]
         self._inexact = downstream(graph, fractions + self._results(_LAYERS), _DECISIONS)
-        halves = (v for v in self._live if in_float16 or v.dtype == ir.DataType.FLOAT16)
-        self.halves = downstream(graph, halves, _SIZES)
+        narrow = (v for v in self._live if in_float16 or v.dtype == ir.DataType.FLOAT16)
+        self.float16_values = downstream(graph, narrow, _SIZES)
         rounded = self._results(_QUANTISERS)
         self.quantised = downstream(graph, rounded, _SIZES)
         # Those that no decision, such as an ArgMax, has turned into labels.
@@ -64,7 +64,7 @@ class Flow:
             if (position := self._disturbed_input(node)) is not None:
                 value = node.inputs[position]
                 assert value is not None
-                size = _FLOAT16_NOISE if value in self.halves else _NOISE
+                size = _FLOAT16_NOISE if value in self.float16_values else _NOISE
                 noisy = self._with_noise(
                     node, value, value.dtype, "Mul", (1 - size, 1 + size), seed
                 )

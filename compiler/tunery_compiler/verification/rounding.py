@@ -27,7 +27,7 @@ def rounding_of(case: Case, in_float16: bool) -> Rounding:
     with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
         model = editing.load_typed(case.source.model)
         flow = Flow(model.graph, case.inputs, in_float16)
-        rounding = replace(rounding, through_halves=flow.outputs_among(flow.halves))
+        rounding = replace(rounding, through_float16=flow.outputs_among(flow.float16_values))
         quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
         flow.disturb()
         (plain,) = run_model(case.source.model, case.inputs)

@@ -15,11 +15,11 @@ _HALF, _FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 def widen_float16(graph: ir.Graph) -> None:
     wide: dict[ir.Value, ir.Value] = {}
     for node in list(graph):
-        halves = [value for value in nodes.operands(node) if value.dtype == _HALF]
-        if not halves or _needs_float16(node):
+        narrow = [value for value in nodes.operands(node) if value.dtype == _HALF]
+        if not narrow or _needs_float16(node):
             continue
         rewrite = Rewrite(node)
-        for value in halves:
+        for value in narrow:
             if value not in wide:
                 data = nodes.unrounded(value)
                 wide[value] = (

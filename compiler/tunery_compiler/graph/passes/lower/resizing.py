@@ -3,14 +3,13 @@
 Repeating pixels becomes an Expand. Linear interpolation gathers and blends, one axis at a time.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.operators.resizing import PLACES, ResizedAxis
 
 # Coordinate modes, each with the roundings under which a whole factor just repeats.
 _REPEATING = {
@@ -18,13 +17,7 @@ _REPEATING = {
     "half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
     "pytorch_half_pixel": ("round_prefer_floor", "round_prefer_ceil"),
 }
-# Where the outputs lie in the input, given their numbers, the scale and the input's size.
-_COORDINATES: dict[str, Callable[[Array, float, int], Array]] = {
-    "asymmetric": lambda n, scale, _: n / scale,
-    "half_pixel": lambda n, scale, _: (n + 0.5) / scale - 0.5,
-    "pytorch_half_pixel": lambda n, scale, _: (n + 0.5) / scale - 0.5 if len(n) > 1 else n,
-    "align_corners": lambda n, _, size: n * (size - 1) / max(len(n) - 1, 1),
-}
+_BLENDING = (*_REPEATING, "align_corners")
 
 
 def lower_resizing(graph: ir.Graph) -> None:
@@ -36,7 +29,7 @@ def lower_resizing(graph: ir.Graph) -> None:
         rounding = nodes.attribute(node, "nearest_mode", "round_prefer_floor")
         is_whole = not (scales % 1).any()
         repeats = mode == "nearest" and is_whole and rounding in _REPEATING.get(coordinates, ())
-        blends = mode == "linear" and coordinates in _COORDINATES
+        blends = mode == "linear" and coordinates in _BLENDING
         if not repeats and not blends:
             continue
         rewrite, sizes = Rewrite(node), nodes.shape(node.outputs[0])[2:]
@@ -45,7 +38,8 @@ def lower_resizing(graph: ir.Graph) -> None:
             image = _repeated(rewrite, image, *scales.astype(int).tolist())
         else:
             for axis, scale, size in zip((1, 2), scales, sizes, strict=True):
-                places = _COORDINATES[coordinates](np.arange(size), scale, nodes.shape(image)[axis])
+                resized = ResizedAxis(nodes.shape(image)[axis], size, scale, real=float)
+                places = np.broadcast_to(PLACES[coordinates](np.arange(size), resized), size)
                 image = _blended(rewrite, image, axis, places)
         rewrite.finish(rewrite.transpose(image, windows.to_channels_first(4)))
 

@@ -11,6 +11,7 @@ import pytest
 import tunery
 from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
+from tests.repository import CHECKOUT, run
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,30 @@ def test_a_fresh_process_starts_the_right_threads_unpinned(cnn, threads, before,
     command = [sys.executable, "-c", SCRIPT.format(before=before, after=after), cnn[2][threads]]
     expected = min(started, tunery.hardware.allowed_cores())
     assert subprocess.check_output(command, text=True) == f"{expected} True\n"
+
+
+@pytest.mark.network
+def test_the_client_works_alone_and_runs_an_artifact_with_its_extra(cnn, tmp_path):
+    path, inputs, artifacts = cnn
+    np.savez(tmp_path / "x.npz", **inputs)
+    uv, environment = [sys.executable, "-m", "uv"], tmp_path / "venv"
+    python = [environment / "bin/python", "-I", "-c"]
+    install = [*uv, "pip", "install", "--python", environment]
+    install += ["--constraints", CHECKOUT / "requirements.lock"]
+    run(*uv, "venv", "--python", sys.executable, environment)
+    try:
+        run(*install, CHECKOUT / "sdk")
+        script = "import tunery; tunery.Client('http://127.0.0.1'), tunery.Gates(); tunery.load"
+        refused = subprocess.run([*python, script], capture_output=True, text=True)
+        assert "tunery.load needs the `run` extra" in refused.stderr
+
+        run(*install, f"{CHECKOUT / 'sdk'}[run]")
+        script = "import sys, numpy as np; from tunery import *\n"
+        script += "np.savez('y.npz', **load(sys.argv[1]).run(dict(np.load('x.npz'))))"
+        run(*python, script, artifacts[2], cwd=tmp_path)
+    finally:
+        shutil.rmtree(environment)  # TVM is large, and pytest would keep it.
+    assert_matches_onnxruntime(dict(np.load(tmp_path / "y.npz")), path, inputs)
 
 
 def test_a_new_library_at_a_loaded_path_is_the_new_code(tmp_path):

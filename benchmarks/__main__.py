@@ -3,6 +3,7 @@
 NAMES are models or groups of them. By default all run.
 """
 
+import filecmp
 import statistics
 import tempfile
 import time
@@ -20,7 +21,7 @@ from benchmarks.peers import peers_of
 from benchmarks.service import running_service
 from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.constants import TuningDefaults
-from tunery.documents.manifest import REPORT
+from tunery.documents.manifest import LIBRARY, REPORT
 from tunery.hardware.machine import detect_hardware
 from tunery_cli.progress import show_progress
 from tunery_compiler.measuring import racing
@@ -105,7 +106,9 @@ def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     speed_ups = {name: min(times.speed_up(name, over=peer) for peer in peers) for name in runs}
     for name in runs:
         _row(name, f"{times.ms(name):.2f} ms, {speed_ups[name]:.2f}x the faster peer's speed")
-    _row("Tuning's gain", f"{times.speed_up(TUNED, over=UNTUNED):.3f}x")
+    is_same = filecmp.cmp(folder / TUNED / LIBRARY, folder / UNTUNED / LIBRARY, shallow=False)
+    remark = ", but it kept every default kernel" * is_same
+    _row("Tuning's gain", f"{times.speed_up(TUNED, over=UNTUNED):.3f}x{remark}")
     _row("Noise", f"{times.speed_up(TUNED, over=CONTROL):.3f}x, for one artifact loaded twice")
     rate = work.operations(model) / times.ms(TUNED) / 1e6
     most = threads * loop_operations / times.ms(FMA_LOOP) / 1e6

@@ -14,7 +14,7 @@ _SOURCES = (".py", ".cc", ".css", ".html", ".jinja")
 
 @functools.cache
 def compiler_version() -> str:
-    """Changes with any line of the compiler or the converters, and with the outside templates.
+    """Changes with any line of the compiler or the converters, and with plug-ins' templates.
 
     So the artifact cache cannot outlive a fix.
     """

@@ -96,3 +96,5 @@ def test_a_space_too_large_to_list_has_a_default_and_is_tuned(tuner, monkeypatch
     assert len(task.candidates) == math.prod(len(knob.values) for knob in knobs) == 10**12
     assert task.default.knobs == dict.fromkeys(names, 7) and len(set(machine.measured)) == 24
     assert tuner != "xgb" or chosen(task, notebook).candidate != task.default
+    failed = Notebook([task.record(task.default, status="wrong", tuner=tuner)])
+    assert chosen(task, failed).candidate in task.default.neighbours()

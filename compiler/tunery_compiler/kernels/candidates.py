@@ -10,7 +10,7 @@ import numpy as np
 from tunery.arrays import Array
 from tunery_common.records import config_id
 from tunery_compiler.kernels.lazy_sequence import LazySequence
-from tunery_compiler.kernels.space import Knobs
+from tunery_compiler.kernels.space import MOST_SCANNED, Knobs
 from tunery_compiler.kernels.template import Template
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import Workload
@@ -94,3 +94,9 @@ class Candidates(LazySequence[Candidate]):
     def default(self) -> Candidate:
         each = (Candidate(t, t.settings.default(t.estimate)) for t in self._templates.values())
         return min(each, key=lambda candidate: candidate.cycles)
+
+    def by_estimate(self) -> Iterator[Candidate]:
+        """The default, and then the others. Of too many to list, only its neighbours."""
+        yield self.default
+        others = self if len(self) <= MOST_SCANNED else self.default.neighbours()
+        yield from sorted((c for c in others if c != self.default), key=lambda c: c.cycles)

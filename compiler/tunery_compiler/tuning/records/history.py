@@ -39,10 +39,8 @@ def best_of(task: Task, records: Sequence[Record]) -> Choice:
             return Choice(candidate, (record,))
     # A timeout says more about a job's options than about a kernel.
     failures = {r.config_id: r for r in records if r.status != "timeout"}
-    if task.default.id not in failures:
-        return Choice(task.default, ())
     skipped: list[Record] = []
-    for candidate in sorted(task.candidates, key=lambda candidate: candidate.cycles):
+    for candidate in task.candidates.by_estimate():
         if candidate.id not in failures:
             return Choice(candidate, tuple(skipped))
         skipped.append(failures[candidate.id])

@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 SERVERS := .tools/servers/installed
+PROGRAMS := .tools/programs/installed
 BOARD := .tools/aarch64/python
 GPU_INSTALLED := .tools/gpu/installed
 
@@ -9,11 +10,15 @@ GPU_INSTALLED := .tools/gpu/installed
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install servers board demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install tools servers programs board demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
+tools: servers programs board
+
 servers: $(SERVERS)
+
+programs: $(PROGRAMS)
 
 board: $(BOARD)
 
@@ -38,7 +43,7 @@ bench-gpu: $(GPU_INSTALLED)
 	.tools/gpu/bin/python -m benchmarks.gpu
 
 test: CHOICE := -m "not exhaustive"
-test test-all: $(INSTALLED) $(SERVERS) $(BOARD)
+test test-all: $(INSTALLED) tools
 	@# Tests start hundreds of processes, which may be set to write no bytecode themselves.
 	$(BIN)/python -m compileall -q sdk common formats compiler storage worker api cli
 	$(BIN)/pytest --numprocesses=3 --dist=loadfile --no-loadscope-reorder $(CHOICE)
@@ -92,5 +97,9 @@ $(SERVERS): scripts/install_servers.py | $(INSTALLED)
 	$(BIN)/python scripts/install_servers.py .tools/servers
 	touch $@
 
-$(BOARD): requirements.lock scripts/install_board.py | $(INSTALLED)
-	$(BIN)/python scripts/install_board.py .tools/aarch64
+$(PROGRAMS): scripts/install_programs.py scripts/debian.py | $(INSTALLED)
+	$(BIN)/python -m scripts.install_programs .tools/programs
+	touch $@
+
+$(BOARD): requirements.lock scripts/install_board.py scripts/debian.py | $(INSTALLED)
+	$(BIN)/python -m scripts.install_board .tools/aarch64

@@ -12,30 +12,10 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+from scripts import debian
+
 _CHECKOUT = Path(__file__).resolve().parents[1]
 _WHEELS = ("apache-tvm-ffi", "click", "httpx", "numpy", "pydantic")
-
-
-def unpack_debian(architecture: str, packages: list[str], root: Path) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        state = Path(name)
-        for folder in ("lists/partial", "archives/partial"):
-            (state / folder).mkdir(parents=True)
-        (state / "status").touch()
-        settings = {
-            "APT::Architecture": architecture,
-            "APT::Architectures": architecture,
-            "APT::Sandbox::User": "root",
-            "Debug::NoLocking": "true",
-            "Dir::Cache": state,
-            "Dir::State::Lists": state / "lists",
-            "Dir::State::status": state / "status",
-        }
-        apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
-        _run(*apt, "update")
-        _run(*apt, "install", "--download-only", "--no-install-recommends", *packages)
-        for package in state.glob("archives/*.deb"):
-            _run("dpkg", "-x", package, root)
 
 
 def install_wheels(site: Path) -> None:
@@ -50,11 +30,10 @@ def install(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     root, site, qemu = folder / "root", folder / "site", folder / "qemu-aarch64"
-    unpack_debian("arm64", ["python3.11", "libstdc++6"], root)
+    debian.unpack(["python3.11", "libstdc++6"], root, "arm64")
     _run(sys.executable, "-m", "compileall", "-q", root / "usr/lib/python3.11")
     with tempfile.TemporaryDirectory() as host:
-        own = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
-        unpack_debian(own, ["qemu-user-static"], Path(host))
+        debian.unpack(["qemu-user-static"], Path(host))
         shutil.copy(Path(host, "usr/bin/qemu-aarch64-static"), qemu)
     install_wheels(site)
     path = f"PYTHONPATH={site}:" + ":".join(

@@ -1,11 +1,13 @@
 import contextlib
 import gc
 import os
+import signal
 import socket
 
 import pytest
 
 from benchmarks.servers import Minio, Postgres, Redis, isolate_aws
+from tests import programs
 from tunery_common.settings import Settings
 from tunery_storage.store import Store
 
@@ -43,6 +45,12 @@ os.environ.update(
     CI="true",
     OPENBLAS_NUM_THREADS="1",  # Its idle threads spin, on cores that other tests need.
 )
+programs.use_installed()
+
+# A shell starts a background job with SIGINT ignored, and every program that a test starts would
+# inherit that. A handler is not inherited, so they can be interrupted as from a terminal.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

@@ -15,14 +15,15 @@ def run(*command, **options):
 
 def snapshot(folder):
     """A repository of the working tree, so that uncommitted changes are tested too."""
-    listed = run(
-        "git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT
-    )
+    run("git", "init", folder)
+    # The checkout need not be a repository itself: a machine with no git gets it as an archive.
+    checkout = f"--git-dir={folder}/.git", f"--work-tree={CHECKOUT}"
+    listed = run("git", *checkout, "ls-files", "-z", "--others", "--exclude-standard", cwd=CHECKOUT)
     for name in listed.split("\0"):
         if (CHECKOUT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(CHECKOUT / name, folder / name)
     git = ["git", "-C", folder, "-c", "user.name=tests", "-c", "user.email=tests@example.invalid"]
-    for step in (["init"], ["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "Test"]):
+    for step in (["add", "."], ["commit", "--no-verify", "--no-gpg-sign", "-m", "Test"]):
         run(*git, *step)
     return folder

@@ -8,7 +8,6 @@ import os
 import random
 import subprocess
 import sys
-import tarfile
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from tests.compiling import HOST, Notebook, build, unverified
 from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
 from tests.marks import exhaustively
+from tests.tar_files import untar
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
 from tunery.hardware.gpus import cuda_package_files
@@ -71,8 +71,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     full = job("--trials=6")
     assert (full["tuning"]["trials"], full["verification"]["status"]) == (6, "passed")
     assert_matches_onnxruntime(run(tmp_path / "out", inputs), path, inputs)
-    with tarfile.open(tmp_path / "out/bundle.tar.gz") as bundle:
-        bundle.extractall(tmp_path / "model", filter="data")
+    untar(tmp_path / "out/bundle.tar.gz", tmp_path / "model")
     command = [sys.executable, "model/run.py", "--inputs=out/x.npz", "--outputs=y.npz"]
     folders = [str(file.parent) for file in cuda_package_files("lib/libcudart.so.13")]
     search = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *folders]))

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import os
 import platform
 import re
 import sys
@@ -17,6 +16,7 @@ import tunery
 from tests.documents import adapted, example
 from tests.emulator import emulated_gpu
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.programs import bare_path
 from tests.repository import CHECKOUT, run, snapshot
 
 ARTIFACT = {
@@ -203,12 +203,13 @@ def test_the_pipelines_command_passes_its_gates(shell, tmp_path):
 
 def test_the_flow_with_curl(shell, tmp_path):
     script = example("pipelines.md#with-curl")
-    assert shell.attempt(script.replace("<= 50", "<= 0"), PATH=os.defpath).returncode == 3
+    path = bare_path(tmp_path / "bin", "curl", "jq")
+    assert shell.attempt(script.replace("<= 50", "<= 0"), PATH=path).returncode == 3
     refused = shell.attempt(script, TUNERY_TOKEN="")
     assert refused.returncode and "token_required" in refused.stderr
     assert not (tmp_path / "bundle.tar.gz").exists()
 
-    shell.run(script, PATH=os.defpath)
+    shell.run(script, PATH=path)
 
     with tarfile.open(tmp_path / "bundle.tar.gz") as bundle:
         assert "model.so" in bundle.getnames()

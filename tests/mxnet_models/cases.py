@@ -3,13 +3,13 @@
 import atexit
 import os
 import shutil
-import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.compiling import source_of
 from tests.graphs import run_onnxruntime
+from tests.tar_files import untar
 from tunery.arrays import read_npz
 from tunery_compiler.frontend.source import as_onnx
 
@@ -48,8 +48,7 @@ def run_conversion(symbol, params, inputs):
 def _unpacked():
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)
-    with tarfile.open(Path(__file__).with_name("cases.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
+    untar(Path(__file__).with_name("cases.tar.xz"), folder)
     return folder
 
 

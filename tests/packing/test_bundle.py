@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,8 @@ from tests.compiling import HOST, Notebook, packed, source_of
 from tests.devices import BOARD, preset
 from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.programs import needs
+from tests.tar_files import untar
 from tunery import InputError
 from tunery.arrays import read_npz, write_npz
 from tunery.runtime.versions import ffi_version, tvm_version
@@ -48,9 +49,7 @@ class Bundle:
         self.archive = packed(source, folder / "out", Notebook(), target, runtime) / "bundle.tar.gz"
 
     def unpack(self, folder):
-        with tarfile.open(self.archive) as archive:
-            archive.extractall(folder, filter="data")
-        return folder
+        return untar(self.archive, folder)
 
     def check_python(self, command, folder, **variables):
         def run(inputs):
@@ -215,9 +214,8 @@ def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, tmp_p
     assert "is for aarch64-linux-gnu" in finished([sys.executable, "run.py", *files], folder).stderr
 
 
-@pytest.mark.exhaustive
 @pytest.mark.network
-@pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-g++"), reason="It needs g++ for aarch64.")
+@needs("aarch64-linux-gnu-g++")
 def test_the_cpp_example_runs_under_qemu(for_arm, tmp_path):
     folder = for_arm.unpack(tmp_path)
     shell(f"aarch64-linux-gnu-{CPP_STEPS.splitlines()[1]}", folder, PATH=os.environ["PATH"])

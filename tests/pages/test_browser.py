@@ -10,14 +10,14 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.service import running_service
 from tests.graphs import Graph
+from tests.programs import needs
 from tests.uploads import npz
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
 MARKUP = '"><img src=x onerror=alert(1)></title>{{7*7}}'
 FILE_NAME = f"<b onclick=alert(1)>{'long' * 15}.onnx"
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="No `chromium` is on the PATH.")
+pytestmark = needs("chromium")
 expect.set_options(timeout=120_000)
 
 
@@ -38,7 +38,7 @@ def page(service):
     """It fails the test on any dialog, error in the console, or request to another host."""
     complaints = []
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport=DESKTOP, base_url=service.url)
         page.on("dialog", complaints.append)
         page.on("pageerror", complaints.append)

@@ -3,13 +3,13 @@
 import json
 import random
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
 
 from tests.compiling import Notebook, packed, source_of
 from tests.graphs import Graph
+from tests.tar_files import untar
 from tests.uploads import written
 from tunery import ConflictError, ownership
 from tunery.digests import FileDigest
@@ -103,8 +103,7 @@ def test_look_alikes_and_edited_copies_are_the_users(jobs, tmp_path):
         assert_refused(folder, jobs[1], MANIFEST)
 
     written(folder, jobs[0])
-    with tarfile.open(folder / BUNDLE) as bundle:
-        bundle.extractall(tmp_path / "unpacked", filter="data")
+    untar(folder / BUNDLE, tmp_path / "unpacked")
     shutil.make_archive(folder / "bundle", "gztar", tmp_path / "unpacked")
     assert_refused(folder, jobs[1], BUNDLE)
 
@@ -118,8 +117,7 @@ def test_a_users_file_stays_where_the_new_artifact_has_none_of_that_name(jobs, t
 
 @pytest.mark.parametrize("archive", RELEASES, ids=lambda path: path.name)
 def test_the_folders_of_earlier_releases_are_ours(archive, jobs, tmp_path):
-    with tarfile.open(archive) as saved:
-        saved.extractall(tmp_path, filter="data")
+    untar(archive, tmp_path)
     files = contents(tmp_path / "bundle")
     for number, only in enumerate([files, [BUNDLE], [MANIFEST, PARAMS], [BUNDLE, REPORT]]):
         written(folder := tmp_path / str(number), {n: files[n] for n in only if n in files})

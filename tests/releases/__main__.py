@@ -1,30 +1,55 @@
 """Saves what a user of this version would have stored, for every later version to open."""
 
+import base64
 import contextlib
 import json
+import socket
 import sqlite3
 import sys
 import tarfile
 import tempfile
+import time
+import zipfile
 from pathlib import Path
 
 import httpx
 import numpy as np
+import psutil
 
 from benchmarks.service import running_service
-from tests.commands import tunery_command
-from tests.graphs import run_onnxruntime, small_cnn
+from tests.commands import tunery_command, wait_for
+from tests.devices import Lab
+from tests.emulator import emulated_gpu
+from tests.graphs import Graph, run_onnxruntime, small_cnn
+from tests.mxnet_models.cases import CASES
+from tests.releases.models import open_rows
+from tests.releases.records import save_library, write_records
 from tunery import Client, JobRequest
+from tunery.runtime.versions import ffi_version, tvm_version
+from tunery_common import runtimes
+from tunery_compiler import import_model
 
 # Records name their machine.
 RENAMED = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname worker && exec "$@"', "sh"]
 # TVM's own files are large, and not ours to keep here. So the bundles get an empty runtime.
-WITHOUT_TVM = "import tunery.runtimes; tunery.runtimes._installed = lambda: {'lib/none': EMPTY}"
-KEPT = ["tunery.db", "blobs", "records.jsonl", "bundle", "x.npz", "y.npz", "answers.json"]
+WITHOUT_TVM = f"import {runtimes.__name__} as r; r._installed = lambda: {{'lib/none': EMPTY}}"
+KEPT = ["tunery.db", "broker.db", "blobs", "runtimes", "records.jsonl", "bundle", "x.npz", "y.npz"]
+KEPT += ["answers.json", "library", "uploads", "downloads"]
+PORTABLE = {"target": "x86-64-v3", "threads": 1}  # So that the artifacts run on most machines.
+LIBRARIES = ["tvm/lib/libtvm_runtime.so", "tvm/lib/libtvm_runtime_cuda.so"]
+LIBRARIES += ["tvm_ffi/lib/libtvm_ffi.so"]
+AARCH64 = 183  # In the header of an ELF file.
 
 
-def use(client, folder):
-    """Leaves a job in each state that lasts, and one of each kind of upload. Returns routes."""
+def routes_of(jobs):
+    lists = ["jobs", "models", "samples", "pins", "records?limit=1000", "records?pool=true"]
+    lists += [f"jobs/{job.id}/logs" for job in jobs]
+    lists += [f"jobs/{job.id}/artifacts" for job in jobs if job.state == "succeeded"]
+    return [f"/v1/{name}" for name in lists]
+
+
+def use_one_model(client, folder):
+    """Leaves a job in each state that lasts, and real trials on each kind of target."""
     path, inputs = small_cnn(folder / "m.onnx")
     np.savez(folder / "x.npz", **inputs)
     np.savez(folder / "y.npz", **run_onnxruntime(path, inputs))
@@ -35,47 +60,154 @@ def use(client, folder):
     )
 
     def run(**fields):
-        return client.wait(client.submit(JobRequest(model=model, threads=1, **fields)).id)
+        return client.wait(client.submit(JobRequest(model=model, **{"threads": 1} | fields)).id)
 
     jobs = [run(samples=samples, tuning={"trials": 8}) for samples in (right, right, wrong)]
-    jobs.append(run(target="x86-64-v3"))  # So that the bundle runs on most machines.
+    jobs.append(run(**PORTABLE))
     jobs.append(client.cancel(client.submit(JobRequest(model=model, force=True)).id))
-    states = ["succeeded", "succeeded", "failed", "succeeded", "cancelled"]
-    assert [job.state for job in jobs] == states
+    jobs.append(run(force=True, tuning={"trials": 4, "tuner": "metaschedule", "ops": ["conv"]}))
+    jobs.append(run(target="lab", tuning={"trials": 6, "tuner": "ga"}))
+    jobs.append(run(target="cuda", threads=None, precision="float16", tuning={"trials": 6}))
+    jobs.append(run(target="raspberry-pi-4"))
+    states = ["succeeded", "succeeded", "failed", "succeeded", "cancelled", *["succeeded"] * 4]
+    assert [job.state for job in jobs] == states, [job.error for job in jobs]
     client.download(jobs[3].id, folder / "bundle")
     with (folder / "records.jsonl").open("wb") as file:
         client.export_records(file)
     client.upload_pin(folder / "records.jsonl")
     client.import_records(folder / "records.jsonl", pool=True)
-    lists = ["jobs", "models", "samples", "pins", "records", "records?pool=true"]
-    lists += [f"jobs/{job.id}/logs" for job in jobs]
-    lists += [f"jobs/{job.id}/artifacts" for job in jobs if job.state == "succeeded"]
-    return model, [f"/v1/{name}" for name in lists]
+    return model, routes_of(jobs)
+
+
+def use_other_models(client, folder):
+    """Leaves each kind of upload and of request. Returns routes, and what a client would keep."""
+    (uploads := folder / "uploads").mkdir()
+    files, inputs = open_rows(uploads / "rows.onnx")
+    rows = {"shapes": [{"x": list(each["x"].shape)} for each in inputs], **PORTABLE}
+    write_records(import_model(files[0], **rows), folder / "rows.jsonl")
+    client.import_records(folder / "rows.jsonl", folder / "library/layers-cuda-sm80.jsonl")
+    rows["model"], mxnet, graph = client.upload_model(*files).id, CASES["gluon_recurrent"], Graph()
+    with zipfile.ZipFile(uploads / "recurrent.zip", "w") as archive:
+        for file in (mxnet.symbol, mxnet.params):
+            archive.writestr(file.name, file.read_bytes())
+    recurrent = {"model": client.upload_model(uploads / "recurrent.zip").id, **PORTABLE}
+    recurrent["shapes"] = {name: list(array.shape) for name, array in mxnet.inputs.items()}
+    recurrent["dtypes"] = {name: array.dtype.name for name, array in mxnet.inputs.items()}
+    recurrent["samples"] = client.upload_samples(mxnet.samples["sample_inputs"]).id
+    random = graph.save(folder / "random.onnx", graph.Bernoulli(graph.input("x", [2, 2])))
+
+    def run(request, key=None):
+        return client.wait(client.submit(JobRequest(**request), idempotency_key=key).id)
+
+    def download(name, job, runs):
+        client.download(job.id, folder / "downloads" / name)
+        for number, (x, y) in enumerate(runs):
+            np.savez(folder / f"downloads/{name}.x{number}.npz", **x)
+            np.savez(folder / f"downloads/{name}.y{number}.npz", **y)
+
+    jobs = [run(rows), run(recurrent), run({"model": client.upload_model(random).id})]
+    download("rows", jobs[0], [(x, run_onnxruntime(files[0], x)) for x in inputs])
+    download("recurrent", jobs[1], [(mxnet.inputs, mxnet.expected)])
+    pinned = rows | {"pin": client.upload_pin(folder / "downloads/rows/records.jsonl").id}
+    jobs.append(run(pinned, "release-1"))
+    assert [job.state for job in jobs] == ["succeeded", "succeeded", "failed", "succeeded"]
+    client.delete_job(run(rows).id)
+    client.delete_model(client.upload_model(small_cnn(folder / "deleted.onnx", seed=1)[0]).id)
+    return routes_of(jobs), {
+        "downloads": {"rows": jobs[0].id, "recurrent": jobs[1].id},
+        "uploads": {rows["model"]: [f.name for f in files], recurrent["model"]: ["recurrent.zip"]},
+        "pinned": {"request": pinned, "key": "release-1", "job": jobs[3].id},
+    }
+
+
+def create_tokens(folder):
+    def tokens(*arguments):
+        done = tunery_command(folder, "tokens", *arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    revoked = tokens("create", "--project=speech", "--name=revoked")
+    tokens("revoke", revoked)
+    return {
+        "revoked": revoked,
+        "operator": tokens("create", "--project=vision", "--role=operator"),
+        **{r: tokens("create", "--project=speech", f"--role={r}") for r in ("reader", "writer")},
+    }
+
+
+def fill_runtime(folder):
+    """With stand-ins for TVM's libraries."""
+    with zipfile.ZipFile(folder / "both.whl", "w") as wheel:
+        wheel.writestr(f"apache_tvm-{tvm_version()}.dist-info/METADATA", "")
+        wheel.writestr(f"apache_tvm_ffi-{ffi_version()}.dist-info/licenses/LICENSE", "")
+        for name in LIBRARIES:
+            wheel.writestr(name, bytes(18) + bytes([AARCH64]))
+    done = tunery_command(folder, "runtime", "raspberry-pi-4", "--wheel", folder / "both.whl")
+    assert done.returncode == 0, done.stderr
+
+
+def settings_for(folder, stack):
+    """With a device, an emulated GPU, and a webhook's endpoint that takes no delivery."""
+    for name in ("gpu", "lab", "site"):
+        (folder / name).mkdir()
+    (empty := folder / "site/empty").touch()
+    (folder / "site/sitecustomize.py").write_text(WITHOUT_TVM.replace("EMPTY", repr(str(empty))))
+    lab, closed = stack.enter_context(Lab(folder / "lab")), stack.enter_context(socket.socket())
+    lab.device()
+    closed.bind(("127.0.0.1", 0))
+    url, secret = f"http://127.0.0.1:{closed.getsockname()[1]}", base64.b64encode(bytes(32))
+    endpoint = f"[webhooks.releases]\nurl = '{url}'\nsecret = 'whsec_{secret.decode()}'\n"
+    (folder / "webhooks.toml").write_text(endpoint)
+    return emulated_gpu(folder / "gpu") | {
+        "PYTHONPATH": str(folder / "site"),
+        "TUNERY_TARGETS": str(lab.targets_file(cpu="x86-64-v3", model="Lab")),
+        "TUNERY_WEBHOOKS": str(folder / "webhooks.toml"),
+    }
+
+
+def kill_during_a_job(service, client, model):
+    job = client.submit(JobRequest(model=model, target="x86-64-v3", threads=2))
+    wait_for(lambda: client.job(job.id).stage == "importing")
+    server = psutil.Process(service.process.pid)
+    for process in (server, *server.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def answers_to(routes, service, token):
+    headers = {"Authorization": f"Bearer {token}"}
+    answers = {route: httpx.get(service.url + route, headers=headers).json() for route in routes}
+    artifacts = [each for answer in answers.values() for each in answer.get("artifacts", [])]
+    links = {each.pop("url").removeprefix(service.url): each["sha256"] for each in artifacts}
+    return {"token": token, "routes": answers, "links": links}
 
 
 def save(folder):
-    token = tunery_command(folder, "tokens", "create", "--project=vision", "--role=operator")
-    token = token.stdout.strip()
-    (empty := folder / "empty").touch()
-    (folder / "sitecustomize.py").write_text(WITHOUT_TVM.replace("EMPTY", repr(str(empty))))
+    save_library(folder / "library")
+    tokens = create_tokens(folder)
+    fill_runtime(folder)
+    with contextlib.ExitStack() as stack:
+        service = running_service(folder, settings_for(folder, stack), wrapper=RENAMED)
+        service = stack.enter_context(service)
+        vision, speech = (
+            stack.enter_context(Client(service.url, token=tokens[role]))
+            for role in ("operator", "writer")
+        )
+        model, routes = use_one_model(vision, folder)
+        other_routes, kept = use_other_models(speech, folder)
+        kill_during_a_job(service, vision, model)
     with (
-        running_service(folder, {"PYTHONPATH": str(folder)}, wrapper=RENAMED) as service,
-        Client(service.url, token=token) as client,
+        running_service(folder, workers=0, wrapper=RENAMED) as service,
+        Client(service.url, token=tokens["operator"]) as client,
     ):
-        model, routes = use(client, folder)
-    with running_service(folder, workers=0) as service, Client(service.url, token=token) as client:
         client.submit(JobRequest(model=model, target="x86-64-v4"))  # It stays queued.
-        headers = {"Authorization": f"Bearer {token}"}
-        answers = {
-            route: httpx.get(service.url + route, headers=headers).json() for route in routes
-        }
-    for answer in answers.values():
-        for artifact in answer.get("artifacts", []):
-            del artifact["url"]
-    (folder / "answers.json").write_text(json.dumps({"token": token, "routes": answers}, indent=1))
-    (folder / "blobs/signing.key").unlink()
-    with contextlib.closing(sqlite3.connect(folder / "tunery.db")) as database:
-        database.execute("VACUUM")
+        answers = answers_to(routes, service, tokens["operator"])
+        answers["speech"] = answers_to(other_routes, service, tokens["reader"]) | kept
+    answers |= {"tokens": tokens, "time": time.time()}
+    (folder / "answers.json").write_text(json.dumps(answers, indent=1))
+    for name in ("tunery.db", "broker.db"):
+        with contextlib.closing(sqlite3.connect(folder / name)) as database:
+            database.execute("VACUUM")
 
 
 def anonymous(member):

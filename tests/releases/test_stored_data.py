@@ -7,7 +7,6 @@ import json
 import shutil
 import tarfile
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,22 +14,15 @@ from sqlalchemy import MetaData, insert, select, text
 
 import tunery
 from tests.api.calls import client_of
+from tests.releases.archives import ARCHIVES, only
 from tests.stored import HOST
+from tests.tar_files import untar
 from tunery.errors import InputError
 from tunery.hardware.machine import cpu_features
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
 from tunery_storage.migrations import HEAD, migrate
 from tunery_worker.running import run_job
-
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
-
-
-@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
-def saved(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path / "home", filter="data")
-    return tmp_path / "home"
 
 
 @contextlib.contextmanager
@@ -78,18 +70,19 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
     )
     assert collect_garbage(store, None).blobs == 0
     api = client_of(store)
-    api.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {answers['token']}"
 
-    for route, then in answers["routes"].items():
-        now = api.get(route).json
-        assert within(now, then) == then, route
-        for file in now.get("artifacts", []):
-            assert hashlib.sha256(api.get(file["url"]).data).hexdigest() == file["sha256"]
+    for project in filter(None, (answers.get("speech"), answers)):
+        api.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {project['token']}"
+        for route, then in project["routes"].items():
+            now = api.get(route).json
+            assert within(now, then) == then, route
+            for file in now.get("artifacts", []):
+                assert hashlib.sha256(api.get(file["url"]).data).hexdigest() == file["sha256"]
     records = lines((saved / "records.jsonl").read_bytes())
     assert within(lines(api.get("/v1/records/export").data), records) == records
 
 
-@pytest.mark.parametrize("saved", ARCHIVES[:2], ids=lambda path: path.name, indirect=True)
+@only(ARCHIVES[:3])
 @pytest.mark.parametrize("old_worker_s", [0, 60], ids=["stopped", "running"])
 def test_no_artifact_of_the_first_release_is_a_hit(saved, open_store, old_worker_s):
     """Its compiler had faults that verification did not see."""
@@ -143,8 +136,7 @@ def test_a_bundle_runs(saved):
         pytest.skip("It is for x86-64 with AVX2.")
     folders = [saved / "bundle"]
     for path in saved.glob("bundle/bundle.tar.gz"):  # The first archive has none.
-        with tarfile.open(path) as bundle:
-            bundle.extractall(saved / "unpacked", filter="data")
+        untar(path, saved / "unpacked")
         folders.append(saved / "unpacked")
     for folder in folders:
         logits = tunery.load(folder).run(dict(np.load(saved / "x.npz")))["logits"]
@@ -152,6 +144,5 @@ def test_a_bundle_runs(saved):
 
 
 def test_todays_tables_have_an_archive(tmp_path):
-    with tarfile.open(ARCHIVES[-1]) as archive:
-        archive.extract("tunery.db", tmp_path, filter="data")
+    untar(ARCHIVES[-1], tmp_path)
     assert revision_of(tmp_path) == HEAD, "Add one, as docs/development.md says."

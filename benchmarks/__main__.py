@@ -22,8 +22,8 @@ from benchmarks.service import running_service
 from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.constants import TuningDefaults
 from tunery.documents.manifest import LIBRARY, REPORT
-from tunery.hardware.machine import detect_hardware
 from tunery_cli.progress import show_progress
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
 from tunery_compiler.verification.comparison import compare
 

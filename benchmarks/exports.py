@@ -10,7 +10,7 @@ from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
 from tunery.arrays import read_npz
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
 
 

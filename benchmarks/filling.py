@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Table, func, insert, select
 
-from tunery.digests import json_digest
+from tunery_common.keys import json_digest
 from tunery_common.records import PLAN, workload_key
 from tunery_storage import tables
 from tunery_storage.database import Database

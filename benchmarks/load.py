@@ -22,7 +22,7 @@ from benchmarks.models import MODELS
 from benchmarks.servers import Minio, Postgres, Redis, Server, isolate_aws
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.tokens import Tokens

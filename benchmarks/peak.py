@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from tunery.arrays import aligned_empty
-from tunery.hardware.machine import detect_hardware
 from tunery.runtime import native
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.codegen.native import compile_objects, load_kernel
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import Program, Register

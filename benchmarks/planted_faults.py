@@ -21,8 +21,8 @@ from benchmarks.models.writer import INPUT, BenchmarkModel, from_wheel
 from tunery import CompiledModel, load
 from tunery.arrays import Array
 from tunery.documents import FixedTensor
-from tunery.hardware.machine import detect_hardware
 from tunery.runtime import native
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source

@@ -12,7 +12,7 @@ from benchmarks.models import MODELS
 from benchmarks.service import running_service
 from benchmarks.timed_job import run_timed_job
 from tunery import Client
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
 
 

@@ -16,8 +16,8 @@ import click
 
 from benchmarks.models import MODELS
 from tunery.documents import TuningOptions
-from tunery.hardware.machine import detect_hardware
 from tunery_common.cores import Cores
+from tunery_common.hardware import detect_hardware
 from tunery_common.records import Record
 from tunery_compiler import RecordFile, extract_tasks, import_model, tune
 from tunery_compiler.kernels.candidates import Candidate

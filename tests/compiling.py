@@ -6,8 +6,8 @@ import re
 import tunery
 from tests.graphs import assert_matches_onnxruntime
 from tunery.documents import FixedTensor, TuningOptions
-from tunery.hardware.machine import detect_hardware
 from tunery_common.cores import Cores
+from tunery_common.hardware import detect_hardware
 from tunery_common.settings import lock_dir
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.program import ProgramWriter

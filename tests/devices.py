@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.commands import TUNERY, wait_for
 from tests.graphs import Graph
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_common.rpc.survey import listing, survey
 from tunery_common.rpc.wire import Address
 from tunery_common.targets import read_targets

@@ -7,7 +7,7 @@ from pathlib import Path
 import boto3
 
 from tunery.documents import JobRequest, Model, Pin, TensorSpec, TuningSummary, Verification
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_common.versions import compiler_version
 from tunery_storage.blobs import FolderBlobs
 from tunery_storage.builds import Build, build_key

@@ -6,8 +6,8 @@ import faulthandler
 
 from tests.compiling import HOST
 from tunery.documents import TuningOptions, TuningSummary
-from tunery.hardware.machine import Hardware
 from tunery_common.cores import Cores
+from tunery_common.hardware import Hardware
 from tunery_common.settings import lock_dir
 from tunery_compiler.measuring.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.target import Target

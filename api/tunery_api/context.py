@@ -4,8 +4,8 @@ from typing import Protocol
 
 from flask import current_app, g
 
-from tunery.hardware.machine import Hardware
 from tunery_api.webhooks.sender import WebhookSender
+from tunery_common.hardware import Hardware
 from tunery_storage.store import Store
 from tunery_storage.workers import WorkerStatus
 

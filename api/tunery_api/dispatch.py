@@ -1,6 +1,6 @@
 """Hands jobs to the Celery workers."""
 
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_storage.store import Store
 from tunery_storage.workers import WorkerStatus
 from tunery_worker.queue import JobQueue, queue_name

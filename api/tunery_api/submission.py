@@ -4,15 +4,15 @@ import numpy as np
 from flask import g
 from structlog.contextvars import bind_contextvars
 
-from tunery.digests import json_digest
 from tunery.documents import FixedTensor, JobRequest, Model, check_idempotency_key
 from tunery_api.context import dispatcher, project, store
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
-from tunery_common.fitting import fitted
+from tunery_common.keys import json_digest
+from tunery_common.target_options import request_for_target
 from tunery_common.versions import compiler_version
-from tunery_formats.shapes import pin_shape_sets
+from tunery_formats.shapes import resolve_shape_sets
 from tunery_storage.builds import Hit, build_key
 from tunery_storage.files import BlobRemoved
 from tunery_storage.job_rows import JobRow, Origin
@@ -43,7 +43,7 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     target, host = resolve_target(wanted.target, worker_statuses, store().settings.targets)
     # Before the first worker, the best guess at its tuners and compiler is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
-    wanted = fitted(wanted, target)
+    wanted = request_for_target(wanted, target)
     if wanted.pin is not None:
         store().pins.get(project(), wanted.pin)
     hardware = hit = None
@@ -88,4 +88,4 @@ def _check_queue() -> None:
 
 def _shape_sets(model: Model, wanted: JobRequest) -> list[list[FixedTensor]]:
     samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
-    return pin_shape_sets(model, wanted, samples)
+    return resolve_shape_sets(model, wanted, samples)

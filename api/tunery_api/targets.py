@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tunery.constants import CUDA, HOST
 from tunery.documents import DeviceInfo, TargetInfo
 from tunery.errors import InputError, UnavailableError, quoted
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_common.rpc.survey import listing, survey
 from tunery_common.targets import NamedTarget, unknown_target
 from tunery_storage.workers import Host, WorkerStatus

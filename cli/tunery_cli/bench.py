@@ -22,7 +22,7 @@ from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_compiler.verification.verdicts import Verifier
-from tunery_formats.shapes import pin_shape_sets
+from tunery_formats.shapes import resolve_shape_sets
 
 _MOST_ROUNDS = 1000
 
@@ -87,7 +87,7 @@ def _fitted(source: Source, model: Model, artifact: CompiledModel, inputs: Path 
     request = JobRequest.model_construct(model="", shapes=shapes, dtypes=dtypes)
     try:
         return replace(
-            source, shape_sets=pin_shape_sets(model, request, None), sample_inputs=inputs
+            source, shape_sets=resolve_shape_sets(model, request, None), sample_inputs=inputs
         )
     except InputError as error:
         raise InputError(error.code, f"The artifact is not of this model. {error}") from error

@@ -15,7 +15,7 @@ from tunery.client.job_errors import GateError, JobFailedError
 from tunery.documents import Job, JobRequest
 from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError, TuneryError
-from tunery.placing import check_place
+from tunery.placing import check_output_folder
 from tunery_cli.connection import connect
 from tunery_cli.options import name_sole_input
 from tunery_cli.progress import Progress, show_progress
@@ -42,7 +42,7 @@ class CompileOptions:
 def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for target in options.targets:
-        check_place(options.folder_of(target))
+        check_output_folder(options.folder_of(target))
     with connect(server) as client, show_progress() as show:
         jobs = _run(client, _uploaded(client, options, show), options.targets, show)
         errors = {

@@ -19,13 +19,13 @@ from tunery_compiler.coverage import Coverage, coverage_of
 from tunery_compiler.frontend.source import Source
 from tunery_formats.confinement import Confinement, confine
 from tunery_formats.installed import importable
-from tunery_formats.shapes import pin_shape_sets
+from tunery_formats.shapes import resolve_shape_sets
 
 
 def inspect_files(files: Sequence[Path], request: JobRequest, as_json: bool) -> None:
     with local_model(files) as (model, source):
         try:
-            shape_sets = pin_shape_sets(model, name_sole_input(request, model), None)
+            shape_sets = resolve_shape_sets(model, name_sole_input(request, model), None)
         except InputError as error:
             if error.code != "shape_required" or any(request.shapes or ()):
                 raise

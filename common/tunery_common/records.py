@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from tunery.digests import json_digest
 from tunery.documents import TuningOptions
+from tunery_common.keys import json_digest
 
 TrialStatus = Literal["ok", "wrong", "crashed", "timeout", "error"]
 FORMAT = 1

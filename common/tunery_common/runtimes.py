@@ -7,8 +7,8 @@ import platform
 from pathlib import Path
 
 from tunery.errors import InputError
-from tunery.hardware.machine import Hardware
 from tunery.runtime.versions import tvm_version
+from tunery_common.hardware import Hardware
 from tunery_common.targets import NamedTarget
 
 RuntimeFiles = dict[str, Path]  # By their places in a runtime folder.

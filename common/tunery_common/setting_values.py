@@ -54,7 +54,7 @@ def url(*schemes: str) -> Callable[[str], str]:
         except ValueError:
             is_sound = False
         if not is_sound:
-            raise ValueError("its host or port is not valid. Percent-encode a password's signs")
+            raise ValueError("its host or port is not valid. Percent-encode the password")
         return text
 
     return read

@@ -11,11 +11,11 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from tunery.constants import CUDA, HOST, MOST_THREADS
-from tunery.digests import json_digest
 from tunery.documents import Gpu, GpuApi
 from tunery.errors import InputError, invalid_fields, quoted
-from tunery.hardware.cpus import LEVEL_OF_CPU, LEVELS
-from tunery.hardware.machine import Hardware
+from tunery_common.cpus import LEVEL_OF_CPU, LEVELS
+from tunery_common.hardware import Hardware
+from tunery_common.keys import json_digest
 from tunery_common.presets import PRESETS
 from tunery_common.rpc.wire import KEY, Address
 from tunery_common.toml_files import invalid_file, read_tables

@@ -1,8 +1,9 @@
-"""The version of the installed compiler, read without importing it."""
+"""The versions of the installed compiler and of TVM's FFI, read without importing them."""
 
 import functools
 import hashlib
 import importlib.util
+from importlib.metadata import version
 from pathlib import Path
 
 from tunery.constants import VERSION
@@ -10,6 +11,10 @@ from tunery.runtime.versions import tvm_version
 from tunery_common import plugins
 
 _SOURCES = (".py", ".cc", ".css", ".html", ".jinja")
+
+
+def ffi_version() -> str:
+    return version("apache-tvm-ffi")
 
 
 @functools.cache

@@ -8,7 +8,7 @@ from onnx_ir.passes import common
 from pydantic import BaseModel
 
 from tunery.errors import InputError, unsupported_operators
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.frontend.inline_functions import is_function
 from tunery_compiler.frontend.loading import imported_opset, load_graph

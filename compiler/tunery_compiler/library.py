@@ -9,13 +9,13 @@ from tunery.constants import CUDA, HOST, Precision
 from tunery.documents import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
 from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, RECORDS
 from tunery.errors import InputError, validated
-from tunery.hardware.machine import detect_hardware
-from tunery.placing import check_place, staged
+from tunery.placing import check_output_folder, staged
 from tunery_common import plugins
 from tunery_common.cores import Cores
-from tunery_common.fitting import fitted, fitted_tuning
 from tunery_common.gpus import detect_gpu
+from tunery_common.hardware import detect_hardware
 from tunery_common.settings import lock_dir, targets_file
+from tunery_common.target_options import request_for_target, tuning_for_target
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source
@@ -30,7 +30,7 @@ from tunery_compiler.tuning.session import TuningJob, effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 from tunery_formats.model_files import read_in_place
-from tunery_formats.shapes import pin_shape_sets
+from tunery_formats.shapes import resolve_shape_sets
 
 FilePath = str | os.PathLike[str]
 Shapes = Mapping[str, Sequence[int]]
@@ -51,7 +51,7 @@ def import_model(
     """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`."""
     fields = {"model": "", "shapes": shapes, "dtypes": dtypes, "threads": threads}
     named = _named_target(target)
-    request = fitted(
+    request = request_for_target(
         validated(JobRequest, fields | {"target": target, "precision": precision}), named
     )
     inputs, outputs = (Path(file) if file else None for file in (sample_inputs, sample_outputs))
@@ -61,7 +61,7 @@ def import_model(
         )
     contents = read_in_place(Path(path), Path(params) if params else None)
     model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
-    pinned = pin_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
+    pinned = resolve_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
     threads = threads or named.hardware.cores
     source = Source(Path(path), pinned, inputs, outputs, params=Path(params) if params else None)
     return import_source(source, Target(named.hardware, threads, named.setup, precision))
@@ -87,7 +87,7 @@ def tune(
     if not set(chosen) <= set(model.tasks):
         raise InputError("invalid_request", "The tasks are not from extract_tasks of this model.")
     cores, target = Cores(lock_dir()), model.program.target
-    options = fitted_tuning(options, target.named)
+    options = tuning_for_target(options, target.named)
     with open_executor(target, cores) as executor:
         job = TuningJob(options, cores, force=force)
         tuned = tune_model(model, chosen, records, job, executor, _ignore, on_progress or _ignore)
@@ -116,7 +116,7 @@ def build(
             "invalid_request", "The kernels were chosen for another target or thread count."
         )
     folder, verdicts = Path(directory), list[Verification]()
-    check_place(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
+    check_output_folder(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
     folder.mkdir(parents=True, exist_ok=True)
     with (
         open_executor(target, Cores(lock_dir())) as executor,

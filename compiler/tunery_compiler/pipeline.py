@@ -7,9 +7,9 @@ from typing import Protocol
 
 from tunery.documents import TuningSummary, Verification
 from tunery.errors import TuneryError
-from tunery.hardware.machine import detect_hardware
 from tunery.runtime.model import load
 from tunery_common.cores import Cores
+from tunery_common.hardware import detect_hardware
 from tunery_common.records import Lookup
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.manifest import ManifestWriter, read_manifest

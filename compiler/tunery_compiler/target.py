@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunery.constants import Precision
-from tunery.hardware.cpus import LEVELS
-from tunery.hardware.machine import Hardware
+from tunery_common.cpus import LEVELS
+from tunery_common.hardware import Hardware
 from tunery_common.targets import NamedTarget, Setup
 
 # What every GPU of each kind allows a block of threads. OpenCL's and Metal's are TVM's defaults.

@@ -7,7 +7,7 @@ from tunery.errors import InputError, quoted
 from tunery_formats.mxnet.params import DTYPES
 
 
-def pin_shape_sets(
+def resolve_shape_sets(
     model: Model, request: JobRequest, samples: Samples | None
 ) -> list[list[FixedTensor]]:
     """The distinct sets, in the request's order. Samples must fit one of them."""

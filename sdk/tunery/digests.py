@@ -1,7 +1,6 @@
-"""SHA-256 of files and of JSON values: how everything stored is named."""
+"""A file's SHA-256 and size, by which it is named and checked."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Self
 
@@ -16,8 +15,3 @@ class FileDigest(BaseModel, frozen=True):
     def of(cls, path: Path) -> Self:
         with path.open("rb") as file:
             return cls(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
-
-
-def json_digest(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()

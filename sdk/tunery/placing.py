@@ -19,7 +19,7 @@ _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _MOST_LOOKS = 5
 
 
-def check_place(
+def check_output_folder(
     directory: Path, names: Collection[str] = ARTIFACTS, coming: Collection[Written] = ()
 ) -> None:
     """Refuse before the work what `staged` would refuse after it. This creates nothing."""

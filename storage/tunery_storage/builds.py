@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select
 
-from tunery.digests import FileDigest, json_digest
+from tunery.digests import FileDigest
 from tunery.documents import FixedTensor, JobRequest, Speed, TuningSummary, Verification
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
+from tunery_common.keys import json_digest
 from tunery_common.records import Lookup, is_plan, needs_trials, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database

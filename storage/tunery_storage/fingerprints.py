@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from tunery.digests import json_digest
 from tunery.documents import NamedDigest
+from tunery_common.keys import json_digest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.tables import fingerprints
 

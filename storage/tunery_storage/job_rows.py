@@ -17,7 +17,7 @@ from tunery.documents import (
     TuningSummary,
     Verification,
 )
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 
 _TUNING_SHARE = 0.9
 _PROGRESS_AT = {

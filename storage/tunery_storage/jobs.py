@@ -10,7 +10,7 @@ from sqlalchemy import Connection, delete, exc, func, insert, select, update
 from tunery.constants import UNFINISHED, JobState
 from tunery.documents import FixedTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
 from tunery.errors import ConflictError, InputError, NotFoundError
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, Hit
 from tunery_storage.database import Database

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, exc, exists, func, select, update
 
 from tunery.constants import UNFINISHED
 from tunery.documents import JobError, LogLine, TuningSummary
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, add_build, is_cached
 from tunery_storage.counters import Amounts, count

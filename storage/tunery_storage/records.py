@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Connection, func, or_, select, tuple_, update
 
-from tunery.digests import json_digest
+from tunery_common.keys import json_digest
 from tunery_common.records import PLAN, Effort, Entry, History, Lookup, Record, strongest
 from tunery_storage import counters, tables
 from tunery_storage.database import Database, insert_if_absent

@@ -9,9 +9,10 @@ from typing import Generic, TypeVar
 from sqlalchemy import Connection, Table, delete, select, update
 
 from tunery.constants import UNFINISHED
-from tunery.digests import FileDigest, json_digest
+from tunery.digests import FileDigest
 from tunery.documents import JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
 from tunery.errors import ConflictError, NotFoundError
+from tunery_common.keys import json_digest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.files import hold, release
 from tunery_storage.paging import read_page

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from sqlalchemy import JSON, Text, cast, delete, insert, literal, select
 
 from tunery.documents import Gpu
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_storage.database import Database, Now
 from tunery_storage.tables import workers
 

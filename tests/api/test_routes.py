@@ -10,7 +10,7 @@ from tests.graphs import small_cnn
 from tests.mxnet_models.cases import CASES
 from tests.records import record
 from tests.stored import new_job
-from tunery.hardware.machine import detect_hardware
+from tunery_common.hardware import detect_hardware
 from tunery_common.record_files import as_line
 from tunery_storage.workers import Host
 

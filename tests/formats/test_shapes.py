@@ -2,7 +2,7 @@ import pytest
 
 from tunery.documents import FixedTensor, JobRequest, Model, Samples, TensorSpec
 from tunery.errors import InputError
-from tunery_formats.shapes import pin_shape_sets
+from tunery_formats.shapes import resolve_shape_sets
 
 MODEL = Model(
     id="m",
@@ -21,7 +21,7 @@ def samples(dtype="int64", name="ids"):
 
 
 def pinned(shapes, dtypes=None, given=None):
-    sets = pin_shape_sets(MODEL, JobRequest(model="m", shapes=shapes, dtypes=dtypes), given)
+    sets = resolve_shape_sets(MODEL, JobRequest(model="m", shapes=shapes, dtypes=dtypes), given)
     return [[spec.shape for spec in inputs] for inputs in sets]
 
 

@@ -15,7 +15,7 @@ from tunery import ConflictError, ownership
 from tunery.digests import FileDigest
 from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, PARAMS, REPORT
 from tunery.ownership import RECEIPT
-from tunery.placing import check_place, staged
+from tunery.placing import check_output_folder, staged
 
 RELEASES = sorted(Path(__file__).parents[1].glob("releases/*.tar.xz"))
 
@@ -45,7 +45,7 @@ def place(folder, files, only=None):
 
 def assert_refused(folder, files, *names):
     before = sorted(folder.parent.rglob("*")), contents(folder)
-    for attempt in (lambda: check_place(folder), lambda: place(folder, files)):
+    for attempt in (lambda: check_output_folder(folder), lambda: place(folder, files)):
         with pytest.raises(ConflictError, match="choose another folder") as raised:
             attempt()
         assert {name for name in ARTIFACTS if name in raised.value.message} == set(names)
@@ -69,7 +69,7 @@ def test_any_series_of_whole_and_partial_downloads_works_and_spares_the_users(se
         name = draw.choice(sorted(expected))
         (folder / name).write_bytes(expected[name] + b"mine")
         with pytest.raises(ConflictError, match=name):
-            check_place(folder, [name])
+            check_output_folder(folder, [name])
         (folder / name).write_bytes(expected[name])
 
 
@@ -159,5 +159,5 @@ def test_an_artifact_that_is_exchanged_during_a_check_is_still_ours(jobs, tmp_pa
         return vouched
 
     monkeypatch.setattr(ownership, "vouched_for", then_another_download)
-    check_place(folder)
+    check_output_folder(folder)
     assert contents(folder) == jobs[1]

@@ -17,7 +17,7 @@ from tests.graphs import small_cnn
 from tests.marks import exhaustively
 from tunery import TuneryError
 from tunery.documents import TuningOptions
-from tunery.hardware.machine import allowed_cores
+from tunery.hardware.cpu import allowed_cores
 from tunery_common.cores import Cores
 from tunery_common.rpc.survey import listing
 from tunery_common.settings import lock_dir

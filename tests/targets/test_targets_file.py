@@ -6,7 +6,7 @@ import tvm
 from tests.commands import tunery_command
 from tests.documents import example
 from tunery import InputError
-from tunery.hardware.cpus import LEVELS
+from tunery_common.cpus import LEVELS
 from tunery_common.targets import read_targets
 
 # Linux's names for the features that LLVM calls otherwise.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tunery.errors import UnavailableError, last_line
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_common.redaction import redacted
 from tunery_common.settings import Settings
 

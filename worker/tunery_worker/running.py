@@ -6,12 +6,12 @@ import threading
 
 from structlog.contextvars import bound_contextvars
 
-from tunery.digests import json_digest
 from tunery.documents import JobError
 from tunery.errors import TuneryError, UnavailableError, last_line
-from tunery.hardware.machine import detect_hardware
 from tunery_common import plugins
 from tunery_common.gpus import detect_gpu
+from tunery_common.hardware import detect_hardware
+from tunery_common.keys import json_digest
 from tunery_common.redaction import redacted
 from tunery_common.runtimes import runtime_for
 from tunery_common.settings import Settings

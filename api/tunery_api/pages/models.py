@@ -8,7 +8,6 @@ from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tunery.constants import HOST, Precision, TuningDefaults
-from tunery.digests import json_digest
 from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, validated
 from tunery_api.context import dispatcher, project, store
@@ -21,6 +20,7 @@ from tunery_api.problems import StatusError
 from tunery_api.submission import submit
 from tunery_api.targets import list_targets
 from tunery_common import quantities
+from tunery_common.keys import json_digest
 from tunery_storage.uploads import SAMPLE_INPUTS
 
 _RECENT_JOBS = 5

@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from tunery.errors import UnavailableError
-from tunery.hardware.machine import allowed_cores
+from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
 from tunery_common.processes import describe_exit, end_with_parent
 from tunery_common.rpc import wire

@@ -15,7 +15,7 @@ from tunery.documents.manifest import (
     Manifest,
     ManifestTarget,
 )
-from tunery.hardware.cpus import arm_hwcap
+from tunery.hardware.cpu import arm_hwcap
 from tunery.runtime.versions import tvm_version
 from tunery_common.versions import compiler_version
 from tunery_compiler.target import Target

@@ -13,7 +13,7 @@ import tvm_ffi
 from tvm import tirx
 from tvm.tirx import compilation_pipeline
 
-from tunery.hardware.machine import allowed_cores
+from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
 from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link

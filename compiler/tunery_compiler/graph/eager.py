@@ -8,8 +8,8 @@ import tvm
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.hardware.machine import detect_hardware
 from tunery.runtime import native
+from tunery_common.hardware import detect_hardware
 from tunery_compiler.codegen.default_schedule import schedule_by_default
 from tunery_compiler.codegen.embedding import Embedded
 from tunery_compiler.codegen.native import compile_defaults, library

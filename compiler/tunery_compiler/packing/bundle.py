@@ -12,8 +12,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunery.documents.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
 from tunery.ownership import BUNDLED_AT
-from tunery.runtime.versions import ffi_version
 from tunery_common.runtimes import RuntimeFiles
+from tunery_common.versions import ffi_version
 
 _BUNDLED = Path(__file__).with_name("bundled")
 _COPIED = {"run.py": "run.py", "cpp/main.cc": "main.cc"}
@@ -63,5 +63,5 @@ def _texts(manifest: Manifest, graph: Graph) -> dict[str, str]:
 
 def _c_string(text: str) -> str:
     """A model's names must stay text in a compiler's eyes, whatever they hold."""
-    signs = (chr(byte) if chr(byte) in _PLAIN else f"\\{byte:03o}" for byte in text.encode())
-    return f'"{"".join(signs)}"'
+    quoted = (chr(byte) if chr(byte) in _PLAIN else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(quoted)}"'

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tunery.documents.manifest import BUNDLE, GRAPH, REPORT, Graph
-from tunery.hardware.machine import Hardware
+from tunery_common.hardware import Hardware
 from tunery_common.runtimes import RuntimeFiles, why_no_bundle
 from tunery_compiler.building.manifest import ManifestWriter
 from tunery_compiler.packing.bundle import write_bundle

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tunery.documents import TuningSummary
 from tunery.documents.manifest import CurvePoint
-from tunery_common.fitting import fitted_tuning
+from tunery_common.target_options import tuning_for_target
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.measuring.model_timer import LocalModelTimer, TimingBudget
@@ -44,7 +44,7 @@ def tune_model(
 ) -> TuningResult:
     """`tasks` are those of the model's that may get trials. `enter` is told of each stage."""
     enter("tuning")
-    job = replace(job, options=fitted_tuning(job.options, model.program.target.named))
+    job = replace(job, options=tuning_for_target(job.options, model.program.target.named))
     earlier = ModelHistory(model, store).selection()
     session = TuningSession(tasks, store, job)
     report(session.summary)

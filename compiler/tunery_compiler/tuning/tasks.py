@@ -10,8 +10,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tunery.digests import json_digest
 from tunery.runtime.versions import tvm_version
+from tunery_common.keys import json_digest
 from tunery_common.records import PLAN, Entry, Record, workload_key
 from tunery_compiler.graph.nodes import is_storage_cast, kernel_of, operands
 from tunery_compiler.kernels.candidates import Candidate, Candidates

@@ -56,7 +56,7 @@ from tunery.errors import (
     validated,
     writing_to,
 )
-from tunery.placing import check_place, staged
+from tunery.placing import check_output_folder, staged
 from tunery.sample_files import not_of_the_model, split_samples
 
 _Page = TypeVar("_Page", JobPage, RecordPage)
@@ -109,7 +109,7 @@ class Client:
         if samples and request.samples:
             raise not_of_the_model([samples.name])
         if output is not None:
-            check_place(Path(output))
+            check_output_folder(Path(output))
         request.model = self.upload_model(*paths).id
         if samples:
             request.samples = self.upload_samples(samples).id
@@ -216,7 +216,7 @@ class Client:
                 on_progress(done + count, total)
 
         with _kept_by(id), writing_to(directory):
-            check_place(Path(directory), wanted, coming)
+            check_output_folder(Path(directory), wanted, coming)
             with staged(Path(directory), is_whole=only is None) as staging:
                 for name, artifact in wanted.items():
                     self._fetch(id, artifact, staging / name, on_bytes)

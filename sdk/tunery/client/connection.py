@@ -45,7 +45,9 @@ class Connection:
     ) -> None:
         token = (os.environ.get("TUNERY_TOKEN", "") if token is None else token).strip()
         if not re.fullmatch(r"[!-~]*", token):
-            raise InputError("invalid_token", "The token holds spaces or signs that none has.")
+            raise InputError(
+                "invalid_token", "The token holds spaces or other characters that no token has."
+            )
         self._credentials = {"Authorization": f"Bearer {token}"} if token else {}
         mounts = {server: transport} if transport else None
         self._http = httpx.Client(base_url=_checked(server), timeout=_TIMEOUT, mounts=mounts)

@@ -19,7 +19,7 @@ IDEMPOTENCY_KEY = "[!-~]{1,255}"
 
 def check_idempotency_key(key: str) -> str:
     if not re.fullmatch(IDEMPOTENCY_KEY, key):
-        message = "An Idempotency-Key is 1 to 255 ASCII signs, with no spaces."
+        message = "An Idempotency-Key is 1 to 255 ASCII characters, with no spaces."
         raise InputError("invalid_request", message)
     return key
 

@@ -1,1 +1,1 @@
-"""The CPUs and GPUs that artifacts are built for, and which of them this machine has."""
+"""Detects what this machine can run: its CPU's features, its cores and its GPU."""

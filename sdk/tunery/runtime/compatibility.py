@@ -5,8 +5,8 @@ import platform
 from tunery.documents import Gpu
 from tunery.documents.manifest import Manifest
 from tunery.errors import InputError
+from tunery.hardware.cpu import cpu_features
 from tunery.hardware.gpus import first_gpu
-from tunery.hardware.machine import cpu_features
 from tunery.runtime import native
 from tunery.runtime.versions import tvm_version
 

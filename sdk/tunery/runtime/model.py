@@ -15,7 +15,7 @@ from tunery.digests import FileDigest
 from tunery.documents import FixedTensor
 from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
 from tunery.errors import Document, InputError, TuneryError, invalid_fields, last_line, quoted
-from tunery.hardware.machine import allowed_cores
+from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
 from tunery.runtime.compatibility import check_host
 from tunery.runtime.profiling import KernelClock

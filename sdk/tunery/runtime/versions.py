@@ -1,4 +1,4 @@
-"""The versions of TVM's packages, read without importing them."""
+"""TVM's version, read without importing it."""
 
 import functools
 from importlib.metadata import version
@@ -7,7 +7,3 @@ from importlib.metadata import version
 @functools.cache
 def tvm_version() -> str:
     return version("apache-tvm")
-
-
-def ffi_version() -> str:
-    return version("apache-tvm-ffi")

@@ -4,7 +4,6 @@ Code is built for a *level*, not for a CPU's name: a hypervisor may hide feature
 implies, and LLVM answers a name that it does not know with generic code.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -76,34 +75,3 @@ LEVELS = {
 LEVEL_OF_CPU = {cpu: name for name, level in LEVELS.items() for cpu in level.cpus.split()}
 # What a worker's own CPU can be, the least first.
 HOST_LEVELS = {"x86_64": ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"), "aarch64": ("generic",)}
-
-AT_HWCAP = 16  # Asks `getauxval` for an Arm CPU's features, which are these bits.
-_HWCAP_BITS = {
-    "fp": 0,
-    "asimd": 1,
-    "crc32": 7,
-    "atomics": 8,
-    "fphp": 9,
-    "asimdhp": 10,
-    "asimdrdm": 12,
-    "lrcpc": 15,
-    "asimddp": 20,
-}
-
-
-def arm_features(hwcap: int) -> set[str]:
-    return {name for name, bit in _HWCAP_BITS.items() if hwcap >> bit & 1}
-
-
-def arm_hwcap(features: Iterable[str]) -> int:
-    return sum(1 << _HWCAP_BITS[name] for name in features)
-
-
-def first_core(cpuinfo: str) -> dict[str, str]:
-    """The fields of the text of /proc/cpuinfo."""
-    fields = (line.partition(":") for line in cpuinfo.split("\n\n")[0].splitlines())
-    return {key.strip(): value.strip() for key, _, value in fields}
-
-
-def x86_features(cpuinfo: str) -> set[str]:
-    return set(first_core(cpuinfo).get("flags", "").split())

@@ -7,7 +7,7 @@ from tunery_common.targets import NamedTarget
 _GPU_TUNER = "metaschedule"
 
 
-def fitted(request: JobRequest, target: NamedTarget | None) -> JobRequest:
+def request_for_target(request: JobRequest, target: NamedTarget | None) -> JobRequest:
     """None is the CPU of a worker that has yet to arrive."""
     if target and target.hardware.gpu:
         if (request.threads or 1) > 1:
@@ -16,10 +16,10 @@ def fitted(request: JobRequest, target: NamedTarget | None) -> JobRequest:
         raise _refusal(f"{request.precision} is for GPUs, and {request.target!r} is a CPU")
     if target is None:
         return request
-    return request.model_copy(update={"tuning": fitted_tuning(request.tuning, target)})
+    return request.model_copy(update={"tuning": tuning_for_target(request.tuning, target)})
 
 
-def fitted_tuning(options: TuningOptions, target: NamedTarget) -> TuningOptions:
+def tuning_for_target(options: TuningOptions, target: NamedTarget) -> TuningOptions:
     if target.hardware.gpu:
         # The others search a list of candidates, and would settle a GPU's workloads on a default.
         if options.tuner not in (TuningOptions().tuner, _GPU_TUNER):

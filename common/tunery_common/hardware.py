@@ -1,8 +1,5 @@
 """Describes a machine, and detects the one that this process runs on."""
 
-import ctypes
-import math
-import os
 import platform
 import re
 from pathlib import Path
@@ -12,10 +9,10 @@ from pydantic import BaseModel
 
 from tunery.documents import Gpu
 from tunery.errors import TuneryError
-from tunery.hardware import cpus
+from tunery.hardware.cpu import CPU_INFO, allowed_cores, cpu_features, first_core
+from tunery_common import cpus
 
 _FALLBACK_L2_BYTES = 512 * 1024
-_CPU_INFO = Path("/proc/cpuinfo")
 
 
 class Hardware(BaseModel, frozen=True):
@@ -90,24 +87,8 @@ def detect_hardware() -> Hardware:
     )
 
 
-def cpu_features() -> set[str]:
-    if platform.machine() == "aarch64":
-        return cpus.arm_features(ctypes.CDLL(None).getauxval(ctypes.c_ulong(cpus.AT_HWCAP)))
-    return cpus.x86_features(_CPU_INFO.read_text())
-
-
-def allowed_cores() -> int:
-    """The cores that this thread may use: its affinity, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # No cgroup, or a quota of "max".
-        return cores
-
-
 def _cpu_model() -> str:
-    info = cpus.first_core(_CPU_INFO.read_text())
+    info = first_core(CPU_INFO.read_text())
     if "cpu family" in info:
         # Clouds give several generations one marketing name.
         return f"{info['model name']} ({info['cpu family']}/{info['model']})"

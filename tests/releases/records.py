@@ -5,6 +5,7 @@ import random
 
 from tests.releases import models
 from tunery_compiler import RecordFile, apply_history_best, extract_tasks, import_model
+from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.tuners.metaschedule import Evolution
 
 # A model, the options of its import, and whether it also gets MetaSchedule's traces.
@@ -39,7 +40,7 @@ def traces(task):
 
 def write_records(model, path, with_traces=False):
     """Workloads take turns to have a default that wins, is swapped in by the plan, or fails."""
-    records, lineup = RecordFile(path), {}
+    records, planned = RecordFile(path), {}
     for number, task in enumerate(extract_tasks(model)):
         default, *others = sample(task) + (traces(task) if with_traces else [])
         found = {"status": "ok", "seconds": 1e-6 if number % 3 == 0 else 1.0}
@@ -48,16 +49,15 @@ def write_records(model, path, with_traces=False):
             found = {"status": status, "error": "Its cause."}
             found |= {"timeout": 30.0} if status == "timeout" else {}
         else:
-            lineup[task.workload] = default
+            planned[task.workload] = default
         records.add(task.record(default, "worker", tuner="xgb", **found))
         for place, candidate in enumerate(reversed(others), 2):
             tuner = "xgb" if candidate in task.candidates else "metaschedule"
             records.add(
                 task.record(candidate, "worker", tuner=tuner, status="ok", seconds=place * 1e-6)
             )
-    best = {work: choice.candidate for work, choice in apply_history_best(model, records).items()}
-    plan = model.evidence(records).plan_for(best | lineup, seconds=1e-3)
-    records.add(plan.model_copy(update={"device": "worker"}))
+    history = ModelHistory(model, records)
+    records.add(history.plan_for(history.selection() | planned, seconds=1e-3, device="worker"))
     return records
 
 

@@ -57,6 +57,11 @@ def within(now, then):
     return now
 
 
+def deleted_models(saved):
+    """The project `speech` deleted one, and so left a blob to collect. All others are in use."""
+    return int("speech" in json.loads((saved / "answers.json").read_text()))
+
+
 def lines(content):
     return [json.loads(line) for line in content.splitlines()]
 
@@ -68,7 +73,7 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
         open_store(**database_settings),
         json.loads((saved / "answers.json").read_text()),
     )
-    assert collect_garbage(store, None).blobs == 0
+    assert collect_garbage(store, None).blobs == deleted_models(saved)
     api = client_of(store)
 
     for project in filter(None, (answers.get("speech"), answers)):
@@ -113,7 +118,7 @@ def test_a_backup_from_before_an_upgrade_keeps_the_storage_and_no_other_gets_it(
 
     with pytest.raises(InputError, match="another database"):
         with_database("other.db")
-    assert collect_garbage(with_database("backup.db"), None).blobs == 0
+    assert collect_garbage(with_database("backup.db"), None).blobs == deleted_models(saved)
 
 
 def test_a_job_that_was_queued_is_run(saved, open_store):

@@ -79,9 +79,10 @@ def test_uploads_keep_their_ids_and_a_repeated_request_gets_its_job(saved, answe
         files = [
             {"name": p.name, "sha256": hashlib.sha256(p.read_bytes()).hexdigest()} for p in paths
         ]
-        assert api.post("/v1/models/lookup", json={"files": files}).json["id"] == model
+        assert api.get(f"/v1/models/{model}").status_code == 200
         sent = {"file": [(path.open("rb"), path.name) for path in paths]}
         assert api.post("/v1/models", data=sent).json["id"] == model
+        assert api.post("/v1/models/lookup", json={"files": files}).json["id"] == model
 
     request, key = speech["pinned"]["request"], {"Idempotency-Key": speech["pinned"]["key"]}
     assert api.post("/v1/jobs", json=request, headers=key).json["id"] == speech["pinned"]["job"]

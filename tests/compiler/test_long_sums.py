@@ -44,7 +44,8 @@ def test_metaschedules_kernels_do_not_drift(name):
 def test_the_definitions_for_gpus_do_not_drift(name, float64):
     class OnThisCpu(ScheduleTemplate):
         sums = Sums(float64)
-        accepts = space = schedule = staticmethod(lambda *_: None)
+        accepts = schedule = staticmethod(lambda *_: None)
+        space = staticmethod(lambda: [{}])
 
     check(Candidate(OnThisCpu(LONG_WORKLOADS[name], HOST), {}))
 

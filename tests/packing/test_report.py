@@ -18,6 +18,7 @@ from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.measuring import artifact_race, racing
 from tunery_compiler.measuring.artifact_race import slower_than_peer
 from tunery_compiler.packing import report
+from tunery_compiler.tuning import driver
 from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.tasks import Task
 
@@ -37,7 +38,7 @@ def text_of(folder):
 def test_it_has_every_kernel_with_its_nodes_and_arithmetic_and_needs_no_other_file(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(pipeline, "_COMPARING_S", 0)
+    monkeypatch.setattr(driver, "_COMPARING_S", 0)
     source = source_of(*small_cnn(tmp_path / "m.onnx"))
 
     folder = packed(source, tmp_path / "out", Notebook(), trials=4)

@@ -60,7 +60,7 @@ print(len(started), all(os.sched_getaffinity(int(t)) == os.sched_getaffinity(0) 
 )
 def test_a_fresh_process_starts_the_right_threads_unpinned(cnn, threads, before, after, started):
     command = [sys.executable, "-c", SCRIPT.format(before=before, after=after), cnn[2][threads]]
-    expected = min(started, tunery.hardware.allowed_cores())
+    expected = min(started, allowed_cores())
     assert subprocess.check_output(command, text=True) == f"{expected} True\n"
 
 

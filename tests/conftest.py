@@ -18,6 +18,8 @@ LONGEST_FILES = (
     "test_deployment.py",
     "test_containers.py",
     "test_quick_part.py",
+    "test_non_finite.py",
+    "test_records.py",
     "test_device_faults.py",
     "test_emulated.py",
     "test_against_mxnet.py",

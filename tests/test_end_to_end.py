@@ -12,7 +12,6 @@ import pytest
 import tunery
 from benchmarks.service import running_service
 from tests.graphs import SMALL_CNN_KERNELS, assert_matches_onnxruntime, small_cnn
-from tests.marks import exhaustively
 
 ARTIFACTS = {"model.so", "model.params", "graph.json", "manifest.json", "records.jsonl"}
 ARTIFACTS |= {"report.html", "bundle.tar.gz"}
@@ -36,9 +35,7 @@ def artifacts(http, job):
     return {a["name"]: a for a in http.get(f"/v1/jobs/{job['id']}/artifacts").json()["artifacts"]}
 
 
-@pytest.fixture(
-    params=[exhaustively(()), ("postgres", "redis", "minio")], ids=["embedded", "servers"]
-)
+@pytest.fixture(params=[(), ("postgres", "redis", "minio")], ids=["embedded", "servers"])
 def settings(request):
     servers = map(request.getfixturevalue, request.param)
     return {name: value for server in servers for name, value in server.new_settings().items()}

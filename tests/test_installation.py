@@ -24,7 +24,6 @@ def compile_and_run(environment, folder):
     return lambda *arguments: run("tunery", *arguments, env=variables, cwd=folder)
 
 
-@pytest.mark.exhaustive  # test_containers.py installs a wheel too.
 @pytest.mark.network
 @pytest.mark.timeout(900)
 def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypatch):

@@ -7,12 +7,11 @@ from benchmarks.models import MODELS
 from benchmarks.models.writer import from_wheel
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
-from tests.marks import first
 
 
 @pytest.mark.network
 @pytest.mark.parametrize(
-    "name", first(1, ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"])
+    "name", ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"]
 )
 def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     model = MODELS[name](tmp_path)

@@ -14,7 +14,6 @@ import pytest
 from benchmarks.memory import watching_memory
 from benchmarks.service import running_service
 from tests.graphs import Graph
-from tests.marks import exhaustively
 from tunery import Client, InputError
 from tunery.digests import FileDigest
 
@@ -35,7 +34,10 @@ def large_files(folder, size):
 
 @pytest.mark.parametrize(
     ("size", "storage_settings"),
-    [(120 * MB, "folder"), exhaustively(2000 * MB, "folder"), exhaustively(2000 * MB, "s3")],
+    [
+        (120 * MB, "folder"),
+        *(pytest.param(2000 * MB, kind, marks=pytest.mark.exhaustive) for kind in ("folder", "s3")),
+    ],
     indirect=["storage_settings"],
 )
 def test_no_file_is_held_in_memory(size, open_store, storage_settings, tmp_path, request):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from benchmarks.service import running_service
-from tests.marks import exhaustively
 from tests.stored import HOST, add_model, succeeded_job
 
 EXAMPLES = os.environ.get("API_EXAMPLES", "12")
@@ -17,7 +16,7 @@ CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformanc
 
 @pytest.mark.parametrize(
     "database_settings",
-    ["postgresql", exhaustively("sqlite")],
+    ["postgresql", "sqlite"],
     indirect=True,
 )
 def test_no_request_is_a_server_error(open_store, database_settings, tmp_path):

@@ -105,7 +105,6 @@ def test_an_unreachable_server_exits_with_1(home, tmp_path, closed_port):
     assert done.returncode == 1 and "Cannot reach" in done.stderr
 
 
-@pytest.mark.exhaustive
 def test_compiles_run_beside_each_other_and_a_server_and_take_only_their_own_job(home, tmp_path):
     paths = [small_cnn(tmp_path / f"m{seed}.onnx", seed)[0] for seed in range(2)]
     with running_service(home, workers=0) as service, Client(service.url) as client:

@@ -35,7 +35,6 @@ def first(tmp_path_factory):
     return folder, compiled(folder / "home", model, folder / "out", *OPTIONS)[1]
 
 
-@pytest.mark.exhaustive
 def test_an_import_spares_all_trials_and_a_better_record_builds_again(first, tmp_path):
     (folder, files), home = first, tmp_path / "home"
     job_options = (home, folder / "m.onnx", tmp_path / "out", *OPTIONS)

@@ -11,7 +11,6 @@ from tests.compiling import HOST, unverified
 from tests.graphs import Graph
 from tests.kernels import any_x86, built
 from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
-from tests.marks import first
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
@@ -25,7 +24,7 @@ def check(candidate):
         assert_close(run([x]), work.compute(x.astype(float)))
 
 
-@pytest.mark.parametrize("seed", first(3, range(12)))
+@pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("name", LONG_WORKLOADS)
 def test_templates_do_not_drift(name, seed):
     draw = random.Random(f"{name}{seed}")

@@ -11,7 +11,6 @@ import tunery
 from tests.compiling import HOST, Notebook, build, check_graph, operators, unverified
 from tests.graphs import Graph, run_onnxruntime
 from tests.kernels import any_x86, built
-from tests.marks import first
 from tests.non_finite import NON_FINITE, assert_same, planted
 from tests.workloads import EDGY_EPILOGUES, workload_for
 from tunery_compiler.kernels.candidates import Candidate
@@ -39,7 +38,7 @@ def check(candidate, seed=0, weights=lambda array: array):
             assert_same(run(inputs, filters, data.arrays.operands), expected)
 
 
-@pytest.mark.parametrize("seed", first(3, range(24)))
+@pytest.mark.parametrize("seed", range(24))
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
 def test_every_template_spreads_them_as_numpy_does(template, seed):
     draw = random.Random(f"planted{template.name}{seed}")

@@ -8,10 +8,9 @@ import pytest
 import tunery
 from tests.compiling import check_graph, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
-from tests.marks import first
 from tests.random_graphs import Grower
 
-SEEDS = first(8, range(int(os.environ.get("RANDOM_GRAPHS", 25))))
+SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 25)))
 
 
 def grow(graph, draw, values):

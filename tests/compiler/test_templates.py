@@ -6,7 +6,6 @@ import re
 import pytest
 
 from tests.kernels import any_x86, hardware
-from tests.marks import first
 from tests.workloads import workload_for
 from tunery.runtime import native
 from tunery_compiler.codegen.native import compile_kernel
@@ -19,7 +18,7 @@ from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
 
 
-@pytest.mark.parametrize("seed", first(10, range(15)))
+@pytest.mark.parametrize("seed", range(15))
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
 def test_any_knobs_give_the_right_result(template, seed):
     draw = random.Random(f"{template.name}{seed}")

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from tests.compiling import Notebook
-from tests.marks import first
 from tests.tuning import SMALL, SimulatedMachine, segfault, surprising, tune
 from tests.workloads import workload_for
 from tunery.documents import TuningOptions
@@ -152,7 +151,7 @@ def test_metaschedule_evolves_towards_what_its_stored_traces_reward():
     assert typical(resumed) < typical(first[1:17]) - math.log(2)
 
 
-@pytest.mark.parametrize("name", first(3, [template.name for template in TEMPLATES]))
+@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
 def test_metaschedule_finds_traces_for_every_kind_of_workload(name):
     template = AutoScheduleTemplate(workload_for(name, random.Random(name)), TASK.target)
     found = metaschedule.Evolution(0).round(template, [], seed=1)

@@ -10,7 +10,6 @@ import tunery
 from tests.conformance import variations
 from tests.conformance.folding import assert_folds_to
 from tests.conformance.node_tests import KNOWN, PASSED, REFUSED, node_tests
-from tests.marks import first
 from tunery_compiler.graph.evaluation import PLAIN, PLAIN_ON_INTEGERS
 
 SHARES = 8  # Each is a test. ONNX takes long to list its own, so that is not done on import.
@@ -58,7 +57,7 @@ def test_with_constant_settings_and_folded(share):
     assert failures(list(map(variations.folded, tests))) == {}
 
 
-@pytest.mark.parametrize("share", first(1, range(SHARES)))
+@pytest.mark.parametrize("share", range(SHARES))
 def test_with_sizes_that_only_a_run_shows(share):
     tests = chosen(share, STRIDE if STRIDE == 1 else 0)
     fitting = [test for test in tests if test.operator and test.operator not in NEED_SIZES]

@@ -12,7 +12,6 @@ import pytest
 from benchmarks.service import environment_for
 from tests.commands import TUNERY, have_ended, wait_for
 from tests.faults.rig import CHILD, Rig
-from tests.marks import exhaustively
 
 # Each with its gate.
 STAGES = {
@@ -64,12 +63,9 @@ def kill_everything(rig, waiting):
     ("fault", "stages"),
     [
         (kill_the_child, IN_THE_CHILD),
-        (kill_the_api, ["queued", "tuning", "storing"]),
-        (kill_the_worker, ["starting", "tuning", "storing"]),
-        (kill_everything, ["queued", "verifying"]),
-        exhaustively(kill_the_api, ALL),
-        exhaustively(kill_the_worker, ALL),
-        exhaustively(kill_everything, ALL),
+        (kill_the_api, ALL),
+        (kill_the_worker, ALL),
+        (kill_everything, ALL),
     ],
     ids=lambda case: getattr(case, "__name__", None) or f"at {len(case)} stages",
 )

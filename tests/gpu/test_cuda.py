@@ -18,7 +18,6 @@ from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook, build, unverified
 from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
-from tests.marks import exhaustively
 from tests.tar_files import untar
 from tests.workloads import RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
@@ -86,7 +85,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     assert run(tmp_path / "out", inputs)["logits"].dtype == np.float32
 
 
-@pytest.mark.parametrize("precision", ["float32", exhaustively("float16")])
+@pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
     workloads = [workload_for(template.name, seed) for template in TEMPLATES]
@@ -135,7 +134,6 @@ def test_a_model_that_outgrows_float16_fails_and_is_not_published(tmp_path):
     assert not list((tmp_path / "out").iterdir())
 
 
-@pytest.mark.exhaustive
 def test_a_gpu_behind_a_tracker_tunes_and_verifies_and_another_kind_is_named(lab, tmp_path):
     device, notebook = lab.device(), Notebook()
     path, inputs = small_cnn(tmp_path / "m.onnx")

@@ -5,15 +5,11 @@ import pytest
 
 import tunery
 from tests.compiling import build
-from tests.marks import exhaustively
 from tests.mxnet_models.cases import CASES, COMPARED, run_conversion
 from tunery_compiler.verification.comparison import compare
 from tunery_formats.mxnet.operators import OPERATORS
 
 MODELS = [name for name in COMPARED if not name.startswith("operators_")]
-SLOW_TO_BUILD = {"zoo_densenet121", "zoo_inceptionv3", "zoo_mobilenet1.0", "zoo_resnet50_v2"}
-SLOW_TO_BUILD |= {"zoo_mobilenetv2_1.0", "zoo_squeezenet1.1", "zoo_vgg11_bn", "zoo_alexnet"}
-SLOW_TO_BUILD |= {"ssd_multi_box", "fused_rnn", "bert_gluonnlp_0_9", "version_0_8"}
 
 
 @pytest.mark.parametrize("name", COMPARED)
@@ -24,9 +20,7 @@ def test_the_conversion_gives_mxnets_outputs(name):
     assert compare(outputs, case.expected).mismatch is None
 
 
-@pytest.mark.parametrize(
-    "name", [exhaustively(name) if name in SLOW_TO_BUILD else name for name in COMPARED]
-)
+@pytest.mark.parametrize("name", COMPARED)
 def test_the_artifact_gives_mxnets_outputs(name, tmp_path):
     case = COMPARED[name]
     artifact = build(case.symbol, case.inputs, tmp_path, params=case.params, **case.samples)

@@ -12,6 +12,7 @@ import tunery
 from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.repository import CHECKOUT, run
+from tunery.hardware.cpu import allowed_cores
 
 
 @pytest.fixture(scope="module")

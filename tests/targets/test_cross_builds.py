@@ -130,7 +130,6 @@ def test_nan_spreads_and_sums_hold_on_arm(tmp_path):
     check(np.load(artifact / "y.npz"))
 
 
-@pytest.mark.exhaustive
 def test_an_artifact_refuses_an_older_cpu_and_runs_on_its_own(layer, tmp_path):
     artifact = build(*layer, tmp_path / "out", target=preset("graviton"))
 

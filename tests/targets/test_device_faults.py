@@ -14,7 +14,6 @@ from tvm import tirx
 from tests.commands import TUNERY, wait_for
 from tests.compiling import Notebook, build
 from tests.graphs import small_cnn
-from tests.marks import exhaustively
 from tunery import TuneryError
 from tunery.documents import TuningOptions
 from tunery.hardware.cpu import allowed_cores
@@ -31,7 +30,6 @@ from tunery_compiler.workloads import Dense
 PROMISED_S = 30
 TRIALS = 5
 DEATH, FROST = pytest.param(signal.SIGKILL, id="dies"), pytest.param(signal.SIGSTOP, id="freezes")
-LONG_FROST = exhaustively(signal.SIGSTOP, id="freezes")
 TVMS_SERVER = (sys.executable, "-m", "tvm.exec.rpc_server", "--host=127.0.0.1")
 
 
@@ -124,7 +122,7 @@ def test_a_device_with_too_few_cores_or_no_gpu_is_named(lab):
     assert "has no opencl GPU" in refusal(lab, lab.target(preset="opencl"))
 
 
-@pytest.mark.parametrize("ending", [DEATH, LONG_FROST])
+@pytest.mark.parametrize("ending", [DEATH, FROST])
 def test_the_loss_of_the_only_device_ends_the_job_and_keeps_its_records(lab, ending):
     device = lab.device()
     notebook = Saboteur(lambda: device.signal(ending))
@@ -142,7 +140,7 @@ def test_a_device_that_froze_before_the_job_is_not_taken_for_busy(lab):
     assert WAITING not in notebook.stages
 
 
-@pytest.mark.parametrize("ending", [DEATH, LONG_FROST])
+@pytest.mark.parametrize("ending", [DEATH, FROST])
 def test_other_devices_take_over_in_tuning_and_in_verification(lab, ending):
     devices = {str(device.address): device for device in [lab.device() for _ in range(3)]}
 
@@ -210,10 +208,10 @@ def test_a_job_stops_waiting_when_the_busy_device_freezes(lab):
     ("call", "status"), [("abort", "error"), ("pause", "timeout"), ("getpid", "wrong")]
 )
 def test_a_faulty_kernel_is_blamed_itself_and_the_device_serves_on(lab, monkeypatch, call, status):
-    def faulty(_template, name, shapes, _knobs):
+    def faulty(_template, name, signature, _knobs):
         program = Program(threaded=False)
-        for number, shape in enumerate(shapes):
-            program.parameter(f"tensor{number}", shape)
+        for number, tensor in enumerate(signature):
+            program.parameter(f"tensor{number}", tensor.shape)
         program.add(tirx.Evaluate(tirx.call_extern("int32", call)))
         return program.finish(name)
 
@@ -235,7 +233,7 @@ def test_stray_connections_stop_neither_tracker_nor_device(lab):
     assert job(lab, lab.target(), trials=0).verdict.status == "passed"
 
 
-@pytest.mark.parametrize("ending", [DEATH, LONG_FROST])
+@pytest.mark.parametrize("ending", [DEATH, FROST])
 def test_tvms_own_server_serves_and_its_loss_is_named(lab, ending):
     server = lab.start(*TVMS_SERVER, "--key", lab.key, "--tracker", lab.address)
     wait_for(lambda: listing(lab.address, lab.key).free)

@@ -73,7 +73,7 @@ def service(store, tmp_path, monkeypatch):
     [
         pytest.param([WRONG], id="against onnxruntime"),
         pytest.param([WRONG, WRONG], id="against both"),
-        pytest.param([REFUSED], id="no answer", marks=pytest.mark.exhaustive),
+        pytest.param([REFUSED], id="no answer"),
     ],
 )
 def test_an_artifact_that_fails_against_onnxruntime_leaves_the_cache(service, samples):

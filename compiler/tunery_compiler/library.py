@@ -14,7 +14,6 @@ from tunery_common import plugins
 from tunery_common.cores import Cores
 from tunery_common.gpus import detect_gpu
 from tunery_common.hardware import detect_hardware
-from tunery_common.settings import lock_dir, targets_file
 from tunery_common.target_options import request_for_target, tuning_for_target
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
 from tunery_compiler.frontend.source import Source
@@ -86,7 +85,7 @@ def tune(
     plugins.check_tuner(options.tuner)
     if not set(chosen) <= set(model.tasks):
         raise InputError("invalid_request", "The tasks are not from extract_tasks of this model.")
-    cores, target = Cores(lock_dir()), model.program.target
+    cores, target = _cores(), model.program.target
     options = tuning_for_target(options, target.named)
     with open_executor(target, cores) as executor:
         job = TuningJob(options, cores, force=force)
@@ -119,7 +118,7 @@ def build(
     check_output_folder(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
     folder.mkdir(parents=True, exist_ok=True)
     with (
-        open_executor(target, Cores(lock_dir())) as executor,
+        open_executor(target, _cores()) as executor,
         staged(folder, is_only_copy=True) as staging,
     ):
         ours = {task.workload: choices[task.workload] for task in model.tasks}
@@ -133,7 +132,16 @@ def _samples(inputs: Path, outputs: Path | None) -> Samples:
     return Samples(id="", inputs=describe_npz(inputs), outputs=expected)
 
 
+def _cores() -> Cores:
+    # Not at the top: each job's child imports this module, and has no settings to read.
+    from tunery_common.settings import lock_dir
+
+    return Cores(lock_dir())
+
+
 def _named_target(name: str) -> NamedTarget:
+    from tunery_common.settings import targets_file
+
     if name == HOST:
         return NamedTarget(hardware=detect_hardware())
     if name == CUDA and (gpu := detect_gpu()):

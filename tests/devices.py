@@ -20,6 +20,7 @@ from tunery_compiler.measuring.devices import session
 from tunery_compiler.target import Target
 
 BOARD = Path(__file__).parents[1] / ".tools/aarch64"
+ELF_MACHINES = {"x86_64": 62, "aarch64": 183}  # Byte 18 of an ELF file.
 
 _HOLDING = """
 import signal, tvm.rpc

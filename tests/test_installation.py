@@ -6,10 +6,9 @@ import sys
 import numpy as np
 import pytest
 
+from tests.devices import ELF_MACHINES
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.repository import run, snapshot
-
-AARCH64 = 183  # In the header of an ELF file.
 
 
 def compile_and_run(environment, folder):
@@ -42,6 +41,6 @@ def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypa
         tunery = compile_and_run(environment, tmp_path / "from-wheel")
 
         tunery("compile", "m.onnx", "-o", tmp_path / "pi", "--target=raspberry-pi-4")
-        assert (tmp_path / "pi/model.so").read_bytes()[18] == AARCH64
+        assert (tmp_path / "pi/model.so").read_bytes()[18] == ELF_MACHINES["aarch64"]
     finally:
         shutil.rmtree(environment)  # Over a gigabyte, which pytest would keep.

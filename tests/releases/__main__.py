@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.service import running_service
 from tests.commands import tunery_command, wait_for
-from tests.devices import Lab
+from tests.devices import ELF_MACHINES, Lab
 from tests.emulator import emulated_gpu
 from tests.graphs import Graph, run_onnxruntime, small_cnn
 from tests.mxnet_models.cases import CASES
@@ -39,7 +39,6 @@ KEPT += ["answers.json", "library", "uploads", "downloads"]
 PORTABLE = {"target": "x86-64-v3", "threads": 1}  # So that the artifacts run on most machines.
 LIBRARIES = ["tvm/lib/libtvm_runtime.so", "tvm/lib/libtvm_runtime_cuda.so"]
 LIBRARIES += ["tvm_ffi/lib/libtvm_ffi.so"]
-AARCH64 = 183  # In the header of an ELF file.
 
 
 def routes_of(jobs):
@@ -142,7 +141,7 @@ def fill_runtime(folder):
         wheel.writestr(f"apache_tvm-{tvm_version()}.dist-info/METADATA", "")
         wheel.writestr(f"apache_tvm_ffi-{ffi_version()}.dist-info/licenses/LICENSE", "")
         for name in LIBRARIES:
-            wheel.writestr(name, bytes(18) + bytes([AARCH64]))
+            wheel.writestr(name, bytes(18) + bytes([ELF_MACHINES["aarch64"]]))
     done = tunery_command(folder, "runtime", "raspberry-pi-4", "--wheel", folder / "both.whl")
     assert done.returncode == 0, done.stderr
 

@@ -11,7 +11,7 @@ import pytest
 import tunery
 from tests.awkward_model import awkward_model
 from tests.compiling import Notebook, build, unverified
-from tests.devices import BOARD, preset
+from tests.devices import BOARD, ELF_MACHINES, preset
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tunery import InputError, TuneryError
 from tunery_common.presets import PRESETS
@@ -22,7 +22,6 @@ from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
 
-ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 CPU_PRESETS = [name for name, fields in PRESETS.items() if "gpu" not in fields]
 
 

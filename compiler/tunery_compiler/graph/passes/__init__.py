@@ -78,5 +78,6 @@ def optimise(graph: ir.Graph, precision: Precision = "float32") -> None:
         for phase in (CANONICALISE, LOWER, LAYOUT, FUSE):
             phase.run(each, is_subgraph=each is not graph)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.
-    for each in (graph, *graph.subgraphs()) if precision == "float16" else ():
-        QUANTISE.run(each, is_subgraph=each is not graph)
+    if precision == "float16":
+        for each in (graph, *graph.subgraphs()):
+            QUANTISE.run(each, is_subgraph=each is not graph)

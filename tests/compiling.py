@@ -5,7 +5,7 @@ import re
 
 import tunery
 from tests.graphs import assert_matches_onnxruntime
-from tunery.documents import FixedTensor, TuningOptions
+from tunery.documents import InputTensor, TuningOptions
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
 from tunery_common.settings import lock_dir
@@ -43,7 +43,7 @@ class Notebook(MemoryStore):
 
 
 def source_of(path, inputs, **samples):
-    specs = [FixedTensor(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in inputs.items()]
+    specs = [InputTensor(name=n, dtype=a.dtype.name, shape=a.shape) for n, a in inputs.items()]
     return Source(path, [specs], **samples)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.documents import FixedTensor, TensorSpec
+from tunery.documents import InputTensor, TensorSpec
 from tunery.documents.manifest import Variant
 from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
@@ -79,7 +79,7 @@ class ProgramWriter:
     def add(self, model: ModelGraph) -> Variant:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
         inputs = [
-            FixedTensor(name=str(v.name), dtype=nodes.dtype(v), shape=list(nodes.shape(v)))
+            InputTensor(name=str(v.name), dtype=nodes.dtype(v), shape=list(nodes.shape(v)))
             for v in model.graph.inputs
         ]
         results = Conversion(b, self._templates).convert(model.graph)

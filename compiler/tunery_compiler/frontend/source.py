@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunery.arrays import read_npz
-from tunery.documents import FixedTensor
+from tunery.documents import InputTensor
 from tunery_common.limits import Limits
 from tunery_formats.mxnet.conversion import convert
 
@@ -15,7 +15,7 @@ from tunery_formats.mxnet.conversion import convert
 @dataclass(frozen=True)
 class Source:
     model: Path  # An ONNX file with any external data beside it or, with `params`, an MXNet symbol.
-    shape_sets: list[list[FixedTensor]]
+    shape_sets: list[list[InputTensor]]
     sample_inputs: Path | None = None
     sample_outputs: Path | None = None
     pin: Path | None = None  # Records to build from, in place of the store.
@@ -24,7 +24,7 @@ class Source:
     is_converted: bool = False
 
     @property
-    def inputs(self) -> list[FixedTensor]:
+    def inputs(self) -> list[InputTensor]:
         (only,) = self.shape_sets
         return only
 

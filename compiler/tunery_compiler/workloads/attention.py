@@ -9,7 +9,8 @@ import scipy
 from pydantic import BaseModel, Field
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload, dimensions
 
 
@@ -17,8 +18,8 @@ class View(BaseModel, frozen=True):
     """Where the elements of a tensor lie within another, of `size` elements."""
 
     size: Dim
-    offset: int
-    strides: tuple[int, ...]
+    offset: Dim
+    strides: Shape
 
     def positions(self, shape: Shape) -> Array:
         axes = zip(np.indices(shape, sparse=True), self.strides, strict=True)

@@ -5,7 +5,8 @@ from typing import Literal
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload
 
 
@@ -15,7 +16,7 @@ class Transpose(Workload, frozen=True):
     operator: Literal["transpose"] = "transpose"
     batch: Dim
     rows: Dim
-    columns: int
+    columns: Dim
 
     @property
     def input_shapes(self) -> list[Shape]:

@@ -4,7 +4,8 @@ import math
 from typing import Literal
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload, dimensions
 
 
@@ -46,8 +47,8 @@ class MatMul(Workload, frozen=True):
     operator: Literal["matmul"] = "matmul"
     batch: Dim
     rows: Dim
-    depth: int
-    columns: int
+    depth: Dim
+    columns: Dim
 
     @property
     def input_shapes(self) -> list[Shape]:

@@ -6,13 +6,14 @@ import numpy as np
 import scipy
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload
 
 
 class RowWise(Workload, frozen=True):
     rows: Dim
-    channels: int
+    channels: Dim
 
     @property
     def input_shapes(self) -> list[Shape]:

@@ -1,7 +1,6 @@
 """A kernel's arguments: their roles, their order and their types."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
@@ -9,8 +8,8 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from tunery.arrays import Array
+from tunery_compiler.workloads.dims import Dim, product
 
-Dim = int  # The size of one axis. So far, each is known when compiling.
 Shape = tuple[Dim, ...]
 
 Item = TypeVar("Item", covariant=True)
@@ -28,7 +27,7 @@ class TensorType:
 
     @property
     def size(self) -> Dim:
-        return math.prod(self.shape)
+        return product(self.shape)
 
     @property
     def itemsize(self) -> int:
@@ -65,10 +64,6 @@ class Signature(Arguments[TensorType]):
     @property
     def is_float32(self) -> bool:
         return all(tensor.dtype == "float32" for tensor in self)
-
-    @property
-    def is_fixed(self) -> bool:
-        return all(isinstance(size, int) for tensor in self for size in tensor.shape)
 
     def with_constants(self, packed: Iterable[TensorType]) -> "Signature":
         return Signature(self.inputs, tuple(packed), self.operands, self.outputs)

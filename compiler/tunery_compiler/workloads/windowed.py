@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.signature import Dim, Shape
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload, dimensions
 
 
@@ -16,11 +17,11 @@ class Axis(BaseModel, frozen=True):
     """How a window slides along one axis. With ceil mode, the last may overhang the padding."""
 
     size: Dim
-    kernel: int = 1
+    kernel: Dim = 1  # Open only in global pooling.
     stride: int = 1
     dilation: int = 1
-    before: int = 0
-    after: int = 0
+    before: Dim = 0  # These two are open where SAME padding depends on the size.
+    after: Dim = 0
     outputs: Dim
 
     @property

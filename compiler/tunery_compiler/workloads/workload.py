@@ -1,12 +1,14 @@
 """What every workload has."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
 from tunery.arrays import Array
+from tunery_compiler.workloads import dims
+from tunery_compiler.workloads.dims import Dim, Open, Operations, Symbol
 from tunery_compiler.workloads.dtypes import DTypes
 from tunery_compiler.workloads.epilogue import Epilogue
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
@@ -55,10 +57,20 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         )
 
     @property
+    def symbols(self) -> list[Symbol]:
+        """Its open sizes, by name. A kernel takes their values after its tensors."""
+        found: list[Dim] = []
+        _with_sizes(self, found.append)
+        return sorted(dims.symbols(*found), key=str)
+
+    def at(self, value_of: Callable[[Symbol], Any], using: Operations | None = None) -> Self:
+        """With a value for each open size: a number to time it at, or a kernel's argument."""
+        return _with_sizes(self, lambda size: dims.evaluate(size, value_of, using))
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is all float32, at fixed sizes. Plug-ins are offered no others."""
-        signature = self.signature
-        return signature.is_float32 and signature.is_fixed
+        return self.signature.is_float32 and not self.symbols
 
     @property
     def operations(self) -> int | None:
@@ -79,5 +91,13 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         return (self.epilogue.on_arrays(result, arrays.operands),)
 
 
-def dimensions(*sizes: int) -> str:
+def _with_sizes(item: Any, replace: Callable[[Open], Any]) -> Any:
+    if isinstance(item, BaseModel) and not isinstance(item, Epilogue | DTypes):
+        return item.model_copy(update={name: _with_sizes(part, replace) for name, part in item})
+    if isinstance(item, tuple):
+        return tuple(_with_sizes(part, replace) for part in item)
+    return replace(item) if isinstance(item, Open) else item
+
+
+def dimensions(*sizes: Dim) -> str:
     return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))

@@ -17,7 +17,7 @@ from tunery.documents.jobs import (
 )
 from tunery.documents.results import Check, Speed, Verification
 from tunery.documents.targets import DeviceInfo, DeviceState, Gpu, GpuApi, TargetInfo, TargetList
-from tunery.documents.tensors import FixedTensor, Shapes, TensorSpec
+from tunery.documents.tensors import FixedTensor, InputTensor, OpenSize, Shapes, TensorSpec
 from tunery.documents.tuning import Operator, TuningOptions, TuningSummary
 from tunery.documents.uploads import (
     Model,
@@ -41,6 +41,7 @@ __all__ = [
     "FixedTensor",
     "Gpu",
     "GpuApi",
+    "InputTensor",
     "Job",
     "JobError",
     "JobLog",
@@ -52,6 +53,7 @@ __all__ = [
     "ModelLookup",
     "ModelPage",
     "NamedDigest",
+    "OpenSize",
     "Operator",
     "Page",
     "PageRequest",

@@ -8,7 +8,7 @@ from tunery.constants import Precision
 from tunery.digests import FileDigest
 from tunery.documents.results import Speed, Verification
 from tunery.documents.targets import Gpu
-from tunery.documents.tensors import FixedTensor, TensorSpec
+from tunery.documents.tensors import InputTensor, TensorSpec
 from tunery.documents.tuning import TuningSummary
 
 LIBRARY = "model.so"
@@ -30,7 +30,7 @@ class Variant(BaseModel):
     """A VM function for one set of shapes. It takes the inputs, then the parameters."""
 
     function: str
-    inputs: list[FixedTensor]
+    inputs: list[InputTensor]
     outputs: list[TensorSpec]
     parameters: list[str]
     calls: list[KernelCall]

@@ -35,3 +35,24 @@ class FixedTensor(BaseModel):
     name: str
     dtype: str
     shape: list[int]
+
+
+class OpenSize(BaseModel, frozen=True):
+    """A size that each call chooses. Those with the same name must be equal."""
+
+    name: str
+    typical: int = Field(description="The size that kernels are chosen for.")
+    min: int = 0
+    max: int | None = None
+
+
+class InputTensor(BaseModel):
+    """An input as an artifact takes it."""
+
+    name: str
+    dtype: str
+    shape: list[int | OpenSize]
+
+    @property
+    def typical_shape(self) -> list[int]:
+        return [size if isinstance(size, int) else size.typical for size in self.shape]

@@ -8,7 +8,7 @@ from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knob, Knobs
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import ceil_div
-from tunery_compiler.workloads.signature import Dim
+from tunery_compiler.workloads.dims import Dim
 
 _MOST_ROWS, _MOST_VECTORS = 14, 8
 

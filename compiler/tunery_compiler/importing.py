@@ -20,7 +20,7 @@ def import_source(source: Source, target: Target, known: Sequence[Case] = ()) ->
     """All that can refuse the model, so that it comes before the budget is spent."""
     writer, cases, structure = ProgramWriter(target), list[Case](), Structure()
     for single in each_shape_set(source):
-        model = load_graph(single)
+        model = load_graph(single, measures=not target.is_gpu)
         check_operators(model.graph)
         cases.append(known[len(cases)] if known else reference_case(single, model.graph))
         optimise(model.graph, target.precision)

@@ -4,26 +4,31 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
 from tunery.arrays import Array
+from tunery.documents import InputTensor
 from tunery.errors import TuneryError, last_line, quoted
+from tunery_compiler.building.sizes import RunSizes
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.conditions import conditions_of
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.operators.registry import convert
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.tensor import Tensor
-from tunery_compiler.workloads import Workload
-from tunery_compiler.workloads.signature import Arguments, Signature
+from tunery_compiler.workloads import Workload, dims
+from tunery_compiler.workloads.signature import Arguments, Signature, TensorType
 
 _LONGEST_FUSION = 16  # In nodes.
 _MOST_FORMS = 27  # Of one node, for the ranks that its inputs may have.
+_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_ANY_SIZE = dims.named(dims.Symbol("any", 1))
 
 
 @dataclass(frozen=True)
@@ -50,25 +55,40 @@ class Conversion:
     _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or lists of tensors.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
 
-    def convert(self, graph: ir.Graph) -> list[Result]:
-        b = self.b
-        inputs = [b.input(nodes.shape(value), nodes.dtype(value)) for value in graph.inputs]
+    def __post_init__(self) -> None:
+        self._sizes = RunSizes(self.b)
+
+    def convert(self, graph: ir.Graph, specs: Sequence[InputTensor]) -> list[Result]:
+        patterns = ([n if isinstance(n, int) else None for n in spec.shape] for spec in specs)
+        inputs = list(map(self.b.input, patterns, (spec.dtype for spec in specs)))
+        self._sizes.check_inputs(specs, inputs)
+        for value, tensor in zip(graph.inputs, inputs, strict=True):
+            self._sizes.bind(value, tensor)
         results = self._run(graph, *inputs)
         _store(results)
-        b.flush_checks()
         return results
 
     def _run(self, graph: ir.Graph, *inputs: Tensor) -> list[Result]:
         self.b.require(len(inputs) == len(graph.inputs), "its body has another number of inputs")
+        conditions = self._sizes.check(conditions_of(graph))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self._keep(value, tensor)
         for node in graph:
             with self.b.working_on(nodes.described(node)):
-                self._add(node)
+                if nodes.is_own(node, nodes.MEASURE):
+                    self._measure(*nodes.operands(node), *node.outputs)
+                    conditions = self._sizes.check(conditions)
+                else:
+                    self._add(node)
         results = [self._value(value) for value in graph.outputs]
         if not all(isinstance(result, Result) for result in results):
             raise self.b.unsupported("a sequence among its results")
         return results
+
+    def _measure(self, given: ir.Value, named: ir.Value) -> None:
+        tensor = self._value(given)
+        self._sizes.bind(named, tensor)
+        self._keep(named, tensor, self._depths.get(given, 0))
 
     def _add(self, node: ir.Node) -> None:
         if error := nodes.misfit_of(node):
@@ -107,8 +127,13 @@ class Conversion:
         if kernel := nodes.kernel_of(node):
             results = self._call_template(node, kernel)
         elif routine := nodes.routine_of(node):
-            results = tuple(self.b.empty(nodes.shape(v), nodes.dtype(v)) for v in node.outputs)
+            results = self._empty_results(node)
             self.b.routine(routine, [*map(self._value, nodes.operands(node)), *results])
+        elif nodes.is_own(node, nodes.SIZES):
+            results = (self._listed_sizes(*node.outputs),)
+        elif _is_open_reshape(node):  # The graph's conditions have all its checks.
+            data, shape = self._value(nodes.operands(node)[0]), self._sizes.shape(*node.outputs)
+            results = (self.b.view(data, shape),)
         else:
             inputs = [value and (given.get(value) or self._value(value)) for value in node.inputs]
             results = convert(self.b, inputs, self._attributes(node))
@@ -116,17 +141,28 @@ class Conversion:
 
     def _call_template(self, node: ir.Node, kernel: nodes.KernelOp) -> tuple[Tensor, ...]:
         b, given = self.b, nodes.arguments_of(node, kernel)
-        instance = KernelInstance(kernel.workload, nodes.signature_of(node, kernel))
+        signature = nodes.signature_of(node, kernel).map(_without_names)
+        instance = KernelInstance(kernel.workload, Signature(*signature.roles))
         name = f"tunery_{kernel.workload.operator}_{len(self.templates)}"
         inputs = tuple(self._value(value).register for value in given.inputs)
         operands = tuple(self._value(value).register for value in given.operands)
         constants = tuple(
             b.parameter(Weights(instance, *each)) for each in enumerate(given.constants)
         )
-        results = tuple(b.empty(each.shape, each.dtype) for each in instance.signature.outputs)
+        results = self._empty_results(node)
+        sizes = b.slots_of([self._sizes[kernel.sizes[each]] for each in kernel.workload.symbols])
         registers = Arguments(inputs, constants, operands, tuple(each.register for each in results))
-        b.call(self.templates.setdefault(instance, name), list(registers), [])
+        b.call(self.templates.setdefault(instance, name), [*registers, *sizes], [])
         return results
+
+    def _empty_results(self, node: ir.Node) -> tuple[Tensor, ...]:
+        return tuple(self.b.empty(self._sizes.shape(v), nodes.dtype(v)) for v in node.outputs)
+
+    def _listed_sizes(self, value: ir.Value) -> Tensor:
+        listed, shape = nodes.integers(value), nodes.fixed_shape(value)
+        assert listed is not None
+        sizes = [self._sizes[size] for size in listed.flat]
+        return self.b.compute(shape, nodes.dtype(value), lambda i: s.pick(sizes, s.flat(i, shape)))
 
     def _attributes(self, node: ir.Node) -> dict[str, Any]:
         return {
@@ -173,11 +209,29 @@ class Conversion:
         if (pattern := nodes.pattern(value)) is None:
             return tensor
         self.b.require(len(pattern) == tensor.rank, "a result has another rank than ONNX infers")
-        shape = [own if n is None else n for n, own in zip(pattern, tensor.shape, strict=True)]
+        pairs = zip(nodes.known_sizes(value), tensor.shape, strict=True)
+        shape = [own if size is None else self._sizes[size] for size, own in pairs]
         if all(map(s.is_same, shape, tensor.shape)):
             return tensor
         self.b.require_shape(tensor.shape, shape, "a result")
-        return self.b.view(tensor, shape)
+        return tensor.with_sizes(shape)
+
+
+def _is_open_reshape(node: ir.Node) -> bool:
+    values = (*nodes.operands(node)[:1], *node.outputs)
+    is_open = all(map(nodes.has_shape, values)) and not all(map(nodes.is_fixed, values))
+    return nodes.is_operator(node, *_RESHAPING) and is_open and _has_settings(node)
+
+
+def _has_settings(node: ir.Node) -> bool:
+    return all(nodes.integers(value) is not None for value in nodes.operands(node)[1:])
+
+
+def _without_names(tensor: TensorType) -> TensorType:
+    """A kernel is told its open sizes, so calls share it whatever the graph calls those."""
+    return TensorType(
+        tuple(n if dims.is_fixed(n) else _ANY_SIZE for n in tensor.shape), tensor.dtype
+    )
 
 
 def _tensors(value: Result | list[Tensor] | None) -> list[Tensor]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import onnx_ir as ir
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.documents import InputTensor, TensorSpec
+from tunery.documents import OpenSize, TensorSpec
 from tunery.documents.manifest import Variant
 from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
@@ -17,7 +18,7 @@ from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.target import Target
-from tunery_compiler.tensors.branches import usual_pattern
+from tunery_compiler.tensors.branches import Result, usual_pattern
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.frame import DefaultKernels
 from tunery_compiler.workloads import Workload
@@ -78,18 +79,16 @@ class ProgramWriter:
 
     def add(self, model: ModelGraph) -> Variant:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
-        inputs = [
-            InputTensor(name=str(v.name), dtype=nodes.dtype(v), shape=list(nodes.shape(v)))
-            for v in model.graph.inputs
-        ]
-        results = Conversion(b, self._templates).convert(model.graph)
-        b.assembler.finish(self._program, name, [result.register for result in results])
+        results = Conversion(b, self._templates).convert(model.graph, model.inputs)
+        b.finish(self._program, name, [result.register for result in results])
         outputs = [
-            TensorSpec(name=output, dtype=result.dtype, shape=list(usual_pattern(result)))
-            for output, result in zip(model.output_names, results, strict=True)
+            TensorSpec(name=output, dtype=result.dtype, shape=_described(value, result, model))
+            for output, value, result in zip(
+                model.output_names, model.graph.outputs, results, strict=True
+            )
         ]
         variant = Variant(
-            function=name, inputs=inputs, outputs=outputs, parameters=[], calls=b.calls
+            function=name, inputs=model.inputs, outputs=outputs, parameters=[], calls=b.calls
         )
         self._functions.append(Function(variant, b.parameters))
         return variant
@@ -101,3 +100,12 @@ class ProgramWriter:
         objects = compile_defaults(self.default_kernels(), self._target)
         bytecode = Embedded.of(self._program.get().mod)
         return ModelProgram(bytecode, objects, self._templates, self._functions, self._target)
+
+
+def _described(value: ir.Value, result: Result, model: ModelGraph) -> list[int | str | None]:
+    """An output's shape. A size that is one of the inputs' has its name."""
+    if not nodes.has_shape(value):
+        return list(usual_pattern(result))
+    names = {n.name for spec in model.inputs for n in spec.shape if isinstance(n, OpenSize)}
+    pairs = zip(usual_pattern(result), map(str, nodes.shape(value)), strict=True)
+    return [name if size is None and name in names else size for size, name in pairs]

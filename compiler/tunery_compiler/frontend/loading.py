@@ -6,11 +6,14 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from tunery.documents import InputTensor, OpenSize
 from tunery.errors import InputError, last_line
-from tunery_compiler.frontend.simplify import simplify
+from tunery_compiler.frontend.data_sizes import Measurer
+from tunery_compiler.frontend.simplify import Simplifier
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.routines.suppression import Suppression
+from tunery_compiler.workloads import dims
 from tunery_formats.suppression import SUPPRESS
 
 _OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
@@ -19,10 +22,12 @@ _OLDEST_OPSET = 7  # Before it, broadcasting followed other rules.
 @dataclass
 class ModelGraph:
     graph: ir.Graph
+    inputs: list[InputTensor]
     output_names: list[str]  # Passes replace the graph's outputs, and keep only their order.
 
 
-def load_graph(source: Source) -> ModelGraph:
+def load_graph(source: Source, measures: bool = True) -> ModelGraph:
+    """Unless it `measures` them, sizes that depend on data have no names, and get no templates."""
     try:
         model = ir.load(source.model, format="protobuf")
         output_names = [str(value.name) for value in model.graph.outputs]
@@ -44,14 +49,20 @@ def load_graph(source: Source) -> ModelGraph:
     graph = model.graph
     for value, pinned in zip(graph.inputs, source.inputs, strict=True):
         assert value.name == pinned.name
-        value.shape = ir.Shape(pinned.shape)
+        nodes.set_shape(value, map(_dim, pinned.shape))
     for position, node in enumerate(graph.all_nodes()):
         nodes.sources_of(node).append(node.name or f"{node.op_type}#{position}")
         node.version = imported_opset(graph)
         _check_opset(node)
     nodes.remove_dead_nodes(graph)
-    simplify(graph, source.limits)
-    return ModelGraph(graph, output_names)
+    Simplifier(source.limits, Measurer() if measures else None).simplify(graph)
+    return ModelGraph(graph, source.inputs, output_names)
+
+
+def _dim(size: int | OpenSize) -> dims.Dim:
+    if isinstance(size, int):
+        return size
+    return dims.named(dims.Symbol(size.name, size.typical, size.min, size.max))
 
 
 def imported_opset(graph: ir.Graph) -> int:

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from tunery.errors import InputError
 from tunery_common.limits import Limits
+from tunery_compiler.frontend.data_sizes import Measurer
 from tunery_compiler.frontend.expand_quantised import expand_quantised, is_quantised_extension
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
 from tunery_compiler.graph import nodes
@@ -18,31 +20,43 @@ _Pattern = list[int | None] | None
 _BRANCHES = ("then_branch", "else_branch")
 
 
-def simplify(graph: ir.Graph, limits: Limits | None) -> None:
-    for value in graph.initializers.values():
-        assert value.const_value is not None
-        nodes.set_constant(value, value.const_value)
-    for node in graph:
-        if not nodes.routine_of(node):
-            _simplify_node(graph, node, limits)
-    _bypass_identities(graph)
-    nodes.remove_dead_nodes(graph)
+@dataclass(frozen=True)
+class Simplifier:
+    limits: Limits | None
+    measurer: Measurer | None
+
+    def simplify(self, graph: ir.Graph) -> None:
+        for value in graph.initializers.values():
+            assert value.const_value is not None
+            nodes.set_constant(value, value.const_value)
+        self._measure(graph.inputs, graph)
+        for node in graph:
+            if not (nodes.routine_of(node) or nodes.is_own(node, nodes.MEASURE)):
+                _simplify_node(graph, node, self)
+                self._measure(node.outputs if node.graph else (), graph)
+        _bypass_identities(graph)
+        nodes.remove_dead_nodes(graph)
+
+    def _measure(self, values: Sequence[ir.Value], graph: ir.Graph) -> None:
+        if self.measurer:
+            for value in values:
+                self.measurer.measure(value, graph)
 
 
-def _simplify_node(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> None:
+def _simplify_node(graph: ir.Graph, node: ir.Node, walk: Simplifier) -> None:
     for output in node.outputs:
         output.shape = None  # It was that of the export, which the pinned inputs may change.
     is_typed = all(value.type is not None for value in nodes.operands(node))
     if error := nodes.misfit_of(node):
         raise error
     if nodes.is_operator(node, "If"):
-        _simplify_branches(graph, node, limits)
+        _simplify_branches(graph, node, walk)
     elif nodes.is_operator(node, "Loop", "Scan"):
-        _simplify_loop(node, limits)
+        _simplify_loop(node, walk)
     elif is_typed and is_quantised_extension(node):
         expand_quantised(node)
     else:
-        infer_and_fold(node, limits)
+        infer_and_fold(node, walk.limits)
         if is_typed and node.graph and node.op_type not in CONVERTERS and is_function(node):
             inline_function(node)
 
@@ -54,23 +68,21 @@ def _body(node: ir.Node, name: str, inputs: int, outputs: int) -> ir.Graph:
     return body
 
 
-def _simplify_branches(graph: ir.Graph, node: ir.Node, limits: Limits | None) -> None:
+def _simplify_branches(graph: ir.Graph, node: ir.Node, walk: Simplifier) -> None:
     branches = {name: _body(node, name, 0, len(node.outputs)) for name in _BRANCHES}
     condition = nodes.number(nodes.operands(node)[0])
     if condition is None:
-        _simplify_open_branches(node, branches, limits)
+        _simplify_open_branches(node, branches, walk)
     else:
         _inline_branch(graph, node, branches[_BRANCHES[not condition]])
 
 
-def _simplify_open_branches(
-    node: ir.Node, branches: dict[str, ir.Graph], limits: Limits | None
-) -> None:
+def _simplify_open_branches(node: ir.Node, branches: dict[str, ir.Graph], walk: Simplifier) -> None:
     """One of them need not fit the shapes: a model may have a branch for each size of input."""
     fitting, errors = [], []
     for name, branch in branches.items():
         try:
-            simplify(branch, limits)
+            walk.simplify(branch)
             fitting.append(branch)
         except InputError as error:
             if not is_misfit(error):
@@ -82,6 +94,10 @@ def _simplify_open_branches(
         raise errors[0]
     for output, *results in zip(node.outputs, *(each.outputs for each in fitting), strict=True):
         _describe(output, results[0], functools.reduce(_common, map(nodes.pattern, results)))
+        # A size that only one branch has may be one that it has measured.
+        if len(results) == 2 and all(map(nodes.has_shape, results)) and output.shape is not None:
+            pairs = zip(*map(nodes.shape, results), strict=True)
+            nodes.set_shape(output, [size if size == other else None for size, other in pairs])
 
 
 def _inline_branch(graph: ir.Graph, node: ir.Node, taken: ir.Graph) -> None:
@@ -101,7 +117,7 @@ def _inline_branch(graph: ir.Graph, node: ir.Node, taken: ir.Graph) -> None:
     nodes.remove(node)
 
 
-def _simplify_loop(node: ir.Node, limits: Limits | None) -> None:
+def _simplify_loop(node: ir.Node, walk: Simplifier) -> None:
     """A carried value keeps those of its first sizes that no round changes."""
     is_loop, is_batched = node.op_type == "Loop", nodes.opset_of(node) < 9
     inputs = nodes.operands(node) if not is_loop else [v for v in node.inputs[2:] if v]
@@ -122,12 +138,12 @@ def _simplify_loop(node: ir.Node, limits: Limits | None) -> None:
     while True:
         for inner, outer, pattern in zip(body.inputs[2 * is_loop :], inputs, patterns, strict=True):
             _describe(inner, outer, pattern)
-        after = _outcome(body, limits)[is_loop:]
+        after = _outcome(body, walk)[is_loop:]
         settled = [*map(_widened, patterns[:count], after), *patterns[count:]]
         if settled == patterns or not is_loop:
             break
         patterns = settled
-    simplify(body, limits)
+    walk.simplify(body)
     if is_loop and _runs_to_its_count(node, body):
         rounds = max(int(nodes.number(nodes.operands(node)[0]) or 0), 0)
     axes = nodes.attribute(node, "scan_output_axes", [0] * len(node.outputs))
@@ -138,12 +154,12 @@ def _simplify_loop(node: ir.Node, limits: Limits | None) -> None:
         _describe(output, result, None if is_batched and not is_loop else pattern)
 
 
-def _outcome(body: ir.Graph, limits: Limits | None) -> list[_Pattern]:
+def _outcome(body: ir.Graph, walk: Simplifier) -> list[_Pattern]:
     """Tried on a copy, because folding relies on input shapes that may not hold."""
     trial = body.clone(allow_outer_scope_values=True)
     for old, new in zip(body.all_nodes(), trial.all_nodes(), strict=True):
         new.meta["sources"] = nodes.sources_of(old)
-    simplify(trial, limits)
+    walk.simplify(trial)
     patterns = [nodes.pattern(value) for value in trial.outputs]
     for node in list(trial):
         nodes.remove(node)

@@ -30,7 +30,11 @@ def lacking_operators(graph: ir.Graph) -> dict[str, list[str]]:
 
 
 def _lacking(node: ir.Node) -> str | None:
-    if nodes.routine_of(node) or nodes.misfit_of(node):
+    if (
+        nodes.routine_of(node)
+        or nodes.misfit_of(node)
+        or nodes.is_own(node, nodes.SIZES, nodes.MEASURE)
+    ):
         return None
     name = operator_of(node)
     if name not in CONVERTERS:

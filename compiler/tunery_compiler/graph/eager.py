@@ -32,8 +32,7 @@ def run_eagerly(
     with b.working_on(node):
         tensors = [None if data is None else b.constant(data) for data in inputs]
         registers = [each.register for each in convert(b, tensors, attributes)[: node.outputs]]
-    b.flush_checks()
-    b.assembler.finish(program, "main", registers)
+    b.finish(program, "main", registers)
     functions = [schedule_by_default(each, target) for each in kernels.functions()]
     code = library(compile_defaults(functions, target), target, Embedded.of(program.get().mod))
     machine = native.start_machine(native.open_library(code))

@@ -76,5 +76,5 @@ def evaluate_plainly(node: ir.Node, inputs: Sequence[Array | None]) -> list[Arra
 def _if_as_inferred(node: ir.Node, results: list[Array]) -> list[Array]:
     """NumPy's backward slice from before the start is empty, for one, and ONNX's is not."""
     pairs = zip(node.outputs, results, strict=False)
-    fits = all(nodes.shape(v) == result.shape for v, result in pairs if nodes.has_shape(v))
+    fits = all(nodes.shape(v) == result.shape for v, result in pairs if nodes.is_fixed(v))
     return results if fits else []

@@ -3,8 +3,6 @@
 The two go hand in hand: a folded Shape fixes a Reshape's result, which lets the next Shape fold.
 """
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
@@ -12,44 +10,47 @@ from tunery.arrays import Array
 from tunery_common.limits import Limits
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.evaluation import evaluate
+from tunery_compiler.graph.fold_sizes import fold_sizes
 from tunery_compiler.graph.inference import infer
+from tunery_compiler.workloads import dims
 
 READ_ROUNDED = ("BitCast", "Cast", "IsInf")  # They see a float16 as the model has it.
 
 
-def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> None:
-    """Type the node's outputs. If they are constant, give them their data and drop the node."""
+def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value]:
+    """Type the node's results, and return them. If they need no data, drop the node."""
+    outputs = list(node.outputs)
     if nodes.schema_of(node) is None or nodes.subgraphs(node):
-        return
+        return outputs
     if nodes.is_operator(node, "Constant"):
         tensor = ir.convenience.get_const_tensor(node.outputs[0])
         assert tensor is not None
         nodes.remove(node)
         nodes.set_constant(node.outputs[0], tensor)
-        return
+        return outputs
     infer(node)
     if limits:
         _check_sizes(node, limits)
-    if results := _evaluate(node):
+    if results := fold_sizes(node) or _evaluate(node):
+        for place, (output, data) in enumerate(zip(node.outputs, results, strict=False)):
+            if data.dtype != object or dims.is_fixed(*data.flat):
+                _give(output, data)
+            else:
+                outputs[place] = _as_sizes(node, output, data)
         nodes.remove(node)
-        for output, data in zip(node.outputs, results, strict=False):
-            _give(output, data)
+    return outputs
 
 
 def _check_sizes(node: ir.Node, limits: Limits) -> None:
     for output in filter(nodes.has_shape, node.outputs):
         if isinstance(output.type, ir.TensorType) and output.type.dtype != ir.DataType.STRING:
-            limits.check_tensor(output.name, nodes.shape(output), output.type.dtype.itemsize)
+            shape = list(map(dims.typical, nodes.shape(output)))
+            limits.check_tensor(output.name, shape, output.type.dtype.itemsize)
 
 
 def _evaluate(node: ir.Node) -> list[Array]:
     """Results of 16 bits come in float32, in which a run computes them too."""
     inputs = nodes.operands(node)
-    if nodes.is_operator(node, "Shape", "Size") and nodes.has_shape(inputs[0]):
-        sizes = nodes.shape(inputs[0])[
-            nodes.attribute(node, "start") : nodes.attribute(node, "end")
-        ]
-        return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
     if any(value.const_value is None for value in inputs) or not all(
         isinstance(output.type, ir.TensorType) for output in node.outputs
     ):
@@ -58,6 +59,16 @@ def _evaluate(node: ir.Node) -> list[Array]:
         return [np.asarray(nodes.unrounded(inputs[0]))]  # A run leaves such a cast out.
     read = nodes.constant if node.op_type in READ_ROUNDED else nodes.unrounded
     return evaluate(node, list(map(read, node.inputs)))
+
+
+def _as_sizes(node: ir.Node, old: ir.Value, sizes: Array) -> ir.Value:
+    """The new node reads no tensor, so it stands in the way of no fusion."""
+    assert node.graph is not None
+    new = ir.Value(name=nodes.new_name(), type=old.type)
+    node.graph.insert_before(node, source := nodes.sizes_node(new, sizes))
+    nodes.absorb(source, [node])
+    nodes.redirect(old, new)
+    return new
 
 
 def _give(value: ir.Value, data: Array) -> None:

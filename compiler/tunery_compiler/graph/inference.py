@@ -6,7 +6,8 @@ import onnx_ir as ir
 from onnx.numpy_helper import from_array, to_array
 
 from tunery.errors import last_line
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, window_rules  # noqa: F401  It adds to the rules.
+from tunery_compiler.graph.shape_rules import RULES
 from tunery_compiler.graph.transposed_shapes import correct_transposed_shape
 
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
@@ -42,8 +43,7 @@ def infer(node: ir.Node) -> None:
             opset_imports=[onnx.helper.make_opsetid("", opset)],
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        given = ", ".join(f"{value.dtype}{value.shape}".lower() for value in inputs)
-        raise nodes.invalid(node, given, last_line(error)) from error
+        raise nodes.invalid(node, nodes.describe_inputs(node), last_line(error)) from error
     for output in node.outputs:
         if output.name in inferred:
             output.type = ir.serde.deserialize_type_proto_for_type(inferred[output.name])
@@ -52,14 +52,28 @@ def infer(node: ir.Node) -> None:
         _scale_in_float32(node)
     if nodes.is_operator(node, "ConvTranspose"):
         correct_transposed_shape(node)
+    if not all(map(nodes.is_fixed, (*inputs, *node.outputs))):
+        _infer_open_sizes(node)
+
+
+def _infer_open_sizes(node: ir.Node) -> None:
+    inputs = nodes.operands(node)
+    # ONNX has passed some on by their spellings.
+    sizes = {str(n): n for v in inputs if v.shape is not None for n in nodes.known_sizes(v)}
+    for output in node.outputs:
+        if output.shape is not None:
+            nodes.set_shape(
+                output, [n if isinstance(n, int) else sizes.get(str(n)) for n in output.shape]
+            )
+    if (rule := RULES.get(node.op_type)) and all(map(nodes.has_shape, inputs)):
+        for output, shape in zip(node.outputs, rule(node, nodes.shape(inputs[0])), strict=False):
+            nodes.set_shape(output, shape)
 
 
 def _scale_in_float32(node: ir.Node) -> None:
     """Runtimes scale 10 by 1.3 to 13. ONNX widens the scale first, and gets 12."""
     sizes, result = nodes.pattern(nodes.operands(node)[0]), nodes.pattern(node.outputs[0])
-    given = node.inputs[2 if nodes.opset_of(node) >= 11 else 1 :]
-    scales = nodes.constant(given[0]) if given else nodes.attribute(node, "scales")
-    if sizes is None or result is None or scales is None:
+    if sizes is None or result is None or (scales := nodes.scales_of(node)) is None:
         return
     for axis, scale in zip(nodes.attribute(node, "axes", range(len(sizes))), scales, strict=False):
         result[axis] = (size := sizes[axis]) and int(np.float32(size) * np.float32(scale))

@@ -1,11 +1,11 @@
 """Questions about nodes and values that every pass asks."""
 
-import math
 import uuid
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -13,10 +13,15 @@ from tunery.arrays import Array
 from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors.node_info import NodeInfo
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Workload, dims
+from tunery_compiler.workloads.dims import Dim, Open, Symbol
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
 KERNEL_DOMAIN = "tunery"
+SIZES = "Sizes"  # A node with no inputs, whose result holds open sizes.
+MEASURE = (
+    "Measure"  # One that passes a tensor on, and names those of its sizes that depend on data.
+)
 FLOATS_OF_16_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 
@@ -27,6 +32,13 @@ class KernelOp:
 
     workload: Workload
     weights: Array | None = None
+    sizes: dict[Symbol, Dim] = field(default_factory=dict)  # The graph's, for the workload's names.
+
+
+class _OpenDim(ir.SymbolicDim):
+    def __init__(self, size: Open) -> None:
+        super().__init__(str(size))
+        self.size = size
 
 
 def kernel_of(node: ir.Node) -> KernelOp | None:
@@ -74,18 +86,27 @@ def described(node: ir.Node) -> NodeInfo:
 
 def misfit(error: InputError, outputs: int) -> ir.Graph:
     """Stands for a branch that does not fit its inputs. Only a run that takes it is refused."""
-    node = ir.node(
-        "Misfit", [], {"message": error.message}, domain=KERNEL_DOMAIN, num_outputs=outputs
-    )
-    node.version = 1
-    for value in node.outputs:
-        value.name = new_name()
+    results = [ir.Value(name=new_name()) for _ in range(outputs)]
+    node = own_node("Misfit", [], results, message=error.message)
     return ir.Graph([], node.outputs, nodes=[node], name=new_name())
 
 
 def misfit_of(node: ir.Node) -> InputError | None:
-    is_misfit = (node.domain, node.op_type) == (KERNEL_DOMAIN, "Misfit")
-    return InputError("invalid_model", attribute(node, "message", "")) if is_misfit else None
+    message = attribute(node, "message", "")
+    return InputError("invalid_model", message) if is_own(node, "Misfit") else None
+
+
+def own_node(
+    op_type: str, inputs: Sequence[ir.Value], outputs: Sequence[ir.Value], **attributes: Any
+) -> ir.Node:
+    """Of an operator that only the compiler has."""
+    node = ir.node(op_type, inputs, attributes, domain=KERNEL_DOMAIN, outputs=outputs, version=1)
+    node.meta["is_own"] = True  # An upload can have any domain.
+    return node
+
+
+def is_own(node: ir.Node, *op_types: str) -> bool:
+    return node.op_type in op_types and node.meta.get("is_own", False)
 
 
 def absorb(node: ir.Node, others: Iterable[ir.Node]) -> None:
@@ -141,6 +162,53 @@ def unrounded(value: ir.Value | None) -> Array | None:
     return value.meta["unrounded"] if "unrounded" in value.meta else data.astype("float32")
 
 
+def holds_open_sizes(value: ir.Value) -> bool:
+    return "sizes" in value.meta
+
+
+def integers(value: ir.Value | None) -> Array | None:
+    """Its elements as an array of Dims, if it is a constant of integers or a list of open sizes."""
+    if value is not None and holds_open_sizes(value):
+        return value.meta["sizes"]
+    data = constant(value)
+    return data.astype(object) if data is not None and data.dtype.kind in "biu" else None
+
+
+def sizes_node(value: ir.Value, sizes: Array) -> ir.Node:
+    """It gives `value`, which holds `sizes`."""
+    value.meta["sizes"], value.shape = sizes, ir.Shape(sizes.shape)
+    return own_node(SIZES, [], [value])
+
+
+def setting(
+    node: ir.Node, position: int, name: str = "", default: Iterable[Dim] | None = None
+) -> list[Dim] | None:
+    """An input of integers, which was the attribute `name` in older opsets. None if it is data."""
+    if (value := [*node.inputs, *[None] * position, None][position]) is None:
+        found = attribute(node, name, default)
+        return None if found is None else list(found)
+    data = integers(value)
+    return None if data is None else data.ravel().tolist()
+
+
+def fixed_setting(
+    node: ir.Node, position: int, name: str = "", default: Iterable[int] | None = None
+) -> list[int] | None:
+    found = setting(node, position, name, default)
+    numbers = [size for size in found or () if isinstance(size, int)]
+    return numbers if numbers == found else None
+
+
+def order_of(transpose: ir.Node) -> list[int]:
+    backwards = reversed(range(len(shape(transpose.outputs[0]))))
+    return list(attribute(transpose, "perm", backwards))
+
+
+def scales_of(resize: ir.Node) -> Array | None:
+    given = resize.inputs[2 if opset_of(resize) >= 11 else 1 :]
+    return constant(given[0]) if given else np.asarray(attribute(resize, "scales", ()))
+
+
 def number(value: ir.Value) -> float | None:
     """Its value, if it is a constant with one element."""
     data = constant(value)
@@ -182,16 +250,39 @@ def set_constant(value: ir.Value, tensor: ir.TensorProtocol) -> None:
 
 
 def has_shape(value: ir.Value) -> bool:
+    """Whether each of its sizes is a number or has a name."""
+    return value.shape is not None and all(isinstance(n, int | _OpenDim) for n in value.shape)
+
+
+def is_fixed(value: ir.Value) -> bool:
     return value.shape is not None and value.shape.is_static()
 
 
 def shape(value: ir.Value) -> Shape:
+    assert has_shape(value)
+    return tuple(size for size in known_sizes(value) if size is not None)
+
+
+def fixed_shape(value: ir.Value) -> tuple[int, ...]:
     assert value.shape is not None
     return value.shape.numpy()
 
 
+def known_sizes(value: ir.Value) -> list[Dim | None]:
+    """None for those without a name. Its rank must be known."""
+    assert value.shape is not None
+    return [
+        size.size if isinstance(size, _OpenDim) else size if isinstance(size, int) else None
+        for size in value.shape
+    ]
+
+
+def set_shape(value: ir.Value, sizes: Iterable[Dim | None]) -> None:
+    value.shape = ir.Shape(_OpenDim(size) if isinstance(size, Open) else size for size in sizes)
+
+
 def pattern(value: ir.Value) -> list[int | None] | None:
-    """As much of a tensor's shape as is known."""
+    """As much of a tensor's shape as is fixed."""
     if value.shape is None or not isinstance(value.type, ir.TensorType):
         return None
     return [size if isinstance(size, int) else None for size in value.shape]
@@ -203,12 +294,12 @@ def dtype(value: ir.Value) -> str:
 
 
 def has_elements(value: ir.Value) -> bool:
-    """Whether its shape is fixed and not empty."""
+    """Whether it has a shape, and that is not empty in every run."""
     return has_shape(value) and 0 not in shape(value)
 
 
 def suits_templates(node: ir.Node) -> bool:
-    """Whether it has one result, and that and its data are float32 of fixed, non-empty shapes."""
+    """Whether it has one result, and that and its data are float32 and have elements."""
     return not any(map(is_used, node.outputs[1:])) and all(
         value.dtype == ir.DataType.FLOAT and has_elements(value)
         for value in (operands(node)[0], node.outputs[0])
@@ -218,8 +309,12 @@ def suits_templates(node: ir.Node) -> bool:
 def varies_by_channel_only(operand: Shape, result: Shape) -> bool:
     """Whether an operand broadcasts to `result` along all axes but, at most, the last."""
     return len(operand) <= len(result) and (
-        math.prod(operand) == 1 or math.prod(operand) == operand[-1] == result[-1]
+        dims.product(operand) == 1 or dims.product(operand) == operand[-1] == result[-1]
     )
+
+
+def describe_inputs(node: ir.Node) -> str:
+    return ", ".join(f"{value.dtype}".lower() + f"{value.shape}" for value in operands(node))
 
 
 def invalid(node: ir.Node, given: str, reason: str) -> InputError:
@@ -277,5 +372,5 @@ def release(users: Iterable[ir.Node]) -> None:
 
 def remove_dead_nodes(graph: ir.Graph) -> None:
     for node in reversed(graph):
-        if not any(map(is_used, node.outputs)):
+        if not (any(map(is_used, node.outputs)) or is_own(node, MEASURE)):
             remove(node)

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import infer_and_fold
 from tunery_compiler.kernels.routines.routine import Routine
+from tunery_compiler.workloads import dims
+from tunery_compiler.workloads.dims import Dim
 
 _OPSET = 13  # That of the nodes which passes write.
 
@@ -18,9 +20,10 @@ def _new_value() -> ir.Value:
     return ir.Value(name=nodes.new_name())
 
 
-def _typed_value(shape: Sequence[int], dtype: ir.DataType) -> ir.Value:
+def _typed_value(shape: Sequence[Dim], dtype: ir.DataType) -> ir.Value:
     value = _new_value()
-    value.dtype, value.shape = dtype, ir.Shape(shape)
+    value.dtype = dtype
+    nodes.set_shape(value, shape)
     return value
 
 
@@ -51,8 +54,15 @@ class Rewrite:
         self, op_type: str, *inputs: ir.Value, opset: int = _OPSET, **attributes: Any
     ) -> ir.Value:
         node = ir.node(op_type, inputs, attributes, outputs=[_new_value()], version=opset)
-        infer_and_fold(self._insert(node))
-        return node.outputs[0]
+        return infer_and_fold(self._insert(node))[0]
+
+    def sizes(self, sizes: Sequence[Dim]) -> ir.Value:
+        """A list of int64, as a shape or the bounds of a slice."""
+        if dims.is_fixed(*sizes):
+            return new_constant(np.array(sizes, np.int64))
+        value = _typed_value([len(sizes)], ir.DataType.INT64)
+        self._insert(nodes.sizes_node(value, np.array(sizes, object)))
+        return value
 
     def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
         """The same operator on other inputs."""
@@ -61,18 +71,26 @@ class Rewrite:
         node = ir.node(
             self._old.op_type, inputs, merged, outputs=outputs, version=self._old.version
         )
-        infer_and_fold(self._insert(node))
-        return outputs
+        return infer_and_fold(self._insert(node))
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
         if list(order) == sorted(order):
             return value
         return self.operator("Transpose", value, perm=list(order))
 
-    def reshape(self, value: ir.Value, shape: Sequence[int]) -> ir.Value:
-        if nodes.shape(value) == tuple(shape):
+    def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+        if nodes.has_shape(value) and nodes.shape(value) == tuple(shape):
             return value
-        return self.operator("Reshape", value, new_constant(np.array(shape, np.int64)))
+        result = self.operator("Reshape", value, self.sizes(shape), opset=14, allowzero=1)
+        if not nodes.has_shape(result):
+            nodes.set_shape(result, shape)
+        return result
+
+    def broadcast(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+        """Each of its sizes must be 1, or that in `shape`."""
+        if dims.product(nodes.shape(value)) != dims.product(shape):
+            value = self.operator("Expand", value, self.sizes(shape))
+        return value if dims.is_fixed(*nodes.shape(value), *shape) else self.reshape(value, shape)
 
     def stored_as(self, value: ir.Value, dtype: str) -> ir.Value:
         """For a kernel that keeps its tensors in another type than the graph's."""
@@ -90,17 +108,18 @@ class Rewrite:
         cast.meta["is_storage_cast"] = True
         return result
 
-    def slice(self, value: ir.Value, axis: int, start: int, stop: int) -> ir.Value:
+    def slice(self, value: ir.Value, axis: int, start: Dim, stop: Dim) -> ir.Value:
         if stop - start == nodes.shape(value)[axis]:
             return value
-        bounds = (new_constant(np.array([number], np.int64)) for number in (start, stop, axis))
-        return self.operator("Slice", value, *bounds)
+        shape = [stop - start if n == axis else size for n, size in enumerate(nodes.shape(value))]
+        bounds = (self.sizes([number]) for number in (start, stop, axis))
+        return self.reshape(self.operator("Slice", value, *bounds), shape)
 
     def routine(
         self,
         routine: Routine,
         inputs: Sequence[ir.Value],
-        results: Sequence[tuple[Sequence[int], ir.DataType]],
+        results: Sequence[tuple[Sequence[Dim], ir.DataType]],
     ) -> list[ir.Value]:
         outputs = [_typed_value(*result) for result in results]
         node = ir.node(routine.name, inputs, domain=nodes.KERNEL_DOMAIN, outputs=outputs)
@@ -108,7 +127,7 @@ class Rewrite:
         return outputs
 
     def kernel(
-        self, kernel: nodes.KernelOp, inputs: Sequence[ir.Value], shape: Sequence[int]
+        self, kernel: nodes.KernelOp, inputs: Sequence[ir.Value], shape: Sequence[Dim]
     ) -> ir.Value:
         """`shape` is the workload's output shape, or any other view of the same memory."""
         output = _typed_value(shape, _onnx_type(kernel.workload.dtypes.outputs))
@@ -120,6 +139,8 @@ class Rewrite:
 
     def finish(self, *results: ir.Value) -> None:
         for output, result in zip(self._old.outputs, results, strict=False):
+            if nodes.has_shape(output) and not all(map(nodes.is_fixed, (output, result))):
+                result = self.reshape(result, nodes.shape(output))  # Its readers know it so.
             nodes.redirect(output, result)
         if not any(map(nodes.is_used, self._old.outputs)):
             self._graph.remove(self._old, safe=True)

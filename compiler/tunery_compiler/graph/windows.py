@@ -5,37 +5,39 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.workloads import Axis
+from tunery_compiler.graph.window_rules import Slide
+from tunery_compiler.workloads import Axis, dims
+from tunery_compiler.workloads.dims import Dim
 
 RANKS = (3, 4)  # Signals and images.
 
 
-def window_axes(node: ir.Node, kernel: Sequence[int]) -> tuple[Axis, Axis]:
-    sizes, outputs = nodes.shape(nodes.operands(node)[0])[2:], nodes.shape(node.outputs[0])[2:]
-    rank = len(sizes)
-    strides = nodes.attribute(node, "strides", [1] * rank)
-    dilations = nodes.attribute(node, "dilations", [1] * rank)
-    pads = nodes.attribute(node, "pads", [0] * 2 * rank)
-    auto_pad = nodes.attribute(node, "auto_pad", "NOTSET")
-
+def window_axes(node: ir.Node, kernel: Sequence[int] | None, own: KernelSizes) -> tuple[Axis, Axis]:
+    """With no `kernel`, the window is the whole image."""
+    sizes, results = nodes.shape(nodes.operands(node)[0])[2:], nodes.shape(node.outputs[0])[2:]
     axes = [Axis(size=1, outputs=1)]
-    for n in range(rank):
-        before, after = pads[n], pads[n + rank]
-        if auto_pad.startswith("SAME"):
-            reach = (outputs[n] - 1) * strides[n] + (kernel[n] - 1) * dilations[n] + 1
-            total = max(reach - sizes[n], 0)
-            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    for n, name in enumerate(("height", "width")[-len(sizes) :]):
+        size = own.name(name, sizes[n])
+        taps = size if kernel is None else kernel[n]
+        slide = Slide(node, n, len(sizes), taps)
+        outputs = results[n] if dims.is_fixed(size) else slide.windows(size)
+        before: Dim = slide.before
+        after: Dim = slide.after
+        if slide.auto_pad.startswith("SAME"):
+            total = dims.maximum((outputs - 1) * slide.stride + slide.span - size, 0)
+            before = total // 2 if slide.auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
         axes.append(
             Axis(
-                size=sizes[n],
-                kernel=kernel[n],
-                stride=strides[n],
-                dilation=dilations[n],
+                size=size,
+                kernel=taps,
+                stride=slide.stride,
+                dilation=slide.dilation,
                 before=before,
                 after=after,
-                outputs=outputs[n],
+                outputs=outputs,
             )
         )
     return axes[-2], axes[-1]
@@ -49,11 +51,12 @@ def to_channels_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
 
-def channels_last_kernel(rewrite: Rewrite, node: ir.Node, kernel: nodes.KernelOp) -> ir.Value:
+def channels_last_kernel(
+    rewrite: Rewrite, node: ir.Node, data: ir.Value, kernel: nodes.KernelOp
+) -> ir.Value:
     """The kernel between two transposes, which mostly cancel against their neighbours'."""
     batch, channels, *sizes = nodes.shape(node.outputs[0])
     rank = len(sizes) + 2
-    data = nodes.operands(node)[0]
     earlier = nodes.producer(data, "Transpose")
     if earlier and list(nodes.attribute(earlier, "perm", [])) == to_channels_first(rank):
         image = nodes.operands(earlier)[0]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from tunery.errors import TuneryError
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.bytecode import VmRegister
 from tunery_compiler.tensors.flow import CarriedTensor, Pattern, flag_of, pattern_of
 from tunery_compiler.tensors.frame import is_misfit
+from tunery_compiler.tensors.instructions import VmRegister
 from tunery_compiler.tensors.scalars import Value
 from tunery_compiler.tensors.tensor import LONGEST_SHAPE, Tensor
 

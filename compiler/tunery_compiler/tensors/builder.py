@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from tvm import te, tirx
+from tvm import te
 
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import Sizes, Slot, VmRegister
 from tunery_compiler.tensors.combiners import Combiner
 from tunery_compiler.tensors.frame import Frame
+from tunery_compiler.tensors.instructions import Count, Slot, VmRegister
 from tunery_compiler.tensors.scalars import Index, Size, Value
-from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Element, Tensor
 from tunery_compiler.tir.functions import SCHEDULED
 
-# In a tensor whose shape only a run shows, so that a stray size does not exhaust the memory.
+# In a tensor whose shape depends on data, so that a stray size does not exhaust the memory.
 MOST_ELEMENTS = 2**28
+_MOST_ADDRESSED = 2**40  # Where the inputs' sizes decide, the limit is the machine's memory.
 # Of one kernel. LLVM's time for it grows much faster than the number of its arguments.
 MOST_OPERANDS = 16
 
@@ -31,10 +31,14 @@ class Builder(Frame):
     def held_in(self, register: VmRegister, shape: Sequence[Size], dtype: str) -> Tensor:
         return Tensor(self, shape, dtype, lambda: register).stored()
 
-    def input(self, shape: Sequence[int], dtype: str) -> Tensor:
-        register = self.assembler.parameter()
+    def input(self, shape: Sequence[int | None], dtype: str) -> Tensor:
+        """None is an open size."""
+        register, fixed = self.assembler.parameter(), [n for n in shape if n is not None]
+        if len(fixed) < len(shape):
+            sizes = self.from_slots(self.assembler.sizes_of(register, shape), is_data=False)
+            return self.held_in(register, sizes, dtype)
         if 0 in shape:  # Kernels refuse the strides that NumPy gives an empty array.
-            return self.constant(np.zeros(shape, dtype))
+            return self.constant(np.zeros(fixed, dtype))
         return self.held_in(register, shape, dtype)
 
     def parameter(self, content: Any) -> VmRegister:
@@ -53,9 +57,9 @@ class Builder(Frame):
 
     def empty(self, shape: Sequence[Size], dtype: str) -> Tensor:
         shape = self.measured(shape)
-        sizes = tuple(self._sizes(shape))
-        capacity = math.prod(shape) if s.is_known(*shape) else self.scope.capacities[sizes]
-        return self.held_in(self.assembler.allocate(sizes, dtype, capacity), shape, dtype)
+        sizes = self.slots_of(shape)
+        count = math.prod(shape) if s.is_known(*shape) else self.scope.counts[sizes]
+        return self.held_in(self.assembler.allocate(sizes, dtype, count), shape, dtype)
 
     def view(self, tensor: Tensor, shape: Sequence[Size]) -> Tensor:
         """The first elements of `tensor`, which must have as many."""
@@ -64,7 +68,7 @@ class Builder(Frame):
         def store() -> VmRegister:
             register = tensor.register
             self.flush_checks()
-            return self.assembler.view(register, self._sizes(shape))
+            return self.assembler.view(register, self.slots_of(shape))
 
         return Tensor(self, shape, tensor.dtype, store)
 
@@ -100,7 +104,8 @@ class Builder(Frame):
                 None if s.is_same(extent, 1) else te.reduce_axis((0, s.expression_of(extent)), "k")
                 for extent in extents
             ]
-            inner = tuple(0 if axis is None else s.Scalar(axis.var) for axis in axes)
+            pairs = zip(axes, extents, strict=True)
+            inner = tuple(0 if axis is None else s.Scalar(axis.var, extent=n) for axis, n in pairs)
             reducer = te.comm_reducer(
                 lambda x, y: combiner.join(s.Scalar(x), s.Scalar(y)).expression,
                 lambda _: s.expression_of(start, dtype),
@@ -125,34 +130,27 @@ class Builder(Frame):
 
     def fixed(self, *sizes: Size) -> tuple[Size, ...]:
         """The same values, computed once."""
-        wanted = [size for size in sizes if not s.is_plain(size)]
-        found = iter(self._evaluate(len(wanted), lambda _: wanted) if wanted else ())
-        return tuple(size if s.is_plain(size) else next(found) for size in sizes)
+        wanted = [size for size in sizes if self.reads_data(size)]
+        found = iter(self._read(wanted) if wanted else ())
+        return tuple(next(found) if self.reads_data(n) else self.computed(n) for n in sizes)
 
     def measured(self, shape: Sequence[Size]) -> tuple[Size, ...]:
         """A shape that a tensor can have."""
-        if all(map(s.is_plain, shape)) and tuple(self._sizes(shape)) in self.scope.capacities:
+        if all(map(s.is_plain, shape)) and self.slots_of(shape) in self.scope.counts:
             return tuple(shape)
-        self.require(s.all_of(size >= 0 for size in shape), "a size would be negative")
-        if s.is_known(*shape):
-            return tuple(shape)
+        shape = self.fixed(*shape)
+        for size in shape:
+            self.require(size >= 0, "a size would be negative")
+        if s.is_known(*shape) or self.slots_of(shape) in self.scope.counts:
+            return shape
         extent = math.prod(s.cast(s.maximum(size, 1), "float64") for size in shape)
-        self.require(
-            extent <= MOST_ELEMENTS, f"a result would have over {MOST_ELEMENTS:,} elements"
-        )
-        wanted = [size for size in shape if not s.is_plain(size)]
-
-        def with_capacity(code: Code) -> list[Size]:
-            # The VM keeps a free buffer of every size that it has seen, so it must see few.
-            count, capacity = code.let(math.prod(shape)), code.variable(1)
-            with code.as_long_as(capacity.get() < count):
-                capacity.add(capacity.get())
-            return [capacity.get(), *wanted]
-
-        capacity, *found = self._evaluate(1 + len(wanted), with_capacity)
-        shape = [size if s.is_plain(size) else found.pop(0) for size in shape]
-        self.scope.capacities[tuple(self._sizes(shape))] = self._slots[capacity.expression]
-        return tuple(shape)
+        slots = [size for size in self.slots_of(shape) if isinstance(size, Slot)]
+        most = MOST_ELEMENTS if any(slot.is_data for slot in slots) else _MOST_ADDRESSED
+        self.require(extent <= most, f"a result would have over {most:,} elements")
+        count = math.prod(shape)
+        typical = math.prod(n.typical if isinstance(n, Slot) else n for n in self.slots_of(shape))
+        self.scope.counts[self.slots_of(shape)] = Count(self.size_block(), count, typical)
+        return shape
 
     def broadcast(self, *shapes: Sequence[Size]) -> tuple[Size, ...]:
         result: list[Size] = []
@@ -167,14 +165,15 @@ class Builder(Frame):
         return tuple(result)
 
     def sizes_of(self, register: VmRegister, shape: Sequence[int | None]) -> tuple[Size, ...]:
-        return self._values(self.assembler.sizes_of(register, shape))
+        return self.from_slots(self.assembler.sizes_of(register, shape), is_data=True)
 
     def _run(
         self, shape: Sequence[Size], dtype: str, extents: Sequence[Size], element: Element
     ) -> VmRegister:
         def body(*axes: Any) -> Any:
             index = (
-                0 if s.is_same(n, 1) else s.Scalar(i) for i, n in zip(axes, shape, strict=True)
+                0 if s.is_same(n, 1) else s.Scalar(i, extent=n)
+                for i, n in zip(axes, shape, strict=True)
             )
             return s.expression_of(s.cast(element(tuple(index)), dtype), dtype)
 
@@ -187,20 +186,9 @@ class Builder(Frame):
         self._call(function, [*map(self._tensor_of, inputs), result], "", covered)
         return result.register
 
-    def _evaluate(self, count: int, values: Callable[[Code], Sequence[Size]]) -> tuple[Size, ...]:
-        result = self.empty([count], "int64")
+    def _read(self, sizes: Sequence[Size]) -> tuple[Size, ...]:
+        result = self.empty([len(sizes)], "int64")
         with self.serial("sizes") as code:
-            for place, value in enumerate(values(code)):
+            for place, value in enumerate(sizes):
                 code.store(result, place, value)
-        return self._values(self.assembler.numbers_in(result.register, count))
-
-    def _values(self, sizes: Sizes) -> tuple[Size, ...]:
-        def value(slot: Slot) -> Size:
-            variable = tirx.Var(f"size{slot.number}", "int64")
-            self._slots[variable] = slot
-            return s.Scalar(variable)
-
-        return tuple(value(size) if isinstance(size, Slot) else size for size in sizes)
-
-    def _sizes(self, shape: Sequence[Size]) -> Sizes:
-        return [size if s.is_known(size) else self._slots[size.expression] for size in shape]
+        return self.from_slots(self.assembler.numbers_in(result.register, len(sizes)), is_data=True)

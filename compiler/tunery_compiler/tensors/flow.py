@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.bytecode import VmRegister
+from tunery_compiler.tensors.instructions import VmRegister
 from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
@@ -84,6 +84,7 @@ def repeat(
     with b.assembler.loop(), b.inner_scope():
         number = counter.get()
         b.assembler.leave_unless(flag_of(b, going.get()[()] & (number[()] < most)))
+        b.end_size_block()
         step = body(number, [variable.get() for variable in variables])
         stacks = [_push(b, tensor, number[()]) for tensor in step.stacked]
         for variable, tensor in zip(variables, step.carried, strict=True):

@@ -15,11 +15,13 @@ from tunery.documents.manifest import KernelCall
 from tunery.errors import InputError, TuneryError, quoted
 from tunery_compiler.target import Target
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import Assembler, Slot, VmRegister
+from tunery_compiler.tensors.bytecode import Assembler
+from tunery_compiler.tensors.instructions import Count, Sizes, Slot, VmRegister
 from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.tensors.placement import suits_gpu
 from tunery_compiler.tensors.scalars import Size, Value
-from tunery_compiler.tensors.serial import Code
+from tunery_compiler.tensors.serial import TENSOR_LOAD, Code
+from tunery_compiler.tensors.size_block import SizeBlock
 from tunery_compiler.tensors.tensor import Tensor
 from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
 from tunery_compiler.tir.program import Program
@@ -41,20 +43,27 @@ class DefaultKernels:
 
 @dataclass
 class _Scope:
-    """The function, a branch or a loop's body, with the capacity of each shape measured in it."""
+    """The function, a branch or a loop's body, with what is known of sizes in it."""
 
-    capacities: dict[tuple[int | Slot, ...], Slot]
+    counts: dict[tuple[int | Slot, ...], Count] = field(default_factory=dict)  # By shape.
+    sizes: dict[Any, Size] = field(default_factory=dict)  # By their expressions.
+    checked: set[Any] = field(default_factory=set)
+    block: SizeBlock | None = None  # While it can still take more.
+
+    def inner(self) -> "_Scope":
+        return _Scope(dict(self.counts), dict(self.sizes), set(self.checked))
 
 
 class Frame:
     def __init__(self, kernels: DefaultKernels, target: Target) -> None:
         self.assembler = Assembler()
-        self.node, self.scope = NodeInfo(), _Scope({})
+        self.node, self.scope = NodeInfo(), _Scope()
         self.parameters: list[Any] = []  # What the function takes after its inputs.
         self.calls: list[KernelCall] = []
         self._kernels, self._target = kernels, target
         self._tensors: dict[str, Tensor] = {}  # By their placeholders' names.
         self._slots: dict[Any, Slot] = {}
+        self._blocks: list[tuple[SizeBlock, KernelCall]] = []
         self._checks: list[tuple[Value, str, NodeInfo]] = []
         self._work: Sequence[Size] | None = None
         self._covered: list[str] = []
@@ -66,12 +75,69 @@ class Frame:
             yield code
         self._call(code.program.finish("serial"), list(code.memories), label, [])
 
+    def finish(self, program: Any, name: str, results: Sequence[VmRegister]) -> None:
+        """Add the function to a `relax.ExecBuilder`."""
+        self.flush_checks()
+        self.assembler.end(results)
+        for block, call in self._blocks:  # The plan has added the sizes of its storages to them.
+            call.kernel = block.call.function = self._kernels.add(block.function(), "sizes")
+        self.assembler.write(program, name)
+
+    # Sizes
+
+    def slots_of(self, shape: Sequence[Size]) -> tuple[int | Slot, ...]:
+        return tuple(size if s.is_known(size) else self._slots[size.expression] for size in shape)
+
+    def from_slots(self, sizes: Sizes, is_data: bool) -> tuple[Size, ...]:
+        """Those that the VM has just written."""
+        for slot in (size for size in sizes if isinstance(size, Slot)):
+            slot.is_data, self._slots[slot.variable] = is_data, slot
+            self.end_size_block()
+        return tuple(s.Scalar(n.variable) if isinstance(n, Slot) else n for n in sizes)
+
+    def reads_data(self, value: Value) -> bool:
+        loads: list[Any] = []
+        if not s.is_plain(value):
+            tvm_ffi.structural_walk(value.expression, (tvm.ir.Call, loads.append))
+        return any(call.op.same_as(TENSOR_LOAD) for call in loads)
+
+    def computed(self, size: Size) -> Size:
+        """`size` follows from other sizes alone."""
+        if s.is_plain(size):
+            return size
+        if (key := tvm_ffi.StructuralKey(size.expression)) not in self.scope.sizes:
+            slot = self.size_block().compute(size)
+            self._slots[slot.variable], self.scope.sizes[key] = slot, s.Scalar(slot.variable)
+        return self.scope.sizes[key]
+
+    def size_block(self) -> SizeBlock:
+        if self.scope.block is None:
+            self.flush_checks()
+            self.scope.block = SizeBlock(self.assembler, self._slots)
+            self.calls.append(KernelCall(kernel="", nodes=[]))
+            self._blocks.append((self.scope.block, self.calls[-1]))
+        return self.scope.block
+
+    def end_size_block(self) -> None:
+        """Later sizes need what has been written since it began."""
+        self.scope.block = None
+
     # Checks
+
+    def require_sizes(self, condition: Value, message: str) -> None:
+        """`condition` follows from sizes alone."""
+        key = tvm_ffi.StructuralKey(s.expression_of(condition, "bool"))
+        if condition is not True and key not in self.scope.checked:
+            self.scope.checked.add(key)
+            self.size_block().require(condition, message)
 
     def require(self, condition: Value, problem: str) -> None:
         """It is checked before any kernel that is called later."""
-        if not s.is_known(condition):
+        if self.reads_data(condition):
             self._checks.append((condition, problem, self.node))
+            self.end_size_block()
+        elif not s.is_known(condition):
+            self.require_sizes(condition, _refusal(self.node, problem))
         elif not condition:
             advice = "Check the input shapes, or export the model again."
             raise InputError("invalid_model", f"{_refusal(self.node, problem)} {advice}")
@@ -118,7 +184,9 @@ class Frame:
 
     # For tensors and control flow
 
-    def call(self, kernel: str, arguments: Sequence[VmRegister | Slot], covered: list[str]) -> None:
+    def call(
+        self, kernel: str, arguments: Sequence[VmRegister | Slot | int], covered: list[str]
+    ) -> None:
         self.flush_checks()
         self.assembler.call(kernel, arguments)
         nodes = dict.fromkeys([*covered, *self.node.sources])
@@ -132,7 +200,7 @@ class Frame:
 
     @contextlib.contextmanager
     def inner_scope(self) -> Iterator[None]:
-        outer, self.scope = self.scope, _Scope(dict(self.scope.capacities))
+        outer, self.scope = self.scope, self.scope.inner()
         yield
         self.flush_checks()
         self.scope = outer
@@ -140,13 +208,15 @@ class Frame:
     @contextlib.contextmanager
     def undone_on_error(self) -> Iterator[None]:
         self.flush_checks()
-        before, calls = (self.node, self.scope, self._work, self._covered), len(self.calls)
+        self.end_size_block()
+        before = self.node, self.scope.inner(), self._work, self._covered
+        calls, blocks = len(self.calls), len(self._blocks)
         try:
             with self.assembler.undone_on_error():
                 yield
         except Exception:
             self.node, self.scope, self._work, self._covered = before
-            del self.calls[calls:], self._checks[:]
+            del self.calls[calls:], self._blocks[blocks:], self._checks[:]
             raise
 
     @contextlib.contextmanager

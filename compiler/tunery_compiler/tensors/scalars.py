@@ -39,11 +39,15 @@ def _floor_remainder(x: Expr, y: Expr) -> Expr:
 
 
 class Scalar:
-    """A number that only a run shows. `weight` is the size of its expression."""
+    """A number that only a run shows. `weight` is the size of its expression.
 
-    def __init__(self, expression: Expr, weight: int = 1) -> None:
+    A loop's index has the `extent` that it stays below.
+    """
+
+    def __init__(self, expression: Expr, weight: int = 1, extent: Size = None) -> None:
         self.expression = expression
         self.weight = weight
+        self.extent = extent
         self.dtype = str(expression.ty.dtype)
 
     __add__, __radd__ = _both_ways(operator.add)
@@ -180,6 +184,12 @@ def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
 def guarded(condition: Value, chosen: Value, otherwise: Value) -> Value:
     """It computes only the side that it gives. The other may read outside a tensor."""
     return _choose(tirx.if_then_else, condition, chosen, otherwise)
+
+
+def broadcast_place(place: Size, size: Size) -> Size:
+    """Where `place` lies in an axis that has `size`, which is 1 or that of the index's own."""
+    is_alike = not is_known(place) and is_same(place.extent, size)
+    return place if is_alike else where(size == 1, 0, place)
 
 
 def pick(values: Sequence[Value], position: Size) -> Value:

@@ -14,7 +14,12 @@ from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 from tunery_compiler.tir.program import Expr, Memory, Program, Register
 
-_TENSOR_LOAD = tvm.ir.Op.get("te.tensor_load")
+TENSOR_LOAD = tvm.ir.Op.get("te.tensor_load")
+
+
+def refusal(unless: Expr, message: str) -> Any:
+    # TVM's wrapper has the names of the first two arguments the wrong way round.
+    return tirx.AssertStmt(unless, tvm.ir.StringImm(REFUSAL), [tvm.ir.StringImm(message)])
 
 
 class Code:
@@ -49,9 +54,7 @@ class Code:
         return Variable(self, initial)
 
     def require(self, condition: Value, message: str) -> None:
-        # TVM's wrapper has the names of the first two arguments the wrong way round.
-        kind, parts = tvm.ir.StringImm(REFUSAL), [tvm.ir.StringImm(message)]
-        self.program.add(tirx.AssertStmt(self.expression(condition), kind, parts))
+        self.program.add(refusal(self.expression(condition), message))
 
     @contextlib.contextmanager
     def loop(self, count: Size) -> Iterator[Size]:
@@ -75,7 +78,7 @@ class Code:
         return tvm_ffi.structural_map(expression, (tvm.ir.Call, self._load))
 
     def _load(self, call: Any) -> Expr:
-        if not call.op.same_as(_TENSOR_LOAD):
+        if not call.op.same_as(TENSOR_LOAD):
             return call
         placeholder, *index = call.args
         tensor = self._tensor_of(placeholder)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tunery.arrays import Array
 from tunery_compiler.tensors import scalars as s
-from tunery_compiler.tensors.bytecode import VmRegister
+from tunery_compiler.tensors.instructions import VmRegister
 from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.tensors.scalars import Index, Size, Value
 
@@ -100,7 +100,7 @@ class Tensor:
     def at(self, index: Index) -> Value:
         """The element that is broadcast to `index`, which may have more axes."""
         own = index[len(index) - self.rank :]
-        return self[[s.where(size == 1, 0, n) for n, size in zip(own, self.shape, strict=True)]]
+        return self[[s.broadcast_place(*pair) for pair in zip(own, self.shape, strict=True)]]
 
     def numbers(self) -> list[Value]:
         """All its elements, for a short list of settings. Integers come as sizes."""
@@ -141,6 +141,13 @@ class Tensor:
                 shape, self.dtype, lambda i: self[s.unflat(s.flat(i, shape), self.shape)]
             )
         return builder.view(self, shape)
+
+    def with_sizes(self, shape: Sequence[Size]) -> "Tensor":
+        """The same, for sizes that are equal to its own but known under other names."""
+        builder = self._builder
+        if self._element and self._node is builder.node:
+            return builder.compute(shape, self.dtype, self._element)
+        return Tensor(builder, builder.measured(shape), self.dtype, lambda: self.register)
 
     def _plain_elements(self) -> dict[Index, Value]:
         """So that a size which passes through a tensor, as Shape's do, is still known after it."""

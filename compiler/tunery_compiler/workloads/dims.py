@@ -112,7 +112,7 @@ class Open:
     @functools.cached_property
     def bounds(self) -> tuple[float, float]:
         terms = (
-            functools.reduce(_times, map(_factor_bounds, factors), (count, count))
+            functools.reduce(_times, [(count, count), *map(_factor_bounds, factors)])
             for factors, count in self.terms.items()
         )
         lows, highs = zip(*terms, strict=True)

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.workloads import dims
 
 
 def is_in_order(node: ir.Node, earlier: set[ir.Node]) -> bool:
@@ -24,8 +25,8 @@ def fits_signature(node: ir.Node, earlier: set[ir.Node]) -> bool:
     """A kernel sees flat memory, so nothing else would notice a wrong type or size."""
     if (kernel := nodes.kernel_of(node)) is None:
         return True
-    given, wanted = (
-        signature.map(lambda tensor: (tensor.dtype, tensor.size))
-        for signature in (nodes.signature_of(node, kernel), kernel.workload.signature)
+    given = nodes.signature_of(node, kernel).map(lambda tensor: (tensor.dtype, tensor.size))
+    wanted = kernel.workload.signature.map(
+        lambda tensor: (tensor.dtype, dims.evaluate(tensor.size, kernel.sizes.__getitem__))
     )
     return given == wanted

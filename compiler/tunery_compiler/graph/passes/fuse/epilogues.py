@@ -5,13 +5,12 @@ only the last one's result is needed elsewhere. The order in which an exporter w
 a sum has no effect on the workloads, so that the same layers find the same records.
 """
 
-import math
-
 import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.epilogue import (
     RESULT,
     Epilogue,
@@ -20,6 +19,7 @@ from tunery_compiler.workloads.epilogue import (
     operand_name,
     step_name,
 )
+from tunery_compiler.workloads.signature import Shape
 
 Term = ir.Value | float
 
@@ -126,24 +126,31 @@ def _fusable_run(kernel: ir.Node, position: dict[ir.Node, int]) -> list[ir.Node]
     return members[:longest]
 
 
-def _can_join(node: ir.Node, kernel_shape: tuple[int, ...]) -> bool:
+def _can_join(node: ir.Node, kernel_shape: Shape) -> bool:
     if not nodes.has_shape(node.outputs[0]):
         return False
     shape = nodes.shape(node.outputs[0])
-    if shape[-1:] != kernel_shape[-1:] or math.prod(shape) != math.prod(kernel_shape):
+    if shape[-1:] != kernel_shape[-1:] or dims.product(shape) != dims.product(kernel_shape):
         return False
     if nodes.is_operator(node, "Reshape"):  # It keeps the channels, and so changes nothing.
         return True
     return _operation(node) is not None and all(_fits(v, shape) for v in nodes.operands(node))
 
 
-def _fits(value: ir.Value, shape: tuple[int, ...]) -> bool:
+def _fits(value: ir.Value, shape: Shape) -> bool:
     if not nodes.has_shape(value):
         return False
     if nodes.shape(value) == shape:
         return True
-    is_loadable = value.const_value is not None or math.prod(nodes.shape(value)) == shape[-1]
+    is_spread = _is_number(value) or (value.const_value is not None and dims.is_fixed(shape[-1]))
+    is_loadable = is_spread or dims.product(nodes.shape(value)) == shape[-1]
     return is_loadable and nodes.varies_by_channel_only(nodes.shape(value), shape)
+
+
+def _is_number(value: ir.Value) -> bool:
+    """A number is part of the workload. An array, however small, is taken for a weight."""
+    data = nodes.constant(value)
+    return data is not None and data.ndim == 0 and bool(np.isfinite(data))
 
 
 def _fuse(node: ir.Node, kernel: nodes.KernelOp, members: list[ir.Node]) -> ir.Node:
@@ -158,12 +165,13 @@ def _fuse(node: ir.Node, kernel: nodes.KernelOp, members: list[ir.Node]) -> ir.N
             return names[term]
         data, operand = nodes.constant(term), term
         if data is not None and data.size == 1:
-            # A number is part of the workload. An array, however small, is taken for a weight.
-            if data.ndim == 0 and np.isfinite(data):
+            if _is_number(term):
                 return float(data)
-            operand = new_constant(np.full(shape[-1], data.item(), np.float32))
+            operand = new_constant(np.full(dims.typical(shape[-1]), data.item(), np.float32))
         names[term] = operand_name(len(operands))
-        operands[operand] = "channel" if math.prod(nodes.shape(operand)) == shape[-1] else "element"
+        operands[operand] = (
+            "channel" if dims.product(nodes.shape(operand)) == shape[-1] else "element"
+        )
         return names[term]
 
     steps: list[Step] = []

@@ -1,12 +1,11 @@
 """A concatenation along the last axis becomes a kernel, and so can take an epilogue."""
 
-import math
-
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.workloads import Concatenate
+from tunery_compiler.workloads import Concatenate, dims
 
 _NARROWEST = 8  # On average. Narrower parts fill no vector.
 _MOST_PARTS = 64  # In one kernel, whose time to build grows much faster than their number.
@@ -19,8 +18,10 @@ def lower_concatenations(graph: ir.Graph) -> None:
             continue
         *outer, channels = nodes.shape(node.outputs[0])
         is_last = nodes.attribute(node, "axis") in (-1, len(outer))
-        if is_last and channels >= _NARROWEST * len(parts):
+        has_widths = all(dims.is_fixed(nodes.shape(part)[-1]) for part in parts)
+        if is_last and has_widths and dims.least(channels) >= _NARROWEST * len(parts):
             rewrite = Rewrite(node)
+            parts = [rewrite.reshape(part, (*outer, nodes.shape(part)[-1])) for part in parts]
             rewrite.finish(_joined(rewrite, parts))
 
 
@@ -30,6 +31,7 @@ def _joined(rewrite: Rewrite, parts: list[ir.Value]) -> ir.Value:
     if len(parts) > _MOST_PARTS:
         starts = range(0, len(parts), _MOST_PARTS)
         return _joined(rewrite, [_joined(rewrite, parts[n : n + _MOST_PARTS]) for n in starts])
-    outer, widths = nodes.shape(parts[0])[:-1], tuple(nodes.shape(part)[-1] for part in parts)
-    kernel = nodes.KernelOp(Concatenate(rows=math.prod(outer), widths=widths))
-    return rewrite.kernel(kernel, parts, (*outer, sum(widths)))
+    own, outer = KernelSizes(), nodes.shape(parts[0])[:-1]
+    widths = tuple(dims.typical(nodes.shape(part)[-1]) for part in parts)
+    work = Concatenate(rows=own.name("rows", dims.product(outer)), widths=widths)
+    return rewrite.kernel(nodes.KernelOp(work, sizes=own.values), parts, (*outer, sum(widths)))

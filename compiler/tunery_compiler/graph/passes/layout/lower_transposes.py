@@ -1,13 +1,12 @@
 """A remaining Transpose that swaps the last axes with those before them becomes a kernel."""
 
-import math
-
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.passes.layout.sink_transposes import transposed
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.workloads import Transpose
+from tunery_compiler.workloads import Transpose, dims
 
 _SHORTEST_SIDE = 8  # A shorter one fills no vector.
 
@@ -24,11 +23,16 @@ def lower_transposes(graph: ir.Graph) -> None:
         if start is None:
             continue
         cut = order[start]
-        batch, columns, rows = map(math.prod, (shape[:start], shape[start:cut], shape[cut:]))
+        batch, columns, rows = map(dims.product, (shape[:start], shape[start:cut], shape[cut:]))
         is_swap = order[start:] == [*range(cut, len(order)), *range(start, cut)]
-        if is_swap and min(rows, columns) >= _SHORTEST_SIDE:
-            rewrite = Rewrite(node)
-            kernel = nodes.KernelOp(Transpose(batch=batch, rows=rows, columns=columns))
+        if is_swap and min(map(dims.greatest, (rows, columns))) >= _SHORTEST_SIDE:
+            rewrite, own = Rewrite(node), KernelSizes()
+            work = Transpose(
+                batch=own.name("batch", batch),
+                rows=own.name("rows", rows),
+                columns=own.name("columns", columns),
+            )
+            kernel = nodes.KernelOp(work, sizes=own.values)
             # An epilogue's channels are the last axis, which must be all of the columns.
             matrices = result if result[-1] == columns else (batch, rows, columns)
             rewrite.finish(rewrite.reshape(rewrite.kernel(kernel, [data], matrices), result))

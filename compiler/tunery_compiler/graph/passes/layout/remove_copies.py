@@ -13,12 +13,12 @@ _MOST_PLANAR_CHANNELS = 4
 def remove_copies(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Transpose"):
         output = node.outputs[0]
-        if not nodes.has_elements(output):
+        if not all(map(nodes.has_elements, (*nodes.operands(node), output))):
             continue
         found = transposed(output)
         assert found is not None
         data, order = found
-        moved = [axis for axis in order if nodes.shape(data)[axis] > 1]
+        moved = [axis for axis in order if nodes.shape(data)[axis] != 1]
         if moved == sorted(moved):
             rewrite = Rewrite(node)
             rewrite.finish(rewrite.reshape(data, nodes.shape(output)))

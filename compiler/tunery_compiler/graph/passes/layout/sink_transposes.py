@@ -4,7 +4,6 @@ Requires kernels wrapped in transposes. Ensures that the nodes between kernels w
 data, wherever they can.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.workloads import dims
 
 _BROADCASTING = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Sum", "PRelu", "Clip", "Concat"),
@@ -41,8 +41,7 @@ def transposed(value: ir.Value) -> tuple[ir.Value, list[int]] | None:
     """If a Transpose makes `value`: its input and its order of axes."""
     if (producer := nodes.producer(value, "Transpose")) is None:
         return None
-    backwards = reversed(range(len(nodes.shape(value))))
-    return nodes.operands(producer)[0], list(nodes.attribute(producer, "perm", backwards))
+    return nodes.operands(producer)[0], nodes.order_of(producer)
 
 
 def _channels_last_form(value: ir.Value) -> ir.Value | None:
@@ -78,7 +77,7 @@ def _sink_broadcasting(node: ir.Node, feeds_kernel: bool) -> None:
     forms = {value: _channels_last_form(value) for value in nodes.operands(node)}
     sunk = {value: form for value, form in forms.items() if form and len(nodes.shape(form)) == rank}
     others = [value for value in forms if value not in sunk and value.const_value is None]
-    adds_copy = any(max(sizes := nodes.shape(v), default=1) < math.prod(sizes) for v in others)
+    adds_copy = any(sum(size != 1 for size in nodes.shape(v)) > 1 for v in others)
     if not sunk or (adds_copy and not feeds_kernel):
         return
     rewrite = Rewrite(node)
@@ -129,6 +128,6 @@ def _sink_channel_shuffle(node: ir.Node) -> None:
         return
     rewrite = Rewrite(node)
     rewrite.cover([cutting])
-    rows = rewrite.reshape(form, (batch * math.prod(space), groups, size))
+    rows = rewrite.reshape(form, (batch * dims.product(space), groups, size))
     shuffled = rewrite.reshape(rewrite.transpose(rows, (0, 2, 1)), nodes.shape(form))
     rewrite.finish(rewrite.transpose(shuffled, windows.to_channels_first(len(shape))))

@@ -6,9 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, views
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.passes.lower.row_wise import softmax_axes
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
-from tunery_compiler.workloads import Attention
+from tunery_compiler.workloads import Attention, dims
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
 
 _FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
 _HIDING = -1e30  # A Where that fills with less than this is taken for a mask.
@@ -30,15 +33,23 @@ def lower_attention(graph: ir.Graph) -> None:
         shape = nodes.shape(softmax.outputs[0])
         if (
             len(shape) < 2
-            or shape[-2] < _FEWEST_QUERIES
+            or dims.greatest(shape[-2]) < _FEWEST_QUERIES
             or softmax_axes(softmax) != [len(shape) - 1]
         ):
             continue
         _zero_rows_later(softmax.outputs[0])
         match = _Match([softmax])
         first, second = _scores(softmax, match), _weighing(softmax, match)
-        if first and second and nodes.shape(second.outputs[0])[:-1] == shape[:-1]:
+        if first and second and _may_be_equal(nodes.shape(second.outputs[0])[:-1], shape[:-1]):
             _fuse(first, second, match, flipped)
+
+
+def _may_be_equal(one: Shape, other: Shape) -> bool:
+    """A mask's open sizes often have other names than the scores', or have none."""
+    return len(one) == len(other) and all(
+        size == same or not any(map(dims.is_fixed, (size, same)))
+        for size, same in zip(one, other, strict=True)
+    )
 
 
 def _zero_rows_later(weights: ir.Value) -> None:
@@ -80,7 +91,7 @@ def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
     """The product of queries and keys, if only scaling and masking lie between."""
     shape, value = nodes.shape(softmax.outputs[0]), nodes.operands(softmax)[0]
     while (node := nodes.producer(value)) and nodes.sole_consumer(value):
-        if not nodes.has_shape(value) or nodes.shape(value) != shape:
+        if not nodes.has_shape(value) or not _may_be_equal(nodes.shape(value), shape):
             break
         match.members.append(node)
         if _is_product(node):
@@ -153,10 +164,17 @@ def _weighing(softmax: ir.Node, match: _Match) -> ir.Node | None:
 def _fuse(
     first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]
 ) -> None:
-    *batch, queries, keys = nodes.shape(first.outputs[0])
-    left, right = nodes.operands(first)
-    depth, columns = nodes.shape(left)[-1], nodes.shape(second.outputs[0])[-1]
-    output = views.destination_view(second.outputs[0])
+    (left, right), values = nodes.operands(first), nodes.operands(second)[1]
+    *batch, queries, columns = nodes.shape(second.outputs[0])
+    depth, keys = nodes.shape(left)[-1], nodes.shape(values)[-2]
+    if not (isinstance(depth, int) and isinstance(columns, int)) or nodes.shape(right)[-2] != depth:
+        return
+    own = KernelSizes()
+    own_queries, own_keys = own.name("queries", queries), own.shared("keys", keys)
+    own_batch = tuple(own.shared(f"batch{axis or ''}", size) for axis, size in enumerate(batch))
+    if any(own.express(size) is None for size in (*batch, queries, keys)):
+        return
+    output = views.destination_view(second.outputs[0], own)
     last = [second, *output.passed][-1]
     rewrite = Rewrite(last)
 
@@ -166,10 +184,14 @@ def _fuse(
         rank = len(nodes.shape(stacked))
         return rewrite.transpose(stacked, [*range(rank - 2), rank - 1, rank - 2])
 
+    def viewed(value: ir.Value, *matrix: Dim, scales: bool = False) -> views.Viewed:
+        shape = (*batch, *matrix)
+        return views.source_view(_conformed(rewrite, value, shape), shape, own, scales)
+
     inputs = [
-        views.source_view(left, (*batch, queries, depth), scales=True),
-        views.source_view(flip(right, rewrite), (*batch, keys, depth), scales=True),
-        views.source_view(nodes.operands(second)[1], (*batch, keys, columns)),
+        viewed(left, queries, depth, scales=True),
+        viewed(flip(right, rewrite), keys, depth, scales=True),
+        viewed(values, keys, columns),
     ]
     early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
 
@@ -178,7 +200,7 @@ def _fuse(
         if (known := nodes.constant(mask)) is not None and not known.any():
             return None
         flipped[mask] = flipped.get(mask) or flip(mask, early)
-        return views.source_view(flipped[mask], (*batch, keys, queries))
+        return viewed(flipped[mask], keys, queries)
 
     # A Where is no addition: the score that it hides may be NaN, infinite or huge.
     choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]
@@ -188,9 +210,9 @@ def _fuse(
         selector = mask_of(choices) if choices != match.maskings else None
         selects = choices == match.maskings or selector is not None
     work = Attention(
-        batch=tuple(batch),
-        queries=queries,
-        keys=keys,
+        batch=own_batch,
+        queries=own_queries,
+        keys=own_keys,
         depth=depth,
         columns=columns,
         scale=match.scale * inputs[0].factor * inputs[1].factor,
@@ -203,5 +225,12 @@ def _fuse(
     inputs += [selector] if selector else []
     passed = [node for found in (*inputs, output) for node in found.passed]
     rewrite.cover([*passed, *match.members, second])
-    values = [found.value for found in inputs]
-    rewrite.finish(rewrite.kernel(nodes.KernelOp(work), values, nodes.shape(output.value)))
+    kernel, sources = nodes.KernelOp(work, sizes=own.values), [found.value for found in inputs]
+    rewrite.finish(rewrite.kernel(kernel, sources, nodes.shape(output.value)))
+
+
+def _conformed(rewrite: Rewrite, value: ir.Value, shape: Shape) -> ir.Value:
+    """A view repeats only an axis that is 1 in every run. Where one may be, this is a copy."""
+    own = nodes.shape(value)
+    pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
+    return rewrite.broadcast(value, [1 if size == 1 else wanted for size, wanted in pairs])

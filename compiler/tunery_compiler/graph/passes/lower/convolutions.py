@@ -5,37 +5,44 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.workloads import Conv, Dense
+from tunery_compiler.workloads import Conv, Dense, dims
 
 
 def lower_convolutions(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Conv"):
-        _, filters, *bias = nodes.operands(node)
+        data, filters, *bias = nodes.operands(node)
         weights = nodes.constant(filters)
         if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):
             continue
         if not np.isfinite(weights).all():  # Winograd's transform of them would be all NaN.
             continue
         rewrite = Rewrite(node)
-        result = windows.channels_last_kernel(rewrite, node, _kernel(node, weights))
+        batch, channels, *sizes = nodes.shape(data)
+        if not isinstance(channels, int):  # The weights leave them no choice.
+            channels = weights.shape[1] * nodes.attribute(node, "group", 1)
+            data = rewrite.reshape(data, (batch, channels, *sizes))
+        result = windows.channels_last_kernel(rewrite, node, data, _kernel(node, channels, weights))
         if bias:
             per_channel = rewrite.reshape(bias[0], (len(weights),) + (1,) * (weights.ndim - 2))
             result = rewrite.operator("Add", result, per_channel)
         rewrite.finish(result)
 
 
-def _kernel(node: ir.Node, weights: Array) -> nodes.KernelOp:
-    batch, channels, *_ = nodes.shape(nodes.operands(node)[0])
+def _kernel(node: ir.Node, channels: int, weights: Array) -> nodes.KernelOp:
+    (batch, _, *sizes), own = nodes.shape(nodes.operands(node)[0]), KernelSizes()
     filters, depth, *window = weights.shape
     groups = nodes.attribute(node, "group", 1)
     if depth * groups != channels or filters % groups:
         given = f"{channels} channels with {groups} group(s) of weights {list(weights.shape)}"
         raise nodes.invalid(node, given, "the channels do not match")
-    y, x = windows.window_axes(node, window)
+    y, x = windows.window_axes(node, window, own)
     weights = weights.reshape(filters, depth, y.kernel, x.kernel).transpose(2, 3, 1, 0)
-    if groups == 1 and all(a.kernel == a.stride == 1 and not a.leaves_image for a in (y, x)):
-        dense = Dense(rows=batch * y.size * x.size, depth=channels, columns=filters)
-        return nodes.KernelOp(dense, weights[0, 0])
+    if groups == 1 and all(a.kernel == a.stride == 1 and a.size == a.outputs for a in (y, x)):
+        rows = own.name("rows", batch * dims.product(sizes))
+        dense = Dense(rows=rows, depth=channels, columns=filters)
+        return nodes.KernelOp(dense, weights[0, 0], own.values)
+    batch = own.name("batch", batch)
     conv = Conv(batch=batch, y=y, x=x, channels=channels, filters=filters, groups=groups)
-    return nodes.KernelOp(conv, weights)
+    return nodes.KernelOp(conv, weights, own.values)

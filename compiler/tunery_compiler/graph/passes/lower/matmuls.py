@@ -1,13 +1,11 @@
 """MatMul becomes a dense kernel if its right side is a constant matrix, else a matmul kernel."""
 
-import math
-
-import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.rewrite import Rewrite, new_constant
-from tunery_compiler.workloads import Dense, MatMul
+from tunery_compiler.graph.kernel_sizes import KernelSizes
+from tunery_compiler.graph.rewrite import Rewrite
+from tunery_compiler.workloads import Dense, MatMul, dims
 
 
 def lower_matmuls(graph: ir.Graph) -> None:
@@ -17,35 +15,33 @@ def lower_matmuls(graph: ir.Graph) -> None:
 
 
 def _lower(node: ir.Node) -> None:
-    rewrite = Rewrite(node)
-    left, right = nodes.operands(node)
-    result_shape = nodes.shape(node.outputs[0])
-    is_vector = len(nodes.shape(right)) == 1
+    rewrite, own, (left, right) = Rewrite(node), KernelSizes(), nodes.operands(node)
+    result_shape, is_vector = nodes.shape(node.outputs[0]), len(nodes.shape(right)) == 1
     *batch, depth, columns = (*nodes.shape(right), 1) if is_vector else nodes.shape(right)
-    weights = nodes.constant(right)
-
-    if math.prod(batch) == 1:  # One right side for all, so the left's batch is just more rows.
-        rows = math.prod(result_shape) // columns
-        if weights is None:
-            kernel = nodes.KernelOp(MatMul(batch=1, rows=rows, depth=depth, columns=columns))
-        else:
-            dense = Dense(rows=rows, depth=depth, columns=columns)
-            kernel = nodes.KernelOp(dense, weights.reshape(depth, columns))
+    left = rewrite.reshape(left, (*nodes.shape(left)[:-1], depth))
+    rows, weights = dims.product(nodes.shape(left)[:-1]), None
+    if dims.product(batch) == 1:  # One right side for all, so the left's batch is just more rows.
+        weights = nodes.constant(right)
     else:
-        *left_batch, rows, _ = (1, *nodes.shape(left))
-        batch = list(np.broadcast_shapes(tuple(left_batch), tuple(batch)))
-        left = _broadcast(rewrite, left, [*batch, rows, depth])
-        right = _broadcast(rewrite, right, [*batch, depth, columns])
-        work = MatMul(batch=math.prod(batch), rows=rows, depth=depth, columns=columns)
-        kernel = nodes.KernelOp(work)
+        batch, rows = (
+            list(result_shape[: -min(len(nodes.shape(left)), 2)]),
+            (1, *nodes.shape(left))[-2],
+        )
+        left = rewrite.broadcast(left, [*batch, rows, depth])
+        right = rewrite.broadcast(right, [*batch, depth, columns])
 
-    inputs = [left, right] if kernel.weights is None else [left]
+    if weights is None:
+        work = MatMul(
+            batch=own.name("batch", dims.product(batch)),
+            rows=own.name("rows", rows),
+            depth=own.name("depth", depth),
+            columns=own.name("columns", columns),
+        )
+        kernel, inputs = nodes.KernelOp(work, sizes=own.values), [left, right]
+    else:
+        matrix = weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1))
+        dense = Dense(rows=own.name("rows", rows), depth=len(matrix), columns=matrix.shape[1])
+        kernel, inputs = nodes.KernelOp(dense, matrix, own.values), [left]
     # An epilogue's channel operands run along the last axis, which a vector product lacks.
     kernel_shape = (*result_shape, 1) if is_vector else result_shape
     rewrite.finish(rewrite.reshape(rewrite.kernel(kernel, inputs, kernel_shape), result_shape))
-
-
-def _broadcast(rewrite: Rewrite, value: ir.Value, shape: list[int]) -> ir.Value:
-    if math.prod(nodes.shape(value)) == math.prod(shape):
-        return value
-    return rewrite.operator("Expand", value, new_constant(np.array(shape, np.int64)))

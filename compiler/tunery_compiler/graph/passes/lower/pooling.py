@@ -3,6 +3,8 @@
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.conditions import require_at_most
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.workloads import Pool
 
@@ -24,15 +26,20 @@ def _averages_images(node: ir.Node) -> bool:
 
 
 def _lower(node: ir.Node) -> None:
-    batch, channels, *sizes = nodes.shape(nodes.operands(node)[0])
-    y, x = windows.window_axes(node, nodes.attribute(node, "kernel_shape", sizes))
+    data, own = nodes.operands(node)[0], KernelSizes()
+    batch, channels, *sizes = nodes.shape(data)
+    if not isinstance(channels, int):
+        return
+    for size in sizes:
+        require_at_most(node, 1, size, "the image is empty")
+    y, x = windows.window_axes(node, nodes.attribute(node, "kernel_shape"), own)
     pool = Pool(
         operator="max_pool" if "Max" in node.op_type else "average_pool",
-        batch=batch,
+        batch=own.name("batch", batch),
         y=y,
         x=x,
         channels=channels,
         counts_padding=bool(nodes.attribute(node, "count_include_pad")),
     )
-    rewrite = Rewrite(node)
-    rewrite.finish(windows.channels_last_kernel(rewrite, node, nodes.KernelOp(pool)))
+    rewrite, kernel = Rewrite(node), nodes.KernelOp(pool, sizes=own.values)
+    rewrite.finish(windows.channels_last_kernel(rewrite, node, data, kernel))

@@ -3,14 +3,14 @@
 Gains and shifts stay nodes of their own, which become the kernel's epilogue.
 """
 
-import math
 from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.workloads import Normalise, Softmax, Workload
+from tunery_compiler.workloads import Normalise, Softmax, Workload, dims
 
 _SHORTEST_ROW = 8  # Shorter ones fill no vector.
 
@@ -38,12 +38,15 @@ def _along(
 ) -> ir.Value | None:
     """A kernel over the last axes, or over the channels of an image."""
     shape = nodes.shape(data)
-    rank, channels = len(shape), math.prod(shape[axis] for axis in axes)
+    rank, channels = len(shape), dims.product(shape[axis] for axis in axes)
     is_last = list(axes) == list(range(rank - len(axes), rank))
-    if channels < _SHORTEST_ROW or not (is_last or (axes == [1] and rank in windows.RANKS)):
+    if dims.greatest(channels) < _SHORTEST_ROW or not (
+        is_last or (axes == [1] and rank in windows.RANKS)
+    ):
         return None
-    rows = math.prod(shape) // channels
-    kernel = nodes.KernelOp(kind(rows=rows, channels=channels, **fields))
+    own, rows = KernelSizes(), dims.product(n for axis, n in enumerate(shape) if axis not in axes)
+    work = kind(rows=own.name("rows", rows), channels=own.name("channels", channels), **fields)
+    kernel = nodes.KernelOp(work, sizes=own.values)
     if not is_last:
         data = rewrite.transpose(data, windows.to_channels_last(rank))
         result = rewrite.kernel(kernel, [data], nodes.shape(data))

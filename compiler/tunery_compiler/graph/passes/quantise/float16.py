@@ -27,7 +27,7 @@ def _narrow(node: ir.Node, kernel: nodes.KernelOp) -> None:
     weights = None if kernel.weights is None else kernel.weights.astype(np.float16)
     rewrite, shape = Rewrite(node), nodes.shape(node.outputs[0])
     inputs = [rewrite.stored_as(value, "float16") for value in nodes.operands(node)]
-    result = rewrite.kernel(nodes.KernelOp(workload, weights), inputs, shape)
+    result = rewrite.kernel(nodes.KernelOp(workload, weights, kernel.sizes), inputs, shape)
     rewrite.finish(rewrite.stored_as(result, "float32"))
 
 

@@ -1,0 +1,89 @@
+"""The shapes that sliding windows give at open sizes."""
+
+import onnx_ir as ir
+
+from tunery_compiler.graph import nodes
+from tunery_compiler.graph.conditions import require_at_most, require_equal
+from tunery_compiler.graph.shape_rules import Sizes, rule
+from tunery_compiler.workloads import dims
+from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.signature import Shape
+
+
+class Slide:
+    """What a node's attributes say about one of its `rank` spatial axes."""
+
+    def __init__(self, node: ir.Node, axis: int, rank: int, taps: Dim) -> None:
+        self.auto_pad: str = nodes.attribute(node, "auto_pad", "NOTSET")
+        self.stride: int = nodes.attribute(node, "strides", [1] * rank)[axis]
+        self.dilation: int = nodes.attribute(node, "dilations", [1] * rank)[axis]
+        self.span = (taps - 1) * self.dilation + 1
+        pads = nodes.attribute(node, "pads", [0] * 2 * rank)
+        self.before: int = pads[axis]
+        self.after: int = pads[axis + rank]
+        self._rounds_up = nodes.attribute(node, "ceil_mode")
+
+    def windows(self, size: Dim) -> Dim:
+        starts = size if self.auto_pad.startswith("SAME") else self._starts(size)
+        return (starts + self.stride - 1) // self.stride
+
+    def _starts(self, size: Dim) -> Dim:
+        """The positions at which a window may start, were the stride 1."""
+        whole = self.before + size + self.after - self.span + 1
+        # The last may overhang, but none starts in the padding at the end.
+        return (
+            dims.minimum(whole + self.stride - 1, self.before + size) if self._rounds_up else whole
+        )
+
+
+def _slides(node: ir.Node, window: Shape) -> list[Slide]:
+    return [Slide(node, axis, len(window), taps) for axis, taps in enumerate(window)]
+
+
+def _windows(node: ir.Node, sizes: Shape, window: Shape) -> list[Dim]:
+    counts = [slide.windows(n) for slide, n in zip(_slides(node, window), sizes, strict=True)]
+    for size in (*sizes, *counts):
+        require_at_most(node, 1, size, "the window exceeds the input")
+    return counts
+
+
+@rule("Conv", "ConvInteger", "QLinearConv")
+def _convolution(node: ir.Node, shape: Shape) -> list[Sizes]:
+    weights = nodes.operands(node)[3 if node.op_type == "QLinearConv" else 1]
+    filters, depth, *window = nodes.shape(weights)
+    channels = depth * nodes.attribute(node, "group", 1)
+    require_equal(node, shape[1], channels, "the channels do not match")
+    return [[shape[0], filters, *_windows(node, shape[2:], tuple(window))]]
+
+
+@rule("MaxPool", "AveragePool", "LpPool")
+def _pooling(node: ir.Node, shape: Shape) -> list[Sizes]:
+    window = tuple(nodes.attribute(node, "kernel_shape"))
+    return [[*shape[:2], *_windows(node, shape[2:], window)]] * len(node.outputs)
+
+
+@rule("ConvTranspose")
+def _transposed_convolution(node: ir.Node, shape: Shape) -> list[Sizes]:
+    channels, filters, *window = nodes.shape(nodes.operands(node)[1])
+    require_equal(node, shape[1], channels, "the channels do not match")
+    extras, sizes = nodes.attribute(node, "output_padding", [0] * len(window)), []
+    for slide, count, extra in zip(_slides(node, tuple(window)), shape[2:], extras, strict=True):
+        whole = (count - 1) * slide.stride + slide.span + extra
+        is_same = slide.auto_pad.startswith("SAME")
+        cropped = whole - slide.before - slide.after
+        sizes.append(dims.minimum(whole, count * slide.stride) if is_same else cropped)
+        require_at_most(node, 1, dims.minimum(count, sizes[-1]), "the result would be empty")
+    sizes = list(nodes.attribute(node, "output_shape", sizes))[-len(window) :]
+    return [[shape[0], filters * nodes.attribute(node, "group", 1), *sizes]]
+
+
+@rule("STFT")
+def _frames(node: ir.Node, shape: Shape) -> list[Sizes]:
+    window = [*node.inputs, None][2]
+    step = nodes.fixed_setting(node, 1)
+    length = nodes.setting(node, 3, "", nodes.shape(window) if window else shape[1:2])
+    if len(shape) != 3 or not (step and length) or step[0] < 1:
+        return []
+    require_at_most(node, length[0], shape[1], "the frames do not fit the signal")
+    bins = length[0] // 2 + 1 if nodes.attribute(node, "onesided", 1) else length[0]
+    return [[shape[0], (shape[1] - length[0]) // step[0] + 1, bins, 2]]

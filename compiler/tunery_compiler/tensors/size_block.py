@@ -1,0 +1,75 @@
+"""One kernel computes and checks all the sizes that follow from those known before it.
+
+For most models that is one call at the start of a run. It grows while later nodes are written.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from tunery_compiler.tensors import scalars as s
+from tunery_compiler.tensors.bytecode import Assembler
+from tunery_compiler.tensors.instructions import Slot
+from tunery_compiler.tensors.scalars import Size, Value
+from tunery_compiler.tensors.serial import refusal
+from tunery_compiler.tir.program import Expr, Program, Register, as_index
+
+# The VM keeps a free buffer of every size that it has seen, so it must see few. Pages that are
+# never written cost nothing, and a buffer that serves many sizes is seldom new.
+_SMALLEST_STORAGE, _LARGE_STORAGE = 2**12, 2**26
+
+
+class SizeBlock:
+    def __init__(self, assembler: Assembler, slots: Mapping[Any, Slot]) -> None:
+        self.call = assembler.call_on_sizes()
+        self._assembler, self._slots = assembler, slots
+        self._program = Program(threaded=False)
+        self._heap = self._program.parameter("heap", [tirx.Var("slots", "int64")], "int64")
+        self._known: set[Slot] = set()
+
+    def compute(self, size: Size) -> Slot:
+        slot = self._store(size.expression, self._load(size.expression))
+        self._known.add(slot)
+        return slot
+
+    def require(self, condition: Value, message: str) -> None:
+        self._load(expression := s.expression_of(condition, "bool"))
+        self._program.add(refusal(expression, message))
+
+    def capacity(self, tensors: Sequence[tuple[Size, int]]) -> Slot:
+        sizes = {tvm_ffi.StructuralKey(s.expression_of(count * n)) for count, n in tensors}
+        needed = functools.reduce(tirx.Max, sorted((key.key for key in sizes), key=str))
+        self._load(needed)
+        needed, capacity = (
+            self._program.let(needed),
+            Register(self._program, as_index(_SMALLEST_STORAGE)),
+        )
+        with self._program.as_long_as(capacity.get() < needed):
+            growth = tirx.Select(capacity.get() < _LARGE_STORAGE, as_index(4), as_index(2))
+            capacity.set(capacity.get() * growth)
+        return self._store(capacity.get(), [])
+
+    def function(self) -> Any:
+        return self._program.finish("sizes")
+
+    def _load(self, expression: Expr) -> list[Slot]:
+        """The slots that it uses."""
+        variables: list[Any] = []
+        tvm_ffi.structural_walk(expression, (tvm.ir.Var, variables.append))
+        used = [self._slots[variable] for variable in variables]
+        for slot in used:
+            if slot not in self._known:
+                self._known.add(slot)
+                self._program.add(tirx.Bind(slot.variable, self._heap.load(slot.number)))
+        return used
+
+    def _store(self, expression: Expr, used: Sequence[Slot]) -> Slot:
+        slot = self._assembler.slot()
+        slot.is_data = any(each.is_data for each in used)
+        self._program.add(tirx.Bind(slot.variable, expression))
+        self._heap.store(slot.number, slot.variable)
+        return slot

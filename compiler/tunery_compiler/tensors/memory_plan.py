@@ -1,6 +1,6 @@
 """Lets a function's tensors take turns in a few storages."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import tvm
@@ -37,7 +37,8 @@ class _Storage:
 
 
 def with_memory_plan(code: Sequence[Instruction]) -> list[Instruction]:
-    homes, ending = _homes(code), _last_uses(code)
+    ending = _last_uses(code)
+    homes = _homes(code, ending)
     storages = list(dict.fromkeys(homes.values()))
     waiting = {storage: set(storage.members) for storage in storages}
     # Those of fixed sizes last for the whole run. The others go back to the VM's pool once used.
@@ -60,16 +61,20 @@ def with_memory_plan(code: Sequence[Instruction]) -> list[Instruction]:
 
 
 def _allocated_by(each: Instruction) -> Memory | None:
-    is_allocation = isinstance(each, Call) and each.function.endswith("alloc_tensor")
-    return each.result.memory if isinstance(each, Call) and is_allocation and each.result else None
+    if isinstance(each, Call) and each.result and each.function.endswith("alloc_tensor"):
+        return each.result.memory
+    return None
 
 
-def _homes(code: Sequence[Instruction]) -> dict[Memory, _Storage]:
-    homes, free, ending = dict[Memory, _Storage](), list[_Storage](), _last_uses(code)
+def _homes(
+    code: Sequence[Instruction], ending: Mapping[Instruction, list[Memory]]
+) -> dict[Memory, _Storage]:
+    homes, free, doubtful = dict[Memory, _Storage](), list[_Storage](), set[_Storage]()
     for each in code:
         if isinstance(each, Label):  # A run may come here without having allocated them.
-            free = [storage for storage in free if storage.source is None]
+            doubtful = {storage for storage in homes.values() if storage.source}
         if memory := _allocated_by(each):
+            free = [storage for storage in free if storage not in doubtful]
             homes[memory] = home = _take(free if memory.is_planned else [], memory)
             home.members.append(memory)
             home.size = max(home.size, memory.typical_bytes)

@@ -114,6 +114,10 @@ def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     ]
 
 
+def shapes_of(arrays: Mapping[str, Array]) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in arrays.items()}
+
+
 def describe_arrays(arrays: Mapping[str, Array]) -> list[FixedTensor]:
     return [
         FixedTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))

@@ -1,8 +1,8 @@
 """The files of an artifact, and the formats of its two JSON documents."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from tunery.constants import Precision
 from tunery.digests import FileDigest
@@ -35,10 +35,19 @@ class Variant(BaseModel):
     parameters: list[str]
     calls: list[KernelCall]
 
+    @property
+    def is_open(self) -> bool:
+        return any(spec.is_open for spec in self.inputs)
+
 
 class Graph(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     variants: list[Variant]
+
+    @model_validator(mode="after")
+    def _open_sizes_need_format_2(self) -> Self:
+        self.format = 2 if any(variant.is_open for variant in self.variants) else 1
+        return self
 
 
 class ManifestTarget(BaseModel):

@@ -11,6 +11,9 @@ class Check(BaseModel):
     )
     reference: str | None = Field(default=None, description="The one that decided.")
     inputs: Literal["samples", "generated"] | None = None
+    input_shapes: list[dict[str, list[int]]] = Field(
+        default=[], description="The inputs' shapes in each run that was compared."
+    )
     max_error: float | None = Field(
         default=None, description="As a share of the output's largest magnitude, outliers aside."
     )
@@ -57,6 +60,9 @@ class Verification(Check):
 class Speed(BaseModel):
     """The artifact beside its rivals, timed by turns. A ratio above 1 is in its favour."""
 
+    input_shapes: dict[str, list[int]] | None = Field(
+        default=None, description="The inputs' shapes for `latency_ms` and for these times."
+    )
     onnxruntime_ms: float | None = None
     speedup: float | None = Field(default=None, description="Over ONNX Runtime.")
     not_compared: str | None = Field(default=None, description="Why there is no `speedup`.")

@@ -45,6 +45,18 @@ class OpenSize(BaseModel, frozen=True):
     min: int = 0
     max: int | None = None
 
+    def allows(self, size: int) -> bool:
+        return self.min <= size and (self.max is None or size <= self.max)
+
+    @property
+    def range_in_words(self) -> str:
+        return f"at least {self.min}" if self.max is None else f"from {self.min} to {self.max}"
+
+    def __str__(self) -> str:
+        if not self.min and self.max is None:
+            return self.name
+        return f"{self.name}={self.min}..{'' if self.max is None else self.max}"
+
 
 class InputTensor(BaseModel):
     """An input as an artifact takes it."""
@@ -54,5 +66,12 @@ class InputTensor(BaseModel):
     shape: list[int | OpenSize]
 
     @property
+    def is_open(self) -> bool:
+        return any(isinstance(size, OpenSize) for size in self.shape)
+
+    @property
     def typical_shape(self) -> list[int]:
         return [size if isinstance(size, int) else size.typical for size in self.shape]
+
+    def describe(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

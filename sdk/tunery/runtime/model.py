@@ -10,15 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from tunery.arrays import Array, aligned_empty, describe_arrays
+from tunery.arrays import Array
 from tunery.digests import FileDigest
-from tunery.documents import FixedTensor
 from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
 from tunery.errors import Document, InputError, TuneryError, invalid_fields, last_line, quoted
 from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
+from tunery.runtime.buffers import FixedBuffer, GrowingBuffer
 from tunery.runtime.compatibility import check_host
 from tunery.runtime.profiling import KernelClock
+from tunery.runtime.shape_sets import ShapeSets, listed
 from tunery.runtime.weights import load_weights
 
 
@@ -41,35 +42,33 @@ class _Entry:
     def __init__(self, variant: Variant, weights: Mapping[str, Any], memory: native.Memory) -> None:
         self.variant, self._memory = variant, memory
         self._buffers = {
-            spec.name: aligned_empty(spec.shape, spec.dtype) for spec in variant.inputs
+            spec.name: GrowingBuffer(spec) if spec.is_open else FixedBuffer(spec, memory)
+            for spec in variant.inputs
         }
-        self._inputs = [native.ffi().from_dlpack(buffer) for buffer in self._buffers.values()]
-        self._arguments = [*map(memory.place, self._inputs)]
-        self._arguments += [weights[name] for name in variant.parameters]
-
-    def mismatch(self, arrays: Mapping[str, Array]) -> str | None:
-        """The name of an input that it cannot take."""
-        pairs = ((name, arrays[name], own) for name, own in self._buffers.items())
-        return next(
-            (n for n, a, own in pairs if (a.shape, a.dtype) != (own.shape, own.dtype)), None
-        )
+        self._weights = [weights[name] for name in variant.parameters]
 
     def compute(self, function: Any, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        for name, array in arrays.items():
-            np.copyto(self._buffers[name], array)
         try:
-            for placed, tensor in zip(self._arguments, self._inputs, strict=False):
-                self._memory.refresh(placed, tensor)
-            results = [self._memory.fetch(result) for result in function(*self._arguments)]
-        except native.Refusal as error:
-            raise InputError("invalid_inputs", str(error)) from None
+            inputs = [buffer.holding(arrays[name]) for name, buffer in self._buffers.items()]
+            results = map(self._memory.fetch, function(*inputs, *self._weights))
+            # Copies, because the VM reuses its memory in the next call.
+            return {
+                spec.name: np.from_dlpack(result).copy()
+                for spec, result in zip(self.variant.outputs, results, strict=True)
+            }
         except Exception as error:
-            raise TuneryError("run_failed", f"The model failed: {last_line(error)}") from error
-        # Copies, because the VM reuses its memory in the next call.
-        return {
-            spec.name: np.from_dlpack(result).copy()
-            for spec, result in zip(self.variant.outputs, results, strict=True)
-        }
+            raise self._explained(error, arrays) from error
+
+    def _explained(self, error: Exception, arrays: Mapping[str, Array]) -> TuneryError:
+        if isinstance(error, native.Refusal):
+            given = f" The model got {listed(arrays)}." if self.variant.is_open else ""
+            return InputError("invalid_inputs", f"{error}{given}")
+        if not native.is_out_of_memory(error):
+            return TuneryError("run_failed", f"The model failed: {last_line(error)}")
+        message = f"There is not enough memory to run the model on {listed(arrays)}."
+        if self.variant.is_open:
+            return InputError("out_of_memory", message)
+        return TuneryError("run_failed", message)
 
 
 class CompiledModel:
@@ -85,10 +84,9 @@ class CompiledModel:
         self._gpu, self._memory = manifest.target.gpu, native.Memory(manifest.target.gpu)
         self._machine = native.start_machine(self._library, self._gpu)
         weights = {name: self._memory.place(w) for name, w in load_weights(folder / PARAMS).items()}
-        self._functions = {
-            _Entry(variant, weights, self._memory): self._machine[variant.function]
-            for variant in variants
-        }
+        self._entries = [_Entry(variant, weights, self._memory) for variant in variants]
+        self._functions = {entry: self._machine[entry.variant.function] for entry in self._entries}
+        self._choices = ShapeSets(self.shape_sets)
         self._turn = threading.Lock()
         # A library built for one thread has no parallel loop, so it never starts a pool.
         self._pool = native.PoolOwner(self.threads) if manifest.target.threads > 1 else None
@@ -120,18 +118,7 @@ class CompiledModel:
             message = f"The model's inputs are {quoted(names)}, but it got {quoted(inputs)}."
             raise InputError("invalid_inputs", message)
         arrays = {name: _as_array(name, inputs[name]) for name in names}
-        for entry in self._functions:
-            if (name := entry.mismatch(arrays)) is None:
-                return entry, arrays
-        given = describe_arrays(arrays)
-        if self.shape_sets[1:]:
-            choices = "; or ".join(map(_listed, self.shape_sets))
-            message = f"The model takes {choices}. It got {_listed(given)}."
-        else:
-            place = names.index(str(name))
-            wanted, found = (_kind(specs[place]) for specs in (self.inputs, given))
-            message = f"Input {name!r} must be {wanted}, but it is {found}."
-        raise InputError("invalid_inputs", message)
+        return self._entries[self._choices.position_for(arrays)], arrays
 
 
 def _as_array(name: str, value: ArrayLike) -> Array:
@@ -141,14 +128,6 @@ def _as_array(name: str, value: ArrayLike) -> Array:
         message = f"Input {name!r} is no array: {last_line(error)}"
         raise InputError("invalid_inputs", message) from error
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
-
-
-def _kind(spec: FixedTensor) -> str:
-    return f"{spec.dtype}{spec.shape}"
-
-
-def _listed(specs: list[FixedTensor]) -> str:
-    return ", ".join(f"{spec.name!r} as {_kind(spec)}" for spec in specs)
 
 
 def _damaged(path: Path, problem: str) -> InputError:

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tunery.arrays import Array, aligned_empty
 from tunery.documents import Gpu
 from tunery.errors import TuneryError, last_line
 from tunery.hardware.gpus import DEVICE_TYPES, cuda_package_files
@@ -27,7 +28,7 @@ _SPIN_SETTING, _SPINS = "TVM_THREAD_POOL_SPIN_COUNT", 3000
 
 
 class Refusal(Exception):
-    """An artifact has found its inputs' values unusable."""
+    """An artifact has found its inputs' sizes or values unusable."""
 
 
 @functools.cache
@@ -78,6 +79,19 @@ def start_machine(library: Any, gpu: Gpu | None = None) -> Any:
         *(n for kind in (*kinds, _CPU) for n in (kind, 0, _POOLED_ALLOCATOR))
     )
     return machine
+
+
+def as_tensor(aligned: Array) -> Any:
+    """It shares the array's memory."""
+    if aligned.size:
+        return ffi().from_dlpack(aligned)
+    # Kernels refuse the strides that NumPy gives an empty array. A view has TVM's own.
+    memory = ffi().from_dlpack(aligned_empty([1], aligned.dtype.name))
+    return ffi().get_global_func("vm.builtin.reshape")(memory, ffi().Shape(aligned.shape))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "std::bad_alloc" in str(error)
 
 
 class Memory:

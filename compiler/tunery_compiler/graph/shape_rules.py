@@ -15,6 +15,7 @@ from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
 
+Span = tuple[Dim, Dim, int]  # A first position, a length and a step.
 Sizes = Sequence[Dim | None]
 # It takes the node and the shape of its first input. It gives a shape for each result, or none.
 Rule = Callable[[ir.Node, Shape], list[Sizes]]
@@ -37,9 +38,8 @@ def broadcast(node: ir.Node, *shapes: Sequence[Dim]) -> list[Dim]:
     for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         result.append(size := functools.reduce(dims.broadcast, sizes))
         for own in sizes:
-            require_equal(
-                node, (own - 1) * (own - size), 0, "the shapes cannot be broadcast together"
-            )
+            misfit = (own - 1) * (own - size)
+            require_equal(node, misfit, 0, "the shapes cannot be broadcast together")
     return result[::-1]
 
 
@@ -63,8 +63,8 @@ def slice_span(start: Dim, stop: Dim, step: int, size: Dim) -> tuple[Dim, Dim]:
     return first, (length + step - 1) // step
 
 
-def slice_spans(node: ir.Node, shape: Shape) -> dict[int, tuple[Dim, Dim, int] | None] | None:
-    """For each axis that a Slice cuts: its first position, length and step, if they are known."""
+def slice_spans(node: ir.Node, shape: Shape) -> dict[int, Span | None] | None:
+    """For each axis that a Slice cuts. None for what depends on data."""
     starts, stops = nodes.setting(node, 1, "starts"), nodes.setting(node, 2, "ends")
     count = len(starts) if starts else (nodes.pattern(nodes.operands(node)[-1]) or [0])[0]
     axes = nodes.fixed_setting(node, 3, "axes", range(count or 0))

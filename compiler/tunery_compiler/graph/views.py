@@ -4,6 +4,7 @@ Each node changes the strides of its input, as it would those of a NumPy array. 
 ends with one stride for each axis, it is an offset and those strides.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.kernel_sizes import KernelSizes
-from tunery_compiler.graph.shape_rules import slice_spans
+from tunery_compiler.graph.shape_rules import Span, slice_spans
 from tunery_compiler.workloads import View, dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
@@ -72,9 +73,10 @@ class _Layout:
     def transposed(self, order: Sequence[int]) -> "_Layout":
         return _Layout(self.offset, [self.axes[axis] for axis in order])
 
-    def cut(self, axis: int, first: Dim, length: Dim, step: int) -> "_Layout | None":
-        if len(runs := self.axes[axis]) > 1:
+    def cut(self, axis: int, span: Span | None) -> "_Layout | None":
+        if span is None or len(runs := self.axes[axis]) > 1:
             return None
+        first, length, step = span
         stride, axes = runs[0].stride if runs else 0, list(self.axes)
         axes[axis] = _joined([_Run(length, stride * step)])
         return _Layout(self.offset + first * stride, axes)
@@ -171,12 +173,12 @@ def _steps(node: ir.Node, output: ir.Value) -> Iterator[_Step]:
         yield lambda layout: layout.broadcast(shape)
     else:
         for axis, span in _spans(node, output).items():
-            yield lambda layout, axis=axis, span=span: span and layout.cut(axis, *span)  # type: ignore[misc]
+            yield functools.partial(_Layout.cut, axis=axis, span=span)
         yield lambda layout: layout.reshaped(shape)
 
 
-def _spans(node: ir.Node, output: ir.Value) -> dict[int, tuple[Dim, Dim, int] | None]:
-    """For each axis that is cut: the first position, length and step, or None if it has none."""
+def _spans(node: ir.Node, output: ir.Value) -> dict[int, Span | None]:
+    """For each axis that is cut. None if its positions do not step evenly."""
     shape = nodes.shape(nodes.operands(node)[0])
     if node.op_type in _REORDERING:
         return {}
@@ -192,7 +194,7 @@ def _spans(node: ir.Node, output: ir.Value) -> dict[int, tuple[Dim, Dim, int] | 
         return {axis: None}
     places = (indices.ravel() % size).tolist()
     steps = set(np.diff(places).tolist()) or {1}
-    return {axis: (places[0], len(places), *steps) if len(steps) == 1 else None}  # type: ignore[dict-item]
+    return {axis: (places[0], len(places), steps.pop()) if len(steps) == 1 else None}
 
 
 def _joined(runs: Sequence[_Run]) -> list[_Run]:

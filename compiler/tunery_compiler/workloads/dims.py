@@ -107,7 +107,7 @@ class Open:
             " * ".join(map(str, factors if count == 1 and factors else (count, *factors)))
             for factors, count in self.terms.items()
         )
-        return " + ".join(products).replace("+ -", "- ")
+        return " + ".join(products).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
     @functools.cached_property
     def bounds(self) -> tuple[float, float]:
@@ -212,7 +212,8 @@ def broadcast(one: Dim, other: Dim) -> Dim:
         if dropped == 1 or (not isinstance(kept, Open) and kept != 1):
             return kept
     for kept, dropped in ((one, other), (other, one)):
-        if least(kept) > 1 or _broadcast_parts(dropped) <= _broadcast_parts(kept):
+        is_never_one = least(kept) > 1 or math.gcd(*_terms(kept).values()) > 1
+        if is_never_one or _broadcast_parts(dropped) <= _broadcast_parts(kept):
             return kept
     for kept, dropped in ((one, other), (other, one)):
         # Such as a length, and as many of a table's 512 positions as there are.

@@ -23,10 +23,8 @@ def _lower(node: ir.Node) -> None:
     if dims.product(batch) == 1:  # One right side for all, so the left's batch is just more rows.
         weights = nodes.constant(right)
     else:
-        batch, rows = (
-            list(result_shape[: -min(len(nodes.shape(left)), 2)]),
-            (1, *nodes.shape(left))[-2],
-        )
+        matrix_axes = nodes.shape(left)[-2:]
+        batch, rows = list(result_shape[: -len(matrix_axes)]), dims.product(matrix_axes[:-1])
         left = rewrite.broadcast(left, [*batch, rows, depth])
         right = rewrite.broadcast(right, [*batch, depth, columns])
 

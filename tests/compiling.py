@@ -3,9 +3,11 @@
 import json
 import re
 
+import onnx
+
 import tunery
 from tests.graphs import assert_matches_onnxruntime
-from tunery.documents import InputTensor, TuningOptions
+from tunery.documents import InputTensor, OpenSize, TuningOptions
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
 from tunery_common.settings import lock_dir
@@ -47,6 +49,20 @@ def source_of(path, inputs, **samples):
     return Source(path, [specs], **samples)
 
 
+def open_source(path, inputs):
+    """What the file names stays open, and `inputs` have the typical sizes."""
+
+    def spec(declared):
+        array, axes = inputs[declared.name], declared.type.tensor_type.shape.dim
+        shape = [
+            OpenSize(name=axis.dim_param, typical=size) if axis.dim_param else size
+            for axis, size in zip(axes, array.shape, strict=True)
+        ]
+        return InputTensor(name=declared.name, dtype=array.dtype.name, shape=shape)
+
+    return Source(path, [list(map(spec, onnx.load(path).graph.input))])
+
+
 def build(path, inputs, folder, notebook=None, threads=1, trials=0, target=None, **samples):
     source, target = source_of(path, inputs, **samples), target or Target(HOST.hardware, threads)
     return _compile(source, folder, notebook or Notebook(), target, trials)
@@ -73,9 +89,13 @@ def _compile(source, folder, notebook, target, trials, packing=None):
 
 
 def unverified(path, inputs, folder, threads=1, target=None):
+    return unverified_source(source_of(path, inputs), folder, threads, target)
+
+
+def unverified_source(source, folder, threads=1, target=None):
     """An artifact of default kernels that has never been run."""
     target = target or Target(HOST.hardware, threads)
-    writer, model = ProgramWriter(target), load_graph(source_of(path, inputs))
+    writer, model = ProgramWriter(target), load_graph(source, measures=not target.is_gpu)
     check_operators(model.graph)
     optimise(model.graph, target.precision)
     writer.add(model)

@@ -244,3 +244,22 @@ _STEPS = [
     *(_gather, _product, _convolution, _convolution, _resize, _by_data, _running_total),
     *(_branch, _loop, _scan),
 ]
+
+
+def opened_graph(seed, folder):
+    """One whose input `x` has some open sizes. Returns its file, and inputs that it takes."""
+    grower = Grower(seed)
+    outputs = grower.grow(8)
+    axes = grower.g.inputs[0].type.tensor_type.shape.dim
+    for n in grower.draw.sample(range(len(axes)), grower.draw.randint(1, len(axes))):
+        axes[n].dim_param = f"size{n}"
+    return grower.g.save(folder / "m.onnx", *outputs), grower.g.values
+
+
+def other_inputs(source, values, draw):
+    """The same, but for an `x` of other sizes."""
+    sizes = source.inputs[0].shape
+    shape = [
+        n if isinstance(n, int) else draw.choice([n.typical, draw.randint(1, 19)]) for n in sizes
+    ]
+    return values | {"x": np.random.default_rng(shape).standard_normal(shape, np.float32)}

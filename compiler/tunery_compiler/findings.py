@@ -48,6 +48,7 @@ def add_findings(
     kernels = _kernels(model, tuned, result.kernel_seconds)
 
     latency_ms, speed = result.latency_ms or writer.manifest.latency_ms, result.speed
+    speed.input_shapes = writer.manifest.speed.input_shapes
     if latency_ms and (is_untuned or slowdowns):
         gain = 1.0 if is_untuned else _estimated_gain(model, kernels, slowdowns or {})
         speed.untuned_ms, speed.tuning_gain = rounded(gain * latency_ms), rounded(gain)

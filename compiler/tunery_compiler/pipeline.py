@@ -5,17 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from tunery.arrays import shapes_of
 from tunery.documents import TuningSummary, Verification
 from tunery.errors import TuneryError
-from tunery.runtime.model import load
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
 from tunery_common.records import Lookup
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.manifest import ManifestWriter, read_manifest
+from tunery_compiler.cases import case_of
 from tunery_compiler.findings import add_findings
 from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.importing import import_source
+from tunery_compiler.measuring.execution import LoadedModel, answers_of
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.packing.pack import PackOptions, pack
@@ -27,7 +29,7 @@ from tunery_compiler.tuning.records.pins import pinned_store
 from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.verification.check import check_outputs
-from tunery_compiler.verification.reference import Case, reference_case
+from tunery_compiler.verification.reference import Case
 from tunery_compiler.workloads import Workload
 
 WAITING = "waiting for a device"
@@ -65,7 +67,7 @@ def compile_model(
         writer = write_chosen(model, tuned.history.choices(), folder)
 
         stages.enter("verifying")
-        verify(writer, source, model.cases, executor, listener.verification)
+        verify(writer, model.source, model.cases, executor, listener.verification)
 
         if packing:
             stages.enter("racing")
@@ -87,7 +89,7 @@ def verify_again(
     stages, writer = _Stages(listener), ManifestWriter(folder, read_manifest(folder))
     stages.enter("verifying")
     with open_executor(target, cores, stages.show_waiting) as executor:
-        cases = [reference_case(single) for single in each_shape_set(source)]
+        cases = [case_of(single) for single in each_shape_set(source)]
         verify(writer, source, cases, executor, listener.verification)
     stages.enter("packing")
     pack(writer, target.hardware, packing.runtime)
@@ -107,25 +109,25 @@ def verify(
     executor: Executor | None,
     report: Callable[[Verification], None],
 ) -> None:
-    inputs = [case.inputs for case in cases]
+    inputs = [each.inputs for case in cases for each in case.at_every_size]
     if executor:
-        outputs, latency_ms, device = executor.execute(writer.folder, inputs)
+        answers, latency_ms, device = executor.execute(writer.folder, inputs)
         in_float16 = writer.manifest.target.precision == "float16"
-        check, failure = check_outputs(outputs, source, cases, in_float16)
+        check, failure = check_outputs(answers, source, cases, in_float16)
         verification, subject = Verification(**dict(check), device=device), "The compiled model"
     else:
         # The artifact cannot be run. A build for this machine still shows a fault of the graph's.
         for_host = import_source(source, Target(detect_hardware(), threads=1), cases)
         with tempfile.TemporaryDirectory() as name:
             write_artifact(for_host.program, for_host.defaults, Path(name))
-            outputs, latency_ms = list(map(load(name).run, inputs)), None
-        check, failure = check_outputs(outputs, source, cases, in_float16=False)
+            answers, latency_ms = answers_of(LoadedModel(Path(name)), inputs), None
+        check, failure = check_outputs(answers, source, cases, in_float16=False)
         verification = Verification(host_check=check)
         subject = "The model, built for the worker's CPU,"
     report(verification)
     if failure:
         raise TuneryError("verification_failed", f"{subject} {failure} Nothing was published.")
-    writer.add_verification(verification, latency_ms)
+    writer.add_verification(verification, latency_ms, shapes_of(inputs[0]))
 
 
 class _Stages:

@@ -38,10 +38,13 @@ class ManifestWriter:
         writer._save()
         return writer
 
-    def add_verification(self, verification: Verification, latency_ms: float | None) -> None:
+    def add_verification(
+        self, verification: Verification, latency_ms: float | None, timed_at: dict[str, list[int]]
+    ) -> None:
         self.manifest.verification = verification
         # Verified again, it keeps the latency that its ratios belong to.
-        self.manifest.latency_ms = self.manifest.latency_ms or latency_ms
+        if latency_ms and not self.manifest.latency_ms:
+            self.manifest.latency_ms, self.manifest.speed = latency_ms, Speed(input_shapes=timed_at)
         self._save()
 
     def add_findings(self, latency_ms: float | None, speed: Speed, findings: Findings) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tunery.arrays import read_npz
 from tunery.documents import InputTensor
+from tunery.runtime.shape_sets import ShapeSet
 from tunery_common.limits import Limits
 from tunery_formats.mxnet.conversion import convert
 
@@ -34,7 +35,7 @@ def each_shape_set(source: Source) -> Generator[Source, None, None]:
     samples = read_npz(source.sample_inputs) if source.sample_inputs else {}
     for inputs in source.shape_sets:
         single = replace(source, shape_sets=[inputs])
-        if samples and any(list(samples[spec.name].shape) != spec.shape for spec in inputs):
+        if samples and ShapeSet(inputs).misfit(samples):
             single = replace(single, sample_inputs=None, sample_outputs=None)
         with as_onnx(single) as converted:
             yield converted

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from tunery.arrays import Array
+from tunery.errors import InputError
 from tunery.runtime.model import load
 from tunery_compiler.measuring.timing import Rounds, by_turns, timed
+from tunery_compiler.verification.check import Answer
 
-Inputs = Sequence[Mapping[str, Array]]  # For each set of shapes.
+Inputs = Sequence[Mapping[str, Array]]  # For each run.
 
 _RUNS = Rounds(fewest=3, most=50, duration_s=0.5)
 
@@ -23,7 +25,7 @@ class Runnable(Protocol):
 
 
 class Execution(NamedTuple):
-    outputs: list[dict[str, Array]]  # For each set of shapes.
+    answers: list[Answer]  # For each run.
     latency_ms: float | None = None  # With the first.
     device: str | None = None  # A tracker's.
 
@@ -41,12 +43,22 @@ class LoadedModel:
         return functools.partial(timed, self._model.run, inputs)
 
 
+def answers_of(model: Runnable, inputs: Inputs) -> list[Answer]:
+    answers = list[Answer]()
+    for each in inputs:
+        try:
+            answers.append(model.run(each))
+        except InputError as refusal:
+            answers.append(refusal)
+    return answers
+
+
 def execute(
     model: Runnable,
     inputs: Inputs,
     while_timing: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Execution:
-    outputs, timer = list(map(model.run, inputs)), model.timer(inputs[0])
+    answers, timer = answers_of(model, inputs), model.timer(inputs[0])
     with while_timing():
         (times,) = by_turns([timer], _RUNS)
-    return Execution(outputs, round(1000 * statistics.median(times), 4))
+    return Execution(answers, round(1000 * statistics.median(times), 4))

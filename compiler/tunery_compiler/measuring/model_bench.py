@@ -23,7 +23,7 @@ class ModelBench:
         self._program = program
         self._arguments = [
             [
-                each if isinstance(each, Weights) else native.ffi().from_dlpack(aligned_copy(each))
+                each if isinstance(each, Weights) else native.as_tensor(aligned_copy(each))
                 for each in (*(given[spec.name] for spec in f.variant.inputs), *f.parameters)
             ]
             for f, given in zip(program.functions, inputs, strict=True)

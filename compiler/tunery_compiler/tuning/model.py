@@ -15,7 +15,7 @@ class ImportedModel:
     tasks: list[Task]
     plan_subject: Entry
     cases: list[Case]  # One for each set of shapes.
-    source: Source
+    source: Source  # With the typical sizes that the reference has accepted.
 
     @property
     def defaults(self) -> Selection:

@@ -5,30 +5,42 @@ from dataclasses import replace
 
 import numpy as np
 
-from tunery.arrays import Array
+from tunery.arrays import Array, shapes_of
 from tunery.documents import Check
+from tunery.errors import InputError
+from tunery.runtime.shape_sets import listed
 from tunery_compiler.frontend.source import Source, as_onnx
-from tunery_compiler.verification.comparison import combined, compare
+from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.reference import Case
+from tunery_compiler.verification.sizes import sizes_of
 from tunery_compiler.verification.verdicts import Verdict, Verifier
+
+Answer = Mapping[str, Array] | InputError  # The outputs, or the artifact's refusal.
 
 
 def check_outputs(
-    answers: Sequence[Mapping[str, Array]], source: Source, cases: Sequence[Case], in_float16: bool
+    answers: Sequence[Answer], source: Source, cases: Sequence[Case], in_float16: bool
 ) -> tuple[Check, str | None]:
-    """There is a case for each set of shapes. A failure comes with what to say of the model."""
-    pairs = zip(answers, cases, strict=True)
-    verdicts = [_judged(outputs, case, source, in_float16) for outputs, case in pairs]
+    """There is an answer for each size of each case. A failure comes with what to say of it."""
+    verdicts, shapes, empty, has_values, rest = [], [], list[str](), False, iter(answers)
+    for typical in cases:
+        sizes = zip(typical.at_every_size, rest, strict=False)
+        compared = [(case, answer) for case, answer in sizes if _counts(case, answer, typical)]
+        for case, answer in compared:
+            verdict = _judged(answer, case, source, in_float16)
+            verdicts.append(_with_shapes(verdict, case) if typical.others else verdict)
+            shapes.append(shapes_of(case.inputs))
+            has_values |= any((~np.isnan(array)).any() for array in case.expected.values())
+        empty += (n for n in typical.expected if not any(c.expected[n].size for c, _ in compared))
     result = combined([verdict.comparison for verdict in verdicts])
-    expected = [pair for case in cases for pair in case.expected.items()]
-    has_values = any((~np.isnan(array)).any() for _, array in expected)
     check = Check(
         status="failed" if result.mismatch else "passed" if has_values else "not_run",
         reference=_references(verdicts),
         inputs=max(case.origin for case in cases),  # Samples, if any has them.
+        input_shapes=shapes,
         max_error=result.max_error if has_values else None,
         rounding_spread=result.spread or None,
-        empty_outputs=list(dict.fromkeys(name for name, array in expected if not array.size)),
+        empty_outputs=list(dict.fromkeys(empty)),
         onnxruntime_disagrees=_onnxruntime_disagrees(verdicts) if result.mismatch else None,
     )
     if not result.mismatch:
@@ -39,7 +51,26 @@ def check_outputs(
     return check, f"disagrees with {against}: {result.mismatch}.{hint * is_users_fault}"
 
 
-def _judged(outputs: Mapping[str, Array], case: Case, source: Source, in_float16: bool) -> Verdict:
+def _counts(case: Case, answer: Answer, typical: Case) -> bool:
+    """An artifact may refuse a size of 0. Its refusal of the typical inputs is the job's error."""
+    if not isinstance(answer, InputError):
+        return True
+    if case is typical:
+        raise answer
+    return 0 not in sizes_of(case.source.inputs, case.inputs).values()
+
+
+def _with_shapes(verdict: Verdict, case: Case) -> Verdict:
+    if not (mismatch := verdict.comparison.mismatch):
+        return verdict
+    mismatch = f"for {listed(case.inputs)}, {mismatch}"
+    return replace(verdict, comparison=replace(verdict.comparison, mismatch=mismatch))
+
+
+def _judged(outputs: Answer, case: Case, source: Source, in_float16: bool) -> Verdict:
+    if isinstance(outputs, InputError):
+        cause = outputs.message.removesuffix(f" The model got {listed(case.inputs)}.").rstrip(".")
+        return Verdict(Comparison(None, f"it refuses to run ({cause})"), case.reference, True)
     if not case.source.is_converted:
         return Verifier(case, in_float16).judge(outputs)
     if not (comparison := compare(outputs, case.expected)).mismatch:

@@ -1,15 +1,16 @@
 """Seeded inputs for a model that came without samples."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery.documents import FixedTensor
+from tunery.documents import InputTensor
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.routines.recurrence import GATES
+from tunery_compiler.verification.sizes import Sizes, open_sizes, size_at
 
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
@@ -18,12 +19,16 @@ _KEEP_VALUES = (
 _NEUTRAL = {"Add": 0, "Mul": 1}  # MXNet's models broadcast so.
 
 
-def input_guesses(graph: ir.Graph, inputs: list[FixedTensor]) -> Iterator[dict[str, Array]]:
-    """From the most telling to the most harmless. The reference shows which a model accepts."""
-    ranges = {value.name: _meaningful_values(value) for value in graph.inputs}
-    sizes = {value.name: _fitting_sizes(value) for value in graph.inputs}
+def input_guesses(graph: ir.Graph, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
+    """From the most telling to the most harmless. The reference shows which a model accepts.
+
+    They have the typical sizes of `inputs`, which need not be the graph's.
+    """
+    named = {name: size.typical for name, size in open_sizes(inputs).items()}
+    ranges = {value.name: _meaningful_values(value, named) for value in graph.inputs}
+    sizes = {value.name: _fitting_sizes(value, named) for value in graph.inputs}
     settings = {
-        str(value.name): np.full(nodes.shape(value), number, nodes.dtype(value))
+        str(value.name): np.full(_shape(value, named), number, nodes.dtype(value))
         for value in graph.inputs
         if (number := _awaited_setting(value)) is not None
     }
@@ -40,10 +45,41 @@ def input_guesses(graph: ir.Graph, inputs: list[FixedTensor]) -> Iterator[dict[s
         yield guess
 
 
+def with_samples(
+    guesses: Iterator[dict[str, Array]], inputs: list[InputTensor], samples: Mapping[str, Array]
+) -> Iterator[dict[str, Array]]:
+    """Guesses for other sizes than the samples have.
+
+    An input of fixed sizes is often a setting, so at first it keeps its sample. Tiled samples come
+    only after that, because their repeated values make ties.
+    """
+    first = next(guesses)
+    kept = {spec.name: samples[spec.name] for spec in inputs if not spec.is_open}
+    yield first | kept
+    yield first | {
+        spec.name: _tiled(samples[spec.name], spec.typical_shape)
+        for spec in inputs
+        if samples[spec.name].size
+    }
+    if kept:
+        yield first
+    yield from guesses
+
+
+def _tiled(array: Array, shape: list[int]) -> Array:
+    for axis, size in enumerate(shape):
+        array = array.take(range(size), axis, mode="wrap")
+    return array
+
+
+def _shape(value: ir.Value, named: Sizes) -> list[int]:
+    return [size_at(size, named) for size in nodes.shape(value)]
+
+
 def _draw(
-    spec: FixedTensor, values: range | None, caution: int, random: np.random.Generator
+    spec: InputTensor, values: range | None, caution: int, random: np.random.Generator
 ) -> Array:
-    dtype, shape = np.dtype(spec.dtype), spec.shape
+    dtype, shape = np.dtype(spec.dtype), spec.typical_shape
     if caution < 3 and (dtype.kind == "b" or "mask" in spec.name.lower()):
         mask = np.array(random.random(shape) < 0.8)
         mask[(..., slice(1)) if shape else ...] = True  # No row is masked whole.
@@ -69,13 +105,13 @@ def _awaited_setting(value: ir.Value) -> float | None:
     return None
 
 
-def _fitting_sizes(value: ir.Value) -> list[int] | None:
+def _fitting_sizes(value: ir.Value, named: Sizes) -> list[int] | None:
     """If it gives the sizes to which a tensor is split or reshaped."""
     for node, position in value.uses():
         data = nodes.operands(node)[0]
         if position != 1 or not nodes.has_elements(data) or len(nodes.shape(value)) != 1:
             continue
-        shape, (count,) = nodes.shape(data), nodes.shape(value)
+        shape, (count,) = _shape(data, named), _shape(value, named)
         if nodes.is_operator(node, "Split"):
             total = shape[nodes.attribute(node, "axis", 0)]
             return [(total + n) // count for n in range(count)]
@@ -84,27 +120,33 @@ def _fitting_sizes(value: ir.Value) -> list[int] | None:
     return None
 
 
-def _meaningful_values(value: ir.Value) -> range | None:
+def _meaningful_values(value: ir.Value, named: Sizes) -> range | None:
     """Those that fit every table that it indexes, and every sequence whose length it gives."""
     found = []
     for node, position in value.uses():
         first = nodes.operands(node)[0]
         if nodes.is_operator(node, "Gather", "GatherElements") and position == 1:
             if nodes.has_shape(first):
-                found.append(range(nodes.shape(first)[nodes.attribute(node, "axis", 0)]))
-        elif position and (steps := _steps_limited_by(node, position)):
+                found.append(range(_shape(first, named)[nodes.attribute(node, "axis", 0)]))
+        elif position and (steps := _steps_limited_by(node, position, named)):
             found.append(range(1, steps + 1))
         elif _keeps_values(node, position):
-            found += filter(None, map(_meaningful_values, node.outputs))
+            found += filter(None, (_meaningful_values(each, named) for each in node.outputs))
     starts, stops = [each.start for each in found], [each.stop for each in found]
     return range(max(starts, default=0), min(stops, default=0)) or None
 
 
-def _steps_limited_by(node: ir.Node, position: int) -> int | None:
+def _steps_limited_by(node: ir.Node, position: int, named: Sizes) -> int | None:
     first = nodes.operands(node)[0]
     if nodes.is_operator(node, *GATES) and position == 4 and nodes.has_shape(first):
-        return nodes.shape(first)[nodes.attribute(node, "layout", 0)]
-    times = nodes.constant(first) if nodes.is_operator(node, "Less") else None
+        return _shape(first, named)[nodes.attribute(node, "layout", 0)]
+    if not nodes.is_operator(node, "Less"):
+        return None
+    while source := nodes.producer(first, "Cast", "Reshape", "Unsqueeze"):
+        first = nodes.operands(source)[0]
+    if nodes.producer(first, "Range") and nodes.has_shape(first):
+        return _shape(first, named)[0]
+    times = nodes.constant(nodes.operands(node)[0])
     if times is not None and times.size > 1 and (times.ravel() == np.arange(times.size)).all():
         return times.size
     return None

@@ -1,5 +1,6 @@
 """The inputs to verify with, and the outputs to expect."""
 
+import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array, read_npz
+from tunery.documents import InputTensor
 from tunery.errors import InputError, last_line
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
-from tunery_compiler.verification.generated_inputs import input_guesses
+from tunery_compiler.verification.generated_inputs import input_guesses, with_samples
+from tunery_compiler.verification.sizes import Sizes, sizes_of, with_typical
 
 SAMPLE_OUTPUTS = "sample outputs"
 UNOPTIMISED, IN_FLOAT64 = "with its optimiser off", "in float64"
@@ -26,32 +29,78 @@ class Case:
     origin: Literal["samples", "generated"]
     reference: str
     source: Source  # If its file is a conversion, that does not last.
+    others: tuple["Case", ...] = ()  # At other values of the open sizes.
+
+    @property
+    def at_every_size(self) -> tuple["Case", ...]:
+        return self, *self.others
 
 
 def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
-    """Only generated inputs need the graph. It is loaded then, unless the caller has it."""
-    samples = read_npz(source.sample_inputs) if source.sample_inputs else None
-    if samples is not None and source.sample_outputs:
-        return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, source)
-    try:
-        return _onnxruntime_case(source, graph, samples, optimised=True)
-    except InputError:  # Its optimiser breaks some valid models.
-        return _onnxruntime_case(source, graph, samples, optimised=False)
+    return Reference(source, graph).typical_case()
 
 
-def _onnxruntime_case(
-    source: Source, graph: ir.Graph | None, samples: dict[str, Array] | None, optimised: bool
-) -> Case:
-    session = _open_session(source.model, None, optimised)
-    guesses: Iterable[dict[str, Array]]
-    if samples is None:
-        guesses = input_guesses(load_graph(source).graph if graph is None else graph, source.inputs)
-    else:
-        guesses = [samples]
-    inputs, expected = _most_finite(session, guesses, are_samples=samples is not None)
-    origin: Literal["samples", "generated"] = "generated" if samples is None else "samples"
-    reference = onnxruntime_name(source, "" if optimised else UNOPTIMISED)
-    return Case(inputs, expected, origin, reference, source)
+class Reference:
+    """For one set of shapes. Only generated inputs need the graph, which is loaded if need be."""
+
+    def __init__(self, source: Source, graph: ir.Graph | None = None) -> None:
+        self._source, self._graph = source, graph
+        self._samples = read_npz(source.sample_inputs) if source.sample_inputs else None
+        self._session: Any = None
+        self._name = ""
+
+    @property
+    def inputs(self) -> list[InputTensor]:
+        """The samples' sizes are the typical ones."""
+        if self._samples is None:
+            return self._source.inputs
+        return with_typical(self._source.inputs, sizes_of(self._source.inputs, self._samples))
+
+    def typical_case(self) -> Case:
+        source, samples = self._source, self._samples
+        if samples is not None and source.sample_outputs:
+            return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, source)
+        try:
+            return self._onnxruntime_case(optimised=True)
+        except InputError:  # Its optimiser breaks some valid models.
+            return self._onnxruntime_case(optimised=False)
+
+    def can_load(self) -> bool:
+        for optimised in (True, False):
+            if self._session is None:
+                with contextlib.suppress(InputError):
+                    self._load(optimised)
+        return self._session is not None
+
+    def case_at(self, sizes: Sizes) -> Case:
+        """The model must be loaded. It raises an InputError if ONNX Runtime rejects the sizes."""
+        inputs = with_typical(self._source.inputs, sizes)
+        guesses = self._guesses(inputs)
+        if self._samples is not None:
+            guesses = with_samples(guesses, inputs, self._samples)
+        # Where an error comes from floats' values, the samples' own are the only remedy.
+        has_only_floats = all(np.dtype(spec.dtype).kind == "f" for spec in inputs)
+        most_errors = (2 if self._samples else 1) if has_only_floats else None
+        found = _most_finite(self._session, guesses, most_errors=most_errors)
+        return Case(*found, "generated", self._name, self._source)
+
+    def _onnxruntime_case(self, optimised: bool) -> Case:
+        self._load(optimised)
+        if self._samples is None:
+            found = _most_finite(self._session, self._guesses(self.inputs))
+            return Case(*found, "generated", self._name, self._source)
+        found = _most_finite(self._session, [self._samples], are_samples=True)
+        return Case(*found, "samples", self._name, self._source)
+
+    def _load(self, optimised: bool) -> None:
+        self._session = None  # Two copies of the weights may not fit.
+        self._session = _open_session(self._source.model, None, optimised)
+        self._name = onnxruntime_name(self._source, "" if optimised else UNOPTIMISED)
+
+    def _guesses(self, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
+        if self._graph is None:
+            self._graph = load_graph(self._source).graph
+        return input_guesses(self._graph, inputs)
 
 
 def onnxruntime_name(source: Source, manner: str) -> str:
@@ -104,16 +153,21 @@ def _open_session(model: Path, altered: bytes | None, optimised: bool) -> Any:
 
 
 def _most_finite(
-    session: Any, guesses: Iterable[dict[str, Array]], are_samples: bool
+    session: Any,
+    guesses: Iterable[dict[str, Array]],
+    are_samples: bool = False,
+    most_errors: int | None = None,
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The first inputs whose outputs are all finite or, failing that, most nearly so."""
     names = [output.name for output in session.get_outputs()]
-    best, best_share, problems = None, 0.0, []
+    best, best_share, problems, errors = None, 0.0, [], 0
     for inputs in guesses:
         try:
             outputs = session.run(names, inputs)
         except Exception as error:
             problems.append(last_line(error))
+            if (errors := errors + 1) == most_errors:
+                break
             continue
         share = min(np.isfinite(output).mean() if output.size else 1.0 for output in outputs)
         if share > best_share or are_samples:

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from tunery.arrays import Array
 from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph, Variant
+from tunery.errors import InputError, last_line
 from tunery.runtime import native
+from tunery.runtime.shape_sets import ShapeSets
 from tunery.runtime.weights import load_weights
 from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.measuring.execution import Execution, Inputs, LoadedModel, Runnable, execute
@@ -25,7 +27,13 @@ class _RemoteModel:
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         session, machine, variant = self._session, self._machine, self._given(inputs)
-        session.call(machine["invoke_stateful"], variant.function)
+        try:
+            session.call(machine["invoke_stateful"], variant.function)
+        except Exception as error:
+            _, is_refusal, cause = str(error).rpartition(f"{native.REFUSAL}: ")
+            if is_refusal:  # Its kind does not cross the network.
+                raise InputError("invalid_inputs", last_line(cause)) from error
+            raise
         return {
             spec.name: session.fetch(session.call(machine["get_output"], variant.function, number))
             for number, spec in enumerate(variant.outputs)
@@ -37,8 +45,8 @@ class _RemoteModel:
 
     def _given(self, inputs: Mapping[str, Array]) -> Variant:
         """The function for these shapes, which now holds the inputs."""
-        session, shapes = self._session, {name: list(a.shape) for name, a in inputs.items()}
-        variant = next(v for v in self._variants if {i.name: i.shape for i in v.inputs} == shapes)
+        session, choices = self._session, ShapeSets([each.inputs for each in self._variants])
+        variant = self._variants[choices.position_for(inputs)]
         tensors = [session.send(inputs[spec.name]) for spec in variant.inputs]
         tensors += [self._weights[name] for name in variant.parameters]
         session.call(self._machine["set_input"], variant.function, *tensors)

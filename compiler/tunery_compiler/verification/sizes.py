@@ -1,0 +1,158 @@
+"""Chooses the sizes at which open inputs are verified, among those that the reference accepts."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+import onnx_ir as ir
+
+from tunery.arrays import Array
+from tunery.documents import InputTensor, OpenSize
+from tunery_compiler.graph import nodes
+from tunery_compiler.workloads import dims
+
+Sizes = dict[str, int]  # By name.
+Ladders = Mapping[str, Sequence[int]]  # For each name, the sizes to try, the most wanted first.
+
+_LEAST = (1, 2, 3, 4, 8, 16, 32, 64)
+_STRIDES = (1, 2, 8, 32, 64)  # A model may take only their multiples.
+_COMMON = (256, 512, 384, 224, 64, 32, 16, 8, 4, 3, 2, 1)
+_GROWTHS = (16, 8, 4, 2)
+_SHORTEST_LENGTH = 8  # A smaller typical size is a count, such as a batch's.
+# In elements. They keep the reference's run to a second or so.
+_MOST_IN_ALL, _MOST_IN_ONE = 2**28, 2**22
+
+
+def open_sizes(inputs: Iterable[InputTensor]) -> dict[str, OpenSize]:
+    return {n.name: n for spec in inputs for n in spec.shape if isinstance(n, OpenSize)}
+
+
+def with_typical(inputs: Iterable[InputTensor], sizes: Sizes) -> list[InputTensor]:
+    def moved(size: int | OpenSize) -> int | OpenSize:
+        if isinstance(size, int):
+            return size
+        return size.model_copy(update={"typical": sizes[size.name]})
+
+    return [spec.model_copy(update={"shape": list(map(moved, spec.shape))}) for spec in inputs]
+
+
+def sizes_of(inputs: Iterable[InputTensor], arrays: Mapping[str, Array]) -> Sizes:
+    pairs = (zip(spec.shape, arrays[spec.name].shape, strict=True) for spec in inputs)
+    return {size.name: n for axes in pairs for size, n in axes if isinstance(size, OpenSize)}
+
+
+def size_at(dim: dims.Dim, sizes: Sizes) -> int:
+    """A size that depends on data has its typical value."""
+    return dims.evaluate(dim, lambda symbol: sizes.get(symbol.name, symbol.typical))
+
+
+class Workspace:
+    """The tensors of a graph, as a measure of what a run costs."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        values = [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]
+        shapes = (nodes.shape(value) for value in values if nodes.has_shape(value))
+        self._shapes = [shape for shape in shapes if not dims.is_fixed(*shape)]
+        self._dims = {dim for shape in self._shapes for dim in shape}
+
+    def elements(self, sizes: Sizes) -> list[int]:
+        """Of each tensor that has open sizes."""
+        found = {dim: size_at(dim, sizes) for dim in self._dims}
+        return [math.prod(map(found.__getitem__, shape)) for shape in self._shapes]
+
+    def is_modest(self, sizes: Sizes) -> bool:
+        elements = self.elements(sizes)
+        return sum(elements) <= _MOST_IN_ALL and max(elements, default=0) <= _MOST_IN_ONE
+
+
+class SizeSearch:
+    """`accepts` asks the reference, and so takes time."""
+
+    def __init__(
+        self, inputs: Sequence[InputTensor], workspace: Workspace, accepts: Callable[[Sizes], bool]
+    ) -> None:
+        self._open, self._workspace, self._asked = open_sizes(inputs), workspace, accepts
+        self._typical = {name: size.typical for name, size in self._open.items()}
+        self._lengths = [name for name, n in self._typical.items() if n >= _SHORTEST_LENGTH]
+        # Sizes of other names may still have to be equal, as an unnamed text's and its mask's.
+        alike: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
+        for spec in inputs:
+            for axis, size in enumerate(spec.shape):
+                if isinstance(size, OpenSize):
+                    alike[axis, size.typical][size.name] = None
+        self._groups = [list(group) for group in alike.values()]
+
+    def other_typical(self) -> Sizes | None:
+        """For a model that does not take the typical sizes."""
+        movable = (self._lengths, *self._groups, list(self._open))
+        tries = (self._typical | dict.fromkeys(names, n) for n in _COMMON for names in movable)
+        return next(filter(self._accepts, filter(self._is_affordable, tries)), None)
+
+    def to_verify(self) -> list[Sizes]:
+        """The least, odd ones, a large one, and 0 for each size that may be 0."""
+        least = self._climb({name: list(self._least(name)) for name in self._open})
+        few = {name: (least[name] + 2 * n) | 1 for n, name in enumerate(self._open, 1)}
+        odd = self._climb({name: list(self._odd(name, n)) for n, name in enumerate(self._open)})
+        large = self._climb(self._large())
+        empty = [least | dict.fromkeys(group, 0) for group in self._groups]
+        found = [sizes for sizes in (least, few, odd, large, *empty) if sizes != self._typical]
+        return [s for n, s in enumerate(found) if s not in found[:n] and self._accepts(s)]
+
+    def _accepts(self, sizes: Sizes) -> bool:
+        return all(self._open[name].allows(n) for name, n in sizes.items()) and self._asked(sizes)
+
+    def _is_affordable(self, sizes: Sizes) -> bool:
+        own, usual = (sum(self._workspace.elements(each)) for each in (sizes, self._typical))
+        return own <= max(8 * usual, _MOST_IN_ALL)
+
+    def _climb(self, ladders: Ladders) -> Sizes:
+        """All take their first steps or, failing that, each group its first that is accepted."""
+        sizes = self._typical
+        ladders = {name: list(filter(self._open[name].allows, ladders[name])) for name in ladders}
+        if self._accepts(wanted := sizes | {name: n[0] for name, n in ladders.items() if n}):
+            return wanted
+        waiting = [group for group in self._groups if group[0] in ladders]
+        while waiting:
+            group = waiting.pop(0)
+            steps = (sizes | dict.fromkeys(group, n) for n in dict.fromkeys(ladders[group[0]]))
+            if found := next(filter(self._accepts, steps), None):
+                sizes = found
+            elif group[1:]:
+                waiting += [[name] for name in group]
+        return sizes
+
+    def _least(self, name: str) -> Iterator[int]:
+        size = self._open[name]
+        steps = (max(n, size.min) for n in (*_LEAST, size.min + -size.min % _LEAST[-2]))
+        return (n for n in steps if n < size.typical)
+
+    def _odd(self, name: str, position: int) -> Iterator[int]:
+        """Odd multiples of each stride. They differ between names, so that swapped sizes show."""
+        size = self._open[name]
+        near = max(size.typical * 5 // 8, size.min, 2)
+        odd = (stride * ((-(-near // stride) | 1) + 2 * position) for stride in _STRIDES)
+        steps = (*odd, size.typical // 2, size.typical * 2, size.typical - 1)
+        most = max(2 * size.typical, near + 2 * position + 1)
+        return (n for n in steps if 0 < n <= most and n != size.typical)
+
+    def _large(self) -> Ladders:
+        """The lengths grow as far as is modest, and by a quarter or so in any case."""
+        usual = {name: self._typical[name] for name in self._lengths or self._open}
+
+        def grown(name: str, growth: int) -> int:
+            wanted = growth * max(usual[name], 1)
+            return min(wanted, self._open[name].max or wanted)
+
+        def slightly_grown(size: int) -> int:
+            stride = 32 if size >= 32 else 1
+            return size + stride * (size // (4 * stride) or 1)
+
+        growths = [
+            growth
+            for growth in _GROWTHS
+            if self._workspace.is_modest(self._typical | {n: grown(n, growth) for n in usual})
+        ]
+        return {
+            name: [*(grown(name, growth) for growth in growths), slightly_grown(size)]
+            for name, size in usual.items()
+        }

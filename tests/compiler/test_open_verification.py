@@ -52,6 +52,16 @@ def test_sizes_of_different_names_move_together_if_they_must(tmp_path):
     assert shapes(case, "ids") == shapes(case, "mask") and (2, 11) in shapes(case, "ids")
 
 
+def test_a_size_that_is_the_sum_of_two_others_stays_so(tmp_path):
+    g, sizes = Graph(), {"past": 16, "new": 32, "total": 48}
+    past, new, total = (g.input(name, [n], declared=[name]) for name, n in sizes.items())
+    path = g.save(tmp_path / "m.onnx", g.MatMul(g.Concat(past, new, axis=0), total))
+    opened = {name: [OpenSize(name=name, typical=n)] for name, n in sizes.items()}
+    case = case_of(sized_source(path, g.values, **opened))
+    found = {(c.inputs["past"].size, c.inputs["new"].size) for c in case.others}
+    assert found >= {(1, 1), (3, 5), (11, 23), (256, 512), (0, 1)}
+
+
 def test_sides_that_must_be_multiples_get_other_multiples(tmp_path):
     source = sized_source(*strided_model(tmp_path / "m.onnx", 32), x=[1, 1, HEIGHT, WIDTH])
     sides = [shape[2:] for shape in shapes(case_of(source), "x")]

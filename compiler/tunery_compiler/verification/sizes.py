@@ -1,5 +1,6 @@
 """Chooses the sizes at which open inputs are verified, among those that the reference accepts."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -81,12 +82,19 @@ class SizeSearch:
                 if isinstance(size, OpenSize):
                     alike[axis, size.typical][size.name] = None
         self._groups = [list(group) for group in alike.values()]
+        # A decoder's mask is as long as its cache and its new tokens together.
+        self._sums = {
+            name: pair
+            for pair in itertools.combinations(self._typical, 2)
+            for name, n in self._typical.items()
+            if name not in pair and n == sum(map(self._typical.__getitem__, pair)) > 2
+        }
 
     def other_typical(self) -> Sizes | None:
         """For a model that does not take the typical sizes."""
         movable = (self._lengths, *self._groups, list(self._open))
         tries = (self._typical | dict.fromkeys(names, n) for n in _COMMON for names in movable)
-        return next(filter(self._accepts, filter(self._is_affordable, tries)), None)
+        return self._first_accepted(filter(self._is_affordable, tries))
 
     def to_verify(self) -> list[Sizes]:
         """The least, odd ones, a large one, and 0 for each size that may be 0."""
@@ -95,11 +103,21 @@ class SizeSearch:
         odd = self._climb({name: list(self._odd(name, n)) for n, name in enumerate(self._open)})
         large = self._climb(self._large())
         empty = [least | dict.fromkeys(group, 0) for group in self._groups]
-        found = [sizes for sizes in (least, few, odd, large, *empty) if sizes != self._typical]
-        return [s for n, s in enumerate(found) if s not in found[:n] and self._accepts(s)]
+        found = [
+            self._typical,
+            *filter(None, map(self._accepted, (least, few, odd, large, *empty))),
+        ]
+        return [sizes for n, sizes in enumerate(found) if sizes not in found[:n]][1:]
 
-    def _accepts(self, sizes: Sizes) -> bool:
-        return all(self._open[name].allows(n) for name, n in sizes.items()) and self._asked(sizes)
+    def _accepted(self, wanted: Sizes) -> Sizes | None:
+        sums = {name: wanted[one] + wanted[other] for name, (one, other) in self._sums.items()}
+        for sizes in (wanted, wanted | sums):
+            if all(self._open[name].allows(n) for name, n in sizes.items()) and self._asked(sizes):
+                return sizes
+        return None
+
+    def _first_accepted(self, tries: Iterable[Sizes]) -> Sizes | None:
+        return next(filter(None, map(self._accepted, tries)), None)
 
     def _is_affordable(self, sizes: Sizes) -> bool:
         own, usual = (sum(self._workspace.elements(each)) for each in (sizes, self._typical))
@@ -109,13 +127,13 @@ class SizeSearch:
         """All take their first steps or, failing that, each group its first that is accepted."""
         sizes = self._typical
         ladders = {name: list(filter(self._open[name].allows, ladders[name])) for name in ladders}
-        if self._accepts(wanted := sizes | {name: n[0] for name, n in ladders.items() if n}):
-            return wanted
+        if found := self._accepted(sizes | {name: n[0] for name, n in ladders.items() if n}):
+            return found
         waiting = [group for group in self._groups if group[0] in ladders]
         while waiting:
             group = waiting.pop(0)
             steps = (sizes | dict.fromkeys(group, n) for n in dict.fromkeys(ladders[group[0]]))
-            if found := next(filter(self._accepts, steps), None):
+            if found := self._first_accepted(steps):
                 sizes = found
             elif group[1:]:
                 waiting += [[name] for name in group]
@@ -124,7 +142,7 @@ class SizeSearch:
     def _least(self, name: str) -> Iterator[int]:
         size = self._open[name]
         steps = (max(n, size.min) for n in (*_LEAST, size.min + -size.min % _LEAST[-2]))
-        return (n for n in steps if n < size.typical)
+        return (n for n in steps if 0 < n < size.typical)
 
     def _odd(self, name: str, position: int) -> Iterator[int]:
         """Odd multiples of each stride. They differ between names, so that swapped sizes show."""

@@ -138,3 +138,11 @@ def test_work_behind_a_filter_gets_templates_even_if_nothing_passes(tmp_path):
     for passing in (0, 1, 17, 50):
         inputs = built.inputs(x=(50, 16)) | {"score": np.float32(passing - np.arange(50))}
         assert_matches_onnxruntime(built.model.run(inputs), built.path, inputs)
+
+
+def test_squeezing_all_axes_of_size_one_follows_each_runs_sizes(tmp_path):
+    g = Graph()
+    x = g.input("x", [2, 1, 8], declared=["batch", 1, 8])
+    built = Built(g, [g.Squeeze(g.MatMul(x, g.weights(8, 8)))], tmp_path)
+    for batch in (1, 3):
+        built.check(x=(batch, 1, 8))

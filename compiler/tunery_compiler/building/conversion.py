@@ -175,7 +175,12 @@ class Conversion:
     def _subgraph(self, graph: ir.Graph) -> Subgraph:
         self._store_inputs(graph.all_nodes())
         patterns = [nodes.pattern(value) for value in graph.inputs]
-        return Subgraph(functools.partial(self._run, graph), patterns)
+
+        def run(*inputs: Tensor) -> list[Result]:
+            with self._sizes.scoped():
+                return self._run(graph, *inputs)
+
+        return Subgraph(run, patterns)
 
     def _store_inputs(self, users: Iterable[ir.Node]) -> None:
         for node in users:

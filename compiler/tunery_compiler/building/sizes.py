@@ -1,6 +1,7 @@
 """Gives a graph's open sizes their values in a run, and checks what the graph asks of them."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
@@ -42,6 +43,15 @@ class RunSizes:
         for size, own in zip(nodes.shape(value), tensor.shape, strict=True):
             for symbol in dims.symbols(size):
                 self._values.setdefault(symbol, own)
+
+    @contextlib.contextmanager
+    def scoped(self) -> Iterator[None]:
+        """What a subgraph measures holds only within it."""
+        outer = dict(self._values)
+        try:
+            yield
+        finally:
+            self._values = outer
 
     def check_inputs(self, inputs: Sequence[InputTensor], tensors: Sequence[Tensor]) -> None:
         first: dict[str, tuple[str, Size]] = {}

@@ -16,6 +16,8 @@ from tunery_compiler.workloads.signature import Shape
 _FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
 _HIDING = -1e30  # A Where that fills with less than this is taken for a mask.
 
+_Copies = dict[tuple[ir.Value, Shape], ir.Value]  # Layers share a mask, and so its transposed copy.
+
 
 @dataclass
 class _Match:
@@ -26,7 +28,7 @@ class _Match:
 
 
 def lower_attention(graph: ir.Graph) -> None:
-    flipped: dict[ir.Value, ir.Value] = {}  # Layers share a mask, and so its transposed copy.
+    flipped: _Copies = {}
     for softmax in list(nodes.find(graph, "Softmax")):
         if not nodes.suits_templates(softmax):
             continue
@@ -161,9 +163,7 @@ def _weighing(softmax: ir.Node, match: _Match) -> ir.Node | None:
     return None
 
 
-def _fuse(
-    first: ir.Node, second: ir.Node, match: _Match, flipped: dict[ir.Value, ir.Value]
-) -> None:
+def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> None:
     (left, right), values = nodes.operands(first), nodes.operands(second)[1]
     *batch, queries, columns = nodes.shape(second.outputs[0])
     depth, keys = nodes.shape(left)[-1], nodes.shape(values)[-2]
@@ -199,8 +199,10 @@ def _fuse(
         mask = _mask(early, maskings)
         if (known := nodes.constant(mask)) is not None and not known.any():
             return None
-        flipped[mask] = flipped.get(mask) or flip(mask, early)
-        return viewed(flipped[mask], keys, queries)
+        shape = (*batch, keys, queries)
+        if (mask, shape) not in flipped:
+            flipped[mask, shape] = _conformed(early, flip(mask, early), shape)
+        return views.source_view(flipped[mask, shape], shape, own)
 
     # A Where is no addition: the score that it hides may be NaN, infinite or huge.
     choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]

@@ -4,13 +4,13 @@ import numpy as np
 from flask import g
 from structlog.contextvars import bind_contextvars
 
-from tunery.documents import FixedTensor, JobRequest, Model, check_idempotency_key
+from tunery.documents import InputTensor, JobRequest, Model, check_idempotency_key
 from tunery_api.context import dispatcher, project, store
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
 from tunery_common.keys import json_digest
-from tunery_common.target_options import request_for_target
+from tunery_common.target_options import check_sizes_for_target, request_for_target
 from tunery_common.versions import compiler_version
 from tunery_formats.shapes import resolve_shape_sets
 from tunery_storage.builds import Hit, build_key
@@ -44,6 +44,7 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     # Before the first worker, the best guess at its tuners and compiler is this installation's.
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
     wanted = request_for_target(wanted, target)
+    check_sizes_for_target(shape_sets, target)
     if wanted.pin is not None:
         store().pins.get(project(), wanted.pin)
     hardware = hit = None
@@ -71,12 +72,12 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     return job
 
 
-def _check_limits(wanted: JobRequest, shape_sets: list[list[FixedTensor]]) -> None:
+def _check_limits(wanted: JobRequest, shape_sets: list[list[InputTensor]]) -> None:
     limits, budget_s = store().settings.limits, wanted.effective_tuning.budget_s
     if wanted.effective_tuning.trials != 0:
         limits.check("budget_s", budget_s, f"The budget is {budget_s:,g} s")
     for spec in (spec for inputs in shape_sets for spec in inputs):
-        limits.check_tensor(spec.name, spec.shape, np.dtype(spec.dtype).itemsize)
+        limits.check_tensor(spec.name, spec.typical_shape, np.dtype(spec.dtype).itemsize)
 
 
 def _check_queue() -> None:
@@ -86,6 +87,6 @@ def _check_queue() -> None:
         raise StatusError(429, "queue_full", message)
 
 
-def _shape_sets(model: Model, wanted: JobRequest) -> list[list[FixedTensor]]:
+def _shape_sets(model: Model, wanted: JobRequest) -> list[list[InputTensor]]:
     samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
     return resolve_shape_sets(model, wanted, samples)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from tunery.constants import OPTION_HELP
 from tunery.errors import InputError, quoted, validated
 from tunery_common import quantities
 
@@ -104,7 +105,7 @@ def by_name(
 
 def shapes(
     _context: click.Context, option: click.Parameter, items: Sequence[str]
-) -> list[dict[str, list[int]]]:
+) -> list[dict[str, list[int | str]]]:
     try:
         return quantities.shape_sets(_grouped(option, items))
     except ValueError as error:
@@ -118,9 +119,10 @@ signature = together(
         multiple=True,
         callback=shapes,
         metavar="NAME=1,3,224,224",
-        help="The shape of an input that has open dimensions. A sole input needs no NAME=. "
-        "Repeat an input for each further set of shapes.",
+        help="An input's sizes. A number fixes one, ? leaves it open, and 16..512 bounds it. "
+        "A sole input needs no NAME=. Repeat an input for each further set of shapes.",
     ),
+    click.option("--open", is_flag=True, help=OPTION_HELP["open"]),
     click.option(
         "--dtype",
         "dtypes",

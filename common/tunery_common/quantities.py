@@ -11,6 +11,9 @@ _BYTES_PER = {"": 1, "b": 1} | {
     for power, prefix in enumerate("kmgt", 1)
     for ending, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
 }
+_SEPARATOR = "[,xX*\u00d7]"
+# Full-width forms, and the ellipsis that a keyboard makes of dots. NFKC would also read 2² as 22.
+_PLAIN_SIGNS = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)} | {0x2026: ".."}
 
 
 def seconds(text: str) -> float:
@@ -40,7 +43,7 @@ def count(text: str) -> int:
     return int(value)
 
 
-def shape_sets(texts: Mapping[str, Sequence[str]]) -> list[dict[str, list[int]]]:
+def shape_sets(texts: Mapping[str, Sequence[str]]) -> list[dict[str, list[int | str]]]:
     """An input's first shape is in the first set, and so on. A sole shape is in all sets."""
     sets = max(map(len, texts.values()), default=1)
     if uneven := [name for name, given in texts.items() if len(given) not in (1, sets)]:
@@ -61,12 +64,20 @@ def in_digits(number: float) -> str:
     return f"{number:,.{max(decimals, 0)}f}"
 
 
-def _shape(text: str) -> list[int]:
-    bare = text.strip("[]() ").removesuffix(",")
-    sizes = re.split(r"\s*[,xX*\u00d7]\s*|\s+", bare) if bare else []
-    if not all(each.isdecimal() and len(each) < 20 and int(each) > 0 for each in sizes):
-        raise ValueError(f"{text!r} is no shape. Give sizes above 0, as in 1,3,224,224")
-    return [int(each) for each in sizes]
+def _shape(text: str) -> list[int | str]:
+    from tunery.documents import SizeRange  # The command's help has no time for pydantic.
+
+    bare = text.translate(_PLAIN_SIGNS).strip().strip("[]() ").removesuffix(",")
+    # Where spaces separate the sizes, "16.. 32" is two of them.
+    dots = r"\s*\.{2,3}\s*" if re.search(_SEPARATOR, bare) else r"\s+\.{2,3}\s+|\.{3}"
+    parts = re.split(rf"\s*{_SEPARATOR}\s*|\s+", re.sub(dots, "..", bare)) if bare else []
+    sizes = [int(each) if each.isdecimal() and len(each) < 20 else each for each in parts]
+    try:
+        for each in sizes:
+            SizeRange.of(each)
+    except ValueError as error:
+        raise ValueError(f"{text!r} is no shape: {error}") from None
+    return sizes
 
 
 def _scaled(text: str, units: Mapping[str, float], complaint: str) -> float:

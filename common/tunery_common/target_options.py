@@ -1,7 +1,9 @@
 """What becomes of a request's options on its target."""
 
-from tunery.documents import JobRequest, TuningOptions
-from tunery.errors import InputError
+from collections.abc import Sequence
+
+from tunery.documents import InputTensor, JobRequest, TuningOptions
+from tunery.errors import InputError, ShapeRequiredError
 from tunery_common.targets import NamedTarget
 
 _GPU_TUNER = "metaschedule"
@@ -17,6 +19,15 @@ def request_for_target(request: JobRequest, target: NamedTarget | None) -> JobRe
     if target is None:
         return request
     return request.model_copy(update={"tuning": tuning_for_target(request.tuning, target)})
+
+
+def check_sizes_for_target(
+    shape_sets: Sequence[Sequence[InputTensor]], target: NamedTarget | None
+) -> None:
+    spec = next((spec for inputs in shape_sets for spec in inputs if spec.is_open), None)
+    if spec and target and target.hardware.gpu:
+        cause = f"A GPU needs fixed sizes, but {spec.name!r} is {spec.describe()}."
+        raise ShapeRequiredError(cause, spec.name, spec.typical_shape)
 
 
 def tuning_for_target(options: TuningOptions, target: NamedTarget) -> TuningOptions:

@@ -14,7 +14,11 @@ from tunery_common import plugins
 from tunery_common.cores import Cores
 from tunery_common.gpus import detect_gpu
 from tunery_common.hardware import detect_hardware
-from tunery_common.target_options import request_for_target, tuning_for_target
+from tunery_common.target_options import (
+    check_sizes_for_target,
+    request_for_target,
+    tuning_for_target,
+)
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source
@@ -32,7 +36,7 @@ from tunery_formats.model_files import read_in_place
 from tunery_formats.shapes import resolve_shape_sets
 
 FilePath = str | os.PathLike[str]
-Shapes = Mapping[str, Sequence[int]]
+Shapes = Mapping[str, Sequence[int | str | None]]
 
 
 def import_model(
@@ -40,6 +44,7 @@ def import_model(
     *,
     params: FilePath | None = None,
     shapes: Shapes | Sequence[Shapes] | None = None,
+    open: bool = False,
     dtypes: Mapping[str, str] | None = None,
     target: str = HOST,
     threads: int | None = None,
@@ -48,7 +53,7 @@ def import_model(
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
     """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`."""
-    fields = {"model": "", "shapes": shapes, "dtypes": dtypes, "threads": threads}
+    fields = {"model": "", "shapes": shapes, "open": open, "dtypes": dtypes, "threads": threads}
     named = _named_target(target)
     request = request_for_target(
         validated(JobRequest, fields | {"target": target, "precision": precision}), named
@@ -60,9 +65,12 @@ def import_model(
         )
     contents = read_in_place(Path(path), Path(params) if params else None)
     model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
-    pinned = resolve_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
+    shape_sets = resolve_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
+    check_sizes_for_target(shape_sets, named)
     threads = threads or named.hardware.cores
-    source = Source(Path(path), pinned, inputs, outputs, params=Path(params) if params else None)
+    source = Source(
+        Path(path), shape_sets, inputs, outputs, params=Path(params) if params else None
+    )
     return import_source(source, Target(named.hardware, threads, named.setup, precision))
 
 

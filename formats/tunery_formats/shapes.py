@@ -1,52 +1,135 @@
-"""Fixes every input's shape and type, from the model, the request and the samples."""
+"""Settles every input's type and sizes, from the model, the request and the samples."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from tunery.documents import FixedTensor, JobRequest, Model, Samples, TensorSpec
-from tunery.errors import InputError, quoted
+from tunery.documents import (
+    InputTensor,
+    JobRequest,
+    Model,
+    OpenSize,
+    Samples,
+    SizeRange,
+    TensorSpec,
+)
+from tunery.errors import InputError, ShapeRequiredError, quoted
 from tunery_formats.mxnet.params import DTYPES
+from tunery_formats.size_names import Axis, named_sizes
+from tunery_formats.typical_sizes import typical_sizes
+
+_Wanted = Mapping[str, Sequence[SizeRange]]
+_Sampled = Mapping[str, Sequence[int]]
 
 
 def resolve_shape_sets(
     model: Model, request: JobRequest, samples: Samples | None
-) -> list[list[FixedTensor]]:
+) -> list[list[InputTensor]]:
     """The distinct sets, in the request's order. Samples must fit one of them."""
-    wanted = request.shapes if isinstance(request.shapes, list) else [request.shapes or {}]
-    wanted = wanted or [{}]
+    sets = request.shapes if isinstance(request.shapes, list) else [request.shapes or {}]
+    wanted = [{n: list(map(SizeRange.of, shape)) for n, shape in each.items()} for each in sets]
+    wanted, dtypes = wanted or [{}], request.dtypes or {}
     sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
-    if samples and all(_mismatch(sampled, shapes) for shapes in wanted):
-        name, shape = _mismatch(sampled, wanted[0]) or ("", [])
+    if all(_misfits(sampled, shapes) for shapes in wanted):
+        name = _misfits(sampled, wanted[0])[0]
         raise InputError(
             "invalid_samples",
-            f"Sample {name!r} has shape {sampled[name]}, but the job asks for {shape}. "
-            "Make them agree, or leave the shape out.",
+            f"Sample {name!r} has shape {sampled[name]}, but the job asks for "
+            f"{_listed(wanted[0][name])}. Make them agree, or leave the shape out.",
         )
-    pinned = [_pin_inputs(model, shapes, request.dtypes or {}, samples) for shapes in wanted]
-    return [inputs for n, inputs in enumerate(pinned) if inputs not in pinned[:n]]
-
-
-def _mismatch(
-    sampled: Mapping[str, list[int]], shapes: Mapping[str, list[int]]
-) -> tuple[str, list[int]] | None:
-    return next((pair for pair in shapes.items() if sampled.get(pair[0], pair[1]) != pair[1]), None)
-
-
-def _pin_inputs(
-    model: Model,
-    shapes: Mapping[str, list[int]],
-    dtypes: Mapping[str, str],
-    samples: Samples | None,
-) -> list[FixedTensor]:
-    _check_names(model, [*shapes, *dtypes])
+    _check_names(model, [*(name for shapes in wanted for name in shapes), *dtypes])
     if model.format == "mxnet":
         model = _with_types(model, dtypes, samples)
-    sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
     if samples is not None:
         _check_samples(model, samples)
-    # Samples of another set of shapes fill only what this one leaves open.
-    given = dict(shapes) if _mismatch(sampled, shapes) else {**shapes, **sampled}
+    _check_types(model, dtypes)
+    resolved = [_resolve(model.inputs, shapes, sampled, request.open) for shapes in wanted]
+    return [inputs for n, inputs in enumerate(resolved) if inputs not in resolved[:n]]
 
-    named_dimensions: dict[str, set[int]] = {}
+
+def _misfits(sampled: _Sampled, wanted: _Wanted) -> list[str]:
+    def fits(sample: Sequence[int], shape: Sequence[SizeRange]) -> bool:
+        return len(sample) == len(shape) and all(map(SizeRange.__contains__, shape, sample))
+
+    return [n for n, shape in wanted.items() if n in sampled and not fits(sampled[n], shape)]
+
+
+def _resolve(
+    specs: Sequence[TensorSpec], wanted: _Wanted, sampled: _Sampled, stays_open: bool
+) -> list[InputTensor]:
+    shapes = _declared_shapes(specs, wanted, sampled)
+    axes = [
+        Axis(spec.name, spec.dtype, shapes[spec.name], index)
+        for spec in specs
+        for index, size in enumerate(shapes[spec.name])
+        if not isinstance(size, int)
+    ]
+    asked = {axis: wanted[axis.input][axis.index] for axis in axes if axis.input in wanted}
+    # Where the model has no ranks, another set's samples may have others.
+    shown = {
+        a: sampled[a.input][a.index] for a in axes if len(sampled.get(a.input, ())) == len(a.shape)
+    }
+    sizes = named_sizes(axes, asked, shown)
+    is_sampled_set = not _misfits(sampled, wanted)
+
+    def range_of(group: Sequence[Axis]) -> SizeRange:
+        if given := [asked[axis] for axis in group if axis in asked]:
+            return next((each for each in given if each != SizeRange()), SizeRange())
+        if stays_open or not sampled:
+            return SizeRange()
+        # Even a careless name is a better guide than the samples of another set.
+        name, size = group[0].declared_name, shown[group[0]]
+        namesakes = {asked[axis] for axis in asked if name and axis.declared_name == name}
+        return (
+            namesakes.pop() if len(namesakes) == 1 and not is_sampled_set else SizeRange(size, size)
+        )
+
+    ranges = {name: range_of(group) for name, group in sizes.items()}
+    typical = typical_sizes(sizes, ranges, shown)
+    settled = {spec.name: list[object](shapes[spec.name]) for spec in specs}
+    for name, allowed in ranges.items():
+        size = OpenSize(name=name, typical=typical[name], min=allowed.min, max=allowed.max)
+        for axis in sizes[name]:
+            settled[axis.input][axis.index] = allowed.min if allowed.is_fixed else size
+    return [InputTensor.model_validate(dict(spec, shape=settled[spec.name])) for spec in specs]
+
+
+def _declared_shapes(
+    specs: Sequence[TensorSpec], wanted: _Wanted, sampled: _Sampled
+) -> dict[str, tuple[int | str | None, ...]]:
+    """Where the model has no rank, the request or the samples give it."""
+    ranks = {name: len(shape) for name, shape in (*sampled.items(), *wanted.items())}
+    if unknown := [spec for spec in specs if spec.shape is None and spec.name not in ranks]:
+        cause = (
+            f"The model does not say what shape {quoted(spec.name for spec in unknown)} must have."
+        )
+        raise ShapeRequiredError(cause, unknown[0].name, unknown[0].example_shape)
+    for spec in specs:
+        if spec.name in wanted:
+            _check_fit(spec, wanted[spec.name])
+        if spec.name in sampled:
+            _check_fit(spec, [SizeRange(size, size) for size in sampled[spec.name]])
+    return {s.name: (None,) * ranks[s.name] if s.shape is None else tuple(s.shape) for s in specs}
+
+
+def _check_fit(spec: TensorSpec, shape: Sequence[SizeRange]) -> None:
+    if spec.shape is not None and (
+        len(shape) != len(spec.shape)
+        or any(
+            isinstance(declared, int) and size != SizeRange(declared, declared)
+            for declared, size in zip(spec.shape, shape, strict=True)
+        )
+    ):
+        raise InputError(
+            "invalid_shape",
+            f"Shape {_listed(shape)} does not fit input {spec.name!r}, which is {spec.describe()}. "
+            "Only open dimensions can be chosen.",
+        )
+
+
+def _listed(shape: Sequence[SizeRange]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def _check_types(model: Model, dtypes: Mapping[str, str]) -> None:
     for spec in model.inputs:
         if dtypes.get(spec.name, spec.dtype) != spec.dtype:
             raise InputError(
@@ -54,24 +137,6 @@ def _pin_inputs(
                 f"Input {spec.name!r} is {spec.dtype} in the model, not {dtypes[spec.name]!r}. "
                 "Leave the type out, or export the model with that type.",
             )
-        if spec.name in given:
-            _check_fit(spec, given[spec.name])
-            for declared, size in zip(spec.shape or [], given[spec.name], strict=False):
-                if isinstance(declared, str):
-                    named_dimensions.setdefault(declared, set()).add(size)
-    # One input's "batch" settles another's, unless the given shapes disagree about it.
-    known = {name: sizes.pop() for name, sizes in named_dimensions.items() if len(sizes) == 1}
-
-    pinned = {
-        spec.name: given.get(spec.name, _filled(spec, known, sampled.get(spec.name)))
-        for spec in model.inputs
-    }
-    if unknown := [spec for spec in model.inputs if pinned[spec.name] is None]:
-        raise _open_dimensions(unknown)
-    return [
-        FixedTensor(name=spec.name, dtype=spec.dtype, shape=pinned[spec.name] or [])
-        for spec in model.inputs
-    ]
 
 
 def check_sample_type(name: str, dtype: str, expected: str) -> None:
@@ -109,18 +174,6 @@ def _check_names(model: Model, names: Iterable[str]) -> None:
         )
 
 
-def _check_fit(spec: TensorSpec, shape: list[int]) -> None:
-    if spec.shape is not None and (
-        len(shape) != len(spec.shape)
-        or any(isinstance(d, int) and d != size for d, size in zip(spec.shape, shape, strict=True))
-    ):
-        raise InputError(
-            "invalid_shape",
-            f"Shape {shape} does not fit input {spec.name!r}, which is {spec.describe()}. "
-            "Only open dimensions can be chosen.",
-        )
-
-
 def _check_samples(model: Model, samples: Samples) -> None:
     for role, specs, arrays in (
         ("inputs", model.inputs, samples.inputs),
@@ -137,25 +190,3 @@ def _check_samples(model: Model, samples: Samples) -> None:
             )
         for array in arrays:
             check_sample_type(array.name, array.dtype, dtypes[array.name])
-
-
-def _filled(
-    spec: TensorSpec, known: Mapping[str, int], sample: list[int] | None
-) -> list[int] | None:
-    if spec.shape is None:
-        return sample
-    sizes = [known.get(dim) if isinstance(dim, str) else dim for dim in spec.shape]
-    if sample is not None:
-        _check_fit(spec, sample)
-        return [own if size is None else size for size, own in zip(sizes, sample, strict=True)]
-    return None if None in sizes else [size or 0 for size in sizes]
-
-
-def _open_dimensions(specs: list[TensorSpec]) -> InputError:
-    listed = "; ".join(f"{spec.name!r} is {spec.describe()}" for spec in specs)
-    example = ",".join(map(str, specs[0].example_shape))
-    return InputError(
-        "shape_required",
-        f"The model leaves dimensions open: {listed}. Give the sizes, as in "
-        f'--shape {specs[0].name}={example} ("shapes" in a job), or send sample inputs.',
-    )

@@ -27,6 +27,7 @@ class TuningDefaults:
 # For a job's field in the OpenAPI document, and for its flag.
 OPTION_HELP = {
     "force": "Tune settled workloads too.",
+    "open": "Keep sizes open that the sample inputs would fix, and tune for the samples' sizes.",
     "precision": "What a GPU's tuned kernels keep their tensors in.",
     "trials": "0 uses stored records and defaults only.",
     "early_stopping": "Leave a workload after so many trials without a gain.",

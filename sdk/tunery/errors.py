@@ -39,6 +39,18 @@ class AccessError(InputError):
     """The token is missing or unknown, or its role does not allow the request."""
 
 
+class ShapeRequiredError(InputError):
+    """A job needs more of an input's shape. `cause` has no flag in it, so it suits a web page."""
+
+    def __init__(self, cause: str, name: str, example: Sequence[int]) -> None:
+        flag = f"--shape {name}={','.join(map(str, example))}"
+        advice = (
+            f'Give the sizes, as in {flag} ("shapes" in a job), or fix them with sample inputs.'
+        )
+        super().__init__("shape_required", f"{cause} {advice}")
+        self.cause, self.args = cause, (cause, name, example)  # Pickle passes `args` back.
+
+
 class DamagedError(TuneryError):
     """A stored file is missing or has changed."""
 

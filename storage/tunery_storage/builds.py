@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select
 
 from tunery.digests import FileDigest
-from tunery.documents import FixedTensor, JobRequest, Speed, TuningSummary, Verification
+from tunery.documents import InputTensor, JobRequest, Speed, TuningSummary, Verification
 from tunery_common.hardware import Hardware
 from tunery_common.keys import json_digest
 from tunery_common.records import Lookup, is_plan, needs_trials, pick_best
@@ -29,6 +29,7 @@ class Build(BaseModel):
     latency_ms: float | None
     speed: Speed = Speed()
     warnings: list[str] = []
+    shape_sets: list[list[InputTensor]] = []  # As built: the compiler may move a typical size.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Hit:
 
 
 def build_key(
-    request: JobRequest, shape_sets: list[list[FixedTensor]], hardware: Hardware, compiler: str
+    request: JobRequest, shape_sets: list[list[InputTensor]], hardware: Hardware, compiler: str
 ) -> str:
     threads = request.threads or hardware.cores
     specs = [spec.model_dump() for inputs in shape_sets for spec in inputs]

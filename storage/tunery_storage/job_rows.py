@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from tunery.constants import JobState
 from tunery.digests import FileDigest
 from tunery.documents import (
-    FixedTensor,
+    InputTensor,
     Job,
     JobError,
     JobRequest,
@@ -16,6 +16,7 @@ from tunery.documents import (
     Speed,
     TuningSummary,
     Verification,
+    open_sizes_of,
 )
 from tunery_common.hardware import Hardware
 
@@ -44,8 +45,8 @@ class JobRow(Origin, from_attributes=True):
     id: str
     project: str
     request: JobRequest
-    inputs: list[FixedTensor]
-    more_inputs: list[list[FixedTensor]]  # The sets of shapes after the first.
+    inputs: list[InputTensor]
+    more_inputs: list[list[InputTensor]]  # The sets of shapes after the first.
     hardware: Hardware | None
     queue: str
     state: JobState = "queued"
@@ -69,7 +70,7 @@ class JobRow(Origin, from_attributes=True):
         return self.request.threads or (self.hardware.cores if self.hardware else None)
 
     @property
-    def shape_sets(self) -> list[list[FixedTensor]]:
+    def shape_sets(self) -> list[list[InputTensor]]:
         return [self.inputs, *self.more_inputs]
 
     @property
@@ -94,6 +95,7 @@ class JobRow(Origin, from_attributes=True):
         return lines
 
     def public(self) -> Job:
+        typical = [[spec.at_typical_sizes() for spec in inputs] for inputs in self.shape_sets]
         return Job(
             id=self.id,
             state=self.state,
@@ -105,8 +107,9 @@ class JobRow(Origin, from_attributes=True):
             target=self.hardware.name if self.hardware else self.request.target,
             threads=self.threads,
             precision=self.request.precision,
-            inputs=self.inputs,
-            shape_sets=self.shape_sets,
+            inputs=typical[0],
+            shape_sets=typical,
+            open_shape_sets=self.shape_sets if any(map(open_sizes_of, self.shape_sets)) else [],
             tuning=self.tuning,
             verification=self.verification,
             latency_ms=self.latency_ms,

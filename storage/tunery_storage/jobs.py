@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, exc, func, insert, select, update
 
 from tunery.constants import UNFINISHED, JobState
-from tunery.documents import FixedTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
+from tunery.documents import InputTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
 from tunery.errors import ConflictError, InputError, NotFoundError
 from tunery_common.hardware import Hardware
 from tunery_storage import counters
@@ -33,6 +33,8 @@ def succeeded(build: Build, tuning: TuningSummary) -> dict[str, Any]:
     result = build.model_dump(include={"verification", "latency_ms", "speed", "warnings"})
     artifacts = {name: blob.model_dump() for name, blob in build.files.items()}
     columns = {"stage": "done", "artifacts": artifacts, "tuning": tuning.model_dump()}
+    if sets := build.model_dump(include={"shape_sets"})["shape_sets"]:
+        result |= {"inputs": sets[0], "more_inputs": sets[1:]}
     return ended("succeeded") | result | columns
 
 
@@ -57,7 +59,7 @@ class Jobs:
         self,
         project: str,
         request: JobRequest,
-        shape_sets: list[list[FixedTensor]],
+        shape_sets: list[list[InputTensor]],
         hardware: Hardware | None,
         queue: str,
         hit: Hit | None = None,

@@ -41,8 +41,8 @@ def test_samples_fit_one_set_and_fill_what_the_others_leave_open():
 @pytest.mark.parametrize(
     ("shapes", "dtypes", "given", "code", "words"),
     [
-        ({}, {}, None, "shape_required", "--shape ids=1,1"),
-        ({"state": [2, 8]}, {}, None, "shape_required", "'ids' is int64[batch, length]"),
+        ({"state": ["?", "?"]}, {}, None, "invalid_shape", "Shape [?, ?] does not fit"),
+        ({"ids": ["?", "8.."]}, {}, samples(), "invalid_samples", "asks for [?, 8..]"),
         ({"idz": [1, 1]}, {}, None, "unknown_input", "'ids', 'state'"),
         ({"ids": [1]}, {}, None, "invalid_shape", "does not fit input 'ids'"),
         ({"ids": [1, 1], "state": [1, 9]}, {}, None, "invalid_shape", "float32[batch, 8]"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from tunery.digests import FileDigest
 from tunery.documents import Verification
-from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, Manifest
+from tunery.documents.manifest import ARTIFACTS, BUNDLE, GRAPH, MANIFEST, Graph, Manifest
 from tunery.errors import DamagedError, InputError, TuneryError, UnavailableError
 from tunery_common.full_disk import disk_full, tells_of_full_disk
 from tunery_common.records import Lookup
@@ -73,6 +73,7 @@ class Attempt:
         self._log.stage("storing")
         self._report(stage="storing")
         manifest = Manifest.model_validate_json((output / MANIFEST).read_bytes())
+        graph = Graph.model_validate_json((output / GRAPH).read_bytes())
         files = {}
         for name in (name for name in ARTIFACTS if (output / name).exists()):
             self._keeper.raise_if_interrupted()
@@ -86,6 +87,7 @@ class Attempt:
             latency_ms=manifest.latency_ms,
             speed=manifest.speed,
             warnings=manifest.warnings,
+            shape_sets=[variant.inputs for variant in graph.variants],
         )
 
     def _artifact_is_at_fault(self, error: TuneryError, assignment: messages.Assignment) -> bool:

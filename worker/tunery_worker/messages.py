@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from tunery.constants import Precision
-from tunery.documents import FixedTensor, JobError, TuningOptions, TuningSummary, Verification
+from tunery.documents import InputTensor, JobError, TuningOptions, TuningSummary, Verification
 from tunery_common.limits import Limits
 from tunery_common.records import History, Lookup, Record
 from tunery_common.runtimes import RuntimeFiles
@@ -20,7 +20,7 @@ class Assignment(BaseModel):
     kind: Literal["assignment"] = "assignment"
     model: Path
     params: Path | None = None
-    shape_sets: list[list[FixedTensor]]
+    shape_sets: list[list[InputTensor]]
     sample_inputs: Path | None
     sample_outputs: Path | None
     pin: Path | None

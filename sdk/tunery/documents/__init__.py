@@ -16,8 +16,16 @@ from tunery.documents.jobs import (
     check_idempotency_key,
 )
 from tunery.documents.results import Check, Speed, Verification
+from tunery.documents.sizes import Shapes, SizeRange
 from tunery.documents.targets import DeviceInfo, DeviceState, Gpu, GpuApi, TargetInfo, TargetList
-from tunery.documents.tensors import FixedTensor, InputTensor, OpenSize, Shapes, TensorSpec
+from tunery.documents.tensors import (
+    FixedTensor,
+    InputTensor,
+    OpenSize,
+    TensorSpec,
+    describe_shapes,
+    open_sizes_of,
+)
 from tunery.documents.tuning import Operator, TuningOptions, TuningSummary
 from tunery.documents.uploads import (
     Model,
@@ -64,6 +72,7 @@ __all__ = [
     "Samples",
     "SamplesPage",
     "Shapes",
+    "SizeRange",
     "Speed",
     "TargetInfo",
     "TargetList",
@@ -72,4 +81,6 @@ __all__ = [
     "TuningSummary",
     "Verification",
     "check_idempotency_key",
+    "describe_shapes",
+    "open_sizes_of",
 ]

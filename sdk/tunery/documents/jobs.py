@@ -1,20 +1,25 @@
 """A job, from its request to its log and its files."""
 
+import operator
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
 
 from tunery.constants import HOST, MOST_THREADS, OPTION_HELP, UNFINISHED, JobState, Precision
 from tunery.documents.base import Page, PageRequest, Request
 from tunery.documents.results import Speed, Verification
-from tunery.documents.tensors import FixedTensor, Shapes
+from tunery.documents.sizes import Shapes
+from tunery.documents.tensors import FixedTensor, InputTensor
 from tunery.documents.tuning import TuningOptions, TuningSummary
 from tunery.errors import InputError, TuneryError
 
 MOST_SHAPE_SETS = 64
 IDEMPOTENCY_KEY = "[!-~]{1,255}"
+
+_ShapeSets = Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)]
 
 
 def check_idempotency_key(key: str) -> str:
@@ -27,7 +32,13 @@ def check_idempotency_key(key: str) -> str:
 class JobRequest(Request):
     model: str
     target: str = HOST
-    shapes: Shapes | Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)] | None = None
+    shapes: Shapes | _ShapeSets | None = Field(
+        default=None,
+        description='By input, or a list of such sets. A size is a whole number, "?" or null to '
+        'leave it open, or a range: "16..2048", "16.." or "..2048".',
+    )
+    # Left out unless it is set, since a server or a worker of an earlier release refuses it.
+    open: bool = Field(default=False, description=OPTION_HELP["open"], exclude_if=operator.not_)
     dtypes: dict[str, str] | None = None
     threads: int | None = Field(default=None, ge=1, le=MOST_THREADS)
     precision: Precision = Field(default="float32", description=OPTION_HELP["precision"])
@@ -35,6 +46,13 @@ class JobRequest(Request):
     force: bool = Field(default=False, description=OPTION_HELP["force"])
     pin: str | None = Field(default=None, description="Build from these records alone.")
     tuning: TuningOptions = Field(default_factory=TuningOptions)
+
+    @field_validator("shapes", mode="before")
+    @classmethod
+    def _one_set_or_several(cls, shapes: object) -> object:
+        """A union's own error would list what is wrong with each of its forms."""
+        form = Shapes if isinstance(shapes, Mapping) else _ShapeSets
+        return shapes if shapes is None else TypeAdapter(form).validate_python(shapes)
 
     @model_validator(mode="after")
     def _pin_excludes_trials(self) -> Self:
@@ -73,7 +91,12 @@ class Job(BaseModel):
     threads: int | None
     precision: Precision = "float32"
     inputs: list[FixedTensor] = Field(description="Those of the first set of shapes.")
-    shape_sets: list[list[FixedTensor]] = []
+    shape_sets: list[list[FixedTensor]] = Field(
+        default=[], description="An open size is given as its typical value."
+    )
+    open_shape_sets: list[list[InputTensor]] = Field(
+        default=[], description="The same sets with their open sizes. Empty if none is open."
+    )
     tuning: TuningSummary
     verification: Verification
     latency_ms: float | None

@@ -1,10 +1,8 @@
 """Descriptions of tensors."""
 
-from typing import Annotated
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, Field
-
-Shapes = dict[str, list[Annotated[int, Field(strict=True, ge=1, lt=2**31)]]]
 
 
 class TensorSpec(BaseModel):
@@ -75,3 +73,17 @@ class InputTensor(BaseModel):
 
     def describe(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+    def at_typical_sizes(self) -> FixedTensor:
+        return FixedTensor(name=self.name, dtype=self.dtype, shape=self.typical_shape)
+
+
+def open_sizes_of(inputs: Sequence[InputTensor]) -> list[OpenSize]:
+    sizes = (size for spec in inputs for size in spec.shape)
+    return list(dict.fromkeys(size for size in sizes if isinstance(size, OpenSize)))
+
+
+def describe_shapes(shapes: Mapping[str, Sequence[int]], most: int = 3) -> str:
+    """As in "ids 1x32, mask 1x32". A decoder has too many inputs to list."""
+    listed = [f"{name} {'x'.join(map(str, shape))}" for name, shape in shapes.items() if shape]
+    return ", ".join(listed[:most]) + f" and {len(listed) - most} more" * (len(listed) > most)

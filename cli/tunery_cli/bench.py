@@ -1,28 +1,40 @@
 """`tunery bench`: an artifact beside ONNX Runtime, on this machine."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
+import numpy as np
 
-from tunery.arrays import read_npz
+from tunery.arrays import Array, read_npz, shapes_of
 from tunery.client.gates import Gates
-from tunery.documents import JobRequest, Model
-from tunery.errors import InputError, TuneryError
+from tunery.documents import (
+    InputTensor,
+    Model,
+    OpenSize,
+    TensorSpec,
+    describe_shapes,
+    open_sizes_of,
+)
+from tunery.errors import InputError, TuneryError, quoted
 from tunery.runtime.model import CompiledModel, load
+from tunery.runtime.shape_sets import ShapeSet, ShapeSets
 from tunery_cli import statuses
 from tunery_cli.local_model import local_model
+from tunery_cli.options import UNNAMED
 from tunery_common.quantities import in_digits
 from tunery_compiler.building.manifest import read_manifest
-from tunery_compiler.frontend.source import Source, as_onnx
+from tunery_compiler.frontend.source import as_onnx
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
+from tunery_compiler.verification.sizes import with_typical
 from tunery_compiler.verification.verdicts import Verifier
-from tunery_formats.shapes import resolve_shape_sets
 
 _MOST_ROUNDS = 1000
 
@@ -31,16 +43,22 @@ def bench_artifact(
     directory: Path,
     files: Sequence[Path],
     inputs: Path | None,
+    shapes: Sequence[Mapping[str, list[Any]]],
     duration_s: float,
     gates: Gates,
     as_json: bool,
 ) -> None:
     artifact = load(directory)
     in_float16 = read_manifest(directory).target.precision == "float16"
-    with (
-        local_model(files) as (model, source),
-        as_onnx(_fitted(source, model, artifact, inputs)) as onnx,
-    ):
+    if inputs and any(shapes):
+        raise InputError("invalid_request", "The inputs have their own shapes. Leave out --shape.")
+    specs = _chosen_inputs(artifact, inputs, _sole_set(artifact, shapes))
+    with contextlib.ExitStack() as stack:
+        model, source = stack.enter_context(local_model(files))
+        _check_model(model, specs)
+        onnx = stack.enter_context(
+            as_onnx(replace(source, shape_sets=[specs], sample_inputs=inputs))
+        )
         case = reference_case(onnx)
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
@@ -60,6 +78,7 @@ def bench_artifact(
     if as_json:
         figures = {
             "latency_ms": latency_ms,
+            "input_shapes": shapes_of(case.inputs),
             **speed.model_dump(include={"onnxruntime_ms", "speedup"}),
         }
         method = {"max_error": comparison.max_error, "threads": artifact.threads, "rounds": rounds}
@@ -68,6 +87,7 @@ def bench_artifact(
         click.echo(f"Tunery        {in_digits(latency_ms)} ms")
         click.echo(f"ONNX Runtime  {in_digits(speed.onnxruntime_ms)} ms, on the CPU")
         click.echo(f"Speed-up      {in_digits(speed.speedup)}x, the median of {rounds} rounds")
+        click.echo(f"Inputs        {describe_shapes(shapes_of(case.inputs))}")
         click.echo(f"Threads       {artifact.threads}")
         click.echo(f"Error         {comparison.max_error:.1e} of the largest output")
     for warning in slower_than_peer(latency_ms, speed):
@@ -77,17 +97,59 @@ def bench_artifact(
         raise SystemExit(statuses.GATE_FAILED)
 
 
-def _fitted(source: Source, model: Model, artifact: CompiledModel, inputs: Path | None) -> Source:
-    """With the shapes of the inputs, or else the artifact's first."""
-    shapes = {spec.name: spec.shape for spec in artifact.inputs}
+def _chosen_inputs(
+    artifact: CompiledModel, inputs: Path | None, shapes: Mapping[str, list[int]]
+) -> list[InputTensor]:
+    """With fixed sizes: those of the samples or of `shapes`, and else the typical ones."""
     if inputs:
         artifact.run(arrays := read_npz(inputs))  # It names what does not fit.
-        shapes = {name: list(array.shape) for name, array in arrays.items()}
-    dtypes = {spec.name: spec.dtype for spec in artifact.inputs}
-    request = JobRequest.model_construct(model="", shapes=shapes, dtypes=dtypes)
-    try:
-        return replace(
-            source, shape_sets=resolve_shape_sets(model, request, None), sample_inputs=inputs
+    else:
+        tries = [_stand_ins(specs, shapes) for specs in artifact.shape_sets]
+        pairs = zip(map(ShapeSet, artifact.shape_sets), tries, strict=True)
+        arrays = next((each for specs, each in pairs if not specs.misfit(each)), tries[0])
+        ShapeSets(artifact.shape_sets).position_for(arrays)  # So does this.
+    return [s.model_copy(update={"shape": list(arrays[s.name].shape)}) for s in artifact.inputs]
+
+
+def _stand_ins(specs: Sequence[InputTensor], shapes: Mapping[str, list[int]]) -> dict[str, Array]:
+    """Arrays that take no memory. An input that `shapes` leaves out follows the others' sizes."""
+    axes = (
+        pair for spec in specs for pair in zip(spec.shape, shapes.get(spec.name, ()), strict=False)
+    )
+    sizes = {size.name: size.typical for size in open_sizes_of(specs)}
+    sizes |= {size.name: given for size, given in axes if isinstance(size, OpenSize)}
+    return {
+        s.name: np.broadcast_to(np.zeros((), s.dtype), shapes.get(s.name, s.typical_shape))
+        for s in with_typical(specs, sizes)
+    }
+
+
+def _sole_set(
+    artifact: CompiledModel, sets: Sequence[Mapping[str, list[Any]]]
+) -> Mapping[str, list[int]]:
+    shapes, names = dict(sets[0]), [spec.name for spec in artifact.inputs]
+    if sets[1:] or not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+        raise InputError("invalid_shape", "A race needs one shape for an input, in whole numbers.")
+    if UNNAMED in shapes and len(names) == 1:
+        return {names[0]: shapes[UNNAMED]}
+    if not shapes.keys() <= set(names):
+        message = f"The model's inputs are {quoted(names)}. Say which is meant: --shape NAME=..."
+        raise InputError("unknown_input", message)
+    return shapes
+
+
+def _check_model(model: Model, specs: Sequence[InputTensor]) -> None:
+    def fits(declared: TensorSpec, spec: InputTensor) -> bool:
+        shape = spec.shape if declared.shape is None else declared.shape
+        return (
+            (declared.name, len(shape)) == (spec.name, len(spec.shape))
+            and (declared.dtype == spec.dtype or model.format == "mxnet")
+            and all(
+                n == own or not isinstance(n, int) for n, own in zip(shape, spec.shape, strict=True)
+            )
         )
-    except InputError as error:
-        raise InputError(error.code, f"The artifact is not of this model. {error}") from error
+
+    if len(model.inputs) != len(specs) or not all(map(fits, model.inputs, specs)):
+        taken = ", ".join(f"{spec.name!r} as {spec.describe()}" for spec in model.inputs)
+        message = f"The artifact is not of this model, which takes {taken}."
+        raise InputError("invalid_shape", message)

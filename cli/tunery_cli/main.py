@@ -144,6 +144,14 @@ def inspect(files: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
 @click.argument("directory", type=FOLDER)
 @options.files
 @click.option("--inputs", type=FILE, help="An .npz with an array per input. [default: generated]")
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    callback=options.shapes,
+    metavar="NAME=1,128",
+    help="The shape of a generated input. [default: the typical one]",
+)
 @click.option("--duration", default="5s", callback=options.duration, help="How long to race.")
 @options.speed_gates
 @options.as_json
@@ -151,6 +159,7 @@ def bench(
     directory: Path,
     files: tuple[Path, ...],
     inputs: Path | None,
+    shapes: list[dict[str, list[Any]]],
     duration: float,
     as_json: bool,
     **limits: Any,
@@ -163,7 +172,7 @@ def bench(
     from tunery_cli.bench import bench_artifact
 
     model, inputs = split_samples(files, inputs)
-    bench_artifact(directory, model, inputs, duration, options.read_gates(limits), as_json)
+    bench_artifact(directory, model, inputs, shapes, duration, options.read_gates(limits), as_json)
 
 
 @tunery.command()

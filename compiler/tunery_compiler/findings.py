@@ -21,6 +21,7 @@ from tunery_compiler.measuring.artifact_race import (
 )
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.packing.pack import PackOptions
+from tunery_compiler.slowness import generic_kernels
 from tunery_compiler.tuning.driver import TuningResult
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.records.history import ModelHistory
@@ -62,8 +63,12 @@ def add_findings(
         is_untuned=is_untuned,
     )
     writer.add_findings(latency_ms, speed, findings)
-    for warning in slower_than_peer(latency_ms, speed):
-        writer.add_warning(warning)
+    slowness = slower_than_peer(latency_ms, speed)
+    if latency_ms and result.kernel_seconds:
+        calls = model.program.functions[0].variant.calls
+        slowness += generic_kernels(result.kernel_seconds, latency_ms, calls, model.source)
+    if slowness:
+        writer.add_warning(" ".join(slowness))
 
 
 def _slowdowns_of_defaults(history: ModelHistory) -> dict[Workload, float] | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tunery.documents.manifest import Variant
-from tunery.errors import InputError
+from tunery.errors import ShapeRequiredError
 from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.cases import case_of
 from tunery_compiler.frontend.loading import ModelGraph, load_graph
@@ -48,11 +48,8 @@ def _load(source: Source, target: Target) -> ModelGraph:
 def _check_sizes(source: Source, target: Target) -> None:
     for spec in source.inputs:
         if spec.is_open and target.is_gpu:
-            raise InputError(
-                "shape_required",
-                f"A GPU target needs fixed sizes, but input {spec.name!r} is {spec.describe()}. "
-                f"Give it a shape such as {','.join(map(str, spec.typical_shape))}.",
-            )
+            cause = f"A GPU target needs fixed sizes, but {spec.name!r} is {spec.describe()}."
+            raise ShapeRequiredError(cause, spec.name, spec.typical_shape)
 
 
 def _check_sample_types(case: Case, variant: Variant) -> None:

@@ -17,9 +17,11 @@ from tests.devices import BOARD, preset
 from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.programs import needs
+from tests.sized_models import sized_source
 from tests.tar_files import untar
 from tunery import InputError
 from tunery.arrays import read_npz, write_npz
+from tunery.documents import OpenSize
 from tunery.runtime.versions import tvm_version
 from tunery_cli.runtime_folders import fill_runtime_folder
 from tunery_common.runtimes import runtime_for
@@ -35,7 +37,7 @@ FILLING = example("bundle.md#runtimes-for-other-targets")
 
 
 class Bundle:
-    """Of a model with two sets of shapes, several types, and a size that depends on its data."""
+    """Of a model with open and fixed shapes, several types, and a size that depends on data."""
 
     def __init__(self, folder, target, runtime):
         graph = Graph()
@@ -44,8 +46,10 @@ class Bundle:
         product = graph.MatMul(x, graph.weights(24, 40), output=f"{ODD}.out")
         signs = graph.Greater(graph.Gather(graph.weights(8, 5), ids), 0.0)
         self.model = graph.save(folder / "m.onnx", product, signs, graph.NonZero(signs))
-        self.cases = [graph.values, graph.values | {ODD: graph.weights(64, 24)}]
-        sets = [source_of(self.model, case).inputs for case in self.cases]
+        self.cases = [graph.values | {ODD: graph.weights(rows, 24)} for rows in (2, 64, 7, 0)]
+        rows = OpenSize(name="rows", typical=4, max=20)
+        sets = [sized_source(self.model, graph.values, **{ODD: [rows, 24]}).inputs]
+        sets += [source_of(self.model, case).inputs for case in self.cases[:2]]
         source = replace(source_of(self.model, graph.values), shape_sets=sets)
         self.archive = packed(source, folder / "out", Notebook(), target, runtime) / "bundle.tar.gz"
 
@@ -85,6 +89,7 @@ class Bundle:
         yield good | {"file": np.array([0, 8, 3])}, "Gather node 'Gather1'"
         yield good | {"file": good["file"].astype(np.float64)}, "The model takes"
         yield good | {ODD: good[ODD].reshape(24, 2)}, "The model takes"
+        yield good | {ODD: np.ones((21, 24), np.float32)}, "is over 20"
         yield {ODD: good[ODD]}, "The model takes"
 
 

@@ -1,9 +1,11 @@
 """A job's race, and the report of it. No test here expects any speed."""
 
+import json
 import os
 import random
 import re
 import signal
+from dataclasses import replace
 from html import unescape
 
 import pytest
@@ -11,13 +13,19 @@ import pytest
 from tests.compiling import HOST, Notebook, packed, source_of
 from tests.devices import preset
 from tests.graphs import Graph, small_cnn
+from tests.sized_models import BATCH, LENGTH, sized_source, text_model
+from tunery.arrays import write_npz
 from tunery.documents import Speed
 from tunery.documents.manifest import CurvePoint
+from tunery_common.cores import Cores
+from tunery_common.settings import lock_dir
 from tunery_compiler import pipeline
 from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.measuring import artifact_race, racing
 from tunery_compiler.measuring.artifact_race import slower_than_peer
+from tunery_compiler.measuring.executor import LocalExecutor
 from tunery_compiler.packing import report
+from tunery_compiler.packing.pack import PackOptions
 from tunery_compiler.tuning import driver
 from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.tasks import Task
@@ -79,6 +87,46 @@ def test_the_untuned_build_is_raced_or_else_estimated_and_says_which(layer, tmp_
         and "reused ga" in text
         and "estimated" not in text_of(tmp_path / "raced")
     )
+
+
+def test_it_says_at_which_sizes_it_timed_and_verified_also_with_new_samples(tmp_path):
+    path, inputs = text_model(tmp_path / "m.onnx")
+    source = sized_source(path, inputs, ids=[BATCH, LENGTH], mask=[BATCH, LENGTH])
+    text = text_of(folder := packed(source, tmp_path / "out", Notebook()))
+    assert "ms at ids 1x16, mask 1x16" in text and "ids 1x64, mask 1x64" in text
+    assert "int64[batch, length]" in text and "length , typically 16" in text
+
+    write_npz(tmp_path / "x.npz", inputs)
+    sampled, packing = replace(source, sample_inputs=tmp_path / "x.npz"), PackOptions("m", None, 1)
+    pipeline.verify_again(sampled, HOST, folder, Cores(lock_dir()), Notebook(), packing)
+
+    manifest = read_manifest(folder)
+    shapes = [each["ids"] for each in manifest.verification.input_shapes]
+    assert shapes[:2] == [[2, 5], [1, 1]] and manifest.speed.input_shapes["ids"] == [1, 16]
+
+
+@pytest.mark.parametrize(
+    ("generic_s", "latency_ms", "warns"), [(3, 10, True), (0.1, 10, False), (3, 0.1, False)]
+)
+def test_much_time_in_generic_kernels_is_a_warning_that_names_their_nodes(
+    generic_s, latency_ms, warns, tmp_path, monkeypatch
+):
+    g = Graph()
+    x = g.MatMul(g.input("x", [4, 8]), g.weights(8, 8), name="layer")
+    path = g.save(tmp_path / "m.onnx", g.CumSum(x, 1, name="running total"))
+
+    def race(_, race):
+        calls = json.loads((race.artifact / "graph.json").read_text())["variants"][0]["calls"]
+        seconds = {each["kernel"]: 1 if "layer" in each["nodes"] else generic_s for each in calls}
+        times = {racing.TUNERY: [latency_ms / 1000], racing.ONNX_RUNTIME: [latency_ms / 2000]}
+        return artifact_race.RaceResult(racing.Times(times), kernel_seconds=seconds)
+
+    monkeypatch.setattr(LocalExecutor, "race", race)
+    warning = read_manifest(packed(source_of(path, g.values), tmp_path, Notebook())).warnings[0]
+
+    assert warning.startswith("ONNX Runtime is faster") and warning in text_of(tmp_path)
+    assert ("75% of its time in generic kernels" in warning) == warns
+    assert warning.endswith("the nodes CumSum 'running total'.") == warns
 
 
 def refuse(*_):

@@ -10,6 +10,7 @@ from typing import IO
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from tunery.documents import OpenSize
 from tunery.documents.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
 from tunery.ownership import BUNDLED_AT
 from tunery_common.runtimes import RuntimeFiles
@@ -55,10 +56,17 @@ def _texts(manifest: Manifest, graph: Graph) -> dict[str, str]:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters.update(c_string=_c_string, npy_type=lambda dtype: np.dtype(dtype).str)
+    templates.filters.update(
+        c_string=_c_string, c_size=_c_size, npy_type=lambda dtype: np.dtype(dtype).str
+    )
     about = {"target": manifest.target, "versions": manifest.versions, "variants": graph.variants}
     texts = {name: templates.get_template(t).render(about) for name, t in _RENDERED.items()}
     return texts | {"requirements.txt": f"apache-tvm-ffi=={ffi_version()}\nnumpy>=2\n"}
+
+
+def _c_size(size: int | OpenSize) -> str:
+    low, high = (size, size) if isinstance(size, int) else (size.min, size.max)
+    return f"{{{low}, {'INT64_MAX' if high is None else high}}}"
 
 
 def _c_string(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from tunery.documents import describe_shapes, open_sizes_of
 from tunery.documents.manifest import CurvePoint, Graph, Manifest
 from tunery_common.quantities import in_digits
 
@@ -38,7 +39,7 @@ def render_report(manifest: Manifest, graph: Graph) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters["digits"] = in_digits
+    templates.filters.update(digits=in_digits, shapes=describe_shapes, open_sizes=open_sizes_of)
     return templates.get_template("report.html").render(
         **dict(manifest),
         variants=graph.variants,

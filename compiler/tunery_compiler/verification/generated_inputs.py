@@ -7,10 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery.documents import InputTensor
+from tunery.documents import InputTensor, open_sizes_of
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.routines.recurrence import GATES
-from tunery_compiler.verification.sizes import Sizes, open_sizes, size_at
+from tunery_compiler.verification.sizes import Sizes, size_at
 
 _KEEP_VALUES = (
     *("Cast", "Concat", "Expand", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "Tile"),
@@ -24,7 +24,7 @@ def input_guesses(graph: ir.Graph, inputs: list[InputTensor]) -> Iterator[dict[s
 
     They have the typical sizes of `inputs`, which need not be the graph's.
     """
-    named = {name: size.typical for name, size in open_sizes(inputs).items()}
+    named = {size.name: size.typical for size in open_sizes_of(inputs)}
     ranges = {value.name: _meaningful_values(value, named) for value in graph.inputs}
     sizes = {value.name: _fitting_sizes(value, named) for value in graph.inputs}
     settings = {

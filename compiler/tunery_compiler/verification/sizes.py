@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery.documents import InputTensor, OpenSize
+from tunery.documents import InputTensor, OpenSize, open_sizes_of
 from tunery_compiler.graph import nodes
 from tunery_compiler.workloads import dims
 
@@ -22,10 +22,6 @@ _GROWTHS = (16, 8, 4, 2)
 _SHORTEST_LENGTH = 8  # A smaller typical size is a count, such as a batch's.
 # In elements. They keep the reference's run to a second or so.
 _MOST_IN_ALL, _MOST_IN_ONE = 2**28, 2**22
-
-
-def open_sizes(inputs: Iterable[InputTensor]) -> dict[str, OpenSize]:
-    return {n.name: n for spec in inputs for n in spec.shape if isinstance(n, OpenSize)}
 
 
 def with_typical(inputs: Iterable[InputTensor], sizes: Sizes) -> list[InputTensor]:
@@ -72,7 +68,8 @@ class SizeSearch:
     def __init__(
         self, inputs: Sequence[InputTensor], workspace: Workspace, accepts: Callable[[Sizes], bool]
     ) -> None:
-        self._open, self._workspace, self._asked = open_sizes(inputs), workspace, accepts
+        self._open = {size.name: size for size in open_sizes_of(inputs)}
+        self._workspace, self._asked = workspace, accepts
         self._typical = {name: size.typical for name, size in self._open.items()}
         self._lengths = [name for name, n in self._typical.items() if n >= _SHORTEST_LENGTH]
         # Sizes of other names may still have to be equal, as an unnamed text's and its mask's.

@@ -16,6 +16,7 @@
 #include <iostream>
 #include <iterator>
 #include <set>
+#include <sstream>
 #include <stdexcept>
 
 #include "model.h"
@@ -112,30 +113,85 @@ struct AlignedMemory {
   void FreeData(DLTensor* tensor) { std::free(tensor->data); }
 };
 
-// As numpy.save writes it, up to its padding.
+// As numpy.save writes it, up to the sizes.
+std::string NpyStart(const std::string& dtype) {
+  return "{'descr': '" + dtype + "', 'fortran_order': False, 'shape': (";
+}
+
 template <typename Shape>
 std::string NpyHeader(const std::string& dtype, const Shape& shape) {
   std::string sizes;
   for (const int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  if (shape.size() == 1) sizes += ",";
-  return "{'descr': '" + dtype + "', 'fortran_order': False, 'shape': (" + sizes + "), }";
+  return NpyStart(dtype) + sizes + (shape.size() == 1 ? ",), }" : "), }");
 }
 
-// Nothing if the file has another type or shape.
-ffi::Optional<ffi::Tensor> ReadNpy(const Path& path, const model::Input& input) {
-  std::ifstream file(path, std::ios::binary);
-  std::string start(kNpyMagic.size() + 2, '\0'), header;
-  if (!file.read(start.data(), start.size()) || start.rfind(kNpyMagic, 0) != 0) {
-    throw std::runtime_error(path.string() + " is no .npy file that can be read.");
+class NpyFile {
+ public:
+  explicit NpyFile(const Path& path) : path_(path), file_(path, std::ios::binary) {
+    std::string start(kNpyMagic.size() + 2, '\0');
+    if (!file_.read(start.data(), start.size()) || start.rfind(kNpyMagic, 0) != 0) {
+      throw std::runtime_error(path.string() + " is no .npy file that can be read.");
+    }
+    std::getline(file_, header_);
+    std::istringstream sizes(header_.substr(header_.find('(') + 1));
+    for (int64_t size; sizes >> size && size >= 0; sizes.ignore()) shape_.push_back(size);
   }
-  std::getline(file, header);
-  if (header.rfind(NpyHeader(input.npy_dtype, input.shape), 0) != 0) return std::nullopt;
-  const auto tensor = ffi::Tensor::FromNDAlloc(AlignedMemory(), ffi::Shape(input.shape),
-                                               ffi::StringToDLDataType(input.dtype), DLDevice{kDLCPU, 0});
-  if (!file.read(static_cast<char*>(tensor.data_ptr()), ffi::GetDataSize(tensor))) {
-    throw std::runtime_error(path.string() + " is cut off.");
+
+  const std::vector<int64_t>& shape() const { return shape_; }
+
+  bool HasType(const model::Input& input) const { return header_.rfind(NpyHeader(input.npy_dtype, shape_), 0) == 0; }
+
+  ffi::Tensor Read(const model::Input& input) {
+    const DLDataType type = ffi::StringToDLDataType(input.dtype);
+    double bytes = type.bits / 8;  // A damaged header must not overflow it.
+    for (const int64_t size : shape_) bytes *= size;
+    if (bytes <= std::filesystem::file_size(path_)) {
+      const auto tensor = ffi::Tensor::FromNDAlloc(AlignedMemory(), ffi::Shape(shape_), type, DLDevice{kDLCPU, 0});
+      if (file_.read(static_cast<char*>(tensor.data_ptr()), ffi::GetDataSize(tensor))) return tensor;
+    }
+    throw std::runtime_error(path_.string() + " is cut off.");
   }
-  return tensor;
+
+ private:
+  Path path_;
+  std::ifstream file_;
+  std::string header_;
+  std::vector<int64_t> shape_;
+};
+
+// The best comes first. For a size outside its range, the model itself says what is wrong.
+enum class Fit { kFixed, kOpen, kOutOfRange, kNone };
+
+Fit FitOf(const model::Variant& variant, const std::vector<NpyFile>& files) {
+  if (files.size() != variant.inputs.size()) return Fit::kNone;
+  Fit fit = Fit::kFixed;
+  for (size_t n = 0; n < files.size(); ++n) {
+    const model::Input& input = variant.inputs[n];
+    if (!files[n].HasType(input) || files[n].shape().size() != input.shape.size()) return Fit::kNone;
+    for (size_t axis = 0; axis < input.shape.size(); ++axis) {
+      const auto [min, max] = input.shape[axis];
+      const int64_t size = files[n].shape()[axis];
+      if (min == max && size != min) return Fit::kNone;
+      if (min < max) fit = std::max(fit, min <= size && size <= max ? Fit::kOpen : Fit::kOutOfRange);
+    }
+  }
+  return fit;
+}
+
+std::string Wanted() {
+  std::string text;
+  for (const auto& variant : model::kVariants) {
+    text += text.empty() ? "" : "\nor";
+    for (const auto& input : variant.inputs) {
+      std::string sizes;
+      for (const auto [min, max] : input.shape) {
+        sizes += (sizes.empty() ? "" : ", ") + std::to_string(min);
+        if (min < max) sizes += ".." + (max == INT64_MAX ? "" : std::to_string(max));
+      }
+      text += "\n  " + input.name + ": " + NpyStart(input.npy_dtype) + sizes + ")}";
+    }
+  }
+  return text;
 }
 
 void WriteNpy(const Path& path, const ffi::Tensor& tensor) {
@@ -167,28 +223,21 @@ void CheckOutput(const Path& path, const std::vector<Path>& inputs) {
   if (header.empty() || header.back() != '}') refuse(" is not from an earlier run");
 }
 
-void RunOnFiles(const Path& bundle, const std::vector<Path>& files) {
-  std::string wanted;
-  for (const auto& variant : model::kVariants) {
-    std::vector<ffi::Tensor> inputs;
-    wanted += wanted.empty() ? "" : "\nor";
-    for (size_t n = 0; n < variant.inputs.size(); ++n) {
-      const model::Input& input = variant.inputs[n];
-      wanted += "\n  " + input.name + ": " + NpyHeader(input.npy_dtype, input.shape);
-      if (files.size() != variant.inputs.size()) continue;
-      if (const auto tensor = ReadNpy(files[n], input)) inputs.push_back(tensor.value());
-    }
-    if (inputs.size() != variant.inputs.size() || inputs.size() != files.size()) continue;
-    for (size_t n = 0; n < variant.outputs.size(); ++n) CheckOutput(OutputPath(n), files);
-    Model model(bundle);
-    const auto results = model.Run(variant, inputs);
-    for (size_t n = 0; n < results.size(); ++n) {
-      WriteNpy(OutputPath(n), results[n]);
-      std::cout << OutputPath(n).string() << ": " << variant.outputs[n] << "\n";
-    }
-    return;
+void RunOnFiles(const Path& bundle, const std::vector<Path>& paths) {
+  std::vector<NpyFile> files(paths.begin(), paths.end());
+  const auto& variant = *std::min_element(model::kVariants.begin(), model::kVariants.end(), [&](auto& one, auto& other) {
+    return FitOf(one, files) < FitOf(other, files);
+  });
+  if (FitOf(variant, files) == Fit::kNone) throw std::runtime_error("The model takes a file for each of" + Wanted());
+  std::vector<ffi::Tensor> inputs;
+  for (size_t n = 0; n < files.size(); ++n) inputs.push_back(files[n].Read(variant.inputs[n]));
+  for (size_t n = 0; n < variant.outputs.size(); ++n) CheckOutput(OutputPath(n), paths);
+  Model model(bundle);
+  const auto results = model.Run(variant, inputs);
+  for (size_t n = 0; n < results.size(); ++n) {
+    WriteNpy(OutputPath(n), results[n]);
+    std::cout << OutputPath(n).string() << ": " << variant.outputs[n] << "\n";
   }
-  throw std::runtime_error("The model takes a file for each of" + wanted);
 }
 
 }  // namespace
@@ -198,7 +247,7 @@ int main(int count, char** arguments) {
     if (count < 2) throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
     RunOnFiles(std::filesystem::absolute(arguments[1]), {arguments + 2, arguments + count});
     return 0;
-  } catch (const ffi::Error& error) {  // Its kind is TuneryRefusal if the inputs' values are at fault.
+  } catch (const ffi::Error& error) {  // Its kind is TuneryRefusal if the inputs are at fault.
     std::cerr << "Error: " << error.message() << "\n";
   } catch (const std::exception& error) {
     std::cerr << "Error: " << error.what() << "\n";

@@ -20,6 +20,7 @@ import platform
 import sys
 import tempfile
 import zipfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -70,11 +71,20 @@ class Model:
     def run(self, inputs: Arrays) -> Arrays:
         """The outputs, by the model's own names and in its order."""
         arrays = {name: np.asarray(value) for name, value in inputs.items()}
-        given = {name: (array.dtype.name, list(array.shape)) for name, array in arrays.items()}
-        wanted = [{i["name"]: (i["dtype"], i["shape"]) for i in v["inputs"]} for v in self.variants]
-        if given not in wanted:
-            raise InputError(f"The model takes {' or '.join(map(str, wanted))}, but got {given}.")
-        return self._thread.submit(self._call, self.variants[wanted.index(given)], arrays).result()
+        fitting = [variant for variant in self.variants if _fits(variant, arrays)]
+        if not fitting:
+            wanted = "; or ".join(map(_wanted, self.variants))
+            raise InputError(f"The model takes {wanted}. It got {_given(arrays)}.")
+        # A fixed set of shapes wins. If none has the sizes in its ranges, the model says why.
+        variant = min(fitting, key=lambda each: _preference(each, arrays))
+        try:
+            return self._thread.submit(self._call, variant, arrays).result()
+        except InputError as error:
+            raise InputError(f"{error} The model got {_given(arrays)}.") from None
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError) or "std::bad_alloc" in str(error):
+                raise InputError(f"There is not enough memory for {_given(arrays)}.") from None
+            raise
 
     def _call(self, variant: dict[str, Any], arrays: Arrays) -> Arrays:
         tensors = [self._on(self._device, _aligned(arrays[i["name"]])) for i in variant["inputs"]]
@@ -90,6 +100,41 @@ class Model:
         return (
             tensor if self._device == _CPU else _runtime("vm.builtin.to_device")(tensor, device, 0)
         )
+
+
+def _axes(variant: dict[str, Any], arrays: Arrays) -> Iterator[tuple[Any, int]]:
+    """Each size of the variant, which is a number or an open size, with the one that is given."""
+    for spec in variant["inputs"]:
+        yield from zip(spec["shape"], arrays[spec["name"]].shape)  # noqa: B905  For Python 3.9.
+
+
+def _fits(variant: dict[str, Any], arrays: Arrays) -> bool:
+    """In all but its open sizes."""
+    wanted = {spec["name"]: (spec["dtype"], len(spec["shape"])) for spec in variant["inputs"]}
+    given = {name: (array.dtype.name, array.ndim) for name, array in arrays.items()}
+    return given == wanted and all(
+        isinstance(size, dict) or size == own for size, own in _axes(variant, arrays)
+    )
+
+
+def _preference(variant: dict[str, Any], arrays: Arrays) -> tuple[bool, bool]:
+    axes = [(size, own) for size, own in _axes(variant, arrays) if isinstance(size, dict)]
+    is_outside = any(not size["min"] <= own <= (size["max"] or own) for size, own in axes)
+    return is_outside, bool(axes)
+
+
+def _wanted(variant: dict[str, Any]) -> str:
+    def size(each: Any) -> str:
+        return f"{each['min']}..{each['max'] or ''}" if isinstance(each, dict) else str(each)
+
+    return ", ".join(
+        f"{spec['name']!r} as {spec['dtype']}[{', '.join(map(size, spec['shape']))}]"
+        for spec in variant["inputs"]
+    )
+
+
+def _given(arrays: Arrays) -> str:
+    return ", ".join(f"{name!r} as {a.dtype.name}{list(a.shape)}" for name, a in arrays.items())
 
 
 def _runtime(name: str) -> Any:
@@ -129,6 +174,9 @@ def _start_threads(wanted: int) -> None:
 
 
 def _aligned(array: Any) -> Any:
+    if not array.size:  # The kernels refuse NumPy's strides for it. A view has TVM's own.
+        one = _aligned(np.zeros(1, array.dtype))
+        return _runtime("vm.builtin.reshape")(one, tvm_ffi.Shape(array.shape))
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
     copy = memory[start : start + array.nbytes].view(array.dtype.name).reshape(array.shape)

@@ -95,5 +95,5 @@ def test_a_fixed_set_wins_over_an_open_one(tmp_path):
     kernels = [{call.kernel for call in f.variant.calls} for f in imported.program.functions]
 
     assert [set(model.profile({"x": np.ones(n, np.float32)})) for n in (5, 4)] == kernels
-    with pytest.raises(tunery.InputError, match=r"; or 'x' as float32\[4\].* from 0 to 20"):
+    with pytest.raises(tunery.InputError, match=r"float32\[4\]; or .* from 0 to 20"):
         model.run({"x": np.ones(21, np.float32)})

@@ -14,6 +14,8 @@ from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.measuring.execution import Execution, Inputs, LoadedModel, Runnable, execute
 from tunery_compiler.measuring.timing import Rounds, by_turns
 
+_RAISED_THERE = "Error caught from RPC call"
+
 
 class _RemoteModel:
     def __init__(self, session: DeviceSession, folder: Path) -> None:
@@ -30,9 +32,9 @@ class _RemoteModel:
         try:
             session.call(machine["invoke_stateful"], variant.function)
         except Exception as error:
-            _, is_refusal, cause = str(error).rpartition(f"{native.REFUSAL}: ")
-            if is_refusal:  # Its kind does not cross the network.
-                raise InputError("invalid_inputs", last_line(cause)) from error
+            # An error's kind does not cross the network, so a refusal is what else the VM raises.
+            if _RAISED_THERE in str(error) and not native.is_out_of_memory(error):
+                raise InputError("invalid_inputs", last_line(error)) from error
             raise
         return {
             spec.name: session.fetch(session.call(machine["get_output"], variant.function, number))

@@ -10,7 +10,7 @@ from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.verification.reference import Case, Reference, reference_case
-from tunery_compiler.verification.sizes import Sizes, SizeSearch, Workspace, with_typical
+from tunery_compiler.verification.sizes import Activations, Sizes, SizeSearch, with_typical
 
 _MOST_TRIES = 100
 _PATIENCE_S, _SLOWEST_ELEMENTS_PER_S = 10, 2e6
@@ -43,15 +43,15 @@ class _Tries:
     """ONNX Runtime can crash or hang on a size such as 0. So a fork runs the loaded session."""
 
     def __init__(self, reference: Reference, graph: ir.Graph) -> None:
-        self._fork, self._workspace = Forked(lambda: reference, threads=1), Workspace(graph)
+        self._fork, self._activations = Forked(lambda: reference, threads=1), Activations(graph)
         self._cases: dict[tuple[int, ...], Case | None] = {}
-        self.search = SizeSearch(reference.inputs, self._workspace, lambda s: bool(self.case(s)))
+        self.search = SizeSearch(reference.inputs, self._activations, lambda s: bool(self.case(s)))
 
     def case(self, sizes: Sizes) -> Case | None:
         key = tuple(sizes.values())
         if key not in self._cases and len(self._cases) < _MOST_TRIES:
             self._cases[key] = None
-            limit_s = _PATIENCE_S + sum(self._workspace.elements(sizes)) / _SLOWEST_ELEMENTS_PER_S
+            limit_s = _PATIENCE_S + sum(self._activations.elements(sizes)) / _SLOWEST_ELEMENTS_PER_S
             with contextlib.suppress(CallFailed):
                 self._cases[key] = self._fork.call(limit_s, Reference.case_at, sizes)
         return self._cases.get(key)

@@ -68,6 +68,13 @@ def test_sides_that_must_be_multiples_get_other_multiples(tmp_path):
     assert sides[:4] == [(96, 96), (32, 32), (64, 160), (1536, 1536)]
 
 
+def test_a_pooling_window_never_exceeds_its_input(tmp_path):
+    g = Graph()
+    x = g.input("x", [1, 1, 16], declared=[1, 1, "length"])
+    path = g.save(tmp_path / "m.onnx", g.MaxPool(x, kernel_shape=[3], strides=[3]))
+    assert min(shapes(case_of(sized_source(path, g.values, x=[1, 1, LENGTH])), "x")) == (1, 1, 3)
+
+
 def test_typical_sizes_that_the_model_rejects_are_moved(tmp_path):
     source = sized_source(*strided_model(tmp_path / "m.onnx", 64), x=[1, 1, HEIGHT, WIDTH])
     assert case_of(source).source.inputs[0].typical_shape == [1, 1, 256, 256]

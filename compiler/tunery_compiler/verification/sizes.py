@@ -20,6 +20,7 @@ _STRIDES = (1, 2, 8, 32, 64)  # A model may take only their multiples.
 _COMMON = (256, 512, 384, 224, 64, 32, 16, 8, 4, 3, 2, 1)
 _GROWTHS = (16, 8, 4, 2)
 _SHORTEST_LENGTH = 8  # A smaller typical size is a count, such as a batch's.
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
 # In elements. They keep the reference's run to a second or so.
 _MOST_IN_ALL, _MOST_IN_ONE = 2**28, 2**22
 
@@ -43,19 +44,25 @@ def size_at(dim: dims.Dim, sizes: Sizes) -> int:
     return dims.evaluate(dim, lambda symbol: sizes.get(symbol.name, symbol.typical))
 
 
-class Workspace:
-    """The tensors of a graph, as a measure of what a run costs."""
+class Activations:
+    """The tensors of a graph, which show what a run at some sizes would be like."""
 
     def __init__(self, graph: ir.Graph) -> None:
         values = [*graph.inputs, *(value for node in graph.all_nodes() for value in node.outputs)]
         shapes = (nodes.shape(value) for value in values if nodes.has_shape(value))
         self._shapes = [shape for shape in shapes if not dims.is_fixed(*shape)]
         self._dims = {dim for shape in self._shapes for dim in shape}
+        pooled = (node.outputs[0] for node in nodes.find(graph, *_POOLS))
+        self._windows = {n for v in pooled if nodes.has_shape(v) for n in nodes.shape(v)[2:]}
 
     def elements(self, sizes: Sizes) -> list[int]:
         """Of each tensor that has open sizes."""
         found = {dim: size_at(dim, sizes) for dim in self._dims}
         return [math.prod(map(found.__getitem__, shape)) for shape in self._shapes]
+
+    def windows_fit(self, sizes: Sizes) -> bool:
+        """ONNX defines no pooling whose window exceeds its input, though ONNX Runtime runs one."""
+        return all(size_at(count, sizes) > 0 for count in self._windows)
 
     def is_modest(self, sizes: Sizes) -> bool:
         elements = self.elements(sizes)
@@ -66,10 +73,13 @@ class SizeSearch:
     """`accepts` asks the reference, and so takes time."""
 
     def __init__(
-        self, inputs: Sequence[InputTensor], workspace: Workspace, accepts: Callable[[Sizes], bool]
+        self,
+        inputs: Sequence[InputTensor],
+        activations: Activations,
+        accepts: Callable[[Sizes], bool],
     ) -> None:
         self._open = {size.name: size for size in open_sizes_of(inputs)}
-        self._workspace, self._asked = workspace, accepts
+        self._activations, self._asked = activations, accepts
         self._typical = {name: size.typical for name, size in self._open.items()}
         self._lengths = [name for name, n in self._typical.items() if n >= _SHORTEST_LENGTH]
         # Sizes of other names may still have to be equal, as an unnamed text's and its mask's.
@@ -109,7 +119,8 @@ class SizeSearch:
     def _accepted(self, wanted: Sizes) -> Sizes | None:
         sums = {name: wanted[one] + wanted[other] for name, (one, other) in self._sums.items()}
         for sizes in (wanted, wanted | sums):
-            if all(self._open[name].allows(n) for name, n in sizes.items()) and self._asked(sizes):
+            is_in_range = all(self._open[name].allows(n) for name, n in sizes.items())
+            if is_in_range and self._activations.windows_fit(sizes) and self._asked(sizes):
                 return sizes
         return None
 
@@ -117,7 +128,7 @@ class SizeSearch:
         return next(filter(None, map(self._accepted, tries)), None)
 
     def _is_affordable(self, sizes: Sizes) -> bool:
-        own, usual = (sum(self._workspace.elements(each)) for each in (sizes, self._typical))
+        own, usual = (sum(self._activations.elements(each)) for each in (sizes, self._typical))
         return own <= max(8 * usual, _MOST_IN_ALL)
 
     def _climb(self, ladders: Ladders) -> Sizes:
@@ -165,7 +176,7 @@ class SizeSearch:
         growths = [
             growth
             for growth in _GROWTHS
-            if self._workspace.is_modest(self._typical | {n: grown(n, growth) for n in usual})
+            if self._activations.is_modest(self._typical | {n: grown(n, growth) for n in usual})
         ]
         return {
             name: [*(grown(name, growth) for growth in growths), slightly_grown(size)]

@@ -18,7 +18,6 @@ from tunery.documents import (
     Model,
     OpenSize,
     TensorSpec,
-    describe_shapes,
     open_sizes_of,
 )
 from tunery.errors import InputError, TuneryError, quoted
@@ -74,11 +73,12 @@ def bench_artifact(
         times = racing.race(runs, artifact.threads, _MOST_ROUNDS, limit_s=duration_s)
     result, rounds = RaceResult(times), len(times.seconds[racing.TUNERY])
     latency_ms, speed = result.latency_ms, result.speed
+    speed.input_shapes = shapes_of(case.inputs)
     assert latency_ms and speed.onnxruntime_ms and speed.speedup
     if as_json:
         figures = {
             "latency_ms": latency_ms,
-            "input_shapes": shapes_of(case.inputs),
+            "input_shapes": speed.input_shapes,
             **speed.model_dump(include={"onnxruntime_ms", "speedup"}),
         }
         method = {"max_error": comparison.max_error, "threads": artifact.threads, "rounds": rounds}
@@ -87,12 +87,12 @@ def bench_artifact(
         click.echo(f"Tunery        {in_digits(latency_ms)} ms")
         click.echo(f"ONNX Runtime  {in_digits(speed.onnxruntime_ms)} ms, on the CPU")
         click.echo(f"Speed-up      {in_digits(speed.speedup)}x, the median of {rounds} rounds")
-        click.echo(f"Inputs        {describe_shapes(shapes_of(case.inputs))}")
+        click.echo(f"Inputs        {speed.timed_at()}")
         click.echo(f"Threads       {artifact.threads}")
         click.echo(f"Error         {comparison.max_error:.1e} of the largest output")
     for warning in slower_than_peer(latency_ms, speed):
         click.echo(f"Warning: {warning}", err=True)
-    if failures := gates.of_speed(latency_ms, speed.speedup):
+    if failures := gates.of_speed(latency_ms, speed):
         click.echo(f"Error: A release gate failed: {'; '.join(failures)}.", err=True)
         raise SystemExit(statuses.GATE_FAILED)
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import click
 
-from tunery.documents import JobRequest, Model
-from tunery.errors import InputError, TuneryError
+from tunery.arrays import describe_npz
+from tunery.documents import InputTensor, JobRequest, Model, Samples
+from tunery.errors import ShapeRequiredError, TuneryError
 from tunery_cli.local_model import local_model
 from tunery_cli.options import name_sole_input
+from tunery_cli.summaries import input_table
 from tunery_cli.tables import printable, table
 from tunery_common.processes import end_with_parent
 from tunery_compiler.coverage import Coverage, coverage_of
@@ -22,19 +24,25 @@ from tunery_formats.installed import importable
 from tunery_formats.shapes import resolve_shape_sets
 
 
-def inspect_files(files: Sequence[Path], request: JobRequest, as_json: bool) -> None:
+def inspect_files(
+    files: Sequence[Path], sample_inputs: Path | None, request: JobRequest, as_json: bool
+) -> None:
+    samples = Samples(id="", inputs=describe_npz(sample_inputs)) if sample_inputs else None
     with local_model(files) as (model, source):
         try:
-            shape_sets = resolve_shape_sets(model, name_sole_input(request, model), None)
-        except InputError as error:
-            if error.code != "shape_required" or any(request.shapes or ()):
+            shape_sets = resolve_shape_sets(model, name_sole_input(request, model), samples)
+        except ShapeRequiredError:
+            if any(request.shapes or ()):
                 raise
             shape_sets = []
         coverage = _confined_coverage(replace(source, shape_sets=shape_sets))
     if as_json:
-        click.echo(json.dumps(model.model_dump(exclude={"id"}) | coverage.model_dump(), indent=2))
+        fields = model.model_dump(exclude={"id"}) | coverage.model_dump()
+        fields["shape_sets"] = [[spec.model_dump() for spec in inputs] for inputs in shape_sets]
+        click.echo(json.dumps(fields, indent=2))
     else:
-        click.echo("\n\n".join([*_tables(model, coverage), printable(_verdict(coverage))]))
+        tables = _tables(model, shape_sets, coverage)
+        click.echo("\n\n".join([*tables, printable(_verdict(coverage))]))
 
 
 def _confined_coverage(source: Source) -> Coverage:
@@ -53,10 +61,11 @@ def _start_confined(confinement: Confinement) -> None:
     confine(confinement)
 
 
-def _tables(model: Model, coverage: Coverage) -> list[str]:
+def _tables(model: Model, shape_sets: list[list[InputTensor]], coverage: Coverage) -> list[str]:
     uses = ((o.name, str(o.nodes), "yes" if o.supported else "NO") for o in coverage.operators)
+    declared = table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.inputs))
     return [
-        table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.inputs)),
+        *(list(map(input_table, shape_sets)) or [declared]),
         table(("OUTPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.outputs)),
         table(("OPERATOR", "NODES", "SUPPORTED"), uses),
     ]

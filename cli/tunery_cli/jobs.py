@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from tunery.documents import Job
 
 _FOLLOWING_S = 0.5
-_HEADS = ("ID", "CREATED", "MODEL", "TARGET", "STATE", "LATENCY", "OVER ONNX RUNTIME")
+_HEADS = ("ID", "CREATED", "MODEL", "TARGET", "STATE", "LATENCY", "OVER ONNX RUNTIME", "TIMED AT")
 
 _job_id = click.argument("job_id", metavar="JOB")
 
@@ -121,4 +121,5 @@ def _row(job: "Job") -> tuple[str, ...]:
         job.stage if job.state == "running" else job.state,
         f"{in_digits(job.latency_ms)} ms" if job.latency_ms else "-",
         f"{in_digits(job.speed.speedup)}x" if job.speed.speedup else "-",
+        job.speed.timed_at(most=1) or "-",
     )

@@ -129,15 +129,35 @@ def compile_command(
 
 
 @tunery.command()
-@options.files
+@click.argument(
+    "paths",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    metavar="FILE... | DIR",
+)
 @options.signature
+@click.option("--sample-inputs", type=FILE, help="An .npz of inputs to take sizes from.")
 @options.as_json
-def inspect(files: tuple[Path, ...], as_json: bool, **fields: Any) -> None:
-    """Show a model's inputs and operators, and whether it can be compiled."""
-    from tunery.documents import JobRequest
-    from tunery_cli.inspection import inspect_files
+def inspect(
+    paths: tuple[Path, ...], sample_inputs: Path | None, as_json: bool, **fields: Any
+) -> None:
+    """Show a model's inputs and operators, and whether it can be compiled.
 
-    inspect_files(files, validated(JobRequest, {"model": "", **fields}), as_json)
+    For the artifact in DIR, show its inputs, outputs, target and latency.
+    """
+    from tunery.documents import JobRequest
+
+    if not any(path.is_dir() for path in paths):
+        from tunery_cli.inspection import inspect_files
+
+        inspect_files(paths, sample_inputs, validated(JobRequest, {"model": "", **fields}), as_json)
+    elif paths[1:] or sample_inputs or any([*fields["shapes"], fields["dtypes"], fields["open"]]):
+        raise click.UsageError("Give a model's files, or only an artifact's folder.")
+    else:
+        from tunery_cli.artifact_inspection import inspect_artifact
+
+        inspect_artifact(paths[0], as_json)
 
 
 @tunery.command()

@@ -1,17 +1,21 @@
 """A job in a few lines, for people."""
 
-from tunery.documents import Check, Job
-from tunery_cli.tables import printable
+from collections.abc import Iterable, Sequence
+
+from tunery.documents import Check, InputTensor, Job, Speed, open_sizes_of
+from tunery_cli.tables import printable, table
 from tunery_common.quantities import in_digits
+
+_MOST_SIZES = 6
 
 
 def summary(job: Job, *more: tuple[str, str]) -> str:
     tuning = job.tuning
     state = f"cache {job.cache}" if job.state == "succeeded" else job.state
-    threads = f", {job.threads} thread{'s' * (job.threads > 1)}" if job.threads else ""
     rows = [
         ("Job", f"{job.id} ({job.stage if job.state == 'running' else state})"),
-        ("Target", f"{job.target}{threads}"),
+        ("Target", target_of(job.target, job.threads)),
+        *(("Open", sizes) for sizes in map(_open_sizes, job.open_shape_sets) if sizes),
         (
             "Kernels",
             f"{tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
@@ -20,7 +24,32 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
         *(_results(job) if job.state == "succeeded" else ()),
         *more,
     ]
+    return labelled(rows)
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<10}{printable(text)}" for label, text in rows)
+
+
+def target_of(name: str, threads: int | None) -> str:
+    return f"{name}, {threads} thread{'s' * (threads > 1)}" if threads else name
+
+
+def latency_of(latency_ms: float, speed: Speed) -> str:
+    return " at ".join(filter(None, (f"{in_digits(latency_ms)} ms", speed.timed_at())))
+
+
+def input_table(inputs: Sequence[InputTensor]) -> str:
+    if not any(spec.is_open for spec in inputs):
+        return table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in inputs))
+    rows = ((spec.name, spec.describe(), str(spec.typical_shape)) for spec in inputs)
+    return table(("INPUT", "TYPE", "TYPICAL SHAPE"), rows)
+
+
+def _open_sizes(inputs: Sequence[InputTensor]) -> str:
+    sizes = [f"{size} (typically {size.typical})" for size in open_sizes_of(inputs)]
+    more = len(sizes) - _MOST_SIZES
+    return ", ".join(sizes[:_MOST_SIZES]) + f" and {more} more" * (more > 0)
 
 
 def _results(job: Job) -> list[tuple[str, str]]:
@@ -32,7 +61,7 @@ def _results(job: Job) -> list[tuple[str, str]]:
         ]
     place = f"on {verification.device} " if verification.device else ""
     verified = _checked(verification, place)
-    rows = [("Verified", verified), ("Latency", f"{in_digits(job.latency_ms or 0)} ms")]
+    rows = [("Verified", verified), ("Latency", latency_of(job.latency_ms or 0, speed))]
     rivals = [
         ("ONNX Runtime", speed.speedup, speed.onnxruntime_ms),
         (

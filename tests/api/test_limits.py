@@ -113,7 +113,8 @@ def test_jobs(open_store):
 
     assert submit([32, 32], budget_s=300).status_code == 201
     assert_problem(submit([32, 32], budget_s=301), 422, "limit_exceeded", "TUNERY_MAX_BUDGET_S")
-    for shape in ([32, 33], [2**31 - 1] * 2):
+    assert submit(["?", f"..{2**31 - 1}"]).status_code == 201
+    for shape in ([32, 33], [2**31 - 1] * 2, ["32..", "33.."]):
         assert_problem(submit(shape), 422, "limit_exceeded", "TUNERY_MAX_TENSOR_BYTES")
 
 

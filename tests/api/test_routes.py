@@ -71,7 +71,7 @@ def test_bad_uploads(api, route, part, code):
 @pytest.mark.parametrize(
     ("fields", "status", "code", "words"),
     [
-        ({"shapes": None}, 422, "shape_required", "'image' is float32[batch, 3, 12, 12]"),
+        ({"shapes": {"image": ["8..4", 3, 12, 12]}}, 422, "invalid_request", "8..4 is empty"),
         ({"shapes": {"image": [0, 3, 12, 12]}}, 422, "invalid_request", "shapes"),
         ({"target": "llvm -mcpu=x"}, 422, "unknown_target", "'host'"),
         ({"samples": "s"}, 404, "samples_not_found", "/v1/samples"),

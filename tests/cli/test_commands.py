@@ -68,7 +68,8 @@ def test_compile_and_run_with_awkward_names_external_data_and_samples(home, tmp_
     [
         ("not a model", [], "not an ONNX model"),
         ("cut off", [], "cut off"),
-        ("open dimension", [], "--shape image=1,3,12,12"),
+        ("open dimension", ["--target", "cuda-sm80"], "--shape image=1,3,12,12"),
+        (None, ["--shape", "?,3,12,12"], "Only open dimensions"),
         ("unsupported operator", [], "Bernoulli"),
         (None, ["--target", "mars"], "no target 'mars'"),
         (None, ["--budget", "soon"], "90s"),

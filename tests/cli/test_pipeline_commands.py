@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 import tunery
@@ -152,17 +153,19 @@ def test_doctor_names_each_fault_and_tries_the_rest(command, monkeypatch, closed
 
 def test_inspect_tells_names_from_the_full_check_and_steers_no_terminal(command, tmp_path):
     graph = Graph()
-    x = graph.input("\x1b[2J\n::error::", [2, 2], declared=["n", 2])
-    path = graph.save(tmp_path / "m.onnx", graph.Bernoulli(graph.Relu(graph.Relu(x))))
+    x = graph.input("\x1b[2J\n::error::", [2, 2])
+    model = graph.model(graph.Bernoulli(graph.Relu(graph.Relu(x))))
+    model.graph.input[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, path := tmp_path / "m.onnx")
     uses = [
         {"name": "Relu", "nodes": 2, "supported": True},
         {"name": "Bernoulli", "nodes": 1, "supported": False},
     ]
-    for shapes in ([], ["--shape=2,2"]):
+    for shapes in ([], ["--shape=?,2"]):
         status, found, _ = command("inspect", path, *shapes, "--json")
         assert (status, found["operators"], found["supported"]) == (0, uses, False)
         assert found["by_name_only"] == (not shapes) == (found["problem"] is None)
-    assert r"\x1b[2J\n::error::  float32[n, 2]" in command("inspect", path)[1]
+    assert r"\x1b[2J\n::error::  float32 of any shape" in command("inspect", path)[1]
     assert "can compile it. It has 1 tunable" in command("inspect", layer(path), "--shape=4,16")[1]
     assert command("inspect", path, "--shape=4,17")[0] == 2
 

@@ -18,6 +18,7 @@ from tests.emulator import emulated_gpu
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.programs import bare_path
 from tests.repository import CHECKOUT, run, snapshot
+from tests.sized_models import text_model
 
 ARTIFACT = {
     *("model.so", "model.params", "graph.json", "records.jsonl"),
@@ -74,6 +75,16 @@ def test_a_shape_with_no_name_fixes_the_only_input(shell, tmp_path):
     graph.save(shell.model, graph.Relu(graph.input("x", [1, 3, 4, 4], declared=["n", 3, "h", "w"])))
     shell.run(example("cli.md#tunery-compile-file--o-dir"))
     assert tuple(tunery.load(tmp_path / "out").inputs[0].shape) == (1, 3, 224, 224)
+
+
+def test_open_sizes(shell, tmp_path):
+    _, inputs = text_model(tmp_path / "bert.onnx")
+    np.savez(tmp_path / "x.npz", **inputs)
+    assert re.findall(r"^Open +(.*)", shell.run(example("cli.md#open-sizes")), re.MULTILINE) == [
+        "batch (typically 1), length (typically 32)",
+        "batch (typically 2), length (typically 5)",
+        "batch (typically 1), length=1..64 (typically 32)",
+    ]
 
 
 def test_several_sets_of_shapes(shell, tmp_path):

@@ -74,6 +74,15 @@ def test_an_npz_with_the_model_is_its_samples_and_fixes_its_shape(model, store):
     assert Visit(store, model).shown == []
 
 
+def test_the_form_keeps_sizes_open_and_the_jobs_page_shows_them(store):
+    visit = Visit(store, "m.onnx", "x.npz").submit(open="on", target="cuda-sm80")
+    assert "A GPU needs fixed sizes" in visit.error and "--" not in visit.error
+    assert 'name="open" type="checkbox" checked' in visit.page
+    assert "float32[n, 4]</code></td><td><code>[3, 4]" in visit.submit(open="on").page
+    page = Visit(store, "m.onnx").submit(shape0="1,4\uff1b 2..8, 4; ").page
+    assert "float32[1, 4]" in page and "float32[n=2..8, 4]</code></td><td><code>[2, 4]" in page
+
+
 @pytest.mark.parametrize(
     ("names", "words"),
     [

@@ -12,7 +12,7 @@ import pytest
 from tests.api.calls import client_of
 from tests.records import plan, record, subject
 from tests.stored import HARDWARE, HOST, build_of, new_job, overwrite
-from tunery.documents import FixedTensor, JobRequest, TuningSummary, Verification
+from tunery.documents import InputTensor, JobRequest, OpenSize, TuningSummary, Verification
 from tunery_common.records import History, Lookup, Swap
 from tunery_storage.builds import Build, build_key
 from tunery_storage.leases import LeaseLost
@@ -139,7 +139,7 @@ def test_a_cancelled_job_settles_and_publishes_nothing(store, publish):
 
 def test_the_build_key_holds_model_shapes_target_threads_and_versions():
     def key(model="m", size=1, hardware=HARDWARE, threads=1, compiler="1", pin=None):
-        inputs = [FixedTensor(name="x", dtype="float32", shape=[size])]
+        inputs = [InputTensor(name="x", dtype="float32", shape=[size])]
         return build_key(
             JobRequest(model=model, threads=threads, pin=pin), [inputs], hardware, compiler
         )
@@ -149,6 +149,10 @@ def test_the_build_key_holds_model_shapes_target_threads_and_versions():
         key(),
         key(model="n"),
         key(size=2),
+        *(
+            key(size=OpenSize(**{"name": "n", "typical": 1} | change))
+            for change in ({}, {"name": "m"}, {"typical": 2}, {"min": 1}, {"max": 9})
+        ),
         key(hardware=other),
         key(threads=2),
         key(compiler="2"),

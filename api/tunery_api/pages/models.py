@@ -1,5 +1,6 @@
 """From a dropped model to its job."""
 
+import re
 import uuid
 from collections.abc import Mapping
 from typing import Any, get_args
@@ -9,7 +10,7 @@ from flask.typing import ResponseReturnValue
 
 from tunery.constants import HOST, Precision, TuningDefaults
 from tunery.documents import JobPageRequest, JobRequest, Model
-from tunery.errors import InputError, validated
+from tunery.errors import InputError, ShapeRequiredError, validated
 from tunery_api.context import dispatcher, project, store
 from tunery_api.ingestion import ingest_model_and_arrays
 from tunery_api.multipart import received_form
@@ -90,6 +91,9 @@ def create_job(model_id: str) -> ResponseReturnValue:
             # So that a double click makes one job.
             key = json_digest([form.get("key") or uuid.uuid4().hex, wanted.model_dump(mode="json")])
             job = submit(wanted, key)
+        except ShapeRequiredError as error:
+            message = f"{error.cause} Fill in the shapes below, or fix them with sample inputs."
+            return _model_page(model, form, samples, message), 422
         except InputError as error:
             return _model_page(model, form, samples, error.message), 422
         except StatusError as error:  # The queue is full.
@@ -105,12 +109,16 @@ def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
 
     budget, threads = (form.get(name, "").strip() for name in ("budget", "threads"))
     try:
-        shapes = {name: text.strip(";").split(";") for name, text in by_input("shape").items()}
+        shapes = {
+            name: list(filter(str.strip, re.split("[;\uff1b]", text))) or [text]
+            for name, text in by_input("shape").items()
+        }
         fields: dict[str, Any] = {"shapes": quantities.shape_sets(shapes)}
         fields["threads"] = quantities.count(threads) if threads else None
         tuning = {"budget_s": quantities.seconds(budget)} if budget else {}
     except ValueError as error:
         raise InputError("invalid_request", f"{error}.") from error
     fields |= {name: form[name] for name in ("target", "precision") if form.get(name)}
-    fields |= {"dtypes": by_input("dtype"), "force": "force" in form, "tuning": tuning}
+    fields |= {"dtypes": by_input("dtype"), "tuning": tuning}
+    fields |= {name: name in form for name in ("force", "open")}
     return validated(JobRequest, {"model": model.id, **fields})

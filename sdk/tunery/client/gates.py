@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from tunery.client.job_errors import GateError
-from tunery.documents import Job, Request
+from tunery.documents import Job, Request, Speed
 
 
 class Gates(Request):
@@ -13,7 +13,7 @@ class Gates(Request):
 
     def check(self, job: Job) -> None:
         """Raise `GateError` unless the job passes all of them."""
-        failures = self.of_speed(job.latency_ms, job.speed.speedup, job.speed.not_compared)
+        failures = self.of_speed(job.latency_ms, job.speed)
         if self.require_verified and job.verification.compared_nothing:
             failures.append(f"the artifact has not been verified: {job.verification.gaps}")
         elif self.require_verified and job.verification.status != "passed":
@@ -21,22 +21,22 @@ class Gates(Request):
         if failures:
             raise GateError(job, failures)
 
-    def of_speed(
-        self, latency_ms: float | None, speedup: float | None, not_compared: str | None = None
-    ) -> list[str]:
+    def of_speed(self, latency_ms: float | None, speed: Speed) -> list[str]:
         """The failures of the gates that are about speed."""
-        failures = []
+        failures, at = [], f" (timed at {shapes})" if (shapes := speed.timed_at()) else ""
         if (most := self.max_latency_ms) is not None:
             if latency_ms is None:
                 failures.append("the latency is unknown, since the artifact has not been run")
             elif latency_ms > most:
-                failures.append(f"the latency is {latency_ms:g} ms, and may be {most:g} ms at most")
+                failures.append(
+                    f"the latency is {latency_ms:g} ms, and may be {most:g} ms at most{at}"
+                )
         if (least := self.min_speedup) is not None:
-            if speedup is None:
-                reason = not_compared or "the artifact was not timed beside it"
+            if (speedup := speed.speedup) is None:
+                reason = speed.not_compared or "the artifact was not timed beside it"
                 failures.append(f"the speed-up over ONNX Runtime is unknown, since {reason}")
             elif speedup < least:
                 failures.append(
-                    f"the speed-up over ONNX Runtime is {speedup:g}x, and must be {least:g}x"
+                    f"the speed-up over ONNX Runtime is {speedup:g}x, and must be {least:g}x{at}"
                 )
         return failures

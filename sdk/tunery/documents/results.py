@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from tunery.documents.tensors import describe_shapes
+
 
 class Check(BaseModel):
     status: Literal["passed", "failed", "not_run"] = Field(
@@ -71,3 +73,7 @@ class Speed(BaseModel):
     untuned_is_estimate: bool = Field(
         default=False, description="Those two follow from records: the job made no trials."
     )
+
+    def timed_at(self, most: int = 3) -> str:
+        """`input_shapes` in words. It is empty for a job of an earlier release."""
+        return describe_shapes(self.input_shapes or {}, most)

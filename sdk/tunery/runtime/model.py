@@ -26,7 +26,7 @@ from tunery.runtime.weights import load_weights
 def load(directory: str | os.PathLike[str]) -> "CompiledModel":
     """Open the artifact in `directory`, after checking its digests, versions and hardware."""
     folder = Path(directory)
-    manifest = _read_document(folder / MANIFEST, Manifest)
+    manifest = read_document(folder / MANIFEST, Manifest)
     check_host(manifest)
     for name in (LIBRARY, PARAMS, GRAPH):
         if not (folder / name).is_file():
@@ -75,7 +75,7 @@ class CompiledModel:
     """A loaded artifact. Get one from `load`. Calls from several threads take turns."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        variants = _read_document(folder / GRAPH, Graph).variants
+        variants = read_document(folder / GRAPH, Graph).variants
         self.inputs, self.outputs = variants[0].inputs, variants[0].outputs
         self.shape_sets = [variant.inputs for variant in variants]
         self.threads = min(manifest.target.threads, allowed_cores())
@@ -135,7 +135,7 @@ def _damaged(path: Path, problem: str) -> InputError:
     return InputError("invalid_artifact", message)
 
 
-def _read_document(path: Path, kind: type[Document]) -> Document:
+def read_document(path: Path, kind: type[Document]) -> Document:
     try:
         return kind.model_validate_json(path.read_bytes())
     except OSError as error:

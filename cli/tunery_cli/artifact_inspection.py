@@ -1,0 +1,31 @@
+"""`tunery inspect DIR`: what an artifact takes and gives. It loads none of its code."""
+
+import json
+from pathlib import Path
+
+import click
+
+from tunery.documents.manifest import GRAPH, MANIFEST, Graph, Manifest
+from tunery.runtime.model import read_document
+from tunery_cli.summaries import input_table, labelled, latency_of, target_of
+from tunery_cli.tables import table
+
+
+def inspect_artifact(folder: Path, as_json: bool) -> None:
+    manifest = read_document(folder / MANIFEST, Manifest)
+    variants = read_document(folder / GRAPH, Graph).variants
+    if as_json:
+        fields = variants[0].model_dump(include={"inputs", "outputs"})
+        fields["shape_sets"] = [variant.model_dump()["inputs"] for variant in variants]
+        fields |= manifest.model_dump(exclude={"format", "files", "findings"})
+        click.echo(json.dumps(fields, indent=2))
+        return
+    outputs = ((spec.name, spec.describe()) for spec in variants[0].outputs)
+    tables = [*(input_table(each.inputs) for each in variants), table(("OUTPUT", "TYPE"), outputs)]
+    rows = [
+        ("Target", target_of(manifest.target.name, manifest.target.threads)),
+        ("Verified", "yes" if manifest.verification.status == "passed" else "no"),
+    ]
+    if manifest.latency_ms:
+        rows.append(("Latency", latency_of(manifest.latency_ms, manifest.speed)))
+    click.echo("\n\n".join([*tables, labelled(rows)]))

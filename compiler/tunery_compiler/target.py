@@ -44,8 +44,8 @@ class Target:
     def identity(self) -> dict[str, Any]:
         return self.hardware.identity(self.threads)
 
-    def outgrows_cache(self, elements: int, itemsize: int = 4) -> bool:
-        """Whether so many values are more than a core's own cache holds."""
+    def outgrows_cache(self, elements: Any, itemsize: int = 4) -> Any:
+        """Whether so many values, a number or an expression, are more than a core's cache holds."""
         return itemsize * elements > self.hardware.l2_bytes
 
     @property

@@ -73,7 +73,7 @@ def test_noise_rarely_crowns_a_slower_kernel_and_drift_never():
 def test_the_cache_flush_gives_each_call_other_weights(flush, monkeypatch):
     addresses = []
 
-    def time_once(_, weights):
+    def time_once(_, data, weights):
         addresses.append(weights(TensorType((64,), "float32")).ctypes.data)
         return 1.0
 

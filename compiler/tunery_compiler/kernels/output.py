@@ -13,7 +13,6 @@ from tunery_compiler.tir.program import (
     lanes_of,
 )
 from tunery_compiler.workloads.epilogue import Epilogue
-from tunery_compiler.workloads.signature import Shape
 
 
 class Output:
@@ -23,7 +22,7 @@ class Output:
         self,
         program: Program,
         memory: Memory,
-        shape: Shape,
+        shape: Sequence[Index],
         epilogue: Epilogue,
         operands: Sequence[Memory],
     ) -> None:

@@ -7,13 +7,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from tvm import tirx
+
 from tunery.arrays import Array
 from tunery_common.records import template_id
 from tunery_compiler.kernels.output import Output
+from tunery_compiler.kernels.sizes import Sizes
 from tunery_compiler.kernels.space import Knobs, ListedSpace, Space
 from tunery_compiler.target import Target
-from tunery_compiler.tir.program import Memory, Program, ceil_div
+from tunery_compiler.tir.program import Index, Memory, Program
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.dims import Dim, Open, typical
 from tunery_compiler.workloads.signature import Signature
 
 Work = TypeVar("Work", bound=Workload)
@@ -81,13 +85,13 @@ class Template(ABC, Generic[Work]):
     def features_of(self, knobs: Knobs) -> dict[str, float]:
         """What the cost model learns from. A name means the same in every template."""
         work, tile = self.workload, self.tile_of(knobs)
-        *pixels, channels = work.output_shape
-        weights = math.prod(work.weight_shape or ())
+        *pixels, channels = map(typical, work.output_shape)
+        weights = math.prod(map(typical, work.weight_shape or ()))
         return {f"knob {name}": value for name, value in knobs.items()} | {
             f"template {self.name}": 1,
             "pixels": math.prod(pixels),
             "channels": channels,
-            "inputs": math.prod(work.input_shapes[0]),
+            "inputs": math.prod(map(typical, work.input_shapes[0])),
             "weights": weights,
             "depth": weights / channels,
             "steps": len(work.epilogue.steps),
@@ -105,7 +109,8 @@ class Template(ABC, Generic[Work]):
     def function(self, name: str, signature: Signature, knobs: Knobs) -> Any:
         """The kernel, in TIR. `signature` has the caller's shapes, and the weights as packed.
 
-        Kernels see flat memory, so any shapes of the right sizes will do.
+        Kernels see flat memory, so any shapes of the right sizes will do. After its tensors, a
+        kernel takes an int64 for each of the workload's symbols.
         """
 
 
@@ -114,27 +119,31 @@ class Buffers:
     inputs: tuple[Memory, ...]
     constants: tuple[Memory, ...]  # Packed.
     output: Output
+    sizes: Sizes
 
 
 class ProgramTemplate(Template[Work]):
     """A template that writes its loops as they shall run."""
 
-    def on_threads(self, cycles: float, jobs: int) -> float:
+    def on_threads(self, cycles: float, jobs: Dim) -> float:
         """The time of work that is cut into equal jobs."""
-        return cycles * ceil_div(jobs, self.target.concurrency) / jobs
+        count = typical(jobs)
+        return cycles * math.ceil(count / self.target.concurrency) / count
 
     def function(self, name: str, signature: Signature, knobs: Knobs) -> Any:
-        workload = self.workload
+        def unchecked(size: Dim) -> Index:
+            return tirx.Var("size", "int64") if isinstance(size, Open) else size
+
         program = Program(threaded=self.target.threads > 1)
         memories = signature.filled(
-            program.parameter(f"tensor{n}", tensor.shape, tensor.dtype)
+            program.parameter(f"tensor{n}", list(map(unchecked, tensor.shape)), tensor.dtype)
             for n, tensor in enumerate(signature)
         )
-        (result,) = memories.outputs
-        output = Output(
-            program, result, workload.output_shape, workload.epilogue, memories.operands
-        )
-        self.emit(program, Buffers(memories.inputs, memories.constants, output), knobs)
+        sizes = Sizes(program, self.workload)
+        (result,), shape = memories.outputs, sizes.workload.output_shape
+        output = Output(program, result, shape, self.workload.epilogue, memories.operands)
+        for _ in program.only_if(*(size > 0 for size in shape)):
+            self.emit(program, Buffers(memories.inputs, memories.constants, output, sizes), knobs)
         return program.finish(name)
 
     @abstractmethod

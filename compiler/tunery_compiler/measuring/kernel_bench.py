@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tunery.arrays import Array, aligned_empty
 from tunery.documents import TuningOptions
@@ -11,8 +12,8 @@ from tunery.runtime import native
 from tunery_compiler.codegen.native import ObjectFile, compile_objects, load_kernel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
-from tunery_compiler.measuring.trial_data import KERNEL, TrialData, trial_function
-from tunery_compiler.workloads.signature import TensorType
+from tunery_compiler.measuring.trial_data import KERNEL, TrialData, trial_cases, trial_function
+from tunery_compiler.workloads.signature import Arguments, TensorType, fixed
 
 # In a model, a kernel's weights have left the cache since its last call. Timed calls take theirs
 # from ever new places in an arena that is larger than a core's caches.
@@ -20,32 +21,39 @@ _ARENA_ELEMENTS = 32 * 2**20
 
 
 class CheckedKernel:
-    """A candidate, built and shown to be correct."""
+    """A candidate, built and shown to be correct on each of the `cases`."""
 
     def __init__(
-        self, candidate: Candidate, data: TrialData, code: ObjectFile | None = None
+        self, candidate: Candidate, *cases: TrialData, code: ObjectFile | None = None
     ) -> None:
-        arrays, target = data.packed_for(candidate), candidate.template.target
+        packed, target = cases[0].packed_for(candidate), candidate.template.target
         if code is None:
             (code,) = compile_objects([trial_function(candidate)], target)
         self._function = load_kernel(code, KERNEL, target)
-        tensors = arrays.map(native.ffi().from_dlpack)
-        for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
-            data.spoil_outputs()
-            self._function(*tensors)
-            data.check(arrays.outputs)
-        self._tensors = replace(tensors, constants=())
-        self._constants = list(map(TensorType.of, arrays.constants))
+        self._tensors: dict[TrialData, Arguments[Any]] = {}
+        for data in cases:
+            tensors = replace(data.arrays, constants=packed).map(native.ffi().from_dlpack)
+            for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
+                data.spoil_outputs()
+                self._function(*tensors, *data.sample.sizes)
+                data.check(data.arrays.outputs)
+            self._tensors[data] = replace(tensors, constants=())
+        self._constants = list(map(TensorType.of, packed))
 
-    def time_once(self, weights: Callable[[TensorType], Array]) -> float:
+    @property
+    def cases(self) -> list[TrialData]:
+        return list(self._tensors)
+
+    def time_once(self, data: TrialData, weights: Callable[[TensorType], Array]) -> float:
         constants = tuple(native.ffi().from_dlpack(weights(each)) for each in self._constants)
-        return timing.timed(self._function, *replace(self._tensors, constants=constants))
+        tensors = replace(self._tensors[data], constants=constants)
+        return timing.timed(self._function, *tensors, *data.sample.sizes)
 
 
 class KernelBench:
     def __init__(self, options: TuningOptions) -> None:
         self._options = options
-        self._data = functools.lru_cache(maxsize=32)(TrialData)
+        self._cases = functools.lru_cache(maxsize=32)(trial_cases)
         self._kernels: dict[Candidate, CheckedKernel] = {}
         self._built: dict[Candidate, ObjectFile] = {}
         self._arena = aligned_empty((0,))
@@ -64,18 +72,24 @@ class KernelBench:
 
     def beside(self, candidate: Candidate, rival: Candidate, rival_s: float) -> float:
         """The candidate's seconds, on the scale on which its rival takes `rival_s`."""
-        ratio = timing.ratio(self.timer(candidate), self.timer(rival), self._options)
+        ours, theirs = (self.timer(each, all_sizes=True) for each in (candidate, rival))
+        ratio = timing.ratio(ours, theirs, self._options)
         del self._kernels[rival if ratio < 1 else candidate]
         return ratio * rival_s
 
-    def timer(self, candidate: Candidate) -> timing.Timer:
+    def timer(self, candidate: Candidate, all_sizes: bool = False) -> timing.Timer:
+        """At the typical sizes, or else weighted over all that it is tried at."""
         if candidate not in self._kernels:
-            data = self._data(candidate.template.workload)
-            self._kernels[candidate] = CheckedKernel(candidate, data, self._built.get(candidate))
-        return functools.partial(self._kernels[candidate].time_once, self._weights)
+            cases, code = self._cases(candidate.template.workload), self._built.get(candidate)
+            self._kernels[candidate] = CheckedKernel(candidate, *cases, code=code)
+        kernel = self._kernels[candidate]
+        timers = [functools.partial(kernel.time_once, data, self._weights) for data in kernel.cases]
+        weights = [data.sample.weight for data in kernel.cases]
+        return timing.weighted(timers, weights) if all_sizes else timers[0]
 
     def _weights(self, tensor: TensorType) -> Array:
-        size = math.ceil(tensor.size * tensor.itemsize / self._arena.itemsize)
+        count = math.prod(fixed(tensor.shape))
+        size = math.ceil(count * tensor.itemsize / self._arena.itemsize)
         if self._arena.size < max(size, _ARENA_ELEMENTS):
             self._arena = aligned_empty((max(size, _ARENA_ELEMENTS),))
             self._arena.fill(0.01)
@@ -84,4 +98,4 @@ class KernelBench:
         start = self._arena_used
         # Skip a page too, which the last call may have prefetched.
         self._arena_used += (size // 1024 + 2) * 1024
-        return self._arena[start : start + size].view(tensor.dtype)[: tensor.size]
+        return self._arena[start : start + size].view(tensor.dtype)[:count]

@@ -44,6 +44,13 @@ def timed(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def weighted(timers: Sequence[Timer], weights: Sequence[float]) -> Timer:
+    """Their geometric mean. A tenth gained counts by its timer's weight, and not by its length."""
+    return lambda: math.prod(
+        timer() ** weight for timer, weight in zip(timers, weights, strict=True)
+    )
+
+
 def seconds(timer: Timer, options: TuningOptions) -> float:
     repeats = (by_turns([timer], _repeat(options))[0] for _ in range(options.repeat))
     return statistics.median(map(statistics.median, repeats))

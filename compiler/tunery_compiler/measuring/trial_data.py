@@ -12,7 +12,8 @@ from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.workloads import Workload
-from tunery_compiler.workloads.signature import Arguments, TensorType
+from tunery_compiler.workloads.samples import Sample, samples_of, sized
+from tunery_compiler.workloads.signature import Arguments, TensorType, fixed
 
 KERNEL = "kernel"  # The name of a trial's function.
 
@@ -20,9 +21,13 @@ _MOST_DIGITS = 4  # One more than a whole model must have right.
 
 
 class TrialData:
-    """Random arguments for a workload, with the right answer."""
+    """Random arguments for a workload, with the right answer. By default at typical sizes."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(
+        self, workload: Workload, sample: Sample | None = None, weights: tuple[Array, ...] = ()
+    ) -> None:
+        self.sample = sample or Sample(samples_of(workload)[0].sizes, weight=1)
+        workload = sized(workload, self.sample.sizes)
         random, signature = np.random.default_rng(0), workload.signature
 
         def stored(values: Array, tensor: TensorType) -> Array:
@@ -31,19 +36,21 @@ class TrialData:
         def drawn(tensor: TensorType, spread: float) -> Array:
             if _is_integer(tensor.dtype):
                 low = 0 if tensor.dtype.startswith("u") else -128  # 8 bits, which sums can hold.
-                return stored(random.integers(low, low + 256, tensor.shape), tensor)
-            return stored(random.standard_normal(tensor.shape, np.float32) * spread, tensor)
+                return stored(random.integers(low, low + 256, fixed(tensor.shape)), tensor)
+            return stored(random.standard_normal(fixed(tensor.shape), np.float32) * spread, tensor)
 
         self.arrays = Arguments(
             inputs=tuple(map(drawn, signature.inputs, workload.input_spreads)),
-            constants=tuple(
-                drawn(t, 1 / math.sqrt(math.prod(t.shape[:-1]))) for t in signature.constants
+            constants=weights
+            or tuple(
+                drawn(t, 1 / math.sqrt(math.prod(fixed(t.shape[:-1])))) for t in signature.constants
             ),
             # Away from zero, because an operand may be a divisor.
             operands=tuple(
-                stored(random.random(t.shape, np.float32) + 0.5, t) for t in signature.operands
+                stored(random.random(fixed(t.shape), np.float32) + 0.5, t)
+                for t in signature.operands
             ),
-            outputs=tuple(aligned_empty(t.shape, t.dtype) for t in signature.outputs),
+            outputs=tuple(aligned_empty(fixed(t.shape), t.dtype) for t in signature.outputs),
         )
         self.expected = workload.reference(replace(self.arrays, outputs=()).map(_widened))
         self._allowed = [
@@ -51,9 +58,8 @@ class TrialData:
             for tensor, expected in zip(signature.outputs, self.expected, strict=True)
         ]
 
-    def packed_for(self, candidate: Candidate) -> Arguments[Array]:
-        packed = (aligned_copy(candidate.pack(each)) for each in self.arrays.constants)
-        return replace(self.arrays, constants=tuple(packed))
+    def packed_for(self, candidate: Candidate) -> tuple[Array, ...]:
+        return tuple(aligned_copy(candidate.pack(each)) for each in self.arrays.constants)
 
     def spoil_outputs(self) -> None:
         """So that an element left unwritten shows."""
@@ -66,9 +72,18 @@ class TrialData:
                 raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
 
 
+def trial_cases(workload: Workload) -> list[TrialData]:
+    """One for each of its samples, the typical first. They share their weights."""
+    usual, *others = samples_of(workload)
+    first = TrialData(workload, usual)
+    return [first, *(TrialData(workload, each, first.arrays.constants) for each in others)]
+
+
 def trial_function(candidate: Candidate) -> Any:
     signature = candidate.template.workload.signature
-    packed = (candidate.pack(np.zeros(each.shape, each.dtype)) for each in signature.constants)
+    packed = (
+        candidate.pack(np.zeros(fixed(each.shape), each.dtype)) for each in signature.constants
+    )
     return candidate.function(KERNEL, signature.with_constants(map(TensorType.of, packed)))
 
 

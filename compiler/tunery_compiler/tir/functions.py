@@ -18,6 +18,19 @@ def within_threads(function: Any, target: Target) -> Any:
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
 
 
+def with_sizes_in_a_tensor(function: Any, count: int) -> Any:
+    """Its last parameters, which are whole numbers, become the elements of one more tensor."""
+    if not count:
+        return function
+    sizes, parameters = (
+        tirx.decl_buffer([count], "int64", "sizes", layout=None),
+        list(function.params),
+    )
+    reads = [tirx.Bind(v, tirx.BufferLoad(sizes, [n])) for n, v in enumerate(parameters[-count:])]
+    body = tirx.SeqStmt([*reads, function.body])
+    return tirx.PrimFunc([*parameters[:-count], sizes], body, attrs=function.attrs)
+
+
 def _serial(loop: Any) -> Any:
     if loop.kind != tirx.ForKind.PARALLEL:
         return loop

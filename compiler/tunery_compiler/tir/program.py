@@ -7,7 +7,7 @@ is slower to lower, which tuning pays on every trial.
 import contextlib
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import tvm
@@ -46,8 +46,43 @@ def itemsize(dtype: str) -> int:
     return tvm.DataType(dtype).itemsize
 
 
-def ceil_div(total: int, size: int) -> int:
-    return -(-total // size)
+def is_known(*values: object) -> bool:
+    """Whether they are numbers already, and not only in a run."""
+    return all(isinstance(value, int) for value in values)
+
+
+def smaller(one: Index, other: Index) -> Index:
+    return min(one, other) if is_known(one, other) else tirx.min(as_index(one), as_index(other))
+
+
+def larger(one: Index, other: Index) -> Index:
+    return max(one, other) if is_known(one, other) else tirx.max(as_index(one), as_index(other))
+
+
+def equal(one: Index, other: Index) -> Expr | bool:
+    return one == other if is_known(one, other) else tirx.EQ(as_index(one), as_index(other))
+
+
+def as_float(value: Index) -> Expr | float:
+    return float(value) if is_known(value) else cast("float32", value)
+
+
+def divided(total: Index, size: Index) -> tuple[Index, Index]:
+    """The quotient and the remainder of a `total` that is not negative.
+
+    Dividing by a variable takes up to 90 cycles. Its reciprocal is computed before the loops, and
+    gives the exact quotient of any total below 2**51.
+    """
+    if is_known(size):
+        return total // size, total % size
+    half, one = (splat(number, 1, "float64") for number in (0.5, 1.0))
+    near = (cast("float64", as_index(total)) + half) * (one / cast("float64", size))
+    quotient = cast("int64", near)
+    return quotient, total - quotient * size
+
+
+def ceil_div(total: Index, size: Index) -> Index:
+    return divided(total + (size - 1), size)[0]
 
 
 def spans(total: int, size: int) -> list[tuple[int, int]]:
@@ -98,9 +133,7 @@ class Register:
     def __init__(self, program: "Program", initial: Expr) -> None:
         self._program = program
         self._buffer = tirx.decl_buffer([1], initial.ty.dtype, "sum", scope="local", layout=None)
-        # Without this, TVM takes the memory from its heap, and LLVM cannot keep it in a register.
-        on_stack = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
-        program.add(tirx.AllocBuffer(self._buffer, annotations=on_stack))
+        program.add(_on_stack(self._buffer))  # From where LLVM moves it into a register.
         self.set(initial)
 
     def get(self) -> Expr:
@@ -133,10 +166,17 @@ class Program:
         self._scopes[0].insert(0, tirx.DeclBuffer(flat, data=tensor.data))
         return Memory(self, flat, shape)
 
-    def scratch(self, name: str, size: int, dtype: str = "float32") -> Memory:
+    def size(self, name: str) -> Expr:
+        """A parameter that is a whole number."""
+        self._parameters.append(tirx.Var(name, "int64"))
+        return self._parameters[-1]
+
+    def scratch(
+        self, name: str, size: Index, dtype: str = "float32", on_stack: bool = False
+    ) -> Memory:
         """Memory that lasts until the enclosing loop's iteration ends."""
         buffer = tirx.decl_buffer([as_index(size)], dtype, name, layout=None)
-        self.add(tirx.AllocBuffer(buffer))
+        self.add(_on_stack(buffer) if on_stack else tirx.AllocBuffer(buffer))
         return Memory(self, buffer, [size])
 
     def let(self, value: Expr | int) -> Expr:
@@ -181,11 +221,30 @@ class Program:
         body = _sequence(self._scopes.pop())
         self.add(tirx.While(condition, body))
 
-    def pieces(self, name: str, total: int, size: int) -> Iterator[tuple[Index, int]]:
+    def only_if(self, *conditions: Expr | bool) -> Iterator[None]:
+        """Like `when`, for conditions that may be known: then there is no branch, or no body."""
+        if any(condition is False for condition in conditions):
+            return
+        unknown = [condition for condition in conditions if condition is not True]
+        with self.when(tirx.all(*unknown)) if unknown else contextlib.nullcontext():
+            yield
+
+    def pieces(
+        self, name: str, total: Index, size: int, then: int = 1
+    ) -> Iterator[tuple[Index, int]]:
         """Loop over `total` in pieces of `size`, yielding a piece's start and its fixed length.
 
-        The caller's body is written once for the whole pieces and once for the tail.
+        The caller's body is written once for the whole pieces and once for the tail. A tail that
+        only a run shows goes in pieces of `then`, which must divide `size`, and last one by one.
         """
+        if not is_known(total):
+            done: Index = 0
+            for length in dict.fromkeys((size, then, 1)):
+                count = self.let((total - done) // length)
+                with self.loop(name, count) as piece:
+                    yield done + piece * length, length
+                done = self.let(total // length * length)
+            return
         whole, tail = divmod(total, size)
         if whole:
             with self.loop(name, whole) as piece:
@@ -193,8 +252,23 @@ class Program:
         if tail:
             yield whole * size, tail
 
-    def lengths(self, piece: Index, total: int, size: int) -> Iterator[int]:
-        """Like `pieces`, where the caller has the loop: a branch for each length of `piece`."""
+    def unrolled(self, name: str, total: Index, size: int) -> Iterable[tuple[Index, int]]:
+        """Like `pieces`, but with no loop if the total is known."""
+        return spans(total, size) if is_known(total) else self.pieces(name, total, size)
+
+    def chunks(self, name: str, total: Index, size: int) -> Iterator[tuple[Index, Index]]:
+        """Like `pieces`, for a body that takes any length, and so serves an unknown tail too."""
+        if is_known(total):
+            yield from self.pieces(name, total, size)
+            return
+        with self.loop(name, ceil_div(total, size)) as piece:
+            yield from ((piece * size, length) for length in self.lengths(piece, total, size))
+
+    def lengths(self, piece: Index, total: Index, size: int) -> Iterator[Index]:
+        """Like `chunks`, where the caller has the loop: a branch for each length of `piece`."""
+        if not is_known(total):
+            yield self.let(smaller(total - piece * size, size))
+            return
         whole, tail = divmod(total, size)
         if not whole or not tail:
             yield tail or size
@@ -203,6 +277,10 @@ class Program:
             yield size
         with self.when(as_index(piece) >= whole):
             yield tail
+
+
+def _on_stack(buffer: Expr) -> Any:
+    return tirx.AllocBuffer(buffer, annotations={"disable_lower_builtin": tirx.IntImm("bool", 1)})
 
 
 def _sequence(statements: list[Any]) -> Any:

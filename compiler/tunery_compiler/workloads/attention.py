@@ -9,8 +9,8 @@ import scipy
 from pydantic import BaseModel, Field
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.dims import Dim
-from tunery_compiler.workloads.signature import Shape
+from tunery_compiler.workloads.dims import Dim, product, typical
+from tunery_compiler.workloads.signature import Shape, fixed
 from tunery_compiler.workloads.workload import Workload, dimensions
 
 
@@ -22,8 +22,16 @@ class View(BaseModel, frozen=True):
     strides: Shape
 
     def positions(self, shape: Shape) -> Array:
-        axes = zip(np.indices(shape, sparse=True), self.strides, strict=True)
+        axes = zip(np.indices(fixed(shape), sparse=True), fixed(self.strides), strict=True)
         return np.asarray(sum((steps * stride for steps, stride in axes), self.offset))
+
+    def holds(self, shape: Shape) -> bool:
+        """At the typical sizes."""
+        last = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+        return (
+            min(map(typical, (self.offset, *self.strides))) >= 0
+            and typical(self.size - self.offset - last) > 0
+        )
 
 
 class Attention(Workload, frozen=True):
@@ -76,24 +84,38 @@ class Attention(Workload, frozen=True):
 
     @property
     def operations(self) -> int:
-        return 2 * math.prod(self.batch) * self.queries * self.keys * (self.depth + self.columns)
+        return 2 * typical(
+            product((*self.batch, self.queries, self.keys, self.depth + self.columns))
+        )
 
     @property
     def label(self) -> str:
         return f"attention {dimensions(*self.batch, self.queries, self.keys)}, depth {self.depth}"
 
-    def compute(self, *arrays: Array) -> Array:
+    @property
+    def has_work(self) -> bool:
+        sizes = [typical(size) for size in (*self.batch, self.queries, self.keys, self.columns)]
+        written = typical(product((*self.batch, self.queries, self.columns)))
+        pairs = zip(self.views, self._view_shapes, strict=False)
+        is_whole = written == typical(self.output.size)
+        return min(sizes) > 0 and is_whole and all(view.holds(shape) for view, shape in pairs)
+
+    @property
+    def _view_shapes(self) -> list[Shape]:
         widths = (self.depth, self.columns, self.queries, self.queries)
-        shapes = [(self.queries, self.depth), *((self.keys, width) for width in widths)]
+        matrices = [(self.queries, self.depth), *((self.keys, width) for width in widths)]
+        return [(*self.batch, *matrix) for matrix in matrices]
+
+    def compute(self, *arrays: Array) -> Array:
         matrices = [
             np.lib.stride_tricks.as_strided(
-                array[view.offset :], (*self.batch, *shape), [4 * step for step in view.strides]
+                array[typical(view.offset) :], fixed(shape), [4 * n for n in fixed(view.strides)]
             )
-            for array, view, shape in zip(arrays, self.views, shapes, strict=False)
+            for array, view, shape in zip(arrays, self.views, self._view_shapes, strict=False)
         ]
-        result = np.empty(self.output_shape, np.float32)
+        result = np.zeros(fixed(self.output_shape), np.float32)
         positions = self.output.positions((*self.batch, self.queries, self.columns))
-        for head in np.ndindex(self.batch):
+        for head in np.ndindex(fixed(self.batch)) if self.keys else ():
             queries, keys, values, *masks = (matrix[head] for matrix in matrices)
             scores = self.masked(np.where, keys @ queries.T * self.scale, masks)
             weights = scipy.special.softmax(scores, axis=0).T

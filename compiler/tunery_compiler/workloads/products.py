@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.dims import Dim
+from tunery_compiler.workloads.dims import Dim, product, typical
 from tunery_compiler.workloads.signature import Shape
 from tunery_compiler.workloads.workload import Workload, dimensions
 
@@ -31,7 +31,7 @@ class Dense(Workload, frozen=True):
 
     @property
     def operations(self) -> int:
-        return 2 * self.rows * self.depth * self.columns
+        return 2 * typical(self.rows) * self.depth * self.columns
 
     @property
     def label(self) -> str:
@@ -60,11 +60,11 @@ class MatMul(Workload, frozen=True):
 
     @property
     def input_spreads(self) -> list[float]:
-        return [1, 1 / math.sqrt(self.depth)]
+        return [1, 1 / math.sqrt(max(typical(self.depth), 1))]
 
     @property
     def operations(self) -> int:
-        return 2 * self.depth * math.prod(self.output_shape)
+        return 2 * typical(self.depth * product(self.output_shape))
 
     def compute(self, *arrays: Array) -> Array:
         return arrays[0] @ arrays[1]

@@ -1,6 +1,7 @@
 """A kernel's arguments: their roles, their order and their types."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
@@ -14,6 +15,11 @@ Shape = tuple[Dim, ...]
 
 Item = TypeVar("Item", covariant=True)
 Other = TypeVar("Other")
+
+
+def fixed(shape: Iterable[Dim]) -> tuple[int, ...]:
+    """The same sizes, where none can be open."""
+    return tuple(map(operator.index, shape))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

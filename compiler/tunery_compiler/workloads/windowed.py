@@ -1,6 +1,5 @@
 """Convolution and pooling."""
 
-import math
 from collections.abc import Iterator
 from typing import Literal
 
@@ -8,8 +7,8 @@ import numpy as np
 from pydantic import BaseModel
 
 from tunery.arrays import Array
-from tunery_compiler.workloads.dims import Dim
-from tunery_compiler.workloads.signature import Shape
+from tunery_compiler.workloads.dims import Dim, greatest, is_at_most, product, typical
+from tunery_compiler.workloads.signature import Shape, fixed
 from tunery_compiler.workloads.workload import Workload, dimensions
 
 
@@ -25,13 +24,19 @@ class Axis(BaseModel, frozen=True):
     outputs: Dim
 
     @property
-    def reach(self) -> int:
+    def span(self) -> Dim:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> Dim:
         """The positions that the windows cover, counted from the start of the padding."""
-        return (self.outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
+        return (self.outputs - 1) * self.stride + self.span
 
     @property
     def leaves_image(self) -> bool:
-        return self.before > 0 or self.reach > self.size
+        """Whether a window may."""
+        fitting = (self.size - self.span) // self.stride + 1
+        return greatest(self.before) > 0 or not is_at_most(self.outputs, fitting)
 
 
 class Windowed(Workload, frozen=True):
@@ -53,13 +58,14 @@ class Windowed(Workload, frozen=True):
     def _taps(self, image: Array, padding: float, overhang: float) -> Iterator[Array]:
         """For each position in the window, row by row, what all the windows see there."""
         y, x = self.y, self.x
-        widths = [(0, 0), (y.before, y.after), (x.before, x.after), (0, 0)]
+        widths = [(0, 0), fixed((y.before, y.after)), fixed((x.before, x.after)), (0, 0)]
         image = np.pad(image, widths, constant_values=padding)
         widths = [(0, 0), (0, y.stride), (0, x.stride), (0, 0)]
         image = np.pad(image, widths, constant_values=overhang)
-        for down, across in np.ndindex(y.kernel, x.kernel):
+        height, width = fixed((y.outputs, x.outputs))
+        for down, across in np.ndindex(fixed((y.kernel, x.kernel))):
             tap = image[:, down * y.dilation :: y.stride, across * x.dilation :: x.stride]
-            yield tap[:, : y.outputs, : x.outputs]
+            yield tap[:, :height, :width]
 
 
 class Conv(Windowed, frozen=True):
@@ -88,7 +94,7 @@ class Conv(Windowed, frozen=True):
 
     @property
     def operations(self) -> int:
-        return 2 * math.prod(self.weight_shape[:3]) * math.prod(self.output_shape)
+        return 2 * typical(product((*self.weight_shape[:3], *self.output_shape)))
 
     @property
     def label(self) -> str:
@@ -103,14 +109,15 @@ class Conv(Windowed, frozen=True):
         image, weights = arrays
         if self.planar_input:
             image = image.transpose(0, 2, 3, 1)
-        pixels, depth = math.prod(self.output_shape[:3]), self.channels // self.groups
+        shape, depth = fixed(self.output_shape), self.channels // self.groups
+        pixels = shape[0] * shape[1] * shape[2]
         by_tap = weights.reshape(-1, depth, self.groups, self.filters // self.groups)
         total = np.zeros((self.groups, pixels, self.filters // self.groups), image.dtype)
         for tap, matrices in zip(self._taps(image, 0, 0), by_tap, strict=True):
             total += tap.reshape(pixels, self.groups, depth).swapaxes(0, 1) @ matrices.swapaxes(
                 0, 1
             )
-        return total.swapaxes(0, 1).reshape(self.output_shape)
+        return total.swapaxes(0, 1).reshape(shape)
 
 
 class Pool(Windowed, frozen=True):

@@ -74,8 +74,13 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
 
     @property
     def operations(self) -> int | None:
-        """The multiplications and additions of a product, by its definition."""
+        """The multiplications and additions of a product, by its definition, at typical sizes."""
         return None
+
+    @property
+    def has_work(self) -> bool:
+        """Whether its typical sizes suit each other, and leave no tensor empty."""
+        return all(dims.typical(size) > 0 for tensor in self.signature for size in tensor.shape)
 
     @property
     def label(self) -> str:
@@ -83,7 +88,7 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
 
     @abstractmethod
     def compute(self, *arrays: Array) -> Array:
-        """The result before the epilogue, from the inputs and then the weights."""
+        """The result before the epilogue, from the inputs and then the weights. For fixed sizes."""
 
     def reference(self, arrays: Arguments[Array]) -> tuple[Array, ...]:
         """The outputs that a kernel must give, from weights that are not packed."""
@@ -100,4 +105,6 @@ def _with_sizes(item: Any, replace: Callable[[Open], Any]) -> Any:
 
 
 def dimensions(*sizes: Dim) -> str:
-    return "\N{MULTIPLICATION SIGN}".join(map(str, sizes))
+    """An open size is shown by its typical value, as in ~128."""
+    shown = ("~" * isinstance(size, Open) + str(dims.typical(size)) for size in sizes)
+    return "\N{MULTIPLICATION SIGN}".join(shown)

@@ -8,8 +8,9 @@ both products read their left side, keys and values, as it lies in memory.
 import functools
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from tvm import tirx
@@ -24,7 +25,7 @@ from tunery_compiler.kernels.gemm.tiling import Gemm, Tilings
 from tunery_compiler.kernels.micro.floats import FLOAT32
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
-from tunery_compiler.tir.lanes import across_lanes, resized, transposed
+from tunery_compiler.tir.lanes import across_lanes, interleaved, resized, transposed
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -34,14 +35,19 @@ from tunery_compiler.tir.program import (
     Register,
     as_index,
     ceil_div,
+    divided,
+    equal,
+    is_known,
+    smaller,
     spans,
     splat,
 )
 from tunery_compiler.tir.vector_math import VectorMath
-from tunery_compiler.workloads import Attention, View, Workload
+from tunery_compiler.workloads import Attention, View, Workload, dims
 
 _LOWEST = float(np.finfo(np.float32).min)  # Unlike -inf, it can be subtracted from itself.
 _CYCLES_PER_POWER = 8
+_NARROW_ROWS = 8  # With one vector in each, fewer rows would wait for their sums.
 
 
 class AttentionTemplate(ProgramTemplate[Attention]):
@@ -57,11 +63,15 @@ class AttentionTemplate(ProgramTemplate[Attention]):
 
         def chunks(knobs: Knobs) -> Iterator[int]:
             for keys in (48, 96, 192):
-                count, rows = ceil_div(work.keys, keys), knobs["rows"]
-                if count > 1 or keys // 2 < max(work.keys, 25):  # Else a smaller size is the same.
+                rows = knobs["rows"]
+                if not isinstance(work.keys, int):
+                    yield ceil_div(keys, rows) * rows
+                elif (count := ceil_div(work.keys, keys)) > 1 or keys // 2 < max(work.keys, 25):
+                    # Else a smaller size is the same.
                     yield min(ceil_div(work.keys, count * rows) * rows, work.keys)
 
-        tile = Tilings(max(work.keys, work.columns), work.queries, FLOAT32, self.target).tile()
+        most_rows = dims.maximum(work.keys, work.columns)
+        tile = Tilings(most_rows, work.queries, FLOAT32, self.target).tile()
         return Grid(*tile, Knob("chunk", chunks, given=["rows"]), Knob("copy", (1, 0)))
 
     def tile_of(self, knobs: Knobs) -> Tile:
@@ -69,44 +79,63 @@ class AttentionTemplate(ProgramTemplate[Attention]):
 
     def estimate(self, knobs: Knobs) -> float:
         work, lanes = self.workload, self.target.lanes
-        vectors = ceil_div(work.queries, lanes)
-        cycles = vectors * (work.keys * _CYCLES_PER_POWER + 4 * (work.depth + work.columns))
-        for _, keys in spans(work.keys, knobs["chunk"]):
-            for rows, depth in ((keys, work.depth), (work.columns, keys)):
-                cycles += int(costs.arithmetic_cycles(self._product(rows, depth, knobs)))
-        data = 4 * work.keys * (work.depth + work.columns)
+        heads, queries, keys = map(
+            dims.typical, (dims.product(work.batch), work.queries, work.keys)
+        )
+        vectors = ceil_div(queries, lanes)
+        cycles = vectors * (keys * _CYCLES_PER_POWER + 4 * (work.depth + work.columns))
+        for _, length in spans(keys, knobs["chunk"]):
+            for rows, depth in ((length, work.depth), (work.columns, length)):
+                cycles += int(costs.arithmetic_cycles(self._product(rows, depth, queries, knobs)))
+        data = 4 * keys * (work.depth + work.columns)
         # Rows that lie far apart crowd into few cache sets, and are fetched for each panel.
         passes = 2 if knobs["copy"] else ceil_div(vectors, knobs["vectors"])
-        heads = math.prod(work.batch)
         total = heads * (cycles + passes * data / L2_BYTES_PER_CYCLE)
         return self.on_threads(total, heads * self._parts)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        work, parts, width = self.workload, self._parts, knobs["vectors"] * self.target.lanes
+        work, parts = buffers.sizes.workload, self._parts
+        width = knobs["vectors"] * self.target.lanes
         panels = ceil_div(work.queries, width)
         with program.loop("job", math.prod(work.batch) * parts, parallel=True) as job:
             head, upcoming = (self._head(program, buffers, n // parts) for n in (job, job + 1))
             if knobs["copy"]:
-                head.keys = self._copy(program, head.keys, work.depth)
-                head.values = self._copy(program, head.values, work.columns)
+                head.keys = self._copy(program, head.keys, work.keys, work.depth)
+                head.values = self._copy(program, head.values, work.keys, work.columns)
             first, end = (job % parts * panels // parts, (job % parts + 1) * panels // parts)
             with program.loop("panel", panels if parts == 1 else end - first) as place:
-                panel = program.let(first + place)
-                for count in program.lengths(panel, work.queries, width):
-                    state = _Panel(self, program, knobs, panel * width, count)
+                for state in self._panels(program, work, knobs, program.let(first + place)):
                     state.load(head.queries)
-                    for first_key, length in program.pieces("chunk", work.keys, knobs["chunk"]):
+                    for first_key, length in program.chunks("chunk", work.keys, knobs["chunk"]):
                         state.attend(head, first_key, length, upcoming)
                     state.store(head)
+
+    def _panels(
+        self, program: Program, work: Any, knobs: Knobs, panel: Index
+    ) -> Iterator["_Panel"]:
+        """One for each branch. Open queries that do not fill a panel go a vector at a time."""
+        lanes = self.target.lanes
+        width = knobs["vectors"] * lanes
+        for count in program.lengths(panel, work.queries, width):
+            if is_known(count):
+                yield _Panel(self, program, work, knobs, panel * width, spans(count, lanes))
+                continue
+            with program.when(count >= width):
+                yield _Panel(self, program, work, knobs, panel * width, spans(width, lanes))
+            narrow = knobs | {"rows": _NARROW_ROWS, "vectors": 1}
+            with program.when(count < width):
+                for start, length in program.chunks("vector", count, lanes):
+                    yield _Panel(self, program, work, narrow, panel * width + start, [(0, length)])
 
     @property
     def _parts(self) -> int:
         """The jobs that each head is cut into, so that all threads get as much."""
-        threads, heads = self.target.concurrency, math.prod(self.workload.batch)
+        threads = self.target.concurrency
+        heads = dims.evaluate(dims.product(self.workload.batch), lambda _: 1)
         return 1 if heads >= 8 * threads else threads // math.gcd(threads, heads)
 
     def _head(self, program: Program, buffers: Buffers, number: Index) -> "_Head":
-        work = self.workload
+        work = buffers.sizes.workload
         memories = [buffers.output.memory, *buffers.inputs]
         pairs = zip(memories, [work.output, *work.views], strict=True)
         output, queries, keys, values, *masks = (
@@ -114,13 +143,14 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         )
         return _Head(output, queries, keys, values, masks)
 
-    def _product(self, rows: int, depth: int, knobs: Knobs) -> Gemm:
-        one_block = {"block": ceil_div(rows, knobs["rows"]), "prefetch": 0, "unroll": 2}
-        return Gemm(rows, depth, self.workload.queries, knobs | one_block, FLOAT32, self.target)
+    def _product(self, rows: Index, depth: Index, columns: int, knobs: Knobs) -> Gemm:
+        return Gemm(
+            rows, depth, columns, knobs | {"prefetch": 0, "unroll": 2}, FLOAT32, self.target
+        )
 
-    def _copy(self, program: Program, matrix: "_Matrix", columns: int) -> "_Matrix":
-        copy = _Matrix(program.scratch("copy", self.workload.keys * columns), 0, columns, 1)
-        with program.loop("key", self.workload.keys) as key:
+    def _copy(self, program: Program, matrix: "_Matrix", keys: Index, columns: int) -> "_Matrix":
+        copy = _Matrix(program.scratch("copy", keys * columns), 0, columns, 1)
+        with program.loop("key", keys) as key:
             for column, lanes in program.pieces("vector", columns, self.target.lanes):
                 copy.memory.store(copy.at(key, column), matrix.load(key, column, lanes))
         return copy
@@ -132,23 +162,32 @@ class _Matrix:
 
     memory: Memory
     start: Index
-    row_stride: int
-    column_stride: int
+    row_stride: Index
+    column_stride: Index
 
     @classmethod
     def of(
-        cls, program: Program, memory: Memory, view: View, batch: tuple[int, ...], head: Index
+        cls, program: Program, memory: Memory, view: View, batch: tuple[Index, ...], head: Index
     ) -> "_Matrix":
         start: Index = view.offset
         for axis, size in enumerate(batch):
-            start += head // math.prod(batch[axis + 1 :]) % size * view.strides[axis]
+            outer, _ = divided(head, math.prod(batch[axis + 1 :]))
+            start += divided(outer, size)[1] * view.strides[axis]
         return cls(memory, program.let(start), view.strides[-2], view.strides[-1])
 
     def at(self, row: Index, column: Index) -> Index:
         return self.start + row * self.row_stride + column * self.column_stride
 
+    def load_some(self, row: Index, column: Index, count: Index, lanes: int) -> Expr:
+        """Lanes beyond the `count` repeat the last."""
+        if is_known(count) or equal(self.column_stride, 0) is True:
+            return resized(self.load(row, column, count if is_known(count) else 1), lanes)
+        return interleaved(
+            [self.load(row, column + smaller(n, count - 1), 1) for n in range(lanes)]
+        )
+
     def load(self, row: Index, column: Index, lanes: int) -> Expr:
-        if self.column_stride == 0:
+        if equal(self.column_stride, 0) is True:
             return splat(self.memory.load(self.at(row, 0)), lanes)
         return self.memory.load(self.at(row, column), lanes)
 
@@ -166,13 +205,20 @@ class _Panel:
     """The queries at work. Their scratch matrices are transposed: a row has a value for each."""
 
     def __init__(
-        self, template: AttentionTemplate, program: Program, knobs: Knobs, first: Index, count: int
+        self,
+        template: AttentionTemplate,
+        program: Program,
+        work: Any,
+        knobs: Knobs,
+        first: Index,
+        vectors: Sequence[tuple[int, Index]],
     ) -> None:
+        """`vectors` has the place and the count of each one's queries."""
         self._template, self._program, self._knobs = template, program, knobs
-        self._work = work = template.workload
+        self._work = work
         self._lanes = lanes = template.target.lanes
         self._first = first
-        self._vectors = spans(count, lanes)
+        self._vectors = vectors
         self._width = width = len(self._vectors) * lanes
         self._queries = program.scratch("queries", ceil_div(work.depth, lanes) * lanes * width)
         self._scores = program.scratch("scores", knobs["chunk"] * width)
@@ -185,12 +231,12 @@ class _Panel:
     def load(self, queries: _Matrix) -> None:
         for query, count, column, length in self._squares(self._work.depth):
             # Lanes beyond the last query repeat it.
-            rows = [self._first + query + min(n, count - 1) for n in range(self._lanes)]
+            rows = [self._first + query + smaller(n, count - 1) for n in range(self._lanes)]
             square = [resized(queries.load(row, column, length), self._lanes) for row in rows]
             for n, vector in enumerate(transposed(self._program, square)):
                 self._queries.store((column + n) * self._width + query, vector * self._work.scale)
 
-    def attend(self, head: _Head, first_key: Index, length: int, upcoming: _Head) -> None:
+    def attend(self, head: _Head, first_key: Index, length: Index, upcoming: _Head) -> None:
         keys, values = head.keys, head.values
         program, work, lanes, width = self._program, self._work, self._lanes, self._width
         maths = VectorMath(program.let)
@@ -198,7 +244,7 @@ class _Panel:
 
         def keep_score(key: Index, query: int, score: Expr) -> None:
             where = first_key + key, self._first + query, self._vectors[query // lanes][1]
-            masks = [program.let(resized(mask.load(*where), lanes)) for mask in head.masks]
+            masks = [program.let(mask.load_some(*where, lanes)) for mask in head.masks]
             score = program.let(work.masked(maths.where, score, masks))
             self._scores.store(key * width + query, score)
             peak = self._peaks[query // lanes]
@@ -235,6 +281,8 @@ class _Panel:
         if self._work.zeroes_nan:
             self._weigh_by_zeros(head.values, totals)
             totals = [tirx.Select(total > 0.0, total, splat(1, lanes)) for total in totals]
+        elif not is_known(self._work.keys):  # With none, the results are 0.
+            totals = [tirx.Select(self._work.keys > 0, total, splat(1, lanes)) for total in totals]
         scales = [program.let(splat(1, lanes) / total) for total in totals]
 
         def result(column: Index, query: int) -> Expr:
@@ -242,9 +290,10 @@ class _Panel:
 
         for query, count, column, length in self._squares(self._work.columns):
             square = [result(column + min(n, length - 1), query) for n in range(lanes)]
-            for n, vector in enumerate(transposed(program, square)[:count]):
-                at = output.at(self._first + query + n, column)
-                output.memory.store(at, resized(vector, length))
+            for n, vector in enumerate(transposed(program, square)):
+                for _ in program.only_if(count > n):
+                    at = output.at(self._first + query + n, column)
+                    output.memory.store(at, resized(vector, length))
 
     def _weigh_by_zeros(self, values: _Matrix, totals: list[Expr]) -> None:
         """For queries whose total is NaN. Where it is 0, all their weights were 0 already."""
@@ -270,14 +319,14 @@ class _Panel:
             for matrix in (head.queries, head.keys, head.values, head.output):
                 matrix.memory.prefetch(matrix.at(row, column))
 
-    def _squares(self, columns: int) -> Iterator[tuple[int, int, Index, int]]:
+    def _squares(self, columns: int) -> Iterator[tuple[int, Index, Index, int]]:
         """Yields a square's first query, their count, its first column and their count."""
         for column, length in self._program.pieces("square", columns, self._lanes):
             for query, count in self._vectors:
                 yield query, count, as_index(column), length
 
-    def _multiply(self, left: Left, rows: int, depth: int, right: Memory, store: Store) -> None:
-        product = self._template._product(rows, depth, self._knobs)
+    def _multiply(self, left: Left, rows: Index, depth: Index, right: Memory, store: Store) -> None:
+        product = self._template._product(rows, depth, self._width, self._knobs)
         GemmLoops(self._program, product).multiply_block(
             left, 0, Panel(right, 0, self._width), store
         )

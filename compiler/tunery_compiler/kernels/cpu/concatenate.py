@@ -9,6 +9,7 @@ from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate
 from tunery_compiler.tir.program import Program
 from tunery_compiler.workloads import Concatenate, Workload
+from tunery_compiler.workloads.dims import typical
 
 
 class ConcatenateTemplate(ProgramTemplate[Concatenate]):
@@ -23,11 +24,11 @@ class ConcatenateTemplate(ProgramTemplate[Concatenate]):
         return [{}]
 
     def estimate(self, knobs: Knobs) -> float:
-        rows, channels = self.workload.output_shape
+        rows, channels = map(typical, self.workload.output_shape)
         return self.on_threads(8 * rows * channels / L3_BYTES_PER_CYCLE, rows)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        with program.loop("row", self.workload.rows, parallel=True) as row:
+        with program.loop("row", buffers.sizes.workload.rows, parallel=True) as row:
             first = 0
             for part, width in zip(buffers.inputs, self.workload.widths, strict=True):
                 for channel, lanes in program.pieces("vector", width, self.target.lanes):

@@ -16,6 +16,7 @@ from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.program import Index, Program, itemsize
 from tunery_compiler.workloads import Dense, Workload
+from tunery_compiler.workloads.dims import greatest
 
 _SHORTEST_SLICE = 192
 _SLICE_SIZES = (384, 768)
@@ -39,8 +40,9 @@ class DenseTemplate(GemmTemplate[Dense]):
         return Grid(*tilings.tile(), tilings.block(), PREFETCH, UNROLL, slicing)
 
     def estimate(self, knobs: Knobs) -> float:
-        dense, product, slices = self.workload, self._product(knobs), knobs["slices"]
-        output_bytes = itemsize(dense.dtypes.outputs) * dense.rows * dense.columns
+        dense, slices = self.workload, knobs["slices"]
+        product = self._product(dense.rows, knobs)
+        output_bytes = itemsize(dense.dtypes.outputs) * product.rows * dense.columns
         revisits = (slices - 1) * output_bytes / L3_BYTES_PER_CYCLE
         cycles = slices * costs.cycles(product, product.depth) + revisits
         if self._crowds_cache(product.depth, knobs):
@@ -48,13 +50,14 @@ class DenseTemplate(GemmTemplate[Dense]):
         return costs.on_threads(product, cycles)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
-        product = self._product(knobs)
+        product = self._product(self.workload.rows, knobs)
         return np.concatenate(
             [product.layout.pack(part) for part in np.split(weights, knobs["slices"])]
         )
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        (matrix,), (weights,), product = buffers.inputs, buffers.constants, self._product(knobs)
+        (matrix,), (weights,) = buffers.inputs, buffers.constants
+        product = self._product(buffers.sizes.workload.rows, knobs)
 
         def left(part: Index) -> Left:
             first = part * product.depth
@@ -66,7 +69,7 @@ class DenseTemplate(GemmTemplate[Dense]):
         """The cache also holds the next panel, and rows of the left side."""
         micro, room = self.microkernel, self.target.hardware.l2_bytes / 4
         panel_bytes = itemsize(micro.right) * depth * knobs["vectors"] * micro.lanes_on(self.target)
-        return self.workload.rows > knobs["rows"] and panel_bytes > room
+        return greatest(self.workload.rows) > knobs["rows"] and panel_bytes > room
 
     @functools.cached_property
     def _slice_counts(self) -> list[int]:
@@ -80,7 +83,7 @@ class DenseTemplate(GemmTemplate[Dense]):
         }
         return sorted({1} | nearest)
 
-    def _product(self, knobs: Knobs) -> Gemm:
+    def _product(self, rows: Index, knobs: Knobs) -> Gemm:
         dense = self.workload
         depth = dense.depth // knobs["slices"]
-        return Gemm(dense.rows, depth, dense.columns, knobs, self.microkernel, self.target)
+        return Gemm(rows, depth, dense.columns, knobs, self.microkernel, self.target)

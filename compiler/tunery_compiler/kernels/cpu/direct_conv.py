@@ -1,6 +1,6 @@
 """Any convolution, as a product whose left rows are the windows of the flattened pixels."""
 
-import math
+from typing import Any
 
 import numpy as np
 from tvm import tirx
@@ -15,8 +15,18 @@ from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.program import Index, Memory, Program, as_index, itemsize, splat
+from tunery_compiler.tir.program import (
+    Index,
+    Memory,
+    Program,
+    as_index,
+    divided,
+    itemsize,
+    larger,
+    splat,
+)
 from tunery_compiler.workloads import Conv, Workload
+from tunery_compiler.workloads.dims import Dim, typical
 
 _MOST_ROWS = 10  # Each row's address takes a general register.
 _CYCLES_PER_ADDRESS = 7
@@ -33,39 +43,43 @@ class DirectConvTemplate(GemmTemplate[Conv]):
 
     def space(self) -> Space:
         columns = self.workload.filters // self.workload.groups
-        tilings = Tilings(self._pixels, columns, self.microkernel, self.target)
+        tilings = Tilings(_pixels(self.workload), columns, self.microkernel, self.target)
         return Grid(*tilings.tile(_MOST_ROWS), tilings.block(), PREFETCH, UNROLL)
 
     def estimate(self, knobs: Knobs) -> float:
-        conv, product = self.workload, self._product(knobs)
+        conv, product = self.workload, self._product(self.workload, knobs)
         per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
         cycles = conv.groups * costs.cycles(product, per_pixel)
-        addresses = self._pixels / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
+        in_runs = not isinstance(conv.x.outputs, int) or conv.x.outputs % knobs["rows"] == 0
+        addresses = product.rows / (knobs["rows"] if in_runs else 1)
         cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
         size = itemsize(conv.dtypes.inputs)
-        if conv.groups > 1 and self.target.outgrows_cache(math.prod(conv.input_shapes[0]), size):
-            cycles += _CYCLES_PER_MISS * conv.groups * conv.batch * conv.y.size * conv.x.size
+        read = typical(conv.batch * conv.y.size * conv.x.size)
+        if conv.groups > 1 and self.target.outgrows_cache(read * conv.channels, size):
+            cycles += _CYCLES_PER_MISS * conv.groups * read
         if self._needs_copy:
-            cycles += 2 * size * self._pixels * per_pixel * conv.groups / L2_BYTES_PER_CYCLE
+            cycles += 2 * size * product.rows * per_pixel * conv.groups / L2_BYTES_PER_CYCLE
         return costs.on_threads(product, cycles, conv.groups)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
-        product = self._product(knobs)
+        product = self._product(self.workload, knobs)
         matrices = np.split(weights.reshape(product.depth, -1), self.workload.groups, axis=1)
         return np.concatenate([product.layout.pack(matrix) for matrix in matrices])
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        conv, product = self.workload, self._product(knobs)
+        conv = buffers.sizes.workload
+        product = self._product(conv, knobs)
         y, x, depth = conv.y, conv.x, conv.channels // conv.groups
         (image,), (weights,) = buffers.inputs, buffers.constants
         height, width = y.size, x.size
         if self._needs_copy:
-            height, width = max(y.reach, y.before + y.size), max(x.reach, x.before + x.size)
-            image = self._padded_copy(program, image, height, width)
+            height, width = (larger(axis.reach, axis.before + axis.size) for axis in (y, x))
+            image = self._padded_copy(program, conv, image, height, width)
 
         def window_start(pixel: Index) -> Index:
-            line, across = pixel // x.outputs, pixel % x.outputs
-            down = line // y.outputs * height + line % y.outputs * y.stride
+            line, across = divided(pixel, x.outputs)
+            item, output_y = divided(line, y.outputs)
+            down = item * height + output_y * y.stride
             return (down * width + across * x.stride) * conv.channels
 
         walk = [
@@ -80,17 +94,19 @@ class DirectConvTemplate(GemmTemplate[Conv]):
 
         GemmLoops(program, product).multiply(weights, left, buffers.output, conv.groups)
 
-    def _padded_copy(self, program: Program, image: Memory, height: int, width: int) -> Memory:
-        conv, lanes = self.workload, self.target.lanes
-        y, x, channels = conv.y, conv.x, conv.channels
+    def _padded_copy(
+        self, program: Program, conv: Any, image: Memory, height: Index, width: Index
+    ) -> Memory:
+        y, x, channels, lanes = conv.y, conv.x, conv.channels, self.target.lanes
         padded = program.scratch("padded", conv.batch * height * width * channels, image.dtype)
 
-        def clear(at: Index, pixels: int) -> None:
+        def clear(at: Index, pixels: Index) -> None:
             for start, length in program.pieces("zero", pixels * channels, lanes):
                 padded.store(at + start, splat(0, length, image.dtype))
 
         with program.loop("line", conv.batch * height, parallel=True) as line:
-            item, down = line // height, as_index(line % height - y.before)
+            item, padded_y = divided(line, height)
+            down = as_index(padded_y - y.before)
             at = line * width * channels
             with program.when(tirx.any(down < 0, down >= y.size)):
                 clear(at, width)
@@ -114,12 +130,11 @@ class DirectConvTemplate(GemmTemplate[Conv]):
         conv = self.workload
         return conv.planar_input or conv.y.leaves_image or conv.x.leaves_image
 
-    @property
-    def _pixels(self) -> int:
-        return self.workload.batch * self.workload.y.outputs * self.workload.x.outputs
-
-    def _product(self, knobs: Knobs) -> Gemm:
-        conv = self.workload
+    def _product(self, conv: Any, knobs: Knobs) -> Gemm:
         taps, columns = conv.y.kernel * conv.x.kernel, conv.filters // conv.groups
         depth = taps * conv.channels // conv.groups
-        return Gemm(self._pixels, depth, columns, knobs, self.microkernel, self.target, runs=taps)
+        return Gemm(_pixels(conv), depth, columns, knobs, self.microkernel, self.target, runs=taps)
+
+
+def _pixels(conv: Conv) -> Dim:
+    return conv.batch * conv.y.outputs * conv.x.outputs

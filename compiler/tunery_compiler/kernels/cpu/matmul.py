@@ -6,8 +6,9 @@ from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.program import Program, ceil_div
+from tunery_compiler.tir.program import Program, ceil_div, divided
 from tunery_compiler.workloads import MatMul, Workload
+from tunery_compiler.workloads.dims import typical
 
 
 class MatMulTemplate(GemmTemplate[MatMul]):
@@ -21,21 +22,22 @@ class MatMulTemplate(GemmTemplate[MatMul]):
     def space(self) -> Space:
         work = self.workload
         tile = Tilings(work.rows, work.columns, self.microkernel, self.target).tile()
-        # One block, so that a panel is packed once.
-        block = Knob("block", lambda knobs: [ceil_div(work.rows, knobs["rows"])], given=["rows"])
+        rows = typical(work.rows)
+        block = Knob("block", lambda knobs: [ceil_div(rows, knobs["rows"])], given=["rows"])
         return Grid(*tile, block, Knob("prefetch", [0]), UNROLL)
 
     def estimate(self, knobs: Knobs) -> float:
-        batch, product = self.workload.batch, self._product(knobs)
+        batch, product = typical(self.workload.batch), self._product(self.workload, knobs)
         packing = 2 * product.layout.size / product.lanes
         cycles = batch * (costs.arithmetic_cycles(product) + packing)
         return self.on_threads(cycles, batch * product.panels)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        work, product = self.workload, self._product(knobs)
+        work = buffers.sizes.workload
+        product = self._product(work, knobs)
         lefts, rights = buffers.inputs
         with program.loop("job", work.batch * product.panels, parallel=True) as job:
-            item, panel = program.let(job // product.panels), program.let(job % product.panels)
+            item, panel = map(program.let, divided(job, product.panels))
             first_row, first_column = item * work.rows, panel * product.panel_columns
             left = Left(lefts, lambda row: (first_row + row) * work.depth, [(work.depth, 1)])
             for columns in program.lengths(panel, work.columns, product.panel_columns):
@@ -49,6 +51,7 @@ class MatMulTemplate(GemmTemplate[MatMul]):
                     ),
                 )
 
-    def _product(self, knobs: Knobs) -> Gemm:
-        work = self.workload
+    def _product(self, work: MatMul, knobs: Knobs) -> Gemm:
+        """Of one block, so that a panel is packed once."""
+        knobs = {name: value for name, value in knobs.items() if name != "block"}
         return Gemm(work.rows, work.depth, work.columns, knobs, self.microkernel, self.target)

@@ -3,9 +3,11 @@
 import functools
 import math
 import operator
+from typing import Any
 
 from tvm import tirx
 
+from tunery_compiler.kernels.cpu.line_tiles import Pixels
 from tunery_compiler.kernels.cpu.sliding import (
     Line,
     SlidingTemplate,
@@ -17,9 +19,18 @@ from tunery_compiler.kernels.cpu.sliding import (
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.lanes import across_lanes, resized
-from tunery_compiler.tir.program import Expr, Index, Program, Register, lanes_of, splat
+from tunery_compiler.tir.program import (
+    Expr,
+    Index,
+    Program,
+    Register,
+    divided,
+    is_known,
+    lanes_of,
+    splat,
+)
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed
-from tunery_compiler.workloads import Axis, Pool, Workload
+from tunery_compiler.workloads import Axis, Pool, Workload, dims
 
 _TALLEST_UNROLLED = 13
 
@@ -54,7 +65,14 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
             if whole := [resized(vector, lanes) for vector in vectors]:
                 check.set(check.get() + functools.reduce(operator.add, whole))
 
-        super().emit_line(program, buffers, knobs, line, add)
+        y = buffers.sizes.workload.y
+        if is_known(y.size, y.before, y.outputs):
+            super().emit_line(program, buffers, knobs, line, add)
+        else:  # Only a run shows whether a window has any row, which `emit_tile` relies on.
+            check.set(splat(math.nan, lanes))
+            with program.when(taps_within(y, divided(line.number, y.outputs)[1], 0, y.size)[1] > 0):
+                check.set(splat(0, lanes))
+                super().emit_line(program, buffers, knobs, line, add)
         with program.when(tirx.isnan(across_lanes(program, check.get(), operator.add))):
             self._recompute(program, buffers, line)
 
@@ -63,32 +81,38 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
         program: Program,
         buffers: Buffers,
         line: Index,
-        pixels: list[Index],
+        pixels: Pixels,
         channels: list[tuple[Index, int]],
         watch: Watcher,
     ) -> None:
         """Down each column first, so that neighbouring windows share its maximum."""
-        work, y, x = self.workload, self.workload.y, self.workload.x
+        work = buffers.sizes.workload
+        y, x = work.y, work.x
         # A row outside the image is replaced by the nearest, which must be in the window too.
         last_top = (y.outputs - 1) * y.stride - y.before
-        can_repeat = y.dilation == 1 and y.before < y.kernel and last_top < y.size
-        if not (self.unrolls and can_repeat and y.kernel <= _TALLEST_UNROLLED):
+        has_rows = not is_known(last_top, y.size) or (y.before < y.kernel and last_top < y.size)
+        is_low = dims.greatest(self.workload.y.kernel) <= _TALLEST_UNROLLED
+        if not (self.unrolls and is_low and y.dilation == 1 and has_rows):
             super().emit_tile(program, buffers, line, pixels, channels, watch)
             return
-        image, item, top = buffers.inputs[0], line // y.outputs, line % y.outputs * y.stride
+        item, output_y = divided(line, y.outputs)
+        image, top = buffers.inputs[0], output_y * y.stride
         rows = [within(program, top + n - y.before, y.size)[1] for n in range(y.kernel)]
         starts = [program.let((item * y.size + row) * x.size) for row in rows]
         for channel, lanes in channels:
             columns: dict[int, Expr] = {}
-            for place, pixel in enumerate(pixels):
+            for place, pixel in enumerate(pixels.places):
                 window = []
                 for offset in (place * x.stride + n * x.dilation for n in range(x.kernel)):
-                    across = pixels[0] * x.stride + offset - x.before
-                    if isinstance(across, int) and not 0 <= across < x.size:
+                    across = pixels.first * x.stride + offset - x.before
+                    if is_known(across, x.size) and not 0 <= across < x.size:
                         continue
                     if offset not in columns:
                         places = ((start + across) * work.channels + channel for start in starts)
-                        values = [program.let(image.load(at, lanes)) for at in places]
+                        values = [image.load(at, lanes) for at in places]
+                        if offset in pixels.checked:
+                            values = [self.checked(program, x, across, each) for each in values]
+                        values = list(map(program.let, values))
                         watch(values)
                         columns[offset] = program.let(functools.reduce(tirx.Max, values))
                     window.append(columns[offset])
@@ -96,8 +120,9 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
                 buffers.output.store(line * x.outputs + pixel, channel, program.let(peak))
 
     def _recompute(self, program: Program, buffers: Buffers, line: Line) -> None:
-        work, y, x = self.workload, self.workload.y, self.workload.x
-        item, output_y = line.number // y.outputs, line.number % y.outputs
+        work = buffers.sizes.workload
+        y, x = work.y, work.x
+        item, output_y = divided(line.number, y.outputs)
         with program.loop("pixel", x.outputs) as output_x:
             for start, lanes in program.pieces("channel", line.channels, self.target.lanes):
                 peak = Register(program, splat(-math.inf, lanes))
@@ -129,10 +154,10 @@ class AveragePoolTemplate(SlidingTemplate[Pool]):
 
     @property
     def sums_in_parts(self) -> bool:
-        return self.workload.y.kernel * self.workload.x.kernel > LONGEST_CHAIN
+        return dims.greatest(self.workload.y.kernel * self.workload.x.kernel) > LONGEST_CHAIN
 
-    def conclude(self, total: Expr, y: Index, x: Index) -> Expr:
-        count = self._counted(self.workload.y, y) * self._counted(self.workload.x, x)
+    def conclude(self, work: Any, total: Expr, y: Index, x: Index) -> Expr:
+        count = self._counted(work.y, y) * self._counted(work.x, x)
         return narrowed(total) / splat(tirx.Cast("float32", count), lanes_of(total))
 
     def _counted(self, axis: Axis, output: Index) -> Expr:

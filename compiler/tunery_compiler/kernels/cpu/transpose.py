@@ -8,8 +8,9 @@ from tunery_compiler.kernels.bandwidth import (
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
 from tunery_compiler.tir.lanes import resized, transposed
-from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div
+from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div, divided
 from tunery_compiler.workloads import Transpose, Workload
+from tunery_compiler.workloads.dims import typical
 
 
 class TransposeTemplate(ProgramTemplate[Transpose]):
@@ -28,15 +29,15 @@ class TransposeTemplate(ProgramTemplate[Transpose]):
         return Tile(knobs["rows"])
 
     def estimate(self, knobs: Knobs) -> float:
-        work = self.workload
-        cycles = 8 * work.batch * work.rows * work.columns / MEMORY_BYTES_PER_CYCLE
-        return self.on_threads(cycles, work.batch * ceil_div(work.rows, knobs["rows"]))
+        batch, rows, columns = map(typical, self.workload.output_shape)
+        cycles = 8 * batch * rows * columns / MEMORY_BYTES_PER_CYCLE
+        return self.on_threads(cycles, batch * ceil_div(rows, knobs["rows"]))
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        work, lanes, (source,) = self.workload, self.target.lanes, buffers.inputs
+        work, lanes, (source,) = buffers.sizes.workload, self.target.lanes, buffers.inputs
         strips = ceil_div(work.rows, knobs["rows"])
         with program.loop("job", work.batch * strips, parallel=True) as job:
-            item, strip = program.let(job // strips), program.let(job % strips)
+            item, strip = map(program.let, divided(job, strips))
             for height in program.lengths(strip, work.rows, knobs["rows"]):
                 for column, width in program.pieces("across", work.columns, lanes):
                     for place, count in program.pieces("down", height, lanes):

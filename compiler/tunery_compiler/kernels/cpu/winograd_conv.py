@@ -6,6 +6,7 @@ matrix product over the channels, whose rows are the patches.
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 from tvm import tirx
@@ -41,9 +42,11 @@ from tunery_compiler.tir.program import (
     Register,
     as_index,
     ceil_div,
+    divided,
     splat,
 )
 from tunery_compiler.workloads import Conv, Workload
+from tunery_compiler.workloads.dims import Dim, greatest, is_fixed, typical
 
 _FEWEST_CHANNELS = 8  # Below this, the transforms cost more than the products save.
 _CACHES_IN_REACH = 2  # Transformed inputs of more than so many L2 caches go to memory and back.
@@ -62,12 +65,14 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
             and min(workload.channels, workload.filters) >= _FEWEST_CHANNELS
             and all(
                 (axis.kernel, axis.stride, axis.dilation) == (KERNEL, 1, 1)
+                # A patch reads the nearest pixel in place of padding, so there must be one.
+                and (is_fixed(axis.size) or greatest(axis.before + axis.after) < KERNEL)
                 for axis in (workload.y, workload.x)
             )
         )
 
     def space(self) -> Space:
-        def patches(knobs: Knobs) -> int:
+        def patches(knobs: Knobs) -> Dim:
             return _patches(self.workload, knobs["outputs"])
 
         tilings = Tilings(patches, self.workload.filters, FLOAT32, self.target, given=["outputs"])
@@ -81,7 +86,7 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
 
     def estimate(self, knobs: Knobs) -> float:
-        conv, winograd = self.workload, _Winograd(self.workload, knobs, self.target)
+        conv, winograd = self.workload, self._winograd(self.workload, knobs)
         product = winograd.product
         vectors = (
             product.rows * winograd.positions * (conv.channels + conv.filters) / self.target.lanes
@@ -101,39 +106,50 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         matrix = transforms(knobs["outputs"]).weights
         both_axes = np.kron(matrix, matrix).astype(np.float32)
         transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
-        product = _Winograd(self.workload, knobs, self.target).product
+        product = self._winograd(self.workload, knobs).product
         panels = product.layout.pack(transformed.reshape(-1, self.workload.filters))
         return np.concatenate([panels, packed_signs(weights, product)])
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         (image,), (weights,) = buffers.inputs, buffers.constants
-        _Winograd(self.workload, knobs, self.target).emit(program, image, weights, buffers.output)
+        self._winograd(buffers.sizes.workload, knobs).emit(program, image, weights, buffers.output)
+
+    def _winograd(self, conv: Any, knobs: Knobs) -> "_Winograd":
+        """Threads share out the blocks or, if there is typically one, the work inside it."""
+        patches = typical(_patches(self.workload, knobs["outputs"]))
+        return _Winograd(conv, knobs, self.target, patches > knobs["rows"] * knobs["block"])
 
 
-def _patches(conv: Conv, outputs: int) -> int:
+def _patches(conv: Conv, outputs: int) -> Index:
     return conv.batch * ceil_div(conv.y.outputs, outputs) * ceil_div(conv.x.outputs, outputs)
 
 
 class _Winograd:
-    def __init__(self, conv: Conv, knobs: Knobs, target: Target) -> None:
-        self._conv = conv
+    def __init__(self, conv: Any, knobs: Knobs, target: Target, shares_blocks: bool) -> None:
+        self._conv, self._shares_blocks = conv, shares_blocks
         self._lanes = target.lanes
         self._outputs = knobs["outputs"]
         self._side = self._outputs + KERNEL - 1
         self.positions = self._side**2
         patches = _patches(conv, self._outputs)
-        self.product = product = Gemm(patches, conv.channels, conv.filters, knobs, FLOAT32, target)
+        self.product = product = Gemm(
+            patches,
+            conv.channels,
+            conv.filters,
+            knobs,
+            FLOAT32,
+            target,
+            shares_blocks=shares_blocks,
+        )
+        most = knobs["rows"] * knobs["block"] if product.has_open_rows else product.block_rows
         # Strides between positions. The extra line keeps a patch out of a single cache set.
-        self._input_stride = product.block_rows * conv.channels + CACHE_LINE
-        self._sum_stride = product.block_rows * product.panel_columns + CACHE_LINE
+        self._input_stride = most * conv.channels + CACHE_LINE
+        self._sum_stride = most * product.panel_columns + CACHE_LINE
 
     def emit(self, program: Program, image: Memory, weights: Memory, output: Output) -> None:
-        product = self.product
-        # Threads share out the blocks or, if there is only one, the work inside it.
-        whole = product.blocks == 1
-        with program.loop("block", product.blocks, parallel=True) as block:
-            first = block * product.block_rows
-            count = product.rows if whole else tirx.min(product.rows - first, product.block_rows)
+        product, whole = self.product, not self._shares_blocks
+        with program.loop("block", product.blocks, parallel=not whole) as block:
+            first, count = product.rows_of(block)
             inputs = program.scratch("inputs", self.positions * self._input_stride)
             with program.loop("patch", count, parallel=whole) as place:
                 self._transform_input(program, image, first + place, inputs, place)
@@ -184,8 +200,9 @@ class _Winograd:
         """A patch's image, and the coordinates of its first output."""
         down = ceil_div(self._conv.y.outputs, self._outputs)
         across = ceil_div(self._conv.x.outputs, self._outputs)
-        top, left = patch // across % down * self._outputs, patch % across * self._outputs
-        return patch // (down * across), program.let(as_index(top)), program.let(as_index(left))
+        line, column = divided(patch, across)
+        top, left = (as_index(n * self._outputs) for n in (divided(line, down)[1], column))
+        return divided(patch, down * across)[0], program.let(top), program.let(left)
 
     def _transform_input(
         self, program: Program, image: Memory, patch: Index, inputs: Memory, place: Index
@@ -219,7 +236,7 @@ class _Winograd:
         self, program: Program, inputs: Memory, block: Index, panel: Panel, sums: Memory
     ) -> None:
         product = self.product
-        first, depth = block * product.block_rows, product.depth
+        (first, _), depth = product.rows_of(block), product.depth
         with program.loop("position", self.positions) as position:
             inputs_at, sums_at = position * self._input_stride, position * self._sum_stride
             weights_at = panel.at + position * depth * product.layout.padded(panel.columns)

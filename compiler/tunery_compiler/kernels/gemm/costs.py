@@ -26,9 +26,12 @@ def arithmetic_cycles(product: Gemm) -> float:
         step += 0.1 * (height + vectors + knobs["prefetch"]) + 0.2 / knobs["unroll"]
         return product.layout.steps * step + 2 * height * vectors + 20
 
+    heights = _counted(product.rows, knobs["rows"])
+    if product.has_open_rows:  # Sizes near the typical one are as likely, whatever divides them.
+        heights = [(product.rows / knobs["rows"], knobs["rows"]), (0.25, product.short_rows)]
     return sum(
         tiles * panels * tile_cycles(height, width)
-        for tiles, height in _counted(product.rows, knobs["rows"])
+        for tiles, height in heights
         for panels, width in _counted(ceil_div(product.columns, product.lanes), knobs["vectors"])
     )
 
@@ -52,11 +55,11 @@ def on_threads(product: Gemm, total: float, groups: int = 1) -> float:
     """The time of the first thread in `multiply`, which gets no short block if there is another."""
     jobs = groups * product.blocks * product.panels
     share = ceil_div(jobs, product.target.concurrency) / jobs
-    if groups == 1:
+    if groups == 1 and not product.has_open_rows:
         share *= product.blocks * product.block_rows / product.rows
     return total * min(share, 1)
 
 
-def _counted(total: int, size: int) -> list[tuple[int, int]]:
+def _counted(total: int, size: int) -> list[tuple[float, int]]:
     whole, tail = divmod(total, size)
     return [(whole, size), (1 if tail else 0, tail)]

@@ -1,9 +1,11 @@
 """The loop nest of a product, whatever its microkernel."""
 
 import contextlib
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tvm import tirx
 
@@ -18,7 +20,12 @@ from tunery_compiler.tir.program import (
     Program,
     Register,
     as_index,
+    cast,
     ceil_div,
+    divided,
+    equal,
+    is_known,
+    smaller,
     spans,
     splat,
 )
@@ -34,15 +41,29 @@ class Left:
 
     memory: Memory
     row_start: Callable[[Index], Index]
-    walk: Sequence[tuple[int, int]]  # Nested loops along a row, as (count, stride).
-    run: tuple[int, int] = (1, 0)  # Rows come in runs of this length, at this stride.
+    walk: Sequence[tuple[Index, Index]]  # Nested loops along a row, as (count, stride).
+    run: tuple[Index, int] = (1, 0)  # Rows come in runs of this length, at this stride.
 
     def tile_starts(self, program: Program, first: Index, rows: int, height: int) -> list[Index]:
         length, stride = self.run
+        if not is_known(length):
+            start = program.let(self.row_start(first))
+            starts = [Register(program, start + row * stride) for row in range(1, rows)]
+            with program.when(divided(first, length)[1] + rows > length):
+                for row, register in enumerate(starts, 1):
+                    register.set(self.row_start(first + row))
+            return [start, *(program.let(register.get()) for register in starts)]
         if length % height == 0:  # Each tile lies within a run, so it needs only one address.
             start = program.let(self.row_start(first))
             return [start + row * stride for row in range(rows)]
         return [program.let(self.row_start(first + row)) for row in range(rows)]
+
+
+class _Finished(NamedTuple):
+    """Some or all of a tile's sums, with their rows and columns."""
+
+    vectors: list[tuple[Index, Index, Expr]]
+    is_short: bool = False
 
 
 class GemmLoops:
@@ -68,21 +89,27 @@ class GemmLoops:
             program.loop("slice", slices) as part,
             program.loop("job", groups * blocks * panels, parallel=True) as job,
         ):
-            group = program.let(job // (blocks * panels))
-            block = program.let(job // panels % blocks)
+            if product.has_open_rows and groups == 1:
+                group, block = 0, program.let(job // panels)
+            else:
+                group = program.let(divided(job, blocks * panels)[0])
+                block = program.let(divided(job // panels, blocks)[1])
             panel = program.let(job % panels)
             number, first = group * slices + part, panel * layout.panel_columns
             at = number * layout.size + first * layout.depth
             first += group * product.columns
             for columns in program.lengths(panel, product.columns, layout.panel_columns):
                 for tile in self._tiles(left(number), block, Panel(weights, at, columns)):
-                    self._prefetch(left(number), output, tile[0][0], first, panel, columns)
-                    output.add([(row, first + n, sums) for row, n, sums in tile], part, slices)
+                    if not tile.is_short:
+                        row = tile.vectors[0][0]
+                        self._prefetch(left(number), output, row, first, panel, columns)
+                    vectors = [(row, first + n, sums) for row, n, sums in tile.vectors]
+                    output.add(vectors, part, slices)
 
     def multiply_block(self, left: Left, block: Index, panel: Panel, store: Store) -> None:
         """One block times one panel. `store` gets columns counted from the panel's first."""
         for tile in self._tiles(left, block, panel):
-            for row, column, sums in tile:
+            for row, column, sums in tile.vectors:
                 store(row, column, sums)
 
     def _prefetch(
@@ -90,52 +117,100 @@ class GemmLoops:
     ) -> None:
         """The activations of a later tile. The CPU does not foresee the order of a tile's rows."""
         product, height, target = self._product, self._knobs["rows"], self._product.target
-        if target.outgrows_cache(output.size, output.memory.itemsize):
-            ahead = height * (1 if product.blocks == 1 else min(self._knobs["block"], 4))
+        has_blocks = product.has_open_rows or product.blocks > 1
+        for _ in self._program.only_if(target.outgrows_cache(output.size, output.memory.itemsize)):
+            ahead = height * (min(self._knobs["block"], 4) if has_blocks else 1)
             for place in range(height):
                 output.prefetch(row + ahead + place, column, columns)
         is_large = target.outgrows_cache(product.rows * product.depth, left.memory.itemsize)
-        if len(left.walk) == 1 and product.blocks > 1 and is_large:
+        for _ in self._program.only_if(len(left.walk) == 1, product.blocks > 1, is_large):
             share = ceil_div(height * product.depth, product.panels)
             at = left.row_start(row + product.block_rows) + panel * share
             left.memory.prefetch_span(at, share)
 
-    def _tiles(
-        self, left: Left, block: Index, panel: Panel
-    ) -> Iterator[list[tuple[Index, int, Expr]]]:
-        """Loop over a block, yielding each tile's finished vectors with their rows and columns."""
+    def _tiles(self, left: Left, block: Index, panel: Panel) -> Iterator[_Finished]:
+        """Loop over a block."""
         program, product = self._program, self._product
-        height, size = self._knobs["rows"], self._knobs["block"]
-        tiles = ceil_div(product.rows, height)
+        if product.has_open_rows or not is_known(panel.columns):
+            yield from self._open_tiles(left, block, panel)
+            return
+        height, size, tiles = self._knobs["rows"], product.block_tiles, product.tiles
         count = size if tiles % size == 0 else tirx.min(as_index(tiles - block * size), size)
         with program.loop("tile", count) as place:
             tile = program.let(block * size + place)
             for rows in program.lengths(tile, product.rows, height):
                 starts = left.tile_starts(program, tile * height, rows, height)
-                sums = self._sum_tile(left, starts, panel, place)
-                vectors = spans(panel.columns, product.lanes)
-                yield [
-                    (tile * height + row, column, resized(total.get(), lanes))
-                    for row, row_sums in enumerate(sums)
-                    for (column, lanes), total in zip(vectors, row_sums, strict=True)
-                ]
+                sums = self._sum_tile(left, starts, panel, place, size)
+                yield self._finished(sums, tile * height, panel.columns)
+
+    def _open_tiles(self, left: Left, block: Index, panel: Panel) -> Iterator[_Finished]:
+        """Whole tiles, and then short ones. Code for every length of a tail would be slow to build.
+
+        With tiles of 6 rows and of 4, 14 rows are 6 + 4 + 4, and 15 are 6 + 6 + 3 of 4.
+        """
+        program, product = self._program, self._product
+        height, short = self._knobs["rows"], product.short_rows
+        first, count = (program.let(as_index(each)) for each in product.rows_of(block))
+        width = panel.columns if is_known(panel.columns) else product.panel_columns
+        rest = count % height
+        wastes_less = tirx.all(count >= height, -(rest + height) % short < -rest % short)
+        whole = count // height - cast("int64", wastes_less)
+        whole = program.let(whole if width is panel.columns else whole * (panel.columns // width))
+        with program.loop("tile", whole) as place:
+            row = program.let(first + place * height)
+            starts = left.tile_starts(program, row, height, height)
+            sums = self._sum_tile(left, starts, panel, place, min(self._knobs.get("block", 1), 2))
+            yield self._finished(sums, row, width)
+        with program.loop("tile", ceil_div(count - whole * height, short)) as place:
+            row = program.let(first + whole * height + place * short)
+            rows = program.let(smaller(first + count - row, short))
+            starts = [program.let(left.row_start(row + smaller(n, rows - 1))) for n in range(short)]
+            sums = self._sum_tile(left, starts, panel, whole + place, 1)
+            yield from self._row_by_row(sums, row, rows, panel.columns)
+
+    def _finished(self, sums: list[list[Register]], first: Index, columns: int) -> _Finished:
+        vectors = spans(columns, self._product.lanes)
+        return _Finished(
+            [
+                (first + row, column, resized(total.get(), lanes))
+                for row, row_sums in enumerate(sums)
+                for (column, lanes), total in zip(vectors, row_sums, strict=True)
+            ]
+        )
+
+    def _row_by_row(
+        self, sums: list[list[Register]], first: Index, rows: Index, columns: Index
+    ) -> Iterator[_Finished]:
+        """Through memory, so that a loop can leave out the rows and columns that are too many."""
+        program, product = self._program, self._product
+        lanes, width = product.lanes, product.layout.width(columns)
+        spilled = program.scratch(
+            "tile", len(sums) * width, product.microkernel.sums, on_stack=True
+        )
+        for place, total in enumerate(itertools.chain(*sums)):
+            spilled.store(place * lanes, total.get())
+        with program.loop("row", rows) as row:
+            for column, length in program.unrolled("vector", columns, lanes):
+                value = program.let(spilled.load(row * width + column, length))
+                yield _Finished([(first + row, column, value)], is_short=True)
 
     def _sum_tile(
-        self, left: Left, starts: list[Index], panel: Panel, place: Index
+        self, left: Left, starts: list[Index], panel: Panel, place: Index, fewest_tiles: Index
     ) -> list[list[Register]]:
+        """It prefetches often enough for a block of the `fewest_tiles`."""
         program, product, micro = self._program, self._product, self._product.microkernel
         lanes, steps = product.lanes, product.layout.steps
         # The panel's elements in one vector, and in one step.
         vector = lanes * micro.depth_step
-        stride = product.layout.padded(panel.columns) * micro.depth_step
+        stride = product.layout.width(panel.columns) * micro.depth_step
         zeros = splat(0, lanes, micro.sums)
         sums = [[Register(program, zeros) for _ in range(stride // vector)] for _ in starts]
         for step, offset, count in self._steps(left.walk):
             if self._knobs["prefetch"]:
                 # Each tile of the block fetches its share of the next panel, a little per step.
-                share = ceil_div(stride, self._knobs["block"])
+                share = ceil_div(stride, product.block_tiles)
                 ahead = panel.at + steps * stride + (place * steps + step) * share
-                for line in range(0, share, panel.memory.line):
+                for line in range(0, ceil_div(stride, fewest_tiles), panel.memory.line):
                     panel.memory.prefetch(ahead + line)
             at = program.let(panel.at + step * stride)
             weights = [
@@ -149,16 +224,15 @@ class GemmLoops:
                     total.set(micro.multiply_add(program, values, weight, total.get()))
         return sums
 
-    def _steps(self, walk: Sequence[tuple[int, int]]) -> Iterator[tuple[Index, Index, int]]:
+    def _steps(self, walk: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, Index, int]]:
         """Loop along the depth, yielding a step's number, its offset in a left row and its size."""
         program, size = self._program, self._product.microkernel.depth_step
-        assert math.prod(count for count, _ in walk) == self._product.depth
+        assert equal(math.prod(count for count, _ in walk), self._product.depth) is not False
         # A run that ends within a step stays a loop of its own.
-        *outer, (length, stride) = (
-            [*_merged(walk[:-1]), walk[-1]] if walk[-1][0] % size else _merged(walk)
-        )
+        is_whole = equal(walk[-1][0] % size, 0) is True
+        *outer, (length, stride) = _merged(walk) if is_whole else [*_merged(walk[:-1]), walk[-1]]
         assert size == 1 or stride == 1, "A step's values must be neighbours."
-        whole, tail = divmod(length, size)
+        whole, tail = divided(length, size)
         with contextlib.ExitStack() as loops:
             run: Index = 0
             offset: Index = 0
@@ -170,19 +244,21 @@ class GemmLoops:
                 at = program.let(offset + number * (size * stride))
                 return run * ceil_div(length, size) + number, at, count
 
-            unroll = max(whole, 1) if whole <= _SHORT_LOOP else self._knobs["unroll"]
+            is_short = is_known(whole) and whole <= _SHORT_LOOP
+            unroll = max(whole, 1) if is_short else self._knobs["unroll"]
             for start, count in program.pieces("step", whole, unroll):
                 yield from (step(start + n, size) for n in range(count))
-            if tail:
-                yield step(whole, tail)
+            for count in range(1, size):
+                for _ in program.only_if(equal(tail, count)):
+                    yield step(whole, count)
 
 
-def _merged(walk: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+def _merged(walk: Sequence[tuple[Index, Index]]) -> list[tuple[Index, Index]]:
     """The same walk, with one loop wherever two run through memory without a gap."""
-    loops: list[tuple[int, int]] = []
+    loops: list[tuple[Index, Index]] = []
     for count, stride in walk:
-        if loops and loops[-1][1] == count * stride:
+        if loops and equal(loops[-1][1], count * stride) is True:
             loops[-1] = (loops[-1][0] * count, stride)
-        elif count > 1:
+        elif equal(count, 1) is not True:
             loops.append((count, stride))
     return loops or [(1, 1)]

@@ -8,12 +8,11 @@ from tunery.documents import TuningOptions
 from tunery.hardware.cpu import allowed_cores
 from tunery_compiler.codegen.native import compile_objects, library
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.measuring.devices.bench import BuiltKernel, DeviceBench
+from tunery_compiler.measuring.devices.bench import BuiltKernel, DeviceBench, device_function
 from tunery_compiler.measuring.devices.connection import Call
 from tunery_compiler.measuring.devices.pool import DevicePool
 from tunery_compiler.measuring.forked import CallFailed, Forked
 from tunery_compiler.measuring.runner import Outcome, Runner, Timed, Trial, building_batch
-from tunery_compiler.measuring.trial_data import trial_function
 
 _REBUILDING_S = 600  # For a kernel that has been built before.
 
@@ -23,7 +22,7 @@ _Alone = Callable[[DeviceBench, BuiltKernel, TuningOptions], float | None]
 class _Builder:
     def build(self, candidates: Sequence[Candidate]) -> list[bytes]:
         target = candidates[0].template.target
-        codes = compile_objects(list(map(trial_function, candidates)), target, checked=False)
+        codes = compile_objects(list(map(device_function, candidates)), target, checked=False)
         with ThreadPoolExecutor(allowed_cores()) as threads:
             return list(threads.map(lambda code: library([code], target), codes))
 

@@ -31,8 +31,9 @@ class Tuner(ABC):
 
 
 def tuner_for(workload: Workload, name: str) -> str:
-    """A plug-in is offered only plain workloads. The default tuner takes the others."""
-    return name if workload.is_plain or _is_built_in(name) else TuningOptions().tuner
+    """Plug-ins get plain workloads, MetaSchedule those of fixed sizes, and the default the rest."""
+    is_able = _is_built_in(name) and not (name == "metaschedule" and workload.symbols)
+    return name if workload.is_plain or is_able else TuningOptions().tuner
 
 
 class CheckedTuner:

@@ -1,0 +1,102 @@
+"""Every template at run-time sizes: one build, many sizes, and no access outside a tensor."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.compiling import HOST
+from tests.guards import outputs_within_guards
+from tests.kernels import any_x86
+from tests.non_finite import assert_same, planted
+from tests.open_workloads import open_workload_for, symbol
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.catalogue import TEMPLATES
+from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
+from tunery_compiler.measuring.forked import CallFailed
+from tunery_compiler.tir.program import splat
+from tunery_compiler.workloads import Concatenate, Windowed
+from tunery_compiler.workloads.samples import sized
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+MOST_ELEMENTS = 300_000
+
+
+def arrays_for(work, generator):
+    def drawn(tensor, spread):
+        return generator.standard_normal(tensor.shape, np.float32) * np.float32(spread)
+
+    signature = work.signature
+    return replace(
+        signature.map(lambda tensor: drawn(tensor, 1)),
+        inputs=tuple(map(drawn, signature.inputs, work.input_spreads)),
+        constants=tuple(drawn(t, math.prod(t.shape[:-1]) ** -0.5) for t in signature.constants),
+    )
+
+
+def is_possible(work):
+    axes = (work.y, work.x) if isinstance(work, Windowed) else ()
+    has_windows = all(axis.outputs >= 0 and axis.kernel > 0 for axis in axes)
+    return has_windows and max(each.size for each in work.signature) <= MOST_ELEMENTS
+
+
+def some_sizes(work, draw):
+    """Each symbol is 0, 1 and large once."""
+    count = len(work.symbols)
+
+    def drawn():
+        return [
+            draw.choice([1, 2, 3, draw.randint(1, 16), draw.randint(1, 90)]) for _ in range(count)
+        ]
+
+    for place in range(count):
+        for size in (0, 1, draw.randint(257, 600), *draw.sample(range(2, 100), 8 // count)):
+            options = ([*(other := drawn())[:place], size, *other[place + 1 :]] for _ in range(8))
+            if sizes := next((each for each in options if is_possible(sized(work, each))), None):
+                yield sizes
+
+
+def check(candidate, calls, folder):
+    outputs = outputs_within_guards(candidate, calls, folder)
+    for (arrays, sizes), both in zip(calls, outputs, strict=True):
+        work = sized(candidate.template.workload, sizes)
+        (expected,) = work.reference(arrays) if arrays.outputs[0].size else arrays.outputs
+        for output in both:
+            assert_same(output, expected)
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+def test_one_kernel_is_right_at_all_sizes(template, seed, tmp_path):
+    draw, generator = random.Random(f"open{template.name}{seed}"), np.random.default_rng(seed)
+    work = open_workload_for(template.name, draw)
+    chosen = template(work, any_x86(draw, seed))
+    assert template.accepts(work)
+    calls = [(arrays_for(sized(work, sizes), generator), sizes) for sizes in some_sizes(work, draw)]
+    for arrays, sizes in calls[1::3]:
+        if arrays.inputs[0].size:
+            first = planted(arrays.inputs[0], generator, 2)
+            calls.append((replace(arrays, inputs=(first, *arrays.inputs[1:])), sizes))
+
+    check(Candidate(chosen, draw.choice(chosen.settings)), calls, tmp_path)
+
+
+@pytest.mark.parametrize("fault", ["before", "after", "written", "scratch"])
+def test_the_guards_catch_one_element_too_many(fault, tmp_path):
+    class Faulty(ConcatenateTemplate):
+        def emit(self, program, buffers, knobs):
+            size, output = buffers.output.size, buffers.output.memory
+            source = program.scratch("spare", size) if fault == "scratch" else buffers.inputs[0]
+            if fault == "written":
+                output.store(size, splat(0, 1))
+            output.store(0, source.load({"before": -1, "written": 0}.get(fault, size)))
+            super().emit(program, replace(buffers, inputs=(output,)), knobs)
+
+    work = Concatenate(rows=symbol("rows", 4), widths=[16])
+    call = arrays_for(sized(work, [3]), np.random.default_rng(0)), [3]
+
+    with pytest.raises(CallFailed, match="crashed"):
+        check(Candidate(Faulty(work, HOST), {}), [call], tmp_path)

@@ -20,7 +20,7 @@ from benchmarks.models import MODELS, Recipes
 from benchmarks.models.writer import INPUT, BenchmarkModel, from_wheel
 from tunery import CompiledModel, load
 from tunery.arrays import Array
-from tunery.documents import FixedTensor
+from tunery.documents import InputTensor
 from tunery.runtime import native
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.artifact import write_artifact
@@ -102,7 +102,7 @@ class Power:
 def measure(model: BenchmarkModel, folder: Path) -> Power:
     """On generated inputs, as a job with no samples has."""
     inputs = [
-        FixedTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))
+        InputTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))
         for name, array in model.inputs.items()
     ]
     imported = import_source(Source(model.path, [inputs]), Target(detect_hardware(), threads=1))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.models.writer import BenchmarkModel
 from tunery import CompiledModel
-from tunery.documents import FixedTensor
+from tunery.documents import InputTensor
 from tunery.documents.manifest import GRAPH, Graph
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
@@ -16,7 +16,7 @@ from tunery_compiler.measuring.artifact_race import kernel_seconds
 def operations(model: BenchmarkModel) -> int:
     """Those of its convolutions and products, by their definition. Winograd needs fewer."""
     inputs = [
-        FixedTensor(name=n, dtype=a.dtype.name, shape=list(a.shape))
+        InputTensor(name=n, dtype=a.dtype.name, shape=list(a.shape))
         for n, a in model.inputs.items()
     ]
     total = 0

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 _LIMIT = 2**31
 _OPEN = r"\?|([0-9]{0,10})\.\.([0-9]{0,10})"
@@ -61,6 +61,9 @@ def _checked(size: object) -> object:
     return size
 
 
-_Size = int | str | None
-WantedSize = Annotated[_Size, PlainValidator(_checked, json_schema_input_type=_Size)]
-Shapes = dict[str, list[WantedSize]]
+_Number = Annotated[int, Field(ge=1, lt=_LIMIT)]
+_Text = Annotated[str, Field(pattern=f"^({_OPEN})$")]
+_Size = Annotated[
+    int | str | None, PlainValidator(_checked, json_schema_input_type=_Number | _Text | None)
+]
+Shapes = dict[str, list[_Size]]

@@ -119,7 +119,7 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
         f"{MARKUP} float32[{MARKUP}, 16]"
     )
     look_over(page, "model")
-    type_into(page, f"Shape of {MARKUP}", "4,16")
+    type_into(page, f"Shape of {MARKUP}", "2..8,16")
     type_into(page, "Tuning budget", "2s")
     tab_to(page, page.get_by_role("button", name="Compile"))
     with page.expect_navigation():
@@ -130,6 +130,7 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     expect(page.locator("#log")).to_contain_text("Importing.")
     expect(cancel).to_be_focused(timeout=1000)  # So the page has changed in place.
     expect(page.locator("#state")).to_have_text("succeeded")
+    expect(page.get_by_role("region", name="Inputs")).to_contain_text(f"[{MARKUP}=2..8, 16]")
     look_over(page, "job")
     tab_to(page, page.get_by_role("link", name="Download the bundle"))
     with page.expect_download() as download:

@@ -110,11 +110,13 @@ def use_other_models(client, folder):
     download("recurrent", jobs[1], [(mxnet.inputs, mxnet.expected)])
     pinned = rows | {"pin": client.upload_pin(folder / "downloads/rows/records.jsonl").id}
     jobs.append(run(pinned, "release-1"))
-    assert [job.state for job in jobs] == ["succeeded", "succeeded", "failed", "succeeded"]
+    jobs.append(run(rows | {"shapes": {"x": ["1..64", 24]}, "tuning": {"trials": 4}}))
+    assert [job.state for job in jobs] == [*["succeeded"] * 2, "failed", *["succeeded"] * 2]
+    download("open", jobs[4], [(x, run_onnxruntime(files[0], x)) for x in inputs])
     client.delete_job(run(rows).id)
     client.delete_model(client.upload_model(small_cnn(folder / "deleted.onnx", seed=1)[0]).id)
     return routes_of(jobs), {
-        "downloads": {"rows": jobs[0].id, "recurrent": jobs[1].id},
+        "downloads": {"rows": jobs[0].id, "recurrent": jobs[1].id, "open": jobs[4].id},
         "uploads": {rows["model"]: [f.name for f in files], recurrent["model"]: ["recurrent.zip"]},
         "pinned": {"request": pinned, "key": "release-1", "job": jobs[3].id},
     }

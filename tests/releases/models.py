@@ -6,10 +6,11 @@ import onnx
 from tests.graphs import Graph
 
 
-def layers(path):
+def layers(path, batch=2, side=30, length=24):
     """With a workload for every template, and every step of an epilogue."""
     graph = Graph(opset=20)
-    image, tokens = graph.input("image", [1, 3, 30, 30]), graph.input("tokens", [2, 24, 32])
+    image = graph.input("image", [1, 3, 30, 30], declared=[1, 3, side, side])
+    tokens = graph.input("tokens", [2, 24, 32], declared=[batch, length, 32])
 
     def conv(x, channels, filters, size=3, group=1, **attributes):
         weights = graph.weights(filters, channels // group, size, size), graph.weights(filters)
@@ -20,14 +21,14 @@ def layers(path):
 
     def attention(x, mask, guards_nan=False):
         queries, keys, values = (
-            graph.Transpose(graph.Reshape(dense(x), [2, 24, 2, 16]), perm=order)
+            graph.Transpose(graph.Reshape(dense(x), [0, 0, 2, 16]), perm=order)
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
         )
         weights = graph.Softmax(mask(graph.Mul(graph.MatMul(queries, keys), 0.25)))
         if guards_nan:
             weights = graph.Where(graph.IsNaN(weights), 0.0, weights)
         heads = graph.Transpose(graph.MatMul(weights, values), perm=[0, 2, 1, 3])
-        return graph.Reshape(heads, [2, 24, 32])
+        return graph.Reshape(heads, [0, 0, 32])
 
     x = graph.Relu(conv(image, 3, 32, 5, strides=[2, 2]))
     x = graph.Clip(graph.Add(conv(x, 32, 32), x), 0.0, 6.0)
@@ -40,8 +41,9 @@ def layers(path):
     pooled = graph.Flatten(graph.GlobalAveragePool(x))
     classes = graph.Softmax(graph.Clip(dense(pooled, 24, 10), -1.0))
 
-    kept = graph.input("kept", [2, 1, 1, 24], "bool", values=np.arange(48) % 5 > 0)
-    bias, lowest = graph.input("bias", [24, 24]), float(np.finfo(np.float32).min)
+    kept = graph.input("kept", [2, 1, 1, 24], "bool", [batch, 1, 1, length], np.arange(48) % 5 > 0)
+    bias = graph.input("bias", [24, 24], declared=[length, length])
+    lowest = float(np.finfo(np.float32).min)
     y = graph.LayerNormalization(tokens, graph.weights(32), graph.weights(32))
     y = attention(y, lambda scores: scores)
     y = attention(y, lambda scores: graph.Add(scores, bias), guards_nan=True)
@@ -53,6 +55,10 @@ def layers(path):
     y = graph.Erf(graph.Div(dense(y), np.linspace(1, 2, 32, dtype=np.float32)))
     products = graph.MatMul(y, graph.Transpose(y, perm=[0, 2, 1]))
     return graph.save(path, x, classes, products)
+
+
+def open_layers(path):
+    return layers(path, "batch", "?", "length")
 
 
 def long_sums(path):

@@ -15,6 +15,7 @@ CASES = [
     ("layers", {"target": "raspberry-pi-4", "threads": 2}, False),
     ("layers", {"target": "cuda-sm80", "precision": "float16"}, True),
     ("layers", {"target": "opencl"}, False),
+    ("open_layers", {"target": "x86-64-v3", "threads": 2}, False),
     ("long_sums", {"target": "x86-64-v3", "threads": 4}, True),
     ("long_sums", {"target": "cuda-sm80"}, True),
 ]

@@ -91,15 +91,16 @@ def test_uploads_keep_their_ids_and_a_repeated_request_gets_its_job(saved, answe
 
 
 @pytest.mark.skipif("avx2" not in cpu_features(), reason="They are for x86-64 with AVX2.")
-@pytest.mark.parametrize(("name", "runs"), [("rows", 2), ("recurrent", 1)])
-def test_an_artifact_with_sets_of_shapes_and_one_from_mxnet_run(saved, name, runs):
-    model = tunery.load(saved / "downloads" / name)
-    for number in range(runs):
-        x, y = (dict(np.load(saved / f"downloads/{name}.{side}{number}.npz")) for side in "xy")
-        outputs = model.run(x)
-        assert outputs.keys() == y.keys()
-        for output, expected in y.items():
-            np.testing.assert_allclose(outputs[output], expected, atol=1e-5)
+def test_artifacts_with_sets_of_shapes_with_open_sizes_and_from_mxnet_run(saved, answers):
+    for name in answers["speech"]["downloads"]:
+        model = tunery.load(saved / "downloads" / name)
+        assert (runs := sorted(saved.glob(f"downloads/{name}.x*")))
+        for path in runs:
+            outputs = model.run(dict(np.load(path)))
+            expected = np.load(path.with_name(path.name.replace(".x", ".y")))
+            assert outputs.keys() == expected.keys()
+            for output, values in expected.items():
+                np.testing.assert_allclose(outputs[output], values, atol=1e-5)
 
 
 def test_unfinished_jobs_and_deliveries_go_on_and_a_pin_builds_again(saved, answers, tmp_path):

@@ -6,7 +6,7 @@ import signal
 import numpy as np
 import pytest
 
-from tests.compiling import Notebook, packed
+from tests.compiling import HOST, Notebook, packed
 from tests.graphs import Graph, run_onnxruntime
 from tests.sized_models import BATCH, LENGTH, sized_source, text_model
 from tunery import InputError, TuneryError
@@ -15,6 +15,7 @@ from tunery.documents import OpenSize
 from tunery.runtime.model import CompiledModel
 from tunery_compiler import cases
 from tunery_compiler.cases import case_of
+from tunery_compiler.importing import import_source
 from tunery_compiler.verification import reference
 
 HEIGHT, WIDTH = OpenSize(name="height", typical=96), OpenSize(name="width", typical=96)
@@ -77,7 +78,8 @@ def test_a_pooling_window_never_exceeds_its_input(tmp_path):
 
 def test_typical_sizes_that_the_model_rejects_are_moved(tmp_path):
     source = sized_source(*strided_model(tmp_path / "m.onnx", 64), x=[1, 1, HEIGHT, WIDTH])
-    assert case_of(source).source.inputs[0].typical_shape == [1, 1, 256, 256]
+    (function,) = import_source(source, HOST).program.functions
+    assert function.variant.inputs[0].typical_shape == [1, 1, 256, 256]
     source = sized_source(*strided_model(tmp_path / "m.onnx", 13), x=[1, 1, HEIGHT, WIDTH])
     with pytest.raises(InputError, match="--sample-inputs"):
         case_of(source)

@@ -94,7 +94,8 @@ def test_uploads_keep_their_ids_and_a_repeated_request_gets_its_job(saved, answe
 def test_artifacts_with_sets_of_shapes_with_open_sizes_and_from_mxnet_run(saved, answers):
     for name in answers["speech"]["downloads"]:
         model = tunery.load(saved / "downloads" / name)
-        assert (runs := sorted(saved.glob(f"downloads/{name}.x*")))
+        runs = sorted(saved.glob(f"downloads/{name}.x*"))
+        assert runs
         for path in runs:
             outputs = model.run(dict(np.load(path)))
             expected = np.load(path.with_name(path.name.replace(".x", ".y")))

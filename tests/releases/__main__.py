@@ -110,7 +110,7 @@ def use_other_models(client, folder):
     download("recurrent", jobs[1], [(mxnet.inputs, mxnet.expected)])
     pinned = rows | {"pin": client.upload_pin(folder / "downloads/rows/records.jsonl").id}
     jobs.append(run(pinned, "release-1"))
-    jobs.append(run(rows | {"shapes": {"x": ["1..64", 24]}, "tuning": {"trials": 4}}))
+    jobs.append(run(rows | {"shapes": {"x": ["1..64", 24]}}))
     assert [job.state for job in jobs] == [*["succeeded"] * 2, "failed", *["succeeded"] * 2]
     download("open", jobs[4], [(x, run_onnxruntime(files[0], x)) for x in inputs])
     client.delete_job(run(rows).id)

@@ -1,19 +1,26 @@
-"""A schedule for every kernel that has no template: vectorised, or DLight's on a GPU."""
+"""Loops for every kernel that has no template: vectorised, or DLight's on a GPU.
+
+They are written directly, since TVM's schedules give up vectors where lanes do not divide a loop.
+"""
 
 import contextlib
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from tvm import s_tir, tirx
-from tvm.error import InternalError
+from tvm import tirx
 from tvm.s_tir import dlight
 
 from tunery_compiler.codegen.gpu_rules import by_rules
+from tunery_compiler.codegen.loop_nest import Loop, LoopNest
 from tunery_compiler.target import Target
-from tunery_compiler.tir.functions import ON_GPU, SCHEDULED, within_threads
+from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
+from tunery_compiler.tir.program import Expr, Index, Memory, Program, as_index
 
-_SPATIAL = tirx.IterVar.DataPar
 _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads costs more.
+_FEWEST_LANES = 4
+_CHAINS = 4  # Vectors that a reduction adds to by turns, so that no step waits for the last.
+_REDUCED_IN_VECTORS = ("float32", "float64", "int32", "int64")
 
 
 def schedule_by_default(function: Any, target: Target) -> Any:
@@ -23,65 +30,121 @@ def schedule_by_default(function: Any, target: Target) -> Any:
         # Threads that share a sum pass values to each other, which not every type allows.
         is_float = str(function.params[-1].dtype) in ("float32", "float64")
         return by_rules(function, [dlight.gpu.Reduction()] if is_float else [], target)
-    if isinstance(function.body, s_tir.SBlockRealize) and function.body.block.name_hint == "root":
-        # If one of TVM's own checks fails, the schedule is past trusting, and the plain loops stay.
-        with contextlib.suppress(InternalError):
-            function = _scheduled(function, target)
-    return within_threads(function, target)
+    return function.with_body(_Schedule(LoopNest.of(function), target).body())
 
 
-def _scheduled(function: Any, target: Target) -> Any:
-    schedule = s_tir.Schedule(function)
-    (block,) = schedule.get_child_blocks(schedule.get_sblock("root"))
-    # A step that TVM refuses changes nothing, and each that it takes keeps the meaning.
-    with contextlib.suppress(s_tir.ScheduleError):
-        _vectorise(schedule, block, target)
-    return schedule.mod["main"]
+class _Schedule:
+    def __init__(self, nest: LoopNest, target: Target) -> None:
+        self._nest, self._target = nest, target
+        self._program = Program(threaded=target.threads > 1)
+        self._along_rows = nest.reduces_rows(_FEWEST_LANES)
 
+    def body(self) -> Any:
+        nest, lanes = self._nest, self._lanes()
+        work = math.prod(loop.extent for loop in (*nest.spatial, *nest.reduced))
+        is_large = self._target.threads > 1 and work >= _LEAST_PARALLEL_WORK
+        has_vectors = lanes == 1 or self._along_rows or nest.spatial[-1].extent >= lanes
+        for fills_vector in self._cases(has_vectors):
+            for parallel in self._cases(is_large):
+                if self._along_rows:
+                    self._rows(lanes, parallel)
+                else:
+                    self._columns(lanes if fills_vector else 1, parallel)
+        return self._program.body()
 
-def _extents(schedule: Any, block: Any) -> list[int] | None:
-    """Those of the block's loops, if all are fixed and each is one of its axes."""
-    extents = [schedule.get(loop).extent for loop in schedule.get_loops(block)]
-    is_plain = len(extents) == len(schedule.get(block).iter_vars) > 0
-    if is_plain and all(isinstance(extent, tirx.IntImm) for extent in extents):
-        return [extent.value for extent in extents]
-    return None
-
-
-def _vectorise(schedule: Any, block: Any, target: Target) -> None:
-    extents = _extents(schedule, block)
-    if not extents:
-        return
-    statement = schedule.get(block)
-    spatial: list[tuple[Any, Any, int]] = []
-    summed: list[tuple[Any, Any, int]] = []
-    for loop, axis, extent in zip(
-        schedule.get_loops(block), statement.iter_vars, extents, strict=True
-    ):
-        if extent > 1:
-            (spatial if axis.iter_type == _SPATIAL else summed).append((loop, axis.var, extent))
-    if not spatial and not summed:
-        return
-    along_rows = bool(summed) and (not spatial or _reads_along(statement, summed[-1][1]))
-    loop, _, extent = (summed if along_rows else spatial)[-1]
-    lanes = math.gcd(extent, target.lanes)
-    dtype = str(statement.writes[0].source.dtype)
-    is_float = dtype == "float32" or (dtype == "float64" and bool(summed))  # As long sums are.
-    outer = [loop for loop, _, _ in spatial]
-    if lanes >= 4 and is_float:  # LLVM vectorises what is left.
-        rest, inner = schedule.split(loop, [None, lanes])
-        if along_rows:
-            # Each lane sums its own share, and the block is left to add up the lanes.
-            partial = schedule.rfactor(inner, -1)
-            schedule.vectorize(schedule.get_loops(partial)[-1])
+    def _cases(self, condition: bool | Expr) -> Iterator[bool]:
+        """The caller's body is written for each value that a run can give `condition`."""
+        if isinstance(condition, bool):
+            yield condition
             return
-        outer[-1] = rest
-        schedule.reorder(*outer, *(loop for loop, _, _ in summed), inner)
-        schedule.vectorize(inner)
-    if outer and target.threads > 1 and math.prod(extents) >= _LEAST_PARALLEL_WORK:
-        schedule.parallel(schedule.fuse(*outer[:2]) if len(outer) > 2 else outer[0])
+        with self._program.when(condition):
+            yield True
+        with self._program.when(tirx.Not(condition)):
+            yield False
+
+    def _lanes(self) -> int:
+        """1 leaves the innermost loop to LLVM's vectoriser."""
+        nest, lanes = self._nest, self._target.lanes
+        loops = nest.reduced if self._along_rows else nest.spatial
+        dtypes = _REDUCED_IN_VECTORS if nest.reduced else ("float32",)
+        if not loops or nest.dtype not in dtypes or nest.branches_on(loops[-1]):
+            return 1
+        if not isinstance(extent := loops[-1].extent, int):
+            return lanes * (2 if self._along_rows else 1)
+        if nest.reduced:
+            lanes *= _CHAINS // 2 if "64" in nest.dtype else _CHAINS
+        while lanes > extent or (lanes > self._target.lanes and 4 * (extent % lanes) > extent):
+            lanes //= 2
+        return lanes if lanes >= _FEWEST_LANES else 1
+
+    def _columns(self, lanes: int, parallel: bool) -> None:
+        """Each lane has a result of its own. The last vector may overlap the one before it."""
+        nest, program = self._nest, self._program
+        extents = [loop.extent for loop in nest.spatial]
+        pieces = [*extents[:-1], *((extent + lanes - 1) // lanes for extent in extents[-1:])]
+        with self._each(pieces, parallel) as index:
+            first = index[-1] * lanes if index else 0
+            if lanes > 1 and not (isinstance(extents[-1], int) and extents[-1] % lanes == 0):
+                first = tirx.min(as_index(first), as_index(extents[-1] - lanes))
+
+            def place(lane: Index) -> list[Index]:
+                return [*index[:-1], first + lane] if index else []
+
+            if not nest.reduced:
+                with program.vectorised(lanes) as lane:
+                    program.add(nest.store(place(lane), nest.term(place(lane))))
+                return
+            totals = self._totals(lanes)
+            with self._each(_extents(nest.reduced)) as steps, program.vectorised(lanes) as lane:
+                totals.store(lane, nest.join(totals.load(lane), nest.term([*place(lane), *steps])))
+            with program.vectorised(lanes) as lane:
+                program.add(nest.store(place(lane), totals.load(lane)))
+
+    def _rows(self, lanes: int, parallel: bool) -> None:
+        """Each lane reduces its share of a row, and then the lanes are joined."""
+        nest, program = self._nest, self._program
+        *outer, length = _extents(nest.reduced)
+        with self._each(_extents(nest.spatial), parallel) as index:
+            totals, rest = self._totals(lanes), self._totals(1)
+
+            def add(to: Memory, lane: Index, value: Expr) -> None:
+                to.store(lane, nest.join(to.load(lane), value))
+
+            with self._each(outer) as steps:
+                done: Index = 0
+                for width in sorted({lanes, min(lanes, _FEWEST_LANES), 1}, reverse=True):
+                    count = program.let((length - done) // width)
+                    if isinstance(count, int) and count == 0:
+                        continue
+                    with program.loop("piece", count) as piece, program.vectorised(width) as lane:
+                        term = nest.term([*index, *steps, done + piece * width + lane])
+                        add(totals if width > 1 else rest, lane, term)
+                    done += count * width
+            half = lanes
+            while half := half // 2:
+                with program.vectorised(half) as lane:
+                    add(totals, lane, totals.load(half + lane))
+            program.add(nest.store(index, nest.join(totals.load(0), rest.load(0))))
+
+    def _totals(self, lanes: int) -> Memory:
+        totals = self._program.scratch("totals", lanes, self._nest.dtype)
+        with self._program.vectorised(lanes) as lane:
+            totals.store(lane, self._nest.start)
+        return totals
+
+    @contextlib.contextmanager
+    def _each(self, extents: Sequence[Index], parallel: bool = False) -> Iterator[list[Index]]:
+        program, index = self._program, list[Index]()
+        with contextlib.ExitStack() as loops:
+            if parallel and len(extents) > 2:  # The first alone may be a batch of 1.
+                first, second, *extents = extents
+                job = loops.enter_context(program.loop("job", first * second, parallel=True))
+                outer = program.let(tirx.truncdiv(job, as_index(second)))
+                index += [outer, program.let(job - outer * second)]
+            for extent in extents:
+                index.append(loops.enter_context(program.loop("n", extent, parallel and not index)))
+            yield index
 
 
-def _reads_along(statement: Any, variable: Any) -> bool:
-    """Whether `variable` runs through consecutive memory in everything that the block reads."""
-    return all(read.region and read.region[-1].min.same_as(variable) for read in statement.reads)
+def _extents(loops: Sequence[Loop]) -> list[Index]:
+    return [loop.extent for loop in loops]

@@ -215,6 +215,15 @@ class Program:
         self.add(tirx.IfThenElse(condition, body, None))
 
     @contextlib.contextmanager
+    def vectorised(self, lanes: int) -> Iterator[Index]:
+        """A loop that TVM makes one step on vectors, in a kernel that gets all of its lowering."""
+        with self.loop("lane", lanes) as lane:
+            yield lane
+        if lanes > 1:
+            loop = self._scopes[-1].pop()
+            self.add(tirx.For(lane, loop.min, loop.extent, tirx.ForKind.VECTORIZED, loop.body))
+
+    @contextlib.contextmanager
     def as_long_as(self, condition: Expr) -> Iterator[None]:
         self._scopes.append([])
         yield

@@ -18,6 +18,7 @@ from tunery_compiler.graph import nodes
 from tunery_compiler.graph.conditions import conditions_of
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.operators.registry import convert
+from tunery_compiler.operators.windows import unfold
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
@@ -131,6 +132,9 @@ class Conversion:
             self.b.routine(routine, [*map(self._value, nodes.operands(node)), *results])
         elif nodes.is_own(node, nodes.SIZES):
             results = (self._listed_sizes(*node.outputs),)
+        elif nodes.is_own(node, nodes.UNFOLD):
+            data, sizes = map(self._value, nodes.operands(node))
+            results = (unfold(self.b, data, sizes, **self._attributes(node)),)
         elif _is_open_reshape(node):  # The graph's conditions have all its checks.
             data, shape = self._value(nodes.operands(node)[0]), self._sizes.shape(*node.outputs)
             results = (self.b.view(data, shape),)

@@ -44,23 +44,13 @@ class _Schedule:
         work = math.prod(loop.extent for loop in (*nest.spatial, *nest.reduced))
         is_large = self._target.threads > 1 and work >= _LEAST_PARALLEL_WORK
         has_vectors = lanes == 1 or self._along_rows or nest.spatial[-1].extent >= lanes
-        for fills_vector in self._cases(has_vectors):
-            for parallel in self._cases(is_large):
+        for fills_vector in self._program.cases(has_vectors):
+            for parallel in self._program.cases(is_large):
                 if self._along_rows:
                     self._rows(lanes, parallel)
                 else:
                     self._columns(lanes if fills_vector else 1, parallel)
         return self._program.body()
-
-    def _cases(self, condition: bool | Expr) -> Iterator[bool]:
-        """The caller's body is written for each value that a run can give `condition`."""
-        if isinstance(condition, bool):
-            yield condition
-            return
-        with self._program.when(condition):
-            yield True
-        with self._program.when(tirx.Not(condition)):
-            yield False
 
     def _lanes(self) -> int:
         """1 leaves the innermost loop to LLVM's vectoriser."""

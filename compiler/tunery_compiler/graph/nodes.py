@@ -22,6 +22,7 @@ SIZES = "Sizes"  # A node with no inputs, whose result holds open sizes.
 MEASURE = (
     "Measure"  # One that passes a tensor on, and names those of its sizes that depend on data.
 )
+UNFOLD = "Unfold"  # One that copies out the windows along an axis.
 FLOATS_OF_16_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 

@@ -51,7 +51,7 @@ class Rewrite:
         self._covered[:0] = others
 
     def operator(
-        self, op_type: str, *inputs: ir.Value, opset: int = _OPSET, **attributes: Any
+        self, op_type: str, *inputs: ir.Value | None, opset: int = _OPSET, **attributes: Any
     ) -> ir.Value:
         node = ir.node(op_type, inputs, attributes, outputs=[_new_value()], version=opset)
         return infer_and_fold(self._insert(node))[0]
@@ -63,6 +63,14 @@ class Rewrite:
         value = _typed_value([len(sizes)], ir.DataType.INT64)
         self._insert(nodes.sizes_node(value, np.array(sizes, object)))
         return value
+
+    def own(
+        self, op_type: str, inputs: Sequence[ir.Value], shape: Sequence[Dim], **attributes: Any
+    ) -> ir.Value:
+        """An operator that only the compiler has. Its result has its first input's type."""
+        result = _typed_value(shape, _onnx_type(nodes.dtype(inputs[0])))
+        self._insert(nodes.own_node(op_type, inputs, [result], **attributes))
+        return result
 
     def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
         """The same operator on other inputs."""

@@ -20,27 +20,57 @@ def window_axes(node: ir.Node, kernel: Sequence[int] | None, own: KernelSizes) -
     axes = [Axis(size=1, outputs=1)]
     for n, name in enumerate(("height", "width")[-len(sizes) :]):
         size = own.name(name, sizes[n])
-        taps = size if kernel is None else kernel[n]
-        slide = Slide(node, n, len(sizes), taps)
-        outputs = results[n] if dims.is_fixed(size) else slide.windows(size)
-        before: Dim = slide.before
-        after: Dim = slide.after
-        if slide.auto_pad.startswith("SAME"):
-            total = dims.maximum((outputs - 1) * slide.stride + slide.span - size, 0)
-            before = total // 2 if slide.auto_pad == "SAME_UPPER" else total - total // 2
-            after = total - before
-        axes.append(
-            Axis(
-                size=size,
-                kernel=taps,
-                stride=slide.stride,
-                dilation=slide.dilation,
-                before=before,
-                after=after,
-                outputs=outputs,
-            )
-        )
+        outputs = results[n] if dims.is_fixed(size) else None
+        axes.append(_axis(node, n, size, size if kernel is None else kernel[n], outputs))
     return axes[-2], axes[-1]
+
+
+def axes_of(node: ir.Node, kernel: Sequence[int]) -> list[Axis]:
+    """All of them, in the graph's own sizes."""
+    sizes, results = nodes.shape(nodes.operands(node)[0])[2:], nodes.shape(node.outputs[0])[2:]
+    return [
+        _axis(node, n, *axis) for n, axis in enumerate(zip(sizes, kernel, results, strict=True))
+    ]
+
+
+def _axis(node: ir.Node, axis: int, size: Dim, taps: Dim, outputs: Dim | None) -> Axis:
+    slide = Slide(node, axis, len(nodes.shape(node.outputs[0])) - 2, taps)
+    outputs = slide.windows(size) if outputs is None else outputs
+    before: Dim = slide.before
+    after: Dim = slide.after
+    if slide.auto_pad.startswith("SAME"):
+        total = dims.maximum((outputs - 1) * slide.stride + slide.span - size, 0)
+        before = total // 2 if slide.auto_pad == "SAME_UPPER" else total - total // 2
+        after = total - before
+    return Axis(
+        size=size,
+        kernel=taps,
+        stride=slide.stride,
+        dilation=slide.dilation,
+        before=before,
+        after=after,
+        outputs=outputs,
+    )
+
+
+def is_pointwise(*axes: Axis) -> bool:
+    """Whether each output reads just the input at its own place."""
+    return all(a.kernel == a.stride == 1 and a.before == 0 and a.size == a.outputs for a in axes)
+
+
+def unfolded(rewrite: Rewrite, value: ir.Value, position: int, axis: Axis) -> ir.Value:
+    """One axis becomes two: the windows, and the taps of each. The padding is zeros."""
+    shape = nodes.shape(value)
+    end = axis.reach - axis.before
+    return rewrite.own(
+        nodes.UNFOLD,
+        [value, rewrite.sizes([axis.before, axis.outputs, axis.kernel])],
+        (*shape[:position], axis.outputs, axis.kernel, *shape[position + 1 :]),
+        axis=position,
+        stride=axis.stride,
+        dilation=axis.dilation,
+        is_padded=int(not (dims.is_at_most(axis.before, 0) and dims.is_at_most(end, axis.size))),
+    )
 
 
 def to_channels_last(rank: int) -> list[int]:

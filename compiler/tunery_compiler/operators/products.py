@@ -1,9 +1,9 @@
 """Matrix products, Einsum and determinants."""
 
 import math
-from collections import Counter
 
 from tunery_compiler.operators import reductions
+from tunery_compiler.operators.equations import Label, read_equation
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
@@ -53,30 +53,16 @@ def gemm(
     return b.map(lambda x, y: scaled(x, alpha) + scaled(y, beta), product, bias)
 
 
-def _labels(b: Builder, term: str, rank: int) -> list[str | int]:
-    """The axes of an ellipsis are numbered from its end."""
-    before, ellipsis, after = term.partition("...")
-    hidden = rank - len(before) - len(after)
-    b.require(hidden == 0 or (hidden > 0 and bool(ellipsis)), f"{term!r} does not fit its operand")
-    return [*before, *range(-hidden, 0), *after]
-
-
 @converts("Einsum")
 def einsum(b: Builder, *operands: Tensor, equation: str) -> Tensor:
-    given, arrow, wanted = equation.replace(" ", "").partition("->")
-    terms = given.split(",")
-    b.require(len(terms) == len(operands), "the equation has another number of operands")
-    labels = [_labels(b, term, each.rank) for term, each in zip(terms, operands, strict=True)]
-    sizes: dict[str | int, Size] = {}
+    found = read_equation(equation, [each.rank for each in operands])
+    b.require(found is not None, f"{equation!r} does not fit its operands")
+    assert found is not None
+    labels, kept = found
+    sizes: dict[Label, Size] = {}
     for own, operand in zip(labels, operands, strict=True):
         for label, size in zip(own, operand.shape, strict=True):
             (sizes[label],) = b.broadcast([sizes.get(label, 1)], [size])
-    if not arrow:
-        counts = Counter(given)
-        wanted = "..." + "".join(sorted(c for c in counts if c.isalpha() and counts[c] == 1))
-    hidden = sum(isinstance(label, int) for label in sizes) if "..." in wanted else 0
-    kept = _labels(b, wanted, len(wanted.replace("...", "")) + hidden)
-    b.require(set(kept) <= set(sizes), "the result has an axis that no operand has")
     summed = [label for label in sizes if label not in kept]
 
     def term(outer: Index, inner: Index) -> Value:

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunery_compiler.operators.axes import axes_of, by_axis, replaced
-from tunery_compiler.operators.indexing import take
 from tunery_compiler.operators.reductions import reduced
 from tunery_compiler.operators.registry import Setting, converts, numbers, option
-from tunery_compiler.operators.sampling import cubic, triangle
+from tunery_compiler.operators.sampling import cubic, nearby, triangle
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
+
+
+_Kernel = tuple[int, Callable[[Value], Value]]  # A radius, and the weight at each distance.
 
 
 def _real(value: Value) -> Value:
@@ -23,33 +25,32 @@ def _real(value: Value) -> Value:
 
 
 @dataclass(frozen=True)
-class ResizedAxis:
+class _Axis:
     old: Size
     new: Size
     scale: Value
     start: Value = 0.0  # Of the region of interest.
     end: Value = 1.0
-    real: Callable[[Value], Value] = _real  # A pass that computes places in NumPy has its own.
 
 
-def _half_pixel(n: Value, axis: ResizedAxis) -> Value:
+def _half_pixel(n: Value, axis: _Axis) -> Value:
     return (n + 0.5) / axis.scale - 0.5
 
 
-def _symmetric(n: Value, axis: ResizedAxis) -> Value:
+def _symmetric(n: Value, axis: _Axis) -> Value:
     old = _real(axis.old)
     return old / 2 * (1 - _real(axis.new) / (axis.scale * old)) + (n + 0.5) / axis.scale - 0.5
 
 
-def _cropped(n: Value, axis: ResizedAxis) -> Value:
+def _cropped(n: Value, axis: _Axis) -> Value:
     last, steps = _real(axis.old - 1), _real(s.maximum(axis.new - 1, 1))
     place = axis.start * last + n * (axis.end - axis.start) * last / steps
     return s.where(axis.new > 1, place, 0.5 * (axis.start + axis.end) * last)
 
 
 # Where each output lies in the input.
-PLACES: dict[str, Callable[[Value, ResizedAxis], Value]] = {
-    "align_corners": lambda n, a: n * a.real(a.old - 1) / a.real(s.maximum(a.new - 1, 1)),
+_PLACES: dict[str, Callable[[Value, _Axis], Value]] = {
+    "align_corners": lambda n, a: n * _real(a.old - 1) / _real(s.maximum(a.new - 1, 1)),
     "asymmetric": lambda n, axis: n / axis.scale,
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
@@ -57,7 +58,7 @@ PLACES: dict[str, Callable[[Value, ResizedAxis], Value]] = {
     "tf_crop_and_resize": _cropped,
     "tf_half_pixel_for_nn": lambda n, axis: (n + 0.5) / axis.scale,
 }
-_ROUNDINGS: dict[str, Callable[[Value, ResizedAxis], Value]] = {
+_ROUNDINGS: dict[str, Callable[[Value, _Axis], Value]] = {
     "ceil": lambda place, _: s.ceil(place),
     "floor": lambda place, _: s.floor(place),
     "round_prefer_ceil": lambda place, _: s.floor(place + 0.5),
@@ -76,7 +77,7 @@ class _Method:
     exclude_outside: int = 0
     extrapolation_value: float = 0.0
 
-    def resize(self, b: Builder, data: Tensor, axes: list[ResizedAxis]) -> Tensor:
+    def resize(self, b: Builder, data: Tensor, axes: list[_Axis]) -> Tensor:
         crops, dtype = self.coordinate_transformation_mode == "tf_crop_and_resize", data.dtype
         if self.mode != "nearest" and not s.is_float(dtype):
             data = data.astype("float32")
@@ -86,8 +87,7 @@ class _Method:
                 continue
             b.require((axis.old > 0) | (axis.new == 0), "an empty axis would grow")
             places = self._places(b, axis)
-            step = self._nearest if self.mode == "nearest" else self._blended
-            data = step(b, data, n, axis, places)
+            data = self._step(b, data, n, axis, places)
             outside.append((n, places, _real(axis.old - 1)))
 
         def element(index: Index) -> Value:
@@ -97,33 +97,39 @@ class _Method:
         filler = b.constant(self.extrapolation_value).astype(dtype)
         return b.compute(data.shape, dtype, element) if crops else data.astype(dtype)
 
-    def _places(self, b: Builder, axis: ResizedAxis) -> Tensor:
+    def _places(self, b: Builder, axis: _Axis) -> Tensor:
         """In a serial kernel, where TVM does not turn a division into a product."""
-        place = option(b, self.coordinate_transformation_mode, PLACES)
+        place = option(b, self.coordinate_transformation_mode, _PLACES)
         crops, places = place is _cropped, b.empty([axis.new], "float32")
         with b.serial() as code, code.loop(axis.new) as n:
             is_kept = False if crops else axis.scale == 1
             code.store(places, n, s.where(is_kept, _real(n), place(_real(n), axis)))
         return places
 
-    def _nearest(
-        self, b: Builder, data: Tensor, n: int, axis: ResizedAxis, places: Tensor
-    ) -> Tensor:
+    def _step(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
+        if self.mode == "nearest":
+            return self._nearest(b, data, n, axis, places)
+        kinds: dict[str, _Kernel] = {
+            "linear": (1, triangle),
+            "cubic": (2, functools.partial(cubic, a=self.cubic_coeff_a)),
+        }
+        step = self._filtered if self.antialias or self.exclude_outside else _interpolated
+        return step(b, data, n, axis, places, option(b, self.mode, kinds))
+
+    def _nearest(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
         rounded = option(b, self.nearest_mode, _ROUNDINGS)
 
         def pixel(place: Value) -> Size:
             return s.clamp(s.whole(rounded(place, axis)), 0, axis.old - 1)
 
-        return take(b, data, b.map(pixel, places, dtype="int64").stored(), n)
+        pixels = b.map(pixel, places, dtype="int64").stored()
+        shape = replaced(data.shape, n, axis.new)
+        return b.compute(shape, data.dtype, lambda i: data[replaced(i, n, pixels[i[n]])])
 
-    def _blended(
-        self, b: Builder, data: Tensor, n: int, axis: ResizedAxis, places: Tensor
+    def _filtered(
+        self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor, kernel: _Kernel
     ) -> Tensor:
-        kinds: dict[str, tuple[int, Callable[[Value], Value]]] = {
-            "linear": (1, triangle),
-            "cubic": (2, functools.partial(cubic, a=self.cubic_coeff_a)),
-        }
-        radius, profile = option(b, self.mode, kinds)
+        radius, profile = kernel
         squeeze = s.minimum(axis.scale, 1.0) if self.antialias else _real(1)
         (reach,) = b.fixed(s.whole(s.ceil(radius / squeeze)))
 
@@ -143,6 +149,26 @@ class _Method:
             return s.where(share == 0, 0, data[source] * share)  # An infinity must not spread.
 
         return b.reduce(SUM, replaced(data.shape, n, axis.new), weights.shape[1:], data.dtype, term)
+
+
+def _interpolated(
+    b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor, kernel: _Kernel
+) -> Tensor:
+    """A pixel that is hit takes all the taps. A share of 0 would spread its neighbour's NaN."""
+    (radius, profile), taps = kernel, 2 * kernel[0]
+    pixels, shares = (b.empty((axis.new, taps), dtype) for dtype in ("int64", data.dtype))
+    with b.serial() as code, code.each(pixels.shape) as (output, tap):
+        place = code.let(places[output])
+        is_hit = place == s.floor(place)
+        pixel, share = nearby(place, s.where(is_hit, 0, tap + 1 - radius), profile)
+        code.store(pixels, (output, tap), s.clamp(pixel, 0, axis.old - 1))
+        code.store(shares, (output, tap), s.where(is_hit, 1 / taps, share))
+
+    def element(index: Index) -> Value:
+        sources = (data[replaced(index, n, pixels[index[n], tap])] for tap in range(taps))
+        return sum(source * shares[index[n], tap] for tap, source in enumerate(sources))
+
+    return b.compute(replaced(data.shape, n, axis.new), data.dtype, element)
 
 
 def _by_scales(b: Builder, shape: Index, scales: list[Value]) -> tuple[list[Size], list[Value]]:
@@ -215,11 +241,14 @@ def _resized(
     # antialias, an axis that keeps its size.
     kept = [x == y for x, y in zip(new, data.shape, strict=True)]
     kept = kept if method.antialias else [s.all_of(kept)] * rank
-    factors = [s.where(kept[n], _real(1), factors[n]) for n in range(rank)]
+    factors = [
+        factor if s.is_same(factor == 1, True) else s.where(is_kept, _real(1), factor)
+        for factor, is_kept in zip(factors, kept, strict=True)
+    ]
     starts, ends = [_real(0)] * rank, [_real(1)] * rank
     if method.coordinate_transformation_mode == "tf_crop_and_resize":
         bounds = list(map(_real, numbers(region)))
         starts = by_axis(b, named, bounds[: len(named)], starts)
         ends = by_axis(b, named, bounds[len(named) :], ends)
     columns = data.shape, new, factors, starts, ends
-    return method.resize(b, data, [ResizedAxis(*axis) for axis in zip(*columns, strict=True)])
+    return method.resize(b, data, [_Axis(*axis) for axis in zip(*columns, strict=True)])

@@ -1,4 +1,4 @@
-"""Fourier transforms, by their definition: the time grows with the square of the length."""
+"""Fourier transforms by their definition, for those that no pass has turned into products."""
 
 import math
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tunery_compiler.operators.axes import replaced
 from tunery_compiler.operators.registry import option
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.scalars import Index, Size, Value
+from tunery_compiler.tensors.tensor import Tensor
 
 Ints = Sequence[int] | None
 
@@ -120,3 +122,17 @@ def _split_padding(b: Builder, padding: Size, larger_first: bool) -> Index:
     total = s.maximum(padding, 0)
     before = (total + larger_first) // 2
     return b.fixed(before, total - before)
+
+
+def unfold(
+    b: Builder, data: Tensor, sizes: Tensor, axis: int, stride: int, dilation: int, is_padded: int
+) -> Tensor:
+    """The converter of the node that passes write to copy out the windows along an axis."""
+    before, count, taps = sizes.numbers()
+
+    def element(index: Index) -> Value:
+        place = index[axis] * stride + index[axis + 1] * dilation - before
+        is_inside = s.is_within(place, 0, data.shape[axis]) if is_padded else True
+        return s.guarded(is_inside, data[(*index[:axis], place, *index[axis + 2 :])], 0)
+
+    return b.compute(replaced(data.shape, axis, count, taps), data.dtype, element)

@@ -114,15 +114,11 @@ class Builder(Frame):
             return s.Scalar(reducer(value, [axis for axis in axes if axis is not None]))
 
         store = functools.partial(self._run, shape, dtype, extents, element)
-        result = Tensor(self, shape, dtype, store)
-        if s.is_known(*extents):
-            return result
-        has_terms = s.all_of(extent > 0 for extent in extents)  # Else TVM writes nothing.
-        return self.map(lambda value: s.where(has_terms, value, start), result)
+        return Tensor(self, shape, dtype, store)
 
     def routine(self, routine: Routine, tensors: Sequence[Tensor]) -> None:
-        for position, valid, what in routine.ranges([each.shape for each in tensors]):
-            self.require_within(tensors[position], valid.start, valid.stop, what)
+        for position, bound, what in routine.ranges([each.shape for each in tensors]):
+            self.require_within(tensors[position], 0, bound, what)
         with self.serial(f"tunery_{routine.name}") as code:
             routine.emit(code.program, self._target, [code.memory(each) for each in tensors])
 

@@ -214,6 +214,16 @@ class Program:
         body = _sequence(self._scopes.pop())
         self.add(tirx.IfThenElse(condition, body, None))
 
+    def cases(self, condition: Expr | bool) -> Iterator[bool]:
+        """The caller's body is written for each value that a run can give `condition`."""
+        if isinstance(condition, bool):
+            yield condition
+            return
+        with self.when(condition):
+            yield True
+        with self.when(tirx.Not(condition)):
+            yield False
+
     @contextlib.contextmanager
     def vectorised(self, lanes: int) -> Iterator[Index]:
         """A loop that TVM makes one step on vectors, in a kernel that gets all of its lowering."""

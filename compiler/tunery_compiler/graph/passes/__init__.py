@@ -5,6 +5,8 @@ import onnx_ir as ir
 from tunery.constants import Precision
 from tunery_compiler.graph.passes import checks
 from tunery_compiler.graph.passes.canonicalise.expand_batch_norm import expand_batch_norm
+from tunery_compiler.graph.passes.canonicalise.expand_einsum import expand_einsum
+from tunery_compiler.graph.passes.canonicalise.expand_fourier import expand_fourier
 from tunery_compiler.graph.passes.canonicalise.expand_gemm import expand_gemm
 from tunery_compiler.graph.passes.canonicalise.expand_recurrent import expand_recurrent
 from tunery_compiler.graph.passes.canonicalise.widen_float16 import widen_float16
@@ -21,7 +23,9 @@ from tunery_compiler.graph.passes.lower.matmuls import lower_matmuls
 from tunery_compiler.graph.passes.lower.pooling import lower_pooling
 from tunery_compiler.graph.passes.lower.resizing import lower_resizing
 from tunery_compiler.graph.passes.lower.row_wise import lower_row_wise
+from tunery_compiler.graph.passes.lower.run_time_filters import lower_run_time_filters
 from tunery_compiler.graph.passes.lower.transposed_convolutions import lower_transposed_convolutions
+from tunery_compiler.graph.passes.lower.volumes import lower_volumes
 from tunery_compiler.graph.passes.phase import Phase
 from tunery_compiler.graph.passes.quantise.float16 import narrow_to_float16
 
@@ -30,6 +34,8 @@ CANONICALISE = Phase(
     passes=[
         widen_float16,
         expand_recurrent,
+        expand_einsum,
+        expand_fourier,
         expand_batch_norm,
         expand_gemm,
     ],
@@ -44,6 +50,8 @@ LOWER = Phase(
         lower_transposed_convolutions,
         lower_resizing,
         fold_padding,
+        lower_volumes,
+        lower_run_time_filters,
         lower_convolutions,
         lower_matmuls,
         lower_pooling,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tvm import tirx
 
@@ -15,6 +16,8 @@ from tunery_compiler.tir.program import (
     Program,
     Register,
     as_index,
+    equal,
+    is_known,
     splat,
 )
 from tunery_compiler.tir.vector_math import VectorMath
@@ -58,11 +61,15 @@ class Recurrence(Routine):
     resets_product: bool  # A GRU's `linear_before_reset`.
     has_peepholes: bool
 
-    def ranges(self, shapes: Sequence[Sequence[int]]) -> list[tuple[int, range, str]]:
-        return [(3, range(shapes[0][0] + 1), "a sequence's length")]
+    def ranges(self, shapes: Sequence[Sequence[Any]]) -> list[tuple[int, Any, str]]:
+        return [(3, shapes[0][0] + 1, "a sequence's length")]
 
     def emit(self, program: Program, target: Target, tensors: Sequence[Memory]) -> None:
-        _Layer(self, program, target, *tensors).emit()
+        batch = tensors[0].shape[1]
+        # A lone sequence is bound by reading the weights, which whole cache lines do best.
+        for is_lone in program.cases(equal(batch, 1)):
+            sizes = (1, BLOCK) if is_lone else (batch, target.lanes)
+            _Layer(self, program, target, *sizes, *tensors).emit()
 
 
 @dataclass
@@ -80,6 +87,8 @@ class _Layer:
     form: Recurrence
     program: Program
     target: Target
+    batch: Index
+    lanes: int
     from_input: Memory
     weights: Memory
     vectors: Memory
@@ -89,11 +98,9 @@ class _Layer:
     states: Memory
 
     def __post_init__(self) -> None:
-        self.steps, self.batch, self.ways, self.gates, self.width = self.from_input.shape
+        self.steps, _, self.ways, self.gates, self.width = self.from_input.shape
         self.units = self.weights.shape[2]
         self.state_size = self.ways * self.batch * self.width
-        # A lone sequence is bound by reading the weights, which whole cache lines do best.
-        self.lanes = BLOCK if self.batch == 1 else self.target.lanes
         self.maths = VectorMath(self.program.let)
 
     def emit(self) -> None:
@@ -150,7 +157,8 @@ class _Layer:
     ) -> Iterator[tuple[_Place, list[Expr]]]:
         """Yields each place, with the products of `hidden` and these gates' weights there."""
         program, lanes, blocks = self.program, self.lanes, self.width // BLOCK
-        is_large = self.state_size * self.units * len(gates) >= _LEAST_PARALLEL_WORK
+        batch = self.batch if is_known(self.batch) else 2  # The least that a run can have here.
+        is_large = self.ways * batch * self.width * self.units * len(gates) >= _LEAST_PARALLEL_WORK
         most_rows = (self.target.registers - _SPARE_REGISTERS) // len(gates)
         with (
             program.loop("block", self.ways * blocks, parallel=is_large) as block,
@@ -158,7 +166,7 @@ class _Layer:
         ):
             way, unit = block // blocks, block % blocks * BLOCK + part * lanes
             time = self._time(step, way)
-            for first_row, rows in program.pieces("rows", self.batch, most_rows):
+            for first_row, rows in program.pieces("rows", self.batch, most_rows, then=2):
                 sums = [[Register(program, splat(0, lanes)) for _ in gates] for _ in range(rows)]
                 with program.loop("source", self.units) as source:
                     start = (block * self.units + source) * self.gates * BLOCK + part * lanes
@@ -217,6 +225,6 @@ class _Layer:
     def _sequence_at(self, place: _Place) -> Index:
         return (place.time * self.batch + place.row) * self.ways + place.way
 
-    def _copy(self, source: Memory, destination: Memory, size: int) -> None:
+    def _copy(self, source: Memory, destination: Memory, size: Index) -> None:
         with self.program.loop("line", size // BLOCK) as line:
             destination.store(line * BLOCK, source.load(line * BLOCK, BLOCK))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import Memory, Program
@@ -11,8 +11,8 @@ from tunery_compiler.tir.program import Memory, Program
 class Routine(ABC):
     name: ClassVar[str]
 
-    def ranges(self, shapes: Sequence[Sequence[int]]) -> list[tuple[int, range, str]]:
-        """The inputs whose integers are to be checked: position, valid values and description."""
+    def ranges(self, shapes: Sequence[Sequence[Any]]) -> list[tuple[int, Any, str]]:
+        """The inputs whose integers are to be checked: position, exclusive bound and description."""
         return []
 
     @abstractmethod

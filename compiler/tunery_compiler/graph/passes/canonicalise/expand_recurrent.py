@@ -1,9 +1,12 @@
 """RNN, GRU and LSTM become one product for all steps' inputs, and a routine for the steps."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.conditions import require_equal
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.kernels.routines.recurrence import (
     ACTIVATIONS,
@@ -14,13 +17,14 @@ from tunery_compiler.kernels.routines.recurrence import (
     Recurrence,
 )
 from tunery_compiler.tir.program import ceil_div
+from tunery_compiler.workloads.dims import Dim
 
 
 def expand_recurrent(graph: ir.Graph) -> None:
     for node in nodes.find(graph, *GATES):
         inputs = nodes.operands(node)
         is_plain = inputs[0].dtype == ir.DataType.FLOAT and all(map(nodes.has_elements, inputs))
-        if is_plain and (form := _form(node)):
+        if is_plain and all(map(nodes.is_fixed, inputs[1:3])) and (form := _form(node)):
             _Layer(node, form).lower()
 
 
@@ -50,11 +54,12 @@ class _Layer:
     def __init__(self, node: ir.Node, form: Recurrence) -> None:
         self._node, self._form, self._rewrite = node, form, Rewrite(node)
         self._batch_first = bool(nodes.attribute(node, "layout", 0))
-        data, _, recurrent = nodes.operands(node)[:3]
+        data, weights, recurrent = nodes.operands(node)[:3]
         self._data = self._time_first(data)
-        self._steps, self._batch, self._depth = nodes.shape(self._data)
+        self._steps, self._batch, _ = nodes.shape(self._data)
         self._ways, self._gates = len(self._form.backwards), GATES[node.op_type]
-        self._units = nodes.shape(recurrent)[-1]
+        self._depth, self._units = (nodes.fixed_shape(each)[-1] for each in (weights, recurrent))
+        self._state_inputs = (5, 6) if node.op_type == "LSTM" else (5,)
         self._width = ceil_div(self._units, BLOCK) * BLOCK
 
     def lower(self) -> None:
@@ -76,7 +81,7 @@ class _Layer:
         sequence, last = (rewrite.slice(value, 3, 0, self._units) for value in (sequence, last))
         finals = (
             rewrite.reshape(rewrite.slice(last, 0, n, n + 1), nodes.shape(last)[1:])
-            for n in range(nodes.shape(last)[0])
+            for n in range(len(self._state_inputs))
         )
         order = (1, 0, 2, 3) if self._batch_first else (0, 2, 1, 3)
         rewrite.finish(rewrite.transpose(sequence, order), *map(self._time_first, finals))
@@ -86,8 +91,12 @@ class _Layer:
         weights = self._input(1, self._ways, self._gates * self._units, self._depth)
         by_gate = rewrite.reshape(weights, (self._ways * self._gates, self._units, self._depth))
         matrix = self._padded(rewrite.transpose(by_gate, (2, 0, 1)))
-        product = rewrite.operator("MatMul", self._data, rewrite.reshape(matrix, (self._depth, -1)))
-        total = rewrite.operator("Add", product, rewrite.reshape(self._padded(bias), (-1,)))
+        product = rewrite.operator(
+            "MatMul", self._data, rewrite.reshape(matrix, (self._depth, math.prod(shape)))
+        )
+        total = rewrite.operator(
+            "Add", product, rewrite.reshape(self._padded(bias), (math.prod(shape),))
+        )
         return rewrite.reshape(total, (self._steps, self._batch, *shape))
 
     def _weights(self) -> ir.Value:
@@ -96,7 +105,9 @@ class _Layer:
         by_source = rewrite.transpose(
             rewrite.reshape(weights, (ways, gates, units, units)), (0, 3, 1, 2)
         )
-        blocks = rewrite.reshape(self._padded(by_source), (ways, units, gates, -1, BLOCK))
+        blocks = rewrite.reshape(
+            self._padded(by_source), (ways, units, gates, self._width // BLOCK, BLOCK)
+        )
         return rewrite.transpose(blocks, (0, 3, 1, 2, 4))
 
     def _bias_and_vectors(self) -> tuple[ir.Value, ir.Value]:
@@ -112,13 +123,15 @@ class _Layer:
 
     def _lengths(self) -> ir.Value:
         if self._given(4) is None:
-            return new_constant(np.full(self._batch, self._steps, np.int32))
+            steps = self._rewrite.operator(
+                "Cast", self._rewrite.sizes([self._steps]), to=ir.DataType.INT32
+            )
+            return self._rewrite.broadcast(steps, [self._batch])
         return self._input(4, self._batch)
 
     def _first_states(self) -> ir.Value:
         shape = (self._batch, self._ways) if self._batch_first else (self._ways, self._batch)
-        positions = (5, 6) if self._node.op_type == "LSTM" else (5,)
-        states = [self._time_first(self._input(n, *shape, self._units)) for n in positions]
+        states = [self._time_first(self._input(n, *shape, self._units)) for n in self._state_inputs]
         joined = self._rewrite.operator("Concat", *states, axis=0) if states[1:] else states[0]
         stacked = self._rewrite.reshape(joined, (len(states), *nodes.shape(states[0])))
         return self._padded(stacked)
@@ -126,15 +139,18 @@ class _Layer:
     def _given(self, position: int) -> ir.Value | None:
         return self._node.inputs[position] if position < len(self._node.inputs) else None
 
-    def _input(self, position: int, *shape: int) -> ir.Value:
+    def _input(self, position: int, *shape: Dim) -> ir.Value:
         """Zeros if it is left out."""
         value = self._given(position)
         if value is None:
-            return new_constant(np.zeros(shape, np.float32))
-        if nodes.shape(value) != shape:  # ONNX's inference looks only at the first input.
-            given = f"{list(nodes.shape(value))} as input {position}"
-            raise nodes.invalid(self._node, given, f"it would have to be {list(shape)}")
-        return value
+            return self._rewrite.broadcast(
+                new_constant(np.zeros([1] * len(shape), np.float32)), shape
+            )
+        # ONNX's inference looks only at the first input.
+        found, problem = nodes.shape(value), f"input {position} would have to be {list(shape)}"
+        for own, wanted in zip((len(found), *found), (len(shape), *shape), strict=False):
+            require_equal(self._node, own, wanted, problem)
+        return self._rewrite.reshape(value, shape)
 
     def _time_first(self, value: ir.Value) -> ir.Value:
         """Swaps the batch with the steps or the ways, if the node has it first."""

@@ -39,7 +39,7 @@ def _kernel(node: ir.Node, channels: int, weights: Array) -> nodes.KernelOp:
         raise nodes.invalid(node, given, "the channels do not match")
     y, x = windows.window_axes(node, window, own)
     weights = weights.reshape(filters, depth, -1, window[-1]).transpose(2, 3, 1, 0)
-    if groups == 1 and all(a.kernel == a.stride == 1 and a.size == a.outputs for a in (y, x)):
+    if groups == 1 and windows.is_pointwise(y, x):
         rows = own.name("rows", batch * dims.product(sizes))
         dense = Dense(rows=rows, depth=channels, columns=filters)
         return nodes.KernelOp(dense, weights[0, 0], own.values)

@@ -1,11 +1,14 @@
 """ConvTranspose becomes a plain Conv with a set of filters for each phase of the stride.
 
-An output at `stride * n + phase` is reached only by every stride-th tap. So the convolution runs at
+An output at `stride * n + phase` is reached only by some of the taps. So the convolution runs at
 the input's resolution, and its sets of channels are then interleaved into pixels.
 
-Where the stride does not divide the window, some phases' filters end in zeros, which would spread a
-NaN or an infinity. If a run finds a NaN among their results, it computes the ConvTranspose itself.
+Where the phases differ in their taps, some filters are filled with zeros, which would spread a NaN
+or an infinity. If a run finds a NaN among their results, it computes the ConvTranspose itself.
 """
+
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -13,79 +16,147 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.graph.window_rules import Slide
+from tunery_compiler.workloads import dims
+from tunery_compiler.workloads.dims import Dim
+
+
+@dataclass(frozen=True)
+class _Phases:
+    """Along one axis."""
+
+    stride: int
+    places: Array  # Those that the taps of the first input reach, before any padding is cut off.
+    first: int  # The place of the first output.
+    after: int  # The convolution's padding, with which it reaches the last.
+
+    @property
+    def shifts(self) -> Array:
+        return self.places // self.stride
+
+    @property
+    def dilation(self) -> int:
+        return math.gcd(*self.shifts) or 1
+
+    @property
+    def before(self) -> int:
+        return int(self.shifts[-1])
+
+    @property
+    def taps(self) -> int:
+        return self.before // self.dilation + 1
+
+    @property
+    def excess(self) -> int:
+        """By how much the interleaved result is longer than what the taps reach."""
+        return (self.after + 1) * self.stride - int(self.places[-1]) - 1
 
 
 def lower_transposed_convolutions(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "ConvTranspose"):
         weights = nodes.constant(node.inputs[1])
-        if weights is None or weights.ndim not in windows.RANKS or not nodes.suits_templates(node):
+        # The Conv multiplies them by its padding.
+        if weights is None or not np.isfinite(weights).all() or not nodes.suits_templates(node):
             continue
-        if (
-            nodes.attribute(node, "group", 1) == 1
-            and nodes.attribute(node, "auto_pad", "NOTSET") == "NOTSET"
-            and "output_shape" not in node.attributes
-            and set(nodes.attribute(node, "dilations", [1])) == {1}
-            and min(nodes.attribute(node, "pads", [0])) >= 0
-            and np.isfinite(weights).all()  # The Conv multiplies them by its padding.
-        ):
-            _expand(node, weights)
+        channels = nodes.shape(nodes.operands(node)[0])[1]
+        if channels != len(weights) or len(weights) % nodes.attribute(node, "group", 1):
+            continue
+        found = [_phases(node, n, taps) for n, taps in enumerate(weights.shape[2:])]
+        if None not in found:
+            _expand(node, weights, [axis for axis in found if axis])
 
 
-def _expand(node: ir.Node, weights: Array) -> None:
-    data, _, *bias = nodes.operands(node)
-    (batch, filters, *outputs), rank = nodes.shape(node.outputs[0]), weights.ndim - 2
-    strides = np.array(nodes.attribute(node, "strides", [1] * rank))
-    first = np.array(nodes.attribute(node, "pads", [0] * rank)[:rank])
-    taps = -(-np.array(weights.shape[2:]) // strides)
-    # The convolution must reach the last output, and its padding cannot be negative.
-    after = np.maximum(-(-(first + outputs) // strides) - nodes.shape(data)[2:], 0)
-    pads = [*(taps - 1).tolist(), *after.tolist()]
+def _phases(node: ir.Node, axis: int, taps: int) -> _Phases | None:
+    sizes, outputs = (nodes.shape(v)[2:] for v in (nodes.operands(node)[0], node.outputs[0]))
+    slide, size = Slide(node, axis, len(sizes), taps), sizes[axis]
+    first: Dim = slide.before if slide.auto_pad == "NOTSET" else 0
+    if slide.auto_pad.startswith("SAME") or "output_shape" in node.attributes:
+        extra = nodes.attribute(node, "output_padding", [0] * len(sizes))[axis]
+        padding = dims.maximum((size - 1) * slide.stride + slide.span + extra - outputs[axis], 0)
+        first = (padding + int(slide.auto_pad != "SAME_UPPER")) // 2
+    after = dims.maximum((first + outputs[axis] + slide.stride - 1) // slide.stride - size, 0)
+    if not isinstance(first, int) or not isinstance(after, int) or min(first, slide.after) < 0:
+        return None
+    return _Phases(slide.stride, np.arange(taps) * slide.dilation, first, after)
 
-    rewrite = Rewrite(node)
-    parameters = [new_constant(_filters_by_phase(weights, taps, strides))]
-    parameters += [rewrite.operator("Tile", b, new_constant([strides.prod()])) for b in bias]
+
+def _expand(node: ir.Node, weights: Array, axes: list[_Phases]) -> None:
+    rewrite, (data, _, *bias), rank = Rewrite(node), nodes.operands(node), len(axes)
+    groups, count = nodes.attribute(node, "group", 1), math.prod(axis.stride for axis in axes)
     to_last, to_first = windows.to_channels_last(rank + 2), windows.to_channels_first(rank + 2)
-    if has_zeros := bool((weights.shape[2:] % strides).any()):
-        source = rewrite.transpose(data, to_last)  # One copy for both ways, if any is left.
-        data = rewrite.transpose(source, to_first)
-    phases = rewrite.operator("Conv", data, *parameters, pads=pads)
-    sizes = np.array(nodes.shape(phases)[2:])
-    image = phases = rewrite.transpose(phases, to_last)
-    if rank == 2:
-        image = rewrite.reshape(
-            image, (batch * sizes[0], sizes[1], strides[0], strides[1] * filters)
-        )
-        image = rewrite.transpose(image, (0, 2, 1, 3))
-    image = rewrite.reshape(image, (batch, *(sizes * strides).tolist(), filters))
-    if has_zeros:
-        # The last phase has a zero wherever any other has one, so one of its channels tells.
-        count = nodes.shape(phases)[-1]
-        total = rewrite.operator("ReduceSum", rewrite.slice(phases, rank + 1, count - 1, count))
-        exact = _uncropped(rewrite, node, source, sizes * strides)
-        image = _either(rewrite, rewrite.operator("IsNaN", total), exact, image)
-    if list(sizes * strides) != outputs:
-        bounds = (first, first + outputs, np.arange(1, rank + 1))
-        image = rewrite.operator("Slice", image, *map(new_constant, bounds))
+    source = rewrite.transpose(data, to_last)
+    # A group's filters must be neighbours. So each phase has groups of its own, on its own copy.
+    image = _repeated_channels(rewrite, source, count) if groups > 1 else source
+    phases = rewrite.operator(
+        "Conv",
+        rewrite.transpose(image, to_first),
+        new_constant(_filters_by_phase(weights, axes, groups)),
+        *(rewrite.operator("Tile", each, new_constant([count])) for each in bias),
+        pads=[*(axis.before for axis in axes), *(axis.after for axis in axes)],
+        dilations=[axis.dilation for axis in axes],
+        group=groups * count if groups > 1 else 1,
+    )
+    phases = rewrite.transpose(phases, to_last)
+    image = _interleaved(rewrite, phases, [axis.stride for axis in axes])
+    if any(axis.taps * axis.stride > len(axis.places) for axis in axes):
+        flag = _has_nan(rewrite, node, phases, weights.shape[1])
+        image = _either(rewrite, flag, _uncropped(rewrite, node, source, axes), image)
+    for n, (axis, size) in enumerate(zip(axes, nodes.shape(node.outputs[0])[2:], strict=True)):
+        image = rewrite.slice(image, 1 + n, axis.first, axis.first + size)
     rewrite.finish(rewrite.transpose(image, to_first))
 
 
-def _uncropped(rewrite: Rewrite, node: ir.Node, source: ir.Value, sizes: Array) -> list[ir.Value]:
-    """The steps of the ConvTranspose itself, with channels last, up to `sizes`."""
-    _, weights, *bias = nodes.operands(node)
-    rank = len(sizes)
-    strides = nodes.attribute(node, "strides", [1] * rank)
-    reach = (np.array(nodes.shape(source)[1:-1]) - 1) * strides + nodes.shape(weights)[2:]
-    data = rewrite.transpose(source, windows.to_channels_first(rank + 2))
+def _filters_by_phase(weights: Array, axes: list[_Phases], groups: int) -> Array:
+    channels, filters, *_ = weights.shape
+    strides, taps = [axis.stride for axis in axes], [axis.taps for axis in axes]
+    result = np.zeros((*strides, *taps, channels, filters), weights.dtype)
+    phases = np.ix_(*(axis.places % axis.stride for axis in axes))
+    places = np.ix_(*(axis.taps - 1 - axis.shifts // axis.dilation for axis in axes))
+    result[*phases, *places] = np.moveaxis(weights, (0, 1), (-2, -1))
+    result = result.reshape(math.prod(strides), -1, groups, channels // groups, filters)
+    return result.transpose(0, 2, 4, 3, 1).reshape(-1, channels // groups, *taps)
+
+
+def _repeated_channels(rewrite: Rewrite, image: ir.Value, count: int) -> ir.Value:
+    *outer, channels = nodes.shape(image)
+    pixels = rewrite.reshape(image, (dims.product(outer), 1, channels))
+    copies = rewrite.broadcast(pixels, (dims.product(outer), count, channels))
+    return rewrite.reshape(copies, (*outer, count * channels))
+
+
+def _interleaved(rewrite: Rewrite, phases: ir.Value, strides: list[int]) -> ir.Value:
+    (batch, *sizes, channels), rank = nodes.shape(phases), len(strides)
+    outer = strides[:-1]  # The last axis's phases are in their places already.
+    image = rewrite.reshape(phases, (batch, *sizes, *outer, channels // math.prod(outer)))
+    image = rewrite.transpose(image, [0, *(1 + n + m for n in range(rank) for m in (0, rank))])
+    larger = (size * stride for size, stride in zip(sizes, strides, strict=True))
+    return rewrite.reshape(image, (batch, *larger, channels // math.prod(strides)))
+
+
+def _has_nan(rewrite: Rewrite, node: ir.Node, phases: ir.Value, in_group: int) -> ir.Value:
+    """One filter tells for its group. Undilated, the last phase has a zero wherever any has."""
+    channels, filters = nodes.shape(phases)[-1], nodes.shape(node.outputs[0])[1]
+    start = 0 if max(nodes.attribute(node, "dilations", [1])) > 1 else channels - filters
+    bounds = (rewrite.sizes([number]) for number in (start, channels, -1, in_group))
+    total = rewrite.operator("ReduceSum", rewrite.operator("Slice", phases, *bounds))
+    return rewrite.operator("IsNaN", total)
+
+
+def _uncropped(
+    rewrite: Rewrite, node: ir.Node, source: ir.Value, axes: list[_Phases]
+) -> list[ir.Value]:
+    """The steps of the ConvTranspose itself, with channels last, and as long as the phases."""
+    data = rewrite.transpose(source, windows.to_channels_first(len(axes) + 2))
+    names = node.attributes.keys() & {"strides", "dilations", "group"}
     result = rewrite.operator(
         "ConvTranspose",
         data,
-        weights,
-        *bias,
-        strides=strides,
-        pads=[0] * rank + np.maximum(reach - sizes, 0).tolist(),
-        output_padding=np.maximum(sizes - reach, 0).tolist(),
+        *nodes.operands(node)[1:],
+        pads=[0] * len(axes) + [max(-axis.excess, 0) for axis in axes],
+        output_padding=[max(axis.excess, 0) for axis in axes],
+        **{name: nodes.attribute(node, name) for name in sorted(names)},
     )
-    return [data, result, rewrite.transpose(result, windows.to_channels_last(rank + 2))]
+    return [data, result, rewrite.transpose(result, windows.to_channels_last(len(axes) + 2))]
 
 
 def _either(rewrite: Rewrite, flag: ir.Value, steps: list[ir.Value], usual: ir.Value) -> ir.Value:
@@ -101,15 +172,3 @@ def _either(rewrite: Rewrite, flag: ir.Value, steps: list[ir.Value], usual: ir.V
     result = rewrite.operator("If", flag, then_branch=branch(steps), else_branch=otherwise)
     result.type, result.shape = usual.type, usual.shape
     return result
-
-
-def _filters_by_phase(weights: Array, taps: Array, strides: Array) -> Array:
-    channels, _, *window = weights.shape
-    padded = np.pad(weights, [(0, 0), (0, 0), *((0, n) for n in taps * strides - window)])
-    phases = [
-        np.flip(
-            padded[:, :, *map(slice, phase, taps * strides, strides)], tuple(range(2, weights.ndim))
-        )
-        for phase in np.ndindex(*strides)
-    ]
-    return np.concatenate(phases, axis=1).swapaxes(0, 1).reshape(-1, channels, *taps)

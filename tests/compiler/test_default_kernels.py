@@ -11,8 +11,10 @@ from tunery_compiler.frontend.loading import load_graph
 OPERATORS = {
     "argmax": lambda g, x: g.ArgMax(x, axis=-1),
     "comparison": lambda g, x: g.Where(g.Less(x, 0.0), g.Exp(x), g.Sqrt(g.Abs(x))),
-    "conv_with_run_time_weights": lambda g, x: g.Conv(x, g.input("w", [4, 40, 3])),
-    "conv_transpose": lambda g, x: g.ConvTranspose(x, g.weights(40, 3, 2), strides=[2], group=2),
+    "conv_with_run_time_weights": lambda g, x: g.Conv(x, g.input("w", [3, 40, 3])),
+    "conv_transpose": lambda g, x: g.ConvTranspose(
+        x, g.input("w", [40, 3, 2]), strides=[2], group=2
+    ),
     "cumsum": lambda g, x: g.CumSum(x, 1),
     "layer_norm": lambda g, x: g.LayerNormalization(x, g.weights(g.values["x"].shape[-1])),
     "layer_norm_of_planes": lambda g, x: g.LayerNormalization(

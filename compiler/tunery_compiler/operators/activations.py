@@ -33,7 +33,12 @@ def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
 
 
 def _softplus(x: Value) -> Value:
-    return s.maximum(0.0, x) + s.log1p(s.exp(-s.absolute(x)))
+    power = s.exp(-s.absolute(x))
+    if x.dtype != "float32":
+        return s.maximum(0.0, x) + s.log1p(power)
+    # Nor does its log1p. Near 0, a ratio of polynomials is as good.
+    near = power * (power * 3 + 6) / (power * (power + 6) + 6)
+    return s.maximum(0.0, x) + s.where(power < 0.1, near, s.log(1 + power))
 
 
 def _shrink(x: Value, bias: float = 0.0, lambd: float = 0.5) -> Value:

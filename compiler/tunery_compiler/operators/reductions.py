@@ -42,7 +42,7 @@ def reduced(b: Builder, combiner: Combiner, data: Tensor, axes: Axes) -> Tensor:
         numeric = reduced(b, combiner, data.astype("int32"), axes)
         return b.map(lambda value: value > 0, numeric, dtype="bool")
     if combiner is not SUM and (lanes := _lanes_along_rows(data, axes)):
-        # TVM spreads only sums over a vector's lanes by itself.
+        # TVM spreads only sums over a GPU's threads by itself.
         *outer, length = data.shape
         columns = reduced(b, combiner, data.reshape((*outer, length // lanes, lanes)), axes)
         return reduced(

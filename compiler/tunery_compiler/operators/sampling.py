@@ -69,16 +69,29 @@ def grid_sample(
 
     places = b.compute(grid.shape, grid.dtype, in_pixels).stored()
 
-    def term(index: Index, tap: Index) -> Value:
-        found = [tap_at(places[(index[0], *index[2:], rank - 1 - n)], tap[n]) for n in range(rank)]
-        pixel = [fold(position, size) for (position, _), size in zip(found, sizes, strict=True)]
-        is_inside = s.all_of(s.is_within(n, 0, size) for n, size in zip(pixel, sizes, strict=True))
-        weight = s.cast(math.prod(weight for _, weight in found), data.dtype)
-        return s.guarded(is_inside, data[(*index[:2], *pixel)] * weight, 0)
-
     if taps > 1 and not s.is_float(data.dtype):
         raise b.unsupported("interpolation of integers")
-    return b.reduce(SUM, (batch, channels, *grid.shape[1:-1]), [taps] * rank, data.dtype, term)
+    # All channels share these: each tap's pixel, which is -1 outside the image, and its weight.
+    outputs = grid.shape[1:-1]
+    table = (batch, taps**rank, *outputs)
+    pixels, shares = b.empty(table, "int64"), b.empty(table, data.dtype)
+    with b.serial() as code, code.each((batch, *outputs)) as (image, *output):
+        starts = [code.let(places[(image, *output, rank - 1 - n)]) for n in range(rank)]
+        with code.each([taps] * rank) as tap:
+            found = list(map(tap_at, starts, tap))
+            pixel = [code.let(fold(n, size)) for (n, _), size in zip(found, sizes, strict=True)]
+            is_inside = s.all_of(map(s.is_within, pixel, [0] * rank, sizes))
+            at = (image, s.flat(tap, [taps] * rank), *output)
+            code.store(pixels, at, s.where(is_inside, s.flat(pixel, sizes), -1))
+            code.store(shares, at, math.prod(weight for _, weight in found))
+    planes = data.reshape((batch, channels, math.prod(sizes)))
+
+    def term(index: Index, tap: Index) -> Value:
+        at = (index[0], *tap, *index[2:])
+        value = planes[(*index[:2], s.maximum(pixels[at], 0))] * shares[at]
+        return s.where(pixels[at] < 0, 0, value)
+
+    return b.reduce(SUM, (batch, channels, *outputs), table[1:2], data.dtype, term)
 
 
 @converts("RoiAlign")

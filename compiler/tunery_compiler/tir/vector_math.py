@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from tunery_compiler.tir.program import Expr, lanes_of, splat
+from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
 
 _LOG_OF_SMALLEST_NORMAL = -87.3
 _LOG_OF_LARGEST_POWER = 127 * math.log(2)
@@ -31,6 +31,11 @@ _ERF = (
     [1.12837899, 0.271590889, 0.0611833669, 0.00668654405, 0.000248199241],
     [1, 0.574019909, 0.145585895, 0.020814715, 0.00168676837, 1.51732947e-05],
 )
+_SMALLEST_NORMAL = 2.0**-126
+_BITS_OF_ROOT_OF_HALF = 0x3F3504F3
+_PI_HIGH = round(math.pi * 2**24) / 2**24  # As for ln 2, but in float64.
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+LARGEST_ANGLE = 1e7
 
 
 class VectorMath:
@@ -75,14 +80,45 @@ class VectorMath:
     def erf(self, value: Expr) -> Expr:
         return self._saturating(value, *_ERF)
 
+    def log(self, value: Expr) -> Expr:
+        """The exponent times ln 2, plus a series for a mantissa near 1."""
+        let, x = self._let, self._let(value)
+        is_tiny = x < _SMALLEST_NORMAL
+        bits = let(_reinterpreted("int32", self.where(is_tiny, x * 2.0**23, x)))
+        twos = let((bits - _BITS_OF_ROOT_OF_HALF) >> 23)
+        mantissa = let(_reinterpreted("float32", bits - twos * 2**23))
+        ratio = let((mantissa - 1.0) / (mantissa + 1.0))
+        series = self._polynomial(let(ratio * ratio), [2 / n for n in (1, 3, 5, 7, 9)])
+        exponent = let(cast("float32", twos) + self.where(is_tiny, -23.0, 0.0))
+        finite = self.where(x < math.inf, exponent * math.log(2) + let(ratio * series), x)
+        outside = self.where(tirx.EQ(x, _like(x, 0.0)), -math.inf, math.nan)
+        return self._hold(self.where(x > 0.0, finite, outside))
+
+    def sin(self, value: Expr, turned: float = 0.0) -> Expr:
+        """Up to `LARGEST_ANGLE`. It is first `turned` by so many times pi."""
+        let = self._let
+        x = let(cast("float64", value))
+        halves = let(tirx.nearbyint(x * _wide(x, 1 / math.pi) + _wide(x, turned)))
+        taken = let(halves - _wide(x, turned))
+        rest = let(taken * _wide(x, -_PI_LOW) + let(taken * _wide(x, -_PI_HIGH) + x))
+        turns = let(cast("float32", halves) * 0.5)
+        angle = let(
+            cast("float32", rest) * let(tirx.abs(turns - tirx.nearbyint(turns)) * -4.0 + 1.0)
+        )
+        series = [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)]
+        return self._hold(angle * self._polynomial(let(angle * angle), series))
+
+    def cos(self, value: Expr) -> Expr:
+        return self.sin(value, 0.5)
+
     def _exp(self, x: Expr, near: Expr) -> Expr:
         """A power of two close to exp(near), times a series for the rest."""
-        let, lanes = self._let, f"x{lanes_of(x)}" if lanes_of(x) > 1 else ""
+        let = self._let
         rounded = let(near * math.log2(math.e) + _ROUNDER)
         twos = let(rounded - _ROUNDER)
         rest = let(twos * -_LN2_LOW + let(twos * -_LN2_HIGH + x))
-        bits = tirx.reinterpret(f"uint32{lanes}", rounded) * 2**23
-        result = self._polynomial(rest, _EXP_SERIES) * tirx.reinterpret(f"float32{lanes}", bits)
+        bits = _reinterpreted("uint32", rounded) * 2**23
+        result = self._polynomial(rest, _EXP_SERIES) * _reinterpreted("float32", bits)
         return self._hold(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
 
     def _saturating(
@@ -104,3 +140,11 @@ class VectorMath:
 
 def _like(model: Expr, value: Expr | float) -> Expr:
     return splat(value, lanes_of(model)) if isinstance(value, int | float) else value
+
+
+def _wide(model: Expr, number: float) -> Expr:
+    return splat(number, lanes_of(model), "float64")
+
+
+def _reinterpreted(dtype: str, value: Expr) -> Expr:
+    return tirx.reinterpret(f"{dtype}x{lanes}" if (lanes := lanes_of(value)) > 1 else dtype, value)

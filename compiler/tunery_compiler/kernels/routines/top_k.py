@@ -37,10 +37,17 @@ class TopK(Routine):
             with program.loop("first", count) as filled:
                 place = count - 1 - filled
                 heap.sink(entry(place), place, count)
+            worst = Register(program, heap.get(0)[0])
             with program.loop("other", length - count) as other:
-                candidate = entry(count + other)
-                with program.when(heap.is_better(candidate, heap.get(0))):
-                    heap.sink(candidate, 0, count)
+                value, position = entry(count + other)
+                # One comparison turns most away. A NaN on either side passes it.
+                loses = value <= worst.get() if self.largest else value >= worst.get()
+                with (
+                    program.when(tirx.Not(loses)),
+                    program.when(heap.is_better((value, position), heap.get(0))),
+                ):
+                    heap.sink((value, position), 0, count)
+                    worst.set(heap.get(0)[0])
             with program.loop("worst", count - 1) as removed:
                 end = count - 1 - removed
                 last = heap.get(end)

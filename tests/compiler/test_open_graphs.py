@@ -1,6 +1,5 @@
 """One artifact for many sizes: its answers, its kernels, and the sizes that it refuses."""
 
-import json
 import os
 import random
 
@@ -10,27 +9,12 @@ import pytest
 import tunery
 from tests.compiling import open_source, operators, unverified_source
 from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime
+from tests.open_models import Built
 from tests.random_graphs import opened_graph, other_inputs
 from tunery.errors import InputError
 
 SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 10)))
 LOWEST = float(np.finfo(np.float32).min)
-
-
-class Built:
-    def __init__(self, graph, outputs, folder, threads=1):
-        self.path, self.random = graph.save(folder / "m.onnx", *outputs), graph.random
-        unverified_source(open_source(self.path, graph.values), folder / "out", threads)
-        self.model = tunery.load(folder / "out")
-        self.calls = json.loads((folder / "out/graph.json").read_text())["variants"][0]["calls"]
-        self.kernels = [name for name in operators(self.calls) if name]
-
-    def inputs(self, **shapes):
-        return {name: self.random.standard_normal(n, np.float32) for name, n in shapes.items()}
-
-    def check(self, **shapes):
-        inputs = self.inputs(**shapes)
-        assert_matches_onnxruntime(self.model.run(inputs), self.path, inputs)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

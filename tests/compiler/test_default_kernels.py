@@ -1,9 +1,12 @@
 """Operators with no template."""
 
+import re
+
 import pytest
 
-from tests.compiling import HOST, check_graph, source_of
+from tests.compiling import HOST, check_graph, open_source
 from tests.graphs import Graph
+from tests.open_models import Built
 from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.frontend.loading import load_graph
@@ -38,19 +41,47 @@ def test_default_schedules_keep_the_result(operator, width, threads, tmp_path):
     assert check_graph(graph, [y], tmp_path, threads=threads)
 
 
-def compiled_text(operator, tmp_path):
+AT_OPEN_SIZES = {
+    "element_wise": lambda g, x: g.Tanh(g.Mul(x, x)),
+    "max_of_columns": OPERATORS["max_of_columns"],
+    "max_of_rows": lambda g, x: g.ReduceMax(x, axes=[2]),
+    "mean_of_rows": OPERATORS["mean_of_rows"],
+    "mean_of_tokens": lambda g, x: g.ReduceMean(x, axes=[1]),
+    "sum_of_all": OPERATORS["sum_of_all"],
+}
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_default_schedules_keep_the_result_at_any_size(threads, tmp_path):
     graph = Graph()
-    path = graph.save(
-        tmp_path / "m.onnx", OPERATORS[operator](graph, graph.input("x", [12, 40, 64]))
-    )
+    x = graph.input("x", [2, 5, 9], declared=["batch", "length", "width"])
+    outputs = [each(graph, x) for each in (*AT_OPEN_SIZES.values(), OPERATORS["argmax"])]
+    built = Built(graph, outputs, tmp_path, threads)
+    for shape in [[1, 1, 1], [2, 3, 7], [1, 9, 16], [3, 2, 17], [1, 40, 39], [3, 90, 101]]:
+        built.check(x=shape)
+
+
+def compiled_text(operator, tmp_path, declared=None):
+    graph = Graph()
+    x = graph.input("x", [12, 40, 64], declared=declared)
+    path = graph.save(tmp_path / "m.onnx", (OPERATORS | AT_OPEN_SIZES)[operator](graph, x))
     writer = ProgramWriter(HOST)
-    writer.add(load_graph(source_of(path, graph.values)))
+    writer.add(load_graph(open_source(path, graph.values)))
     return "".join(compile_kernel(f, HOST).inspect_source("ll") for f in writer.default_kernels())
+
+
+def widest_load(text):
+    return max(map(int, re.findall(r"load <(\d+) x float>", text)), default=1)
 
 
 @pytest.mark.parametrize("operator", ["softmax", "mean_of_rows", "max_of_columns", "layer_norm"])
 def test_default_kernels_use_the_targets_vectors(operator, tmp_path):
-    assert f"<{HOST.lanes} x float>" in compiled_text(operator, tmp_path)
+    assert widest_load(compiled_text(operator, tmp_path)) >= HOST.lanes
+
+
+@pytest.mark.parametrize("operator", AT_OPEN_SIZES)
+def test_they_do_so_at_open_sizes_too(operator, tmp_path):
+    assert widest_load(compiled_text(operator, tmp_path, ["a", "b", "c"])) >= HOST.lanes
 
 
 @pytest.mark.parametrize("operator", ["cumsum", "softmax"])

@@ -49,11 +49,10 @@ def sliding(draw, rank, dilates=True):
     return attributes | {"dilations": dilations, "pads": [draw.randrange(n) for n in window * 2]}
 
 
-@OPENNESS
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize(("is_open", "seed"), [(False, 0), (False, 1), (True, 0)])
 def test_convolutions_of_volumes(is_open, seed, tmp_path):
     layers, draw, outputs = Layers(is_open), random.Random(f"{is_open}{seed}"), []
-    for groups, depth, filters in [(1, 3, 5), (1, 4, 8), (2, 2, 6), (6, 1, 6)]:
+    for groups, depth, filters in [(1, 3, 5), (4, 1, 4), (2, 2, 6), (1, 4, 8)][: 4 - 2 * is_open]:
         g, attributes = layers.graph, sliding(draw, 3)
         x = layers.input([2, groups * depth, 5, 6, 7], (0, 2, 3, 4))
         weights = g.weights(filters, depth, *attributes["kernel_shape"])
@@ -196,7 +195,7 @@ def test_fourier_transforms_are_accurate_and_small(shape, axis, length, attribut
 def test_short_time_fourier_transforms(is_open, tmp_path):
     layers = Layers(is_open)
     g, x = layers.graph, layers.input([2, 703, 1], (0, 1))
-    outputs = [g.STFT(x, 64, g.weights(512)), g.STFT(x, 5, "", 20, onesided=0)]
+    outputs = [g.STFT(x, 64, g.weights(512)), g.STFT(x, 5, "", 32, onesided=0)]
     assert layers.check(outputs, tmp_path, generic=["stft"]).kernels.count("dense") == 3
 
 

@@ -35,7 +35,11 @@ def layer(graph, draw, name, auto_pad, has_shape):
 def test_any_attributes_give_onnxruntimes_shape_and_values(auto_pad, has_shape, seed, tmp_path):
     graph, draw = Graph(), random.Random(f"{auto_pad}{has_shape}{seed}")
     layers = [layer(graph, draw, f"x{n}", auto_pad, has_shape) for n in range(5)]
-    check_graph(graph, layers, tmp_path)
+    calls = check_graph(graph, layers, tmp_path)
+    convolved = [
+        c["nodes"] for c in calls if c["kernel"].startswith(("tunery_conv", "tunery_dense"))
+    ]
+    assert {name for names in convolved for name in names} == set(layers)
 
 
 def test_a_kernel_behind_same_padding_gets_the_right_shape(tmp_path):
@@ -51,23 +55,26 @@ def test_a_kernel_behind_same_padding_gets_the_right_shape(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("window", "strides", "pads", "extra"),
+    ("window", "strides", "pads", "extra", "groups", "dilation"),
     [
-        ([3, 3], [2, 2], [1, 1, 1, 1], [1, 1]),
-        ([4, 4], [2, 2], [1, 1, 1, 1], [0, 0]),
-        ([5, 5], [2, 2], [0, 2, 1, 0], [1, 0]),  # Its Conv is 3x3.
-        ([1, 2], [3, 2], [0, 0, 0, 0], [2, 1]),
-        ([3, 4], [1, 3], [1, 0, 0, 3], [0, 2]),
-        ([7], [3], [2, 0], [1]),
+        ([3, 3], [2, 2], [1, 1, 1, 1], [1, 1], 1, 1),
+        ([4, 4], [2, 2], [1, 1, 1, 1], [0, 0], 1, 1),
+        ([5, 5], [2, 2], [0, 2, 1, 0], [1, 0], 1, 1),  # Its Conv is 3x3.
+        ([1, 2], [3, 2], [0, 0, 0, 0], [2, 1], 1, 1),
+        ([3, 4], [1, 3], [1, 0, 0, 3], [0, 2], 1, 1),
+        ([7], [3], [2, 0], [1], 1, 1),
+        ([3], [2], [0, 0], [0], 4, 1),
+        ([3], [2], [1, 0], [1], 2, 3),
     ],
 )
 def test_nan_and_infinity_reach_only_the_outputs_that_read_them(
-    window, strides, pads, extra, tmp_path
+    window, strides, pads, extra, groups, dilation, tmp_path
 ):
     graph, rank = Graph(), len(window)
     x = graph.Conv(graph.input("x", [2, 8, *[9] * rank]), graph.weights(8, 1, *[1] * rank), group=8)
-    parameters = graph.weights(8, 4, *window), graph.weights(4)
-    y = graph.ConvTranspose(x, *parameters, strides=strides, pads=pads, output_padding=extra)
+    parameters = graph.weights(8, 4 // groups, *window), graph.weights(4)
+    form = {"group": groups, "dilations": [dilation] * rank, "output_padding": extra}
+    y = graph.ConvTranspose(x, *parameters, strides=strides, pads=pads, **form)
     path = graph.save(tmp_path / "m.onnx", y)
     model = tunery.load(build(path, graph.values, tmp_path / "out"))
 

@@ -54,6 +54,7 @@ def _expand_store(store: Any) -> Any:
 def _unless_huge(program: Program, call: Expr, usual: Expr) -> Expr:
     """Only libm knows enough of pi for the largest angles."""
     result, is_huge = Register(program, usual), tirx.abs(call.args[0]) > LARGEST_ANGLE
-    with program.when(across_lanes(program, cast("int32", is_huge), operator.add) > 0):
+    flags = program.hold(cast("int32", is_huge))
+    with program.when(across_lanes(program, flags, operator.add) > 0):
         result.set(call)
     return program.let(result.get())

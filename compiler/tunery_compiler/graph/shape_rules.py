@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.conditions import require_at_most, require_equal
+from tunery_compiler.operators.equations import Equation, Label, read_equation
 from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
@@ -132,6 +133,27 @@ def _product(node: ir.Node, left: Shape) -> list[Sizes]:
     require_equal(node, left[-1], right[-2:][0], "the inner sizes differ")
     batch = broadcast(node, left[:-2], right[:-2])
     return [[*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())]]
+
+
+def label_sizes(node: ir.Node, equation: Equation) -> dict[Label, Dim]:
+    sizes: dict[Label, Dim] = {}
+    for labels, value in zip(equation.operands, nodes.operands(node), strict=True):
+        for label, size in zip(labels, nodes.shape(value), strict=True):
+            (sizes[label],) = broadcast(node, [sizes.get(label, 1)], [size])
+    return sizes
+
+
+def equation_of(node: ir.Node) -> Equation | None:
+    ranks = [len(nodes.shape(value)) for value in nodes.operands(node)]
+    return read_equation(nodes.attribute(node, "equation"), ranks)
+
+
+@rule("Einsum")
+def _einsum(node: ir.Node, _: Shape) -> list[Sizes]:
+    if (equation := equation_of(node)) is None:
+        return []
+    sizes = label_sizes(node, equation)
+    return [[sizes[label] for label in equation.result]]
 
 
 @rule("Reshape")

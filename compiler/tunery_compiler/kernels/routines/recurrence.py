@@ -38,6 +38,7 @@ ACTIVATIONS: dict[str, Callable[[VectorMath, Expr], Expr]] = {
 
 _LEAST_PARALLEL_WORK = 100_000  # Products in a step. Below it, the threads' meeting costs more.
 _SPARE_REGISTERS = 4
+_MOST_ROWS = 12  # At an open batch, each number up to this has code of its own.
 
 
 @dataclass(frozen=True)
@@ -159,31 +160,48 @@ class _Layer:
         program, lanes, blocks = self.program, self.lanes, self.width // BLOCK
         batch = self.batch if is_known(self.batch) else 2  # The least that a run can have here.
         is_large = self.ways * batch * self.width * self.units * len(gates) >= _LEAST_PARALLEL_WORK
-        most_rows = (self.target.registers - _SPARE_REGISTERS) // len(gates)
+        most_rows = min((self.target.registers - _SPARE_REGISTERS) // len(gates), _MOST_ROWS)
         with (
             program.loop("block", self.ways * blocks, parallel=is_large) as block,
             program.loop("part", BLOCK // lanes) as part,
         ):
             way, unit = block // blocks, block % blocks * BLOCK + part * lanes
             time = self._time(step, way)
-            for first_row, rows in program.pieces("rows", self.batch, most_rows, then=2):
-                sums = [[Register(program, splat(0, lanes)) for _ in gates] for _ in range(rows)]
-                with program.loop("source", self.units) as source:
-                    start = (block * self.units + source) * self.gates * BLOCK + part * lanes
-                    weights = [self.weights.load(start + gate * BLOCK, lanes) for gate in gates]
-                    for row, row_sums in enumerate(sums):
-                        at = (way * self.batch + first_row + row) * self.width + source
-                        factor = program.let(splat(hidden.load(at), lanes))
-                        for total, weight in zip(row_sums, weights, strict=True):
-                            total.set(factor * weight + total.get())
+            for first_row, rows in program.chunks("rows", self.batch, most_rows):
                 # Through memory, so that the long code of a cell is written once for all rows.
-                spilled = program.scratch("sums", rows * len(gates) * lanes)
-                for number, total in enumerate(total for row_sums in sums for total in row_sums):
-                    spilled.store(number * lanes, total.get())
+                counts = [rows] if is_known(rows) else range(1, most_rows + 1)
+                spilled = program.scratch("sums", max(counts) * len(gates) * lanes)
+                first = (way * self.batch + first_row) * self.width
+                for count in counts:
+                    for _ in program.only_if(equal(rows, count)):
+                        sums = self._sums(hidden, first, count, block, part, gates)
+                        for number, total in enumerate(sums):
+                            spilled.store(number * lanes, total.get())
                 with program.loop("row", rows) as row:
                     starts = ((row * len(gates) + n) * lanes for n in range(len(gates)))
                     products = [spilled.load(at, lanes) for at in starts]
                     yield _Place(way, time, first_row + row, unit), products
+
+    def _sums(
+        self,
+        hidden: Memory,
+        first: Index,
+        rows: int,
+        block: Index,
+        part: Index,
+        gates: Sequence[int],
+    ) -> list[Register]:
+        """By row, and then by gate."""
+        program, lanes = self.program, self.lanes
+        sums = [[Register(program, splat(0, lanes)) for _ in gates] for _ in range(rows)]
+        with program.loop("source", self.units) as source:
+            start = (block * self.units + source) * self.gates * BLOCK + part * lanes
+            weights = [self.weights.load(start + gate * BLOCK, lanes) for gate in gates]
+            for row, row_sums in enumerate(sums):
+                factor = program.let(splat(hidden.load(first + row * self.width + source), lanes))
+                for total, weight in zip(row_sums, weights, strict=True):
+                    total.set(factor * weight + total.get())
+        return [total for row_sums in sums for total in row_sums]
 
     def _time(self, step: Index, way: Index) -> Index:
         first, *other = (self.steps - 1 - step if back else step for back in self.form.backwards)

@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import Rewrite
-from tunery_compiler.graph.shape_rules import broadcast
-from tunery_compiler.operators.equations import Label, read_equation
+from tunery_compiler.graph.shape_rules import equation_of, label_sizes
+from tunery_compiler.operators.equations import Equation, Label
 from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 
@@ -27,24 +27,16 @@ class _Term:
 def expand_einsum(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Einsum"):
         values = nodes.operands(node)
-        if len(values) < 2 or not all(map(nodes.has_elements, values)):
-            continue
-        ranks = [len(nodes.shape(value)) for value in values]
-        equation = read_equation(nodes.attribute(node, "equation"), ranks)
-        if equation and nodes.suits_templates(node):
-            _Contraction(node, list(map(_Term, values, equation.operands)), equation.result).lower()
+        is_plain = nodes.suits_templates(node) and all(map(nodes.has_elements, values))
+        if is_plain and len(values) > 1 and (equation := equation_of(node)):
+            _Contraction(node, equation).lower()
 
 
 class _Contraction:
-    def __init__(self, node: ir.Node, terms: list[_Term], wanted: list[Label]) -> None:
-        self._rewrite, self._terms, self._wanted = Rewrite(node), terms, wanted
-        self._sizes: dict[Label, Dim] = {}
-        for term in terms:
-            for label, size in zip(term.labels, nodes.shape(term.value), strict=True):
-                known = self._sizes.get(label, 1)
-                if dims.is_fixed(known, size) and 1 not in (known, size) and known != size:
-                    raise nodes.invalid(node, nodes.describe_inputs(node), "the sizes differ")
-                (self._sizes[label],) = broadcast(node, [known], [size])
+    def __init__(self, node: ir.Node, equation: Equation) -> None:
+        self._rewrite, self._sizes = Rewrite(node), label_sizes(node, equation)
+        self._terms = list(map(_Term, nodes.operands(node), equation.operands))
+        self._wanted = equation.result
 
     def lower(self) -> None:
         self._terms = list(map(self._without_broadcasts, self._terms))

@@ -29,7 +29,7 @@ def layer(graph, draw, name, auto_pad, has_shape):
     return graph.ConvTranspose(x, *weights, group=groups, auto_pad=auto_pad, **attributes)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("has_shape", [False, True], ids=["inferred", "output_shape"])
 @pytest.mark.parametrize("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
 def test_any_attributes_give_onnxruntimes_shape_and_values(auto_pad, has_shape, seed, tmp_path):

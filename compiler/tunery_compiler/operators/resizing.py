@@ -15,7 +15,6 @@ from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
-
 _Kernel = tuple[int, Callable[[Value], Value]]  # A radius, and the weight at each distance.
 
 

@@ -130,3 +130,14 @@ def test_squeezing_all_axes_of_size_one_follows_each_runs_sizes(tmp_path):
     built = Built(g, [g.Squeeze(g.MatMul(x, g.weights(8, 8)))], tmp_path)
     for batch in (1, 3):
         built.check(x=(batch, 1, 8))
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_a_lone_pooling_window_may_overhang_as_at_fixed_sizes(operator, tmp_path):
+    g = Graph()
+    x = g.input("x", [1, 8, 9, 9], declared=[1, 8, "height", "width"])
+    built = Built(g, [getattr(g, operator)(x, kernel_shape=[3, 4], strides=[2, 4])], tmp_path)
+    for sides in [(2, 1), (3, 3), (2, 9), (8, 2)]:
+        built.check(x=(1, 8, *sides))
+    with pytest.raises(InputError, match="the window exceeds the input"):
+        built.model.run(built.inputs(x=(1, 8, 1, 4)))

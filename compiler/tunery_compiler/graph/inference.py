@@ -6,9 +6,10 @@ import onnx_ir as ir
 from onnx.numpy_helper import from_array, to_array
 
 from tunery.errors import last_line
-from tunery_compiler.graph import nodes, window_rules  # noqa: F401  It adds to the rules.
+from tunery_compiler.graph import nodes
 from tunery_compiler.graph.shape_rules import RULES
 from tunery_compiler.graph.transposed_shapes import correct_transposed_shape
+from tunery_compiler.graph.window_rules import POOLS
 
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
 
@@ -17,7 +18,7 @@ def infer(node: ir.Node) -> None:
     inputs, opset = nodes.operands(node), nodes.opset_of(node)
     if any(value.type is None for value in inputs):
         return
-    if nodes.is_operator(node, "MaxPool", "AveragePool", "LpPool"):
+    if nodes.is_operator(node, *POOLS):
         # In ceil mode, older schemas count a last window of padding alone. No runtime does.
         opset = max(opset, 22)
     types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}

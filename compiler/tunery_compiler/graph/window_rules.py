@@ -9,6 +9,8 @@ from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
 
+POOLS = ("MaxPool", "AveragePool", "LpPool")
+
 
 class Slide:
     """What a node's attributes say about one of its `rank` spatial axes."""
@@ -22,18 +24,24 @@ class Slide:
         self.before: int = pads[axis]
         self.after: int = pads[axis + rank]
         self._rounds_up = nodes.attribute(node, "ceil_mode")
+        # Runtimes round a pool's count towards zero, so that a lone window may overhang.
+        self._overhang = self.stride - 1 if node.op_type in POOLS else 0
 
     def windows(self, size: Dim) -> Dim:
-        starts = size if self.auto_pad.startswith("SAME") else self._starts(size)
+        starts = size if self.auto_pad.startswith("SAME") else self._room(size) + 1
+        if self._rounds_up:  # The last may overhang, but none starts in the padding at the end.
+            starts = dims.minimum(starts + self.stride - 1, self.before + size)
+        elif self._overhang and starts != size and not dims.is_at_most(0, self._room(1)):
+            starts = dims.maximum(starts, 1)
         return (starts + self.stride - 1) // self.stride
 
-    def _starts(self, size: Dim) -> Dim:
-        """The positions at which a window may start, were the stride 1."""
-        whole = self.before + size + self.after - self.span + 1
-        # The last may overhang, but none starts in the padding at the end.
-        return (
-            dims.minimum(whole + self.stride - 1, self.before + size) if self._rounds_up else whole
-        )
+    def slack(self, size: Dim) -> Dim:
+        """It is negative if there is no first window."""
+        is_padded = self.auto_pad.startswith("SAME")
+        return size - 1 if is_padded else dims.minimum(size - 1, self._room(size) + self._overhang)
+
+    def _room(self, size: Dim) -> Dim:
+        return self.before + size + self.after - self.span
 
 
 def _slides(node: ir.Node, window: Shape) -> list[Slide]:
@@ -41,10 +49,10 @@ def _slides(node: ir.Node, window: Shape) -> list[Slide]:
 
 
 def _windows(node: ir.Node, sizes: Shape, window: Shape) -> list[Dim]:
-    counts = [slide.windows(n) for slide, n in zip(_slides(node, window), sizes, strict=True)]
-    for size in (*sizes, *counts):
-        require_at_most(node, 1, size, "the window exceeds the input")
-    return counts
+    pairs = list(zip(_slides(node, window), sizes, strict=True))
+    for slide, size in pairs:
+        require_at_most(node, 0, slide.slack(size), "the window exceeds the input")
+    return [slide.windows(size) for slide, size in pairs]
 
 
 @rule("Conv", "ConvInteger", "QLinearConv")
@@ -56,7 +64,7 @@ def _convolution(node: ir.Node, shape: Shape) -> list[Sizes]:
     return [[shape[0], filters, *_windows(node, shape[2:], tuple(window))]]
 
 
-@rule("MaxPool", "AveragePool", "LpPool")
+@rule(*POOLS)
 def _pooling(node: ir.Node, shape: Shape) -> list[Sizes]:
     window = tuple(nodes.attribute(node, "kernel_shape"))
     return [[*shape[:2], *_windows(node, shape[2:], window)]] * len(node.outputs)

@@ -10,6 +10,8 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery.documents import InputTensor, OpenSize, open_sizes_of
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.conditions import conditions_of
+from tunery_compiler.graph.window_rules import POOLS
 from tunery_compiler.workloads import dims
 
 Sizes = dict[str, int]  # By name.
@@ -20,7 +22,6 @@ _STRIDES = (1, 2, 8, 32, 64)  # A model may take only their multiples.
 _COMMON = (256, 512, 384, 224, 64, 32, 16, 8, 4, 3, 2, 1)
 _GROWTHS = (16, 8, 4, 2)
 _SHORTEST_LENGTH = 8  # A smaller typical size is a count, such as a batch's.
-_POOLS = ("AveragePool", "LpPool", "MaxPool")
 # In elements. They keep the reference's run to a second or so.
 _MOST_IN_ALL, _MOST_IN_ONE = 2**28, 2**22
 
@@ -52,8 +53,7 @@ class Activations:
         shapes = (nodes.shape(value) for value in values if nodes.has_shape(value))
         self._shapes = [shape for shape in shapes if not dims.is_fixed(*shape)]
         self._dims = {dim for shape in self._shapes for dim in shape}
-        pooled = (node.outputs[0] for node in nodes.find(graph, *_POOLS))
-        self._windows = {n for v in pooled if nodes.has_shape(v) for n in nodes.shape(v)[2:]}
+        self._slacks = [c.excess for c in conditions_of(graph) if c.node.operator in POOLS]
 
     def elements(self, sizes: Sizes) -> list[int]:
         """Of each tensor that has open sizes."""
@@ -61,8 +61,8 @@ class Activations:
         return [math.prod(map(found.__getitem__, shape)) for shape in self._shapes]
 
     def windows_fit(self, sizes: Sizes) -> bool:
-        """ONNX defines no pooling whose window exceeds its input, though ONNX Runtime runs one."""
-        return all(size_at(count, sizes) > 0 for count in self._windows)
+        """Where a pool has no window, ONNX Runtime goes on with an empty tensor."""
+        return all(size_at(slack, sizes) >= 0 for slack in self._slacks)
 
     def is_modest(self, sizes: Sizes) -> bool:
         elements = self.elements(sizes)

@@ -1,11 +1,15 @@
-"""Convolutional image classifiers, with BatchNorm left unfolded."""
+"""Convolutional networks for images, with BatchNorm left unfolded."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.models.writer import INPUT, BenchmarkModel, Writer, published_weights
+import onnx
+from onnx import helper
+
+from benchmarks.models.writer import INPUT, BenchmarkModel, OpenShape, Writer, published_weights
 
 _CLASSES = 1000
+_ANY_IMAGES: OpenShape = ("batch", 3, "height", "width")
 
 
 class _Classifier(Writer):
@@ -33,6 +37,15 @@ class _Classifier(Writer):
         weights = self.parameter("fc", "weight", _CLASSES, channels)
         logits = self.node("Gemm", x, weights, self.parameter("fc", "bias", _CLASSES), transB=1)
         return self.save(logits, (batch, 3, 224, 224), path)
+
+
+def with_open_sizes(model: BenchmarkModel) -> Path:
+    """A copy of a classifier that takes any batch, height and width."""
+    network, path = onnx.load(model.path), model.path.with_stem(f"{model.path.stem}_open")
+    image = helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, _ANY_IMAGES)
+    network.graph.input[0].CopyFrom(image)
+    onnx.save(network, path)
+    return path
 
 
 def _residual_network(
@@ -167,3 +180,23 @@ def convnext_tiny(folder: Path) -> BenchmarkModel:
             scale = net.reshape(net.parameter(None, "layer_scale", channels), channels, 1, 1)
             x = net.node("Add", x, net.node("Mul", scale, y))
     return net.finish(x, channels, folder / "convnext_tiny.onnx")
+
+
+def unet(folder: Path) -> Path:
+    """Ronneberger et al., 2015, at a quarter of its width, for sides that 8 divides."""
+    net = _Classifier()
+
+    def block(x: str, channels: int, filters: int) -> str:
+        x = net.relu(net.conv_norm(x, (channels, filters, 3)))
+        return net.relu(net.conv_norm(x, (filters, filters, 3)))
+
+    x, skipped = block(INPUT, 3, 16), []
+    for channels in (16, 32, 64):
+        skipped.append((x, channels))
+        x = net.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
+        x = block(x, channels, 2 * channels)
+    for skip, channels in reversed(skipped):
+        weights = net.parameter(None, "weight", 2 * channels, channels, 2, 2)
+        x = net.node("ConvTranspose", x, weights, strides=[2, 2])
+        x = block(net.node("Concat", skip, x, axis=1), 2 * channels, channels)
+    return net.write(net.conv(x, 16, 2, (1, 1), bias=True), _ANY_IMAGES, folder / "unet.onnx")

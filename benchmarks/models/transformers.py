@@ -1,4 +1,4 @@
-"""Transformer encoders."""
+"""Transformers."""
 
 import math
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.models.writer import INPUT, BenchmarkModel, Writer, download, published_weights
+from tunery.arrays import Array
 
 _HEAD_WIDTH = 64
 
@@ -56,13 +57,61 @@ def whisper_tiny_encoder(folder: Path) -> BenchmarkModel:
     return net.save(encoder(net, x, 4, 384, 1e-5), (1, 80, 3000), folder / "whisper.onnx")
 
 
+def distilgpt2(folder: Path) -> Path:
+    """The last hidden state of distilbert/distilgpt2 (Apache-2.0), for any batch and length."""
+    net, width = Writer(published_weights("distilbert/distilgpt2")), 768
+
+    def linear(x: str, depth: int, columns: int, at: str) -> str:
+        product = net.node("MatMul", x, net.parameter(at, "weight", depth, columns))
+        return net.node("Add", product, net.parameter(at, "bias", columns))
+
+    def heads(x: str, *order: int) -> str:
+        return net.transpose(net.reshape(x, batch, length, -1, _HEAD_WIDTH), *order)
+
+    def tanh_gelu(x: str) -> str:
+        cube = net.node("Mul", net.node("Pow", x, net.constant(3.0)), net.constant(0.044715))
+        y = net.node("Mul", net.node("Add", x, cube), net.constant(math.sqrt(2 / math.pi)))
+        y = net.node("Add", net.node("Tanh", y), net.constant(1.0))
+        return net.node("Mul", net.node("Mul", x, net.constant(0.5)), y)
+
+    batch, length = net.size(INPUT, 0), net.size(INPUT, 1)
+    positions = net.node("Range", net.constant(0), length, net.constant(1))
+    is_later = net.node("Greater", positions, net.node("Unsqueeze", positions, net.constant([1])))
+    mask = net.node("Where", is_later, net.constant(-math.inf), net.constant(0.0))
+    words = net.node("Gather", net.parameter("transformer.wte", "weight", 50257, width), INPUT)
+    places = net.node("Gather", net.parameter("transformer.wpe", "weight", 1024, width), positions)
+    x = net.node("Add", words, places)
+    for layer in range(6):
+        at = f"transformer.h.{layer}"
+        y = linear(net.layer_norm(x, width, at=f"{at}.ln_1"), width, 3 * width, f"{at}.attn.c_attn")
+        queries, keys, values = net.split(y, 3, axis=2)
+        y = net.node("MatMul", heads(queries, 0, 2, 1, 3), heads(keys, 0, 2, 3, 1))
+        y = net.node("Add", net.node("Mul", y, net.constant(_HEAD_WIDTH**-0.5)), mask)
+        y = net.node("MatMul", net.node("Softmax", y, axis=-1), heads(values, 0, 2, 1, 3))
+        y = net.reshape(net.transpose(y, 0, 2, 1, 3), batch, length, width)
+        x = net.node("Add", linear(y, width, width, f"{at}.attn.c_proj"), x)
+        y = linear(net.layer_norm(x, width, at=f"{at}.ln_2"), width, 4 * width, f"{at}.mlp.c_fc")
+        x = net.node("Add", x, linear(tanh_gelu(y), 4 * width, width, f"{at}.mlp.c_proj"))
+    x = net.layer_norm(x, width, at="transformer.ln_f")
+    return net.write(x, ("batch", "length"), folder / "distilgpt2.onnx", np.int64)
+
+
+def tokens(batch: int, length: int) -> Array:
+    return np.random.default_rng(1).integers(1000, 30000, (batch, length))
+
+
+def texts(*lengths: int) -> dict[str, Array]:
+    """A BERT's inputs for a batch of texts, padded to the longest."""
+    ids = tokens(len(lengths), max(lengths))
+    mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
+    return {
+        "input_ids": ids,
+        "attention_mask": mask.astype(np.int64),
+        "token_type_ids": np.zeros_like(ids),
+    }
+
+
 def minilm(folder: Path, batch: int = 1, length: int = 128) -> BenchmarkModel:
     """Xenova/all-MiniLM-L6-v2 as published (Apache-2.0). Texts after the first are padded."""
-    tokens = np.random.default_rng(1).integers(1000, 30000, (batch, length))
-    lengths = np.linspace(length, length // 2, batch)
-    inputs = {
-        "input_ids": tokens,
-        "attention_mask": (np.arange(length) < lengths[:, None]).astype(np.int64),
-        "token_type_ids": np.zeros_like(tokens),
-    }
+    inputs = texts(*map(math.ceil, np.linspace(length, length // 2, batch)))
     return BenchmarkModel(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), inputs)

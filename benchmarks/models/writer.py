@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 from tunery.arrays import Array
 
 Weights = Callable[[str, tuple[int, ...]], Array]  # By a parameter's name and shape.
+OpenShape = Sequence[int | str]  # A name stands for an open size.
 
 INPUT = "input"
 
@@ -92,8 +94,19 @@ class Writer:
     def parameter(self, at: str | None, part: str, *shape: int) -> str:
         return self.constant(self._weights(f"{at}.{part}" if at else part, shape))
 
-    def reshape(self, x: str, *shape: int) -> str:
-        return self.node("Reshape", x, self.constant(shape))
+    def size(self, x: str, axis: int) -> str:
+        return self.node("Gather", self.node("Shape", x), self.constant(axis))
+
+    def sizes(self, *sizes: int | str) -> str:
+        """A shape of numbers and of results of `size`."""
+        if all(isinstance(size, int) for size in sizes):
+            return self.constant(np.array(sizes))
+        scalars = (self.constant(size) if isinstance(size, int) else size for size in sizes)
+        lists = [self.node("Unsqueeze", each, self.constant([0])) for each in scalars]
+        return self.node("Concat", *lists, axis=0)
+
+    def reshape(self, x: str, *shape: int | str) -> str:
+        return self.node("Reshape", x, self.sizes(*shape))
 
     def transpose(self, x: str, *order: int) -> str:
         return self.node("Transpose", x, perm=order)
@@ -133,15 +146,23 @@ class Writer:
         doubled = self.node("Mul", x, self.node("Add", erf, self.constant(1.0)))
         return self.node("Mul", doubled, self.constant(0.5))
 
-    def save(self, result: str, input_shape: Sequence[int], path: Path) -> BenchmarkModel:
+    def write(self, result: str, shape: OpenShape, path: Path, dtype: DTypeLike = "f4") -> Path:
+        """`shape` and `dtype` are those of the only input."""
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         graph = helper.make_graph(
             self._nodes,
             path.stem,
-            [helper.make_tensor_value_info(INPUT, onnx.TensorProto.FLOAT, input_shape)],
+            [helper.make_tensor_value_info(INPUT, element, shape)],
             [helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, None)],
             self._initializers,
         )
         opsets = [helper.make_opsetid("", 17)]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
-        values = np.random.default_rng(1).standard_normal(tuple(input_shape), np.float32)
-        return BenchmarkModel(path, {INPUT: values})
+        return path
+
+    def save(self, result: str, shape: Sequence[int], path: Path) -> BenchmarkModel:
+        return BenchmarkModel(self.write(result, shape, path), noise(*shape))
+
+
+def noise(*shape: int, name: str = INPUT) -> dict[str, Array]:
+    return {name: np.random.default_rng(1).standard_normal(shape, np.float32)}

@@ -1,9 +1,9 @@
-"""Builds an ONNX graph in which every tensor's shape and type is known."""
+"""Builds an ONNX graph in which every tensor's type and rank is known, and each size's source."""
 
-import math
+import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -13,29 +13,29 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from tunery.arrays import Array
-from tunery.errors import last_line
-
-OPSET = 17
+from tunery.documents import InputTensor
+from tunery_formats.mxnet.inference import OPSET, infer, onnx_type
+from tunery_formats.mxnet.sizes import (
+    Axis,
+    Formula,
+    Open,
+    Shape,
+    Size,
+    check_size,
+    is_fixed,
+    product,
+    typical,
+    typical_shape,
+)
 
 _IR_VERSION = 8
 _LARGEST_INLINE = 1024  # In bytes. Bigger constants are weights, which decide no shape.
 _ALIGNMENT = 64
-_MOST_ELEMENTS = 2**31 - 1  # As in MXNet's standard builds.
-_MOST_COMPUTED = 2**23
 _MOST_NODES = 200_000
+_FARTHEST = 2**63 - 1
 
-Shape = tuple[int, ...]
-Operand: TypeAlias = "Tensor | Array | float"  # A number takes the type of the tensor beside it.
-
-
-def check_size(shape: Sequence[int], most: int = _MOST_ELEMENTS) -> None:
-    if min(shape, default=1) < 1 or math.prod(shape) > most:
-        raise ValueError(f"it would need a tensor of shape {list(shape)}")
-
-
-def check_table_size(shape: Sequence[int]) -> None:
-    """For what is computed while converting, where a few bytes of text must not fill the memory."""
-    check_size(shape, _MOST_COMPUTED)
+# A number or a size takes the type of the tensor beside it.
+Operand: TypeAlias = "Tensor | Array | float | Open"
 
 
 def integers(values: Iterable[int]) -> Array:
@@ -72,20 +72,31 @@ class Tensor:
     def beside(self, other: Operand) -> "Tensor":
         if isinstance(other, Tensor):
             return other
+        if isinstance(other, Open):
+            return self.graph.size(other).cast(self.dtype)
         if isinstance(other, np.ndarray):
             return self.graph.constant(other)
         return self.graph.constant(np.asarray(other).astype(self.dtype))
 
     def cast(self, dtype: DTypeLike) -> "Tensor":
-        return self if self.dtype == dtype else self.apply("Cast", to=_onnx_type(dtype))
+        return self if self.dtype == dtype else self.apply("Cast", to=onnx_type(dtype))
 
-    def reshape(self, *shape: int) -> "Tensor":
+    def known_as(self, *shape: Size) -> "Tensor":
+        """ONNX infers no sizes from a list that the graph computes."""
+        fits = typical_shape(shape) == typical_shape(self.shape)
+        return replace(self, shape=shape) if fits else self
+
+    def reshape(self, *shape: Size) -> "Tensor":
+        if shape.count(-1) == 1 and 0 not in shape and not is_fixed(*self.shape, *shape):
+            rest = product(self.shape) // product(size for size in shape if size != -1)
+            shape = tuple(rest if size == -1 else size for size in shape)
         if shape == self.shape:
             return self
         if 0 not in shape:
-            result = self.apply("Reshape", integers(shape))
-            if math.prod(result.shape) == math.prod(self.shape):
-                return result
+            allows_zero = None if is_fixed(*shape) else 1
+            result = self.apply("Reshape", self.graph.sizes(shape), allowzero=allows_zero)
+            if typical(product(result.shape)) == typical(product(self.shape)):
+                return result.known_as(*shape)
         raise ValueError(f"{list(self.shape)} cannot be reshaped to {list(shape)}")
 
     def unsqueeze(self, axis: int) -> "Tensor":
@@ -110,12 +121,17 @@ class Tensor:
         order.insert(self.axis(destination), order.pop(self.axis(source)))
         return self.transpose(*order)
 
-    def expand(self, *shape: int) -> "Tensor":
-        return self if shape == self.shape else self.apply("Expand", integers(shape))
+    def expand(self, *shape: Size) -> "Tensor":
+        if shape == self.shape:
+            return self
+        return self.apply("Expand", self.graph.sizes(shape)).known_as(*shape)
 
-    def slice(self, axis: int, start: int | None, stop: int | None, step: int = 1) -> "Tensor":
+    def slice(self, axis: int, start: Size | None, stop: Size | None, step: int = 1) -> "Tensor":
         """By Python's rules."""
-        whole = range(self.shape[self.axis(axis)])
+        size = self.shape[self.axis(axis)]
+        if isinstance(size, Open) or isinstance(start, Open) or isinstance(stop, Open):
+            return self._open_slice(self.axis(axis), start, stop, step)
+        whole = range(size)
         part = whole[start:stop:step]
         if not part:
             raise ValueError(f"the slice {start}:{stop} of axis {axis} is empty")
@@ -124,6 +140,14 @@ class Tensor:
         end = part.stop if part.stop >= 0 else -len(whole) - 1
         bounds = (part.start, end, self.axis(axis), step)
         return self.apply("Slice", *(integers([number]) for number in bounds))
+
+    def _open_slice(self, axis: int, start: Size | None, stop: Size | None, step: int) -> "Tensor":
+        if start in (None, 0) and stop in (None, self.shape[axis]) and step == 1:
+            return self
+        first, end = (0, _FARTHEST) if step > 0 else (-1, -_FARTHEST - 1)
+        bounds = (first if start is None else start, end if stop is None else stop, axis, step)
+        part = self.apply("Slice", *(self.graph.sizes([bound]) for bound in bounds))
+        return part.known_as(*self.shape[:axis], part.shape[axis], *self.shape[axis + 1 :])
 
     def concat(self, axis: int, *others: "Tensor") -> "Tensor":
         return self.apply("Concat", *others, axis=self.axis(axis)) if others else self
@@ -176,10 +200,21 @@ class Builder:
         self._small: dict[str, onnx.TensorProto] = {}
         self._weights: dict[str, Array] = {}
         self._known: dict[tuple[Any, ...], list[Tensor]] = {}
+        self._inputs_sizes: dict[str, Open] = {}
+        self._tensors: dict[str, Tensor] = {}
+        self._typical_values: dict[str, onnx.TensorProto] = {}
+        self.doubts = 0  # How often shapes that must be equal were only typically so.
 
-    def input(self, name: str, shape: Sequence[int], dtype: str) -> Tensor:
-        tensor = Tensor(self, name, tuple(shape), np.dtype(dtype))
-        self._graph.input.append(_value_info(tensor, name))
+    def input(self, spec: InputTensor) -> Tensor:
+        shape: list[Size] = []
+        for index, size in enumerate(spec.shape):
+            if isinstance(size, int):
+                shape.append(size)
+            else:
+                own = Open((Axis(spec.name, index, size.typical),))
+                shape.append(self._inputs_sizes.setdefault(size.name, own))
+        tensor = self._tensor(spec.name, tuple(shape), np.dtype(spec.dtype))
+        self._graph.input.append(self._value_info(tensor, spec.name))
         return tensor
 
     def constant(self, data: ArrayLike) -> Tensor:
@@ -195,13 +230,30 @@ class Builder:
             self._known[key] = [Tensor(self, name, array.shape, array.dtype)]
         return self._known[key][0]
 
-    def full(self, shape: Sequence[int], value: float, dtype: DTypeLike) -> Tensor:
+    def size(self, size: Size) -> Tensor:
+        """As an int64 scalar."""
+        if not isinstance(size, Open):
+            return self.constant(np.int64(size))
+        value = functools.reduce(Tensor.__mul__, map(self._factor, size.factors))
+        value = value if size.multiple == 1 else value * size.multiple
+        self._typical_values[value.name] = numpy_helper.from_array(np.array(typical(size)))
+        return value
+
+    def sizes(self, sizes: Sequence[Size]) -> Tensor:
+        values = integers(typical_shape(sizes))
+        if is_fixed(*sizes):
+            return self.constant(values)
+        first, *others = (self.size(size).reshape(1) for size in sizes)
+        joined = first.concat(0, *others)
+        self._typical_values[joined.name] = numpy_helper.from_array(values)
+        return joined
+
+    def full(self, shape: Sequence[Size], value: float, dtype: DTypeLike) -> Tensor:
         return self.constant(np.asarray(value).astype(dtype)).expand(*shape)
 
-    def positions(self, count: int, dtype: DTypeLike = np.int64) -> Tensor:
+    def positions(self, count: Size, dtype: DTypeLike = np.int64) -> Tensor:
         check_size([count])
-        first, end, step = (self.constant(np.int64(number)) for number in (0, count, 1))
-        return first.apply("Range", end, step).cast(dtype)
+        return self.size(0).apply("Range", self.size(count), 1).known_as(count).cast(dtype)
 
     def node(
         self,
@@ -213,19 +265,23 @@ class Builder:
         key = (op_type, tuple(inputs), outputs, repr(attributes))
         if key not in self._known:
             node = self._add(op_type, inputs, outputs, attributes)
-            self._known[key] = self._infer(node, [tensor for tensor in inputs if tensor])
+            kinds = {tensor.name: (tensor.shape, tensor.dtype) for tensor in inputs if tensor}
+            results = zip(
+                node.output, infer(node, kinds, self._small, self._typical_values), strict=True
+            )
+            self._known[key] = [self._tensor(name, *kind) for name, kind in results]
         return self._known[key]
 
     def call(self, function: onnx.FunctionProto, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
         """Its result has the shape and the type of `like`."""
         self._functions[function.name] = function
         node = self._add(function.name, inputs, 1, {"domain": function.domain})
-        self._graph.value_info.append(_value_info(like, node.output[0]))
+        self._graph.value_info.append(self._value_info(like, node.output[0]))
         return Tensor(self, node.output[0], like.shape, like.dtype)
 
     def output(self, name: str, tensor: Tensor) -> None:
         self._graph.node.append(helper.make_node("Identity", [tensor.name], [name]))
-        self._graph.output.append(_value_info(tensor, name))
+        self._graph.output.append(self._value_info(tensor, name))
 
     def save(self, path: Path) -> None:
         """The weights go to a file beside it, since ONNX's own holds at most 2 GB."""
@@ -242,7 +298,7 @@ class Builder:
             for name, array in self._weights.items():
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 tensor = model.graph.initializer.add(
-                    name=name, dims=array.shape, data_type=_onnx_type(array.dtype)
+                    name=name, dims=array.shape, data_type=onnx_type(array.dtype)
                 )
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 place = {"location": data_path.name, "offset": file.tell(), "length": array.nbytes}
@@ -266,23 +322,19 @@ class Builder:
         self._graph.node.append(helper.make_node(op_type, sources, results, name, **attributes))
         return self._graph.node[-1]
 
-    def _infer(self, node: onnx.NodeProto, inputs: list[Tensor]) -> list[Tensor]:
-        types = {tensor.name: _value_info(tensor, tensor.name).type for tensor in inputs}
-        data = {name: self._small[name] for name in types if name in self._small}
-        schema = onnx.defs.get_schema(node.op_type, OPSET)
-        try:
-            inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-            raise ValueError(last_line(error)) from error
-        results = []
-        for name in node.output:
-            kind = inferred[name].tensor_type
-            shape = tuple(dim.dim_value for dim in kind.shape.dim)
-            check_size(shape if kind.HasField("shape") else [0])
-            results.append(
-                Tensor(self, name, shape, helper.tensor_dtype_to_np_dtype(kind.elem_type))
-            )
-        return results
+    def _tensor(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
+        self._tensors[name] = Tensor(self, name, shape, dtype)
+        return self._tensors[name]
+
+    def _factor(self, factor: Axis | Formula) -> Tensor:
+        if isinstance(factor, Axis):
+            return self._tensors[factor.tensor].apply("Shape").apply("Gather", factor.index)
+        return self.size(factor.first).apply(factor.op_type, self.size(factor.second))
+
+    def _value_info(self, tensor: Tensor, name: str) -> onnx.ValueInfoProto:
+        names = {size: name for name, size in self._inputs_sizes.items()}
+        shape = [names.get(size) if isinstance(size, Open) else size for size in tensor.shape]
+        return helper.make_tensor_value_info(name, onnx_type(tensor.dtype), shape)
 
     def _new_name(self, stem: str) -> str:
         name = stem
@@ -291,11 +343,3 @@ class Builder:
             name = f"{stem}.{self._uses[stem]}"
         self._reserved.add(name)
         return name
-
-
-def _onnx_type(dtype: DTypeLike) -> int:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-
-
-def _value_info(tensor: Tensor, name: str) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, _onnx_type(tensor.dtype), tensor.shape)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tunery.documents import FixedTensor
+from tunery.documents import InputTensor
 from tunery.errors import InputError, last_line, quoted, unsupported_operators
 from tunery_formats.mxnet import signature
-from tunery_formats.mxnet.builder import Builder, Tensor, check_size
+from tunery_formats.mxnet.builder import Builder, Tensor
 from tunery_formats.mxnet.operators import OPERATORS, Call, Unsupported
 from tunery_formats.mxnet.params import Parameter, read_params
+from tunery_formats.mxnet.sizes import NeedsFixedSize, Size, check_size
 from tunery_formats.mxnet.symbol import VARIABLE, Node, Symbol, read_symbol
 from tunery_formats.uploads import Upload
 
@@ -21,25 +22,26 @@ _MISMATCHES = (ArithmeticError, LookupError, TypeError, ValueError)
 _CASTS = ("Cast", "cast", "amp_cast")
 
 
-def convert(symbol_file: Path, params_file: Path, inputs: Sequence[FixedTensor], to: Path) -> None:
+def convert(symbol_file: Path, params_file: Path, inputs: Sequence[InputTensor], to: Path) -> None:
     symbol = read_symbol(Upload(name=symbol_file.name, path=symbol_file))
     parameters = read_params(Upload(name=params_file.name, path=params_file))
     nodes = signature.needed_nodes(symbol)
     _check_operators(nodes)
-    # A recurrent network's first state is zeros whose batch size is open. MXNet infers it from
+    # A recurrent network's first state is zeros whose batch size is unknown. MXNet infers it from
     # the nodes after it. Here each of the inputs' sizes is tried, and those nodes refuse the rest.
-    errors = []
-    for open_size in dict.fromkeys([*(size for spec in inputs for size in spec.shape), 1]):
-        conversion = _Conversion(symbol, parameters, inputs, open_size)
+    errors, graphs = [], []
+    for guess in range(len(_Conversion(symbol, parameters, inputs).guesses)):
+        conversion = _Conversion(symbol, parameters, inputs, guess)
         try:
             with np.errstate(all="ignore"):
-                conversion.run(nodes).save(to)
-            return
+                graphs.append(conversion.run(nodes))
         except InputError as error:
             errors.append((len(conversion.values), error))
-            if not conversion.has_open_sizes:
-                break
-    raise max(errors, key=lambda failure: failure[0])[1]  # The attempt that came furthest.
+        if not conversion.has_guessed or (graphs and not graphs[-1].doubts):
+            break
+    if not graphs:
+        raise max(errors, key=lambda failure: failure[0])[1]  # The attempt that came furthest.
+    min(graphs, key=lambda graph: graph.doubts).save(to)
 
 
 def _check_operators(nodes: list[Node]) -> None:
@@ -70,17 +72,19 @@ class _Conversion:
         self,
         symbol: Symbol,
         parameters: dict[str, Parameter],
-        inputs: Sequence[FixedTensor],
-        open_size: int,
+        inputs: Sequence[InputTensor],
+        guess: int = 0,
     ) -> None:
         self._symbol = symbol
         self._parameters = parameters
-        self._open_size = open_size
+        self._guess = guess
         self._output_names = signature.output_names(symbol)
         self._graph = Builder([*(spec.name for spec in inputs), *self._output_names])
-        self._variables = {s.name: self._graph.input(s.name, s.shape, s.dtype) for s in inputs}
+        self._variables = {spec.name: self._graph.input(spec) for spec in inputs}
+        sizes = (size for tensor in self._variables.values() for size in tensor.shape)
+        self.guesses = list(dict.fromkeys([*sizes, 1]))
         self.values: dict[Node, list[_Value]] = {}
-        self.has_open_sizes = False
+        self.has_guessed = False
 
     def run(self, nodes: list[Node]) -> Builder:
         for node in nodes:
@@ -88,11 +92,13 @@ class _Conversion:
             inputs = [self._value(*entry) for entry in signature.used_inputs(node)]
             try:
                 self.values[node] = self._results(node, inputs)
-            except Unsupported as error:
+            except (Unsupported, NeedsFixedSize) as error:
+                is_size = isinstance(error, NeedsFixedSize)
+                advice = "Give that size a number" if is_size else "Export the model without that"
                 raise InputError(
                     "unsupported_operator",
                     f"Tunery cannot compile {node.operator} with {error} ({quoted([node.name])}). "
-                    "Export the model without that.",
+                    f"{advice}.",
                 ) from error
             except _MISMATCHES as error:
                 raise _mismatch(node, [value.tensor for value in inputs], error) from error
@@ -115,7 +121,7 @@ class _Conversion:
     def _results(self, node: Node, inputs: list[_Value]) -> list[_Value]:
         if node.operator == VARIABLE:
             return [_Value.of(self._variable(node.name))]
-        call = Call(node.attributes, self._graph, self._take_open_size)
+        call = Call(node.attributes, self._graph, self._guess_size)
         results = OPERATORS[node.operator].convert(call, *(value.tensor for value in inputs))
         widens = node.operator == "amp_multicast" and not call.flag("cast_narrow")
         halves = [value.is_half for value in inputs]
@@ -129,9 +135,9 @@ class _Conversion:
             self._variables[name] = self._graph.constant(self._parameters[name].load())
         return self._variables[name]
 
-    def _take_open_size(self) -> int:
-        self.has_open_sizes = True
-        return self._open_size
+    def _guess_size(self) -> Size:
+        self.has_guessed = True
+        return self.guesses[self._guess]
 
 
 def _mismatch(node: Node, inputs: list[Tensor], error: Exception) -> InputError:

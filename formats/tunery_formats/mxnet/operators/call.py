@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from tunery_formats.mxnet.builder import Builder, Tensor
 from tunery_formats.mxnet.params import DTYPES
+from tunery_formats.mxnet.sizes import Size, typical_shape
 
 _Value = TypeVar("_Value")
 _Default = TypeVar("_Default")
@@ -23,14 +24,14 @@ class Call:
         self,
         attributes: Mapping[str, str],
         graph: Builder | None = None,
-        open_size: Callable[[], int] = int,
+        unknown_size: Callable[[], Size] = int,
     ) -> None:
         self._attributes = {
             name: text.strip() for name, text in attributes.items() if text.strip() != "None"
         }
         self._nones = attributes.keys() - self._attributes.keys()
         self._graph = graph
-        self.open_size = open_size
+        self.unknown_size = unknown_size
 
     @property
     def graph(self) -> Builder:
@@ -92,8 +93,9 @@ class Call:
             raise ValueError(f"its attribute {name!r} is {self._attributes[name]!r}") from None
 
 
-def expect_shape(tensor: Tensor, role: str, *shape: int) -> None:
-    if tensor.shape != shape:
+def expect_shape(tensor: Tensor, role: str, *shape: Size) -> None:
+    tensor.graph.doubts += tensor.shape != shape
+    if typical_shape(tensor.shape) != typical_shape(shape):
         raise ValueError(f"the shape of its {role} would have to be {list(shape)}")
 
 

@@ -2,13 +2,14 @@
 
 import math
 
-from tunery_formats.mxnet.builder import Tensor, integers
+from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call
 from tunery_formats.mxnet.operators.registry import operator
+from tunery_formats.mxnet.sizes import Size, product
 
 
 def _filled(call: Call, value: float) -> Tensor:
-    shape = [size if size > 0 else call.open_size() for size in call.integers("shape")]
+    shape = [size if size > 0 else call.unknown_size() for size in call.integers("shape")]
     # `_zeros_without_dtype` writes -1.
     dtype = "float32" if call.text("dtype", "-1") == "-1" else call.dtype()
     return call.graph.full(shape, value, dtype)
@@ -39,7 +40,7 @@ def ones_like(call: Call, data: Tensor) -> Tensor:
     return call.graph.full(data.shape, 1, data.dtype)
 
 
-def _steps(call: Call, count: int, start: float) -> Tensor:
+def _steps(call: Call, count: Size, start: float) -> Tensor:
     """`count` numbers, in which each step is repeated as the call says."""
     repeat = call.integer("repeat", 1)
     if repeat < 1:
@@ -51,10 +52,11 @@ def _steps(call: Call, count: int, start: float) -> Tensor:
 @operator("_arange")
 def arange(call: Call) -> Tensor:
     start = call.number("start", 0.0)
+    count: Size
     if call.has("stop"):
         count = math.ceil((call.number("stop") - start) / call.number("step", 1.0))
     elif call.flag("infer_range"):
-        count = call.open_size()
+        count = call.unknown_size()
     else:
         start, count = 0, math.ceil(start / call.number("step", 1.0))
     return _steps(call, count * call.integer("repeat", 1), start).cast(call.dtype("float32"))
@@ -63,15 +65,15 @@ def arange(call: Call) -> Tensor:
 @operator("_contrib_arange_like")
 def arange_like(call: Call, data: Tensor) -> Tensor:
     shape = (data.shape[data.axis(call.integer("axis"))],) if call.has("axis") else data.shape
-    steps = _steps(call, math.prod(shape), call.number("start", 0.0))
+    steps = _steps(call, product(shape), call.number("start", 0.0))
     return steps.cast(data.dtype).reshape(*shape)
 
 
 @operator("shape_array")
 def shape_array(call: Call, data: Tensor) -> Tensor:
-    return call.graph.constant(integers(data.shape))
+    return call.graph.sizes(data.shape)
 
 
 @operator("size_array")
 def size_array(call: Call, data: Tensor) -> Tensor:
-    return call.graph.constant(integers([math.prod(data.shape)]))
+    return call.graph.sizes([product(data.shape)])

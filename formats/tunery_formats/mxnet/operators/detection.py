@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tunery_formats.mxnet.builder import Tensor, check_table_size, integers
+from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.ordering import best
 from tunery_formats.mxnet.operators.registry import numbered, operator
+from tunery_formats.mxnet.sizes import Size, check_table_size, fixed, minimum
 from tunery_formats.suppression import SUPPRESS
 
 
@@ -22,15 +23,19 @@ def anchors(call: Call, features: Tensor) -> Tensor:
     sizes, ratios = call.numbers("sizes", [1]), call.numbers("ratios", [1])
     kinds = [*((size, ratios[0]) for size in sizes), *((sizes[0], ratio) for ratio in ratios[1:])]
     check_table_size([height, width, len(kinds), 4])
-    halves = np.array([[s * height / width * math.sqrt(r), s / math.sqrt(r)] for s, r in kinds]) / 2
+    rows, columns = (call.graph.size(size).cast("float64") for size in (height, width))
+    widths = rows / columns * np.array([[s * math.sqrt(r) / 2] for s, r in kinds])
+    halves = widths.concat(1, widths.beside(np.array([[s / math.sqrt(r) / 2] for s, r in kinds])))
     steps, offsets = call.numbers("steps", [-1, -1]), call.numbers("offsets", [0.5, 0.5])
-    if min(steps) <= 0:
-        steps = [1 / height, 1 / width]
-    pixels = np.moveaxis(np.indices((height, width)), 0, -1)
-    centres = ((pixels + offsets) * steps)[:, :, None, ::-1]
-    boxes = np.concatenate([centres - halves, centres + halves], -1).reshape(1, -1, 4)
-    boxes = boxes.clip(0, 1) if call.flag("clip") else boxes
-    return call.graph.constant(boxes.astype(features.dtype))
+
+    def middles(axis: int, count: Tensor) -> Tensor:
+        pixels = call.graph.positions(features.shape[2 + axis], "float64") + offsets[axis]
+        shares = pixels * steps[axis] if min(steps) > 0 else pixels / count
+        return shares.along(axis, 4).expand(height, width, 1, 1)
+
+    centres = middles(1, columns).concat(3, middles(0, rows))
+    boxes = (centres - halves).concat(3, centres + halves).reshape(1, -1, 4).cast(features.dtype)
+    return boxes.apply("Clip", 0, 1) if call.flag("clip") else boxes
 
 
 def _halves(boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -65,8 +70,12 @@ def box_decode(call: Call, offsets: Tensor, priors: Tensor) -> Tensor:
     return _decoded(offsets, priors, scales, call.number("clip", -1.0))
 
 
+def _width(rows: Tensor) -> int:
+    return fixed(rows.shape[2], "number of columns")
+
+
 def _column(rows: Tensor, index: int) -> Tensor:
-    if not 0 <= index < rows.shape[2]:
+    if not 0 <= index < _width(rows):
         raise ValueError(f"the rows have no column {index}")
     return rows.slice(2, index, index + 1).squeeze(2)
 
@@ -78,7 +87,7 @@ def _reordered(rows: Tensor, order: Tensor) -> Tensor:
 
 
 def _best_first(
-    rows: Tensor, scores: Tensor, is_valid: Tensor, count: int
+    rows: Tensor, scores: Tensor, is_valid: Tensor, count: Size
 ) -> tuple[Tensor, Tensor]:
     """The `count` best rows, and which of those are valid."""
     ranked, order = best(is_valid.where(scores, -math.inf), count, axis=1)
@@ -107,7 +116,7 @@ def box_nms(call: Call, data: Tensor) -> Tensor:
     if limit == 0:
         return data
     start, id_index = call.integer("coord_start", 2), call.integer("id_index", -1)
-    if not 0 <= start <= rows.shape[2] - 4:
+    if not 0 <= start <= _width(rows) - 4:
         raise ValueError(f"the rows have no box at column {start}")
     given, wanted = (
         call.choice(name, "corner", "center", default="corner")
@@ -117,7 +126,8 @@ def box_nms(call: Call, data: Tensor) -> Tensor:
     is_valid = scores > call.number("valid_thresh", 0.0)
     if id_index >= 0:
         is_valid &= ~_column(rows, id_index).apply("Equal", call.integer("background_id", -1))
-    rows, is_valid = _best_first(rows, scores, is_valid, total if limit < 0 else min(limit, total))
+    count = total if limit < 0 else minimum(limit, total)
+    rows, is_valid = _best_first(rows, scores, is_valid, count)
 
     boxes = rows.slice(2, start, start + 4)
     by_class = id_index >= 0 and not call.flag("force_suppress")
@@ -132,9 +142,9 @@ def box_nms(call: Call, data: Tensor) -> Tensor:
         # MXNet takes a box that starts below 0 for a dropped one, and leaves it as it is.
         parts = [(boxes.slice(2, 0, 1) < 0).where(boxes, converted)]
         parts[:0] = [rows.slice(2, 0, start)] if start else []
-        parts += [rows.slice(2, start + 4, None)] if start + 4 < rows.shape[2] else []
+        parts += [rows.slice(2, start + 4, None)] if start + 4 < _width(rows) else []
         rows = parts[0].concat(2, *parts[1:])
-    missing = integers([0, 0, 0, 0, total - rows.shape[1], 0])
+    missing = call.graph.sizes([0, 0, 0, 0, total - count, 0])
     return _packed(rows, is_kept).apply("Pad", missing, -1).reshape(*data.shape)
 
 
@@ -156,7 +166,7 @@ def detections(call: Call, chances: Tensor, offsets: Tensor, priors: Tensor) -> 
     if not 0 < overlap <= 1:
         return unsorted
 
-    count = min(limit, total) if limit > 0 else total
+    count = minimum(limit, total) if limit > 0 else total
     rows, is_valid = _best_first(rows, scores, is_valid, count)
     rows = is_valid.unsqueeze(2).where(rows, -1)
     is_kept = _survivors(
@@ -168,7 +178,7 @@ def detections(call: Call, chances: Tensor, offsets: Tensor, priors: Tensor) -> 
     # A dropped box keeps its place and loses only its class. Past `nms_topk`, so does what was
     # there before the sorting.
     classes, rest = is_kept.where(_column(rows, 0), -1), rows.slice(2, 1, None)
-    if count < total:
-        classes = classes.apply("Pad", integers([0, 0, 0, total - count]), -1)
+    if count != total:
+        classes = classes.apply("Pad", call.graph.sizes([0, 0, 0, total - count]), -1)
         rest = rest.concat(1, unsorted.slice(1, count, None).slice(2, 1, None))
     return classes.unsqueeze(2).concat(2, rest)

@@ -9,6 +9,7 @@ import numpy as np
 from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, expect_shape
 from tunery_formats.mxnet.operators.registry import numbered, operator
+from tunery_formats.mxnet.sizes import Size
 
 _Unary = Callable[[Tensor], Tensor]
 _Binary = Callable[[Tensor, Tensor], Tensor]
@@ -29,6 +30,10 @@ def _nearest(x: Tensor, rounds_up: str) -> Tensor:
 
 def _cube_root(x: Tensor) -> Tensor:
     return _signed(x, lambda size: size.apply("Pow", 1 / 3))
+
+
+def over_root(x: Tensor, size: Size) -> Tensor:
+    return x / x.graph.size(size).cast("float64").apply("Sqrt").cast(x.dtype)
 
 
 def _log1p(x: Tensor) -> Tensor:
@@ -65,7 +70,7 @@ _UNARY: dict[str, _Unary] = {
     "trunc": lambda x: _signed(x, _same("Floor")),
     "fix": lambda x: _signed(x, _same("Floor")),
     "logical_not": lambda x: x.apply("Equal", 0).cast(x.dtype),
-    "_contrib_div_sqrt_dim": lambda x: x / math.sqrt(x.shape[-1]),
+    "_contrib_div_sqrt_dim": lambda x: over_root(x, x.shape[-1]),
 }
 
 
@@ -172,7 +177,9 @@ def smooth_l1(call: Call, data: Tensor) -> Tensor:
 @operator("where")
 def where(_: Call, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     expect_shape(otherwise, "last input", *chosen.shape)
-    if condition.shape != chosen.shape:  # It chooses whole rows.
+    if condition.rank == chosen.rank:
+        expect_shape(condition, "condition", *chosen.shape)
+    else:  # It chooses whole rows.
         expect_shape(condition, "condition", chosen.shape[0])
         condition = condition.along(0, chosen.rank)
     return condition.cast(bool).where(chosen, otherwise)

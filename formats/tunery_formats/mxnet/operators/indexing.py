@@ -3,6 +3,7 @@
 from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, expect_shape
 from tunery_formats.mxnet.operators.registry import AFTER_THE_DATA, operator
+from tunery_formats.mxnet.sizes import Size, fixed, typical
 
 
 @operator("slice", "crop")
@@ -25,7 +26,7 @@ def slice_axis(call: Call, data: Tensor) -> Tensor:
 @operator("slice_like")
 def slice_like(call: Call, data: Tensor, model: Tensor) -> Tensor:
     for axis in map(data.axis, call.integers("axes", range(data.rank))):
-        if model.shape[axis] > data.shape[axis]:
+        if typical(model.shape[axis]) > typical(data.shape[axis]):
             raise ValueError(f"axis {axis} is shorter than {model.shape[axis]}")
         data = data.slice(axis, 0, model.shape[axis])
     return data
@@ -38,7 +39,7 @@ def reverse(call: Call, data: Tensor) -> Tensor:
     return data
 
 
-def within(indices: Tensor, size: int, mode: str = "clip") -> Tensor:
+def within(indices: Tensor, size: Size, mode: str = "clip") -> Tensor:
     whole = indices.cast("int64")
     return whole.apply("Mod", size) if mode == "wrap" else whole.apply("Clip", 0, size - 1)
 
@@ -73,7 +74,7 @@ def pick(call: Call, data: Tensor, indices: Tensor) -> Tensor:
 @operator("gather_nd")
 def gather_nd(_: Call, data: Tensor, indices: Tensor) -> Tensor:
     """The first axis of the indices runs over the data's axes."""
-    count = indices.shape[0]
+    count = fixed(indices.shape[0], "number of indexed axes")
     if count > data.rank:
         raise ValueError(f"it has indices for {count} axes")
     flat = None

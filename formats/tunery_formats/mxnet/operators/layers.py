@@ -5,9 +5,10 @@ import math
 
 import numpy as np
 
-from tunery_formats.mxnet.builder import Tensor, check_table_size, integers
+from tunery_formats.mxnet.builder import Tensor, integers
 from tunery_formats.mxnet.operators.call import Call, Unsupported, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.registry import AFTER_THE_DATA, operator
+from tunery_formats.mxnet.sizes import Open, Size, check_table_size, fixed, product, typical
 
 _CHANNELS_FIRST, _CHANNELS_LAST = ("NCW", "NCHW", "NCDHW"), ("NWC", "NHWC", "NDHWC")
 
@@ -45,7 +46,7 @@ def convolution(call: Call, data: Tensor, weight: Tensor, bias: Tensor | None = 
         data, weight = data.move_axis(-1, 1), weight.move_axis(-1, 1)
     kernel, strides, dilations, pads = _window(call, data)
     filters, groups = call.integer("num_filter"), call.integer("num_group", 1)
-    if data.shape[1] != weight.shape[1] * groups or filters % groups:
+    if typical(data.shape[1]) != typical(weight.shape[1] * groups) or filters % groups:
         raise ValueError(f"it needs {weight.shape[1] * groups} channels, not {data.shape[1]}")
     expect_shape(weight, "weight", filters, weight.shape[1], *kernel)
     for size, extent, dilation, pad in zip(data.shape[2:], kernel, dilations, pads, strict=True):
@@ -63,8 +64,8 @@ def convolution(call: Call, data: Tensor, weight: Tensor, bias: Tensor | None = 
     return result.move_axis(1, -1) if _is_channels_last(call) else result
 
 
-def _check_room(size: int, window: int) -> None:
-    if window > size:
+def _check_room(size: Size, window: int) -> None:
+    if window > typical(size):
         raise ValueError(f"its window of {window} does not fit into {size}")
 
 
@@ -77,7 +78,8 @@ def deconvolution(call: Call, data: Tensor, weight: Tensor, bias: Tensor | None 
     expect_shape(weight, "weight", data.shape[1], filters // groups, *kernel)
     extra = call.integers("adj", [0] * len(kernel))
     if any(target := call.integers("target_shape", [])):
-        axes = zip(data.shape[2:], kernel, strides, dilations, target, strict=True)
+        sizes = [fixed(size, "size beside its target_shape") for size in data.shape[2:]]
+        axes = zip(sizes, kernel, strides, dilations, target, strict=True)
         excess = [s * (size - 1) + (k - 1) * d + 1 - wanted for size, k, s, d, wanted in axes]
         pads, extra = [(n + 1) // 2 for n in excess], [n % 2 for n in excess]
     result = data.apply(
@@ -97,7 +99,7 @@ def deconvolution(call: Call, data: Tensor, weight: Tensor, bias: Tensor | None 
 @operator("FullyConnected", weights=AFTER_THE_DATA)
 def fully_connected(call: Call, data: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if call.flag("flatten", True):
-        data = data.reshape(data.shape[0], math.prod(data.shape[1:]))
+        data = data.reshape(data.shape[0], product(data.shape[1:]))
     units = call.integer("num_hidden")
     expect_shape(weight, "weight", units, data.shape[-1])
     result = data.apply("MatMul", weight.transpose(1, 0))
@@ -126,7 +128,7 @@ def _pool(call: Call, data: Tensor, kind: str) -> Tensor:
     sizes = data.shape[2:]
     if call.flag("global_pool"):
         result = data.apply("GlobalMaxPool" if kind == "max" else "GlobalAveragePool")
-        return result * math.prod(sizes) if kind == "sum" else result
+        return result * product(sizes) if kind == "sum" else result
     kernel, strides, _, before = _window(call, data)
     axes = list(zip(sizes, kernel, strides, before, strict=True))
     convention = call.choice("pooling_convention", "valid", "full", "same", default="valid")
@@ -150,23 +152,29 @@ def _pool(call: Call, data: Tensor, kind: str) -> Tensor:
         return means
     check_table_size(means.shape[2:])
     shares = (
-        _counted_shares(outputs, counts_padding, *axis)
-        for outputs, axis in zip(means.shape[2:], axes, strict=True)
+        _counted_shares(call, means.shape[2 + n], *axis).along(n, len(axes))
+        for n, axis in enumerate(axes)
     )
-    return means / functools.reduce(np.multiply.outer, shares).astype(data.dtype)
+    return means / functools.reduce(Tensor.__mul__, shares).cast(data.dtype)
 
 
-def _padding_after(convention: str, size: int, kernel: int, stride: int, pad: int) -> int:
+def _padding_after(convention: str, size: Size, kernel: int, stride: int, pad: int) -> int:
+    """For an open size it is the most that any needs, which gives no size a window too many."""
     if convention == "same":
+        if isinstance(size, Open):
+            return pad + kernel - 1
         return max((-(-(size + 2 * pad) // stride) - 1) * stride + kernel - size - pad, 0)
     _check_room(size + 2 * pad, kernel)
-    return pad + (-(size + 2 * pad - kernel) % stride if convention == "full" else 0)
+    if convention == "valid":
+        return pad
+    return pad + (stride - 1 if isinstance(size, Open) else -(size + 2 * pad - kernel) % stride)
 
 
 def _counted_shares(
-    outputs: int, counts_padding: bool, size: int, kernel: int, stride: int, pad: int
-) -> np.ndarray[tuple[int], np.dtype[np.float64]]:
+    call: Call, outputs: Size, size: Size, kernel: int, stride: int, pad: int
+) -> Tensor:
     """How much of each window MXNet divides by. What juts out past the padding never counts."""
-    starts = np.arange(outputs) * stride - pad
-    first, end = (-pad, size + pad) if counts_padding else (0, size)
-    return (np.clip(starts + kernel, first, end) - np.clip(starts, first, end)) / kernel
+    starts = call.graph.positions(outputs) * stride - pad
+    bounds = (-pad, size + pad) if call.flag("count_include_pad", True) else (0, size)
+    counted = (starts + kernel).apply("Clip", *bounds) - starts.apply("Clip", *bounds)
+    return counted.cast("float64") / kernel

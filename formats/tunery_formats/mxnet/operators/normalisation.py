@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, Unsupported, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.registry import AFTER_THE_DATA, operator
+from tunery_formats.mxnet.sizes import typical
 
 
 @operator(
@@ -55,7 +56,7 @@ def instance_norm(call: Call, data: Tensor, gamma: Tensor, beta: Tensor) -> Tens
 @operator("GroupNorm", weights=AFTER_THE_DATA)
 def group_norm(call: Call, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     groups = call.integer("num_groups", 1)
-    if data.shape[1] % groups:
+    if typical(data.shape[1]) % groups:
         raise ValueError(f"{data.shape[1]} channels make no {groups} groups")
     for parameter in (gamma, beta):
         expect_shape(parameter, "parameters", groups)

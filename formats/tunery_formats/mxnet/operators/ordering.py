@@ -1,21 +1,23 @@
 """Sorting, and finding the largest and the smallest. MXNet gives positions as floats."""
 
-from tunery_formats.mxnet.builder import Tensor, integers
+from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call
 from tunery_formats.mxnet.operators.registry import numbered, operator
+from tunery_formats.mxnet.sizes import Size
 
 
-def best(data: Tensor, count: int, axis: int, largest: bool = True) -> list[Tensor]:
+def best(data: Tensor, count: Size, axis: int, largest: bool = True) -> list[Tensor]:
     """The values and their positions. Among equal values the earlier comes first."""
-    return data.apply_all("TopK", 2, integers([count]), axis=axis, largest=int(largest))
+    results = data.apply_all("TopK", 2, data.graph.sizes([count]), axis=axis, largest=int(largest))
+    return [each.known_as(*data.shape[:axis], count, *data.shape[axis + 1 :]) for each in results]
 
 
 def _ranked(call: Call, data: Tensor, count: int, ascending: bool) -> list[Tensor]:
     if call.is_none("axis"):
         data = data.reshape(-1)
     axis = data.axis(call.integer("axis", -1))
-    count = count if count > 0 else data.shape[axis]
-    return best(data, count, axis, largest=not call.flag("is_ascend", ascending))
+    kept = count if count > 0 else data.shape[axis]
+    return best(data, kept, axis, largest=not call.flag("is_ascend", ascending))
 
 
 def _name_of_topk(call: Call, index: int) -> str:

@@ -1,10 +1,10 @@
 """Matrix products, and those that attention is made of."""
 
-import math
-
 from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, Unsupported, expect_rank, expect_shape
+from tunery_formats.mxnet.operators.elementwise import over_root
 from tunery_formats.mxnet.operators.registry import operator
+from tunery_formats.mxnet.sizes import Size
 
 
 @operator("dot")
@@ -37,10 +37,10 @@ def _projections(call: Call, packed: Tensor, count: int) -> list[Tensor]:
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
     expect_shape(keys, "keys", queries.shape[0], keys.shape[1], queries.shape[2])
-    return queries.apply("MatMul", keys.transpose(0, 2, 1)) / math.sqrt(queries.shape[-1])
+    return over_root(queries.apply("MatMul", keys.transpose(0, 2, 1)), queries.shape[-1])
 
 
-def _weighed(weights: Tensor, values: Tensor, batch: int) -> Tensor:
+def _weighed(weights: Tensor, values: Tensor, batch: Size) -> Tensor:
     expect_shape(weights, "attention", values.shape[0], weights.shape[1], values.shape[1])
     return weights.apply("MatMul", values).transpose(1, 0, 2).reshape(weights.shape[1], batch, -1)
 

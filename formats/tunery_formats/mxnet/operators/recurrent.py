@@ -7,6 +7,7 @@ from typing import Any
 from tunery_formats.mxnet.builder import Tensor
 from tunery_formats.mxnet.operators.call import Call, Unsupported, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.registry import operator
+from tunery_formats.mxnet.sizes import typical
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class _Packed:
 
     def take(self, *shape: int) -> Tensor:
         start, self.position = self.position, self.position + math.prod(shape)
-        if self.position > self._vector.shape[0]:
+        if self.position > typical(self._vector.shape[0]):
             raise ValueError("it has too few parameters for an input of this width")
         return self._vector.slice(0, start, self.position).reshape(1, *shape)
 
@@ -73,7 +74,7 @@ def rnn(call: Call, data: Tensor, parameters: Tensor, *rest: Tensor) -> list[Ten
     for layer in range(layers):
         each_way = [
             [
-                packed.take_gates(ways * sizes[0] if layer else width),
+                packed.take_gates(ways * sizes[0] if layer else typical(width)),  # No other fits.
                 packed.take_gates(sizes[0]),
                 *([packed.take(projected, units)] if projected else []),
             ]

@@ -1,12 +1,12 @@
 """Operators that rearrange elements: reshaping, transposing, joining, splitting, repeating."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 from tunery_formats.mxnet.builder import Tensor, integers
 from tunery_formats.mxnet.operators.call import Call, expect_rank, expect_shape
 from tunery_formats.mxnet.operators.registry import numbered, operator
+from tunery_formats.mxnet.sizes import Size, fixed, product, typical
 
 _KEEP, _INFER, _KEEP_THE_REST, _MERGE_TWO, _SPLIT_IN_TWO = 0, -1, -2, -3, -4
 _MOST_PARTS = 2**16
@@ -23,8 +23,8 @@ def reshape(call: Call, data: Tensor) -> Tensor:
     return data.reshape(*_decoded(data.shape, codes))
 
 
-def _decoded(shape: Sequence[int], codes: Sequence[int]) -> list[int]:
-    sizes: list[int] = []
+def _decoded(shape: Sequence[Size], codes: Sequence[int]) -> list[Size]:
+    sizes: list[Size] = []
     unread, position = iter(codes), 0
     for code in unread:
         if code == _KEEP_THE_REST:
@@ -41,10 +41,11 @@ def _decoded(shape: Sequence[int], codes: Sequence[int]) -> list[int]:
             sizes.append(shape[position] * shape[position + 1])
             position += 1
         else:
-            first, second = itertools.islice(unread, 2)
+            pair: list[Size] = list(itertools.islice(unread, 2))
+            first, second = pair
             first = shape[position] // second if first == _INFER else first
             second = shape[position] // first if second == _INFER else second
-            if first * second != shape[position]:
+            if typical(first * second) != typical(shape[position]):
                 raise ValueError(f"{shape[position]} cannot be split as in {list(codes)}")
             sizes += [first, second]
         position += 1
@@ -64,7 +65,7 @@ def reshape_like(call: Call, data: Tensor, model: Tensor) -> Tensor:
 
 @operator("Flatten", "flatten")
 def flatten(_: Call, data: Tensor) -> Tensor:
-    return data.reshape(data.shape[0], math.prod(data.shape[1:]))
+    return data.reshape(data.shape[0], product(data.shape[1:]))
 
 
 @operator("expand_dims")
@@ -74,8 +75,9 @@ def expand_dims(call: Call, data: Tensor) -> Tensor:
 
 @operator("squeeze")
 def squeeze(call: Call, data: Tensor) -> Tensor:
-    ones = [axis for axis, size in enumerate(data.shape) if size == 1]
-    axes = {data.axis(axis) for axis in call.integers("axis", ones)}
+    axes = {data.axis(axis) for axis in call.integers("axis", [])}
+    if not axes:  # The result's rank depends on the sizes.
+        axes = {n for n, size in enumerate(data.shape) if fixed(size, "size and no axis") == 1}
     return data.reshape(*(size for axis, size in enumerate(data.shape) if axis not in axes))
 
 
@@ -103,30 +105,39 @@ def stack(call: Call, first: Tensor, *others: Tensor) -> Tensor:
     return first.unsqueeze(axis).concat(axis, *(other.unsqueeze(axis) for other in others))
 
 
-def _split(call: Call, data: Tensor, axis: int, starts: Sequence[int]) -> list[Tensor]:
-    if len(starts) > _MOST_PARTS:
-        raise ValueError(f"it would have {len(starts)} outputs")
+def _check_parts(count: int) -> None:
+    if count > _MOST_PARTS:
+        raise ValueError(f"it would have {count} outputs")
+
+
+def _split(call: Call, data: Tensor, axis: int, starts: Sequence[Size]) -> list[Tensor]:
+    _check_parts(len(starts))
     parts = [data.slice(axis, *ends) for ends in itertools.pairwise([*starts, None])]
     return [part.squeeze(axis) for part in parts] if call.flag("squeeze_axis") else parts
 
 
-def _even_starts(size: int, count: int) -> range:
-    if count < 1 or size % count:
+def _split_evenly(call: Call, data: Tensor, axis: int, count: int) -> list[Tensor]:
+    size = data.shape[axis]
+    if count < 1 or typical(size) % count:
         raise ValueError(f"{size} cannot be split into {count} equal parts")
-    return range(0, size, size // count)
+    _check_parts(count)
+    # The reshape refuses an open size that leaves a rest.
+    data = data.reshape(*data.shape[:axis], size // count * count, *data.shape[axis + 1 :])
+    return _split(call, data, axis, [size // count * part for part in range(count)])
 
 
 @operator("SliceChannel", "split", name_output=numbered)
 def split(call: Call, data: Tensor) -> list[Tensor]:
     axis = data.axis(call.integer("axis", 1))
-    return _split(call, data, axis, _even_starts(data.shape[axis], call.integer("num_outputs")))
+    return _split_evenly(call, data, axis, call.integer("num_outputs"))
 
 
 @operator("_split_v2", name_output=numbered)
 def split_at(call: Call, data: Tensor) -> list[Tensor]:
-    axis, sections = data.axis(call.integer("axis", 1)), call.integer("sections", 0)
-    starts = _even_starts(data.shape[axis], sections) if sections else call.integers("indices")
-    return _split(call, data, axis, starts)
+    axis = data.axis(call.integer("axis", 1))
+    if sections := call.integer("sections", 0):
+        return _split_evenly(call, data, axis, sections)
+    return _split(call, data, axis, call.integers("indices"))
 
 
 @operator("tile")
@@ -145,7 +156,7 @@ def repeat(call: Call, data: Tensor) -> Tensor:
     return repeated.reshape(*before, size * count, *after)
 
 
-def _broadcast(data: Tensor, sizes: dict[int, int]) -> Tensor:
+def _broadcast(data: Tensor, sizes: dict[int, Size]) -> Tensor:
     shape = [sizes.get(axis) or size for axis, size in enumerate(data.shape)]
     result = data.expand(*shape)
     expect_shape(result, "result", *shape)

@@ -17,15 +17,14 @@ from benchmarks import peak, work
 from benchmarks.memory import watching_memory
 from benchmarks.models import GROUPS, MODELS
 from benchmarks.models.writer import BenchmarkModel
-from benchmarks.peers import peers_of
+from benchmarks.peers import check_agreement, peers_of, speed_up
 from benchmarks.service import running_service
+from benchmarks.timed_job import finished_job
 from tunery import Client, Job, JobRequest, TuningOptions
 from tunery.constants import TuningDefaults
 from tunery.documents.manifest import LIBRARY, REPORT
-from tunery_cli.progress import show_progress
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
-from tunery_compiler.verification.comparison import compare
 
 TUNED, UNTUNED, CONTROL, FMA_LOOP = "Tunery", "With no trials", "Loaded again", "FMA loop"
 _KERNELS_SHOWN = 3
@@ -59,9 +58,9 @@ def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float
             )
             # First, while the store is empty. It stays so: a job with no trials records nothing.
             untuned = request.model_copy(update={"tuning": TuningOptions(trials=0)})
-            client.download(_compile(client, untuned, "untuned").id, folder / UNTUNED)
+            client.download(finished_job(client, untuned, "untuned").id, folder / UNTUNED)
             with watching_memory(service.process.pid) as memory:
-                job = _compile(client, request, "tuned")
+                job = finished_job(client, request, "tuned")
             client.download(job.id, folder / TUNED)
             _report_job(client, request, job)
             size = model.path.stat().st_size
@@ -70,14 +69,6 @@ def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float
                 client.download(job.id, keep / name)
                 _row("Report", str(keep / name / REPORT))
         return _race(model, folder, threads)
-
-
-def _compile(client: Client, request: JobRequest, label: str) -> Job:
-    with show_progress() as show:
-        job = client.wait(client.submit(request).id, show.job(label))
-    if job.error:
-        raise click.ClickException(job.error.message)
-    return job
 
 
 def _report_job(client: Client, request: JobRequest, job: Job) -> None:
@@ -92,18 +83,16 @@ def _report_job(client: Client, request: JobRequest, job: Job) -> None:
 def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
     artifacts[CONTROL] = tunery.load(folder / TUNED)
-    peers = peers_of(model, threads)
-    runs = {name: partial(each.run, model.inputs) for name, each in artifacts.items()} | peers
-    expected = peers[racing.ONNX_RUNTIME]()
-    results = {name: compare(run(), expected) for name, run in runs.items()}
-    for name, result in results.items():
-        if result.mismatch:
-            raise click.ClickException(f"{name} disagrees with ONNX Runtime: {result.mismatch}.")
-    _row("Error", f"{results[TUNED].max_error:.1e} of ONNX Runtime's largest output")
+    shapes = {name: array.shape for name, array in model.inputs.items()}
+    runners: dict[str, racing.Runner] = {name: each.run for name, each in artifacts.items()}
+    runners |= peers_of(model.path, shapes, threads)
+    error = check_agreement(runners, model.inputs)[TUNED]
+    _row("Error", f"{error:.1e} of ONNX Runtime's largest output")
+    runs = {name: partial(run, model.inputs) for name, run in runners.items()}
 
     loop, loop_operations = peak.fma_loop()
     times = racing.race(runs | {FMA_LOOP: loop}, threads)
-    speed_ups = {name: min(times.speed_up(name, over=peer) for peer in peers) for name in runs}
+    speed_ups = {name: speed_up(times, name) for name in runs}
     for name in runs:
         _row(name, f"{times.ms(name):.2f} ms, {speed_ups[name]:.2f}x the faster peer's speed")
     is_same = filecmp.cmp(folder / TUNED / LIBRARY, folder / UNTUNED / LIBRARY, shallow=False)

@@ -1,30 +1,54 @@
 """ONNX Runtime and OpenVINO, set up to be raced."""
 
 import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from benchmarks.models.writer import BenchmarkModel
-from tunery_compiler.measuring.racing import ONNX_RUNTIME, Run, onnx_runtime
+import click
+import onnx
+
+from tunery.arrays import Array
+from tunery_compiler.measuring.racing import ONNX_RUNTIME, Runner, Times, onnx_runtime_runner
+from tunery_compiler.verification.comparison import compare
 
 OPENVINO = "OpenVINO"
+PEERS = (ONNX_RUNTIME, OPENVINO)
 
 
-def peers_of(model: BenchmarkModel, threads: int) -> dict[str, Run]:
+def peers_of(
+    model: Path, shapes: Mapping[str, Sequence[int | None]], threads: int
+) -> dict[str, Runner]:
+    """OpenVINO is told the sizes that are fixed."""
     os.environ["CI"] = "true"  # Else OpenVINO reports usage to its makers.
     import openvino
 
-    reference = onnx_runtime(model.path, model.inputs, threads)
-    names = list(reference())
     core = openvino.Core()
-    network = core.read_model(model.path)
-    network.reshape({name: list(array.shape) for name, array in model.inputs.items()})
+    network = core.read_model(model)
+    network.reshape({name: [size or -1 for size in shape] for name, shape in shapes.items()})
     settings = {
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",  # It picks bfloat16 where the CPU has it.
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
+    names = [output.name for output in onnx.load(model, load_external_data=False).graph.output]
 
-    return {
-        ONNX_RUNTIME: reference,
-        OPENVINO: lambda: dict(zip(names, request.infer(model.inputs).to_tuple(), strict=True)),
-    }
+    def run_openvino(inputs: Mapping[str, Array]) -> dict[str, Array]:
+        return dict(zip(names, request.infer(inputs, share_inputs=True).to_tuple(), strict=True))
+
+    return {ONNX_RUNTIME: onnx_runtime_runner(model, threads), OPENVINO: run_openvino}
+
+
+def check_agreement(runners: Mapping[str, Runner], inputs: Mapping[str, Array]) -> dict[str, float]:
+    """Each one's error, as a share of ONNX Runtime's largest output."""
+    outputs = {name: run(inputs) for name, run in runners.items()}
+    results = {name: compare(each, outputs[ONNX_RUNTIME]) for name, each in outputs.items()}
+    for name, result in results.items():
+        if result.mismatch:
+            raise click.ClickException(f"{name} disagrees with ONNX Runtime: {result.mismatch}.")
+    return {name: result.max_error or 0.0 for name, result in results.items()}
+
+
+def speed_up(times: Times, name: str) -> float:
+    """Over the faster peer."""
+    return min(times.speed_up(name, over=peer) for peer in PEERS)

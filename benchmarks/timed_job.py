@@ -1,10 +1,21 @@
-"""One job on one thread, timed from its upload to its end."""
+"""Runs one job to its end."""
 
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from tunery import Client, JobRequest
+import click
+
+from tunery import Client, Job, JobRequest
+from tunery_cli.progress import show_progress
+
+
+def finished_job(client: Client, request: JobRequest, label: str) -> Job:
+    with show_progress() as show:
+        job = client.wait(client.submit(request).id, show.job(label))
+    if job.error:
+        raise click.ClickException(job.error.message)
+    return job
 
 
 def run_timed_job(

@@ -1,6 +1,5 @@
 """How much arithmetic a model asks for, and where an artifact spends its time."""
 
-import math
 from pathlib import Path
 
 from benchmarks.models.writer import BenchmarkModel
@@ -11,6 +10,7 @@ from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.graph import nodes
 from tunery_compiler.measuring.artifact_race import kernel_seconds
+from tunery_compiler.workloads import dims
 
 
 def operations(model: BenchmarkModel) -> int:
@@ -19,14 +19,14 @@ def operations(model: BenchmarkModel) -> int:
         InputTensor(name=n, dtype=a.dtype.name, shape=list(a.shape))
         for n, a in model.inputs.items()
     ]
-    total = 0
+    total: dims.Dim = 0
     for node in nodes.find(
         load_graph(Source(model.path, [inputs])).graph, "Conv", "MatMul", "Gemm"
     ):
         left, right = (nodes.shape(value) for value in nodes.operands(node)[:2])
-        depth = math.prod(right[1:]) if node.op_type == "Conv" else left[-1]
-        total += 2 * depth * math.prod(nodes.shape(node.outputs[0]))
-    return total
+        depth = dims.product(right[1:]) if node.op_type == "Conv" else left[-1]
+        total += 2 * depth * dims.product(nodes.shape(node.outputs[0]))
+    return dims.typical(total)
 
 
 def slowest_kernels(

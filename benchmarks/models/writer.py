@@ -164,5 +164,5 @@ class Writer:
         return BenchmarkModel(self.write(result, shape, path), noise(*shape))
 
 
-def noise(*shape: int, name: str = INPUT) -> dict[str, Array]:
-    return {name: np.random.default_rng(1).standard_normal(shape, np.float32)}
+def noise(*shape: int) -> dict[str, Array]:
+    return {INPUT: np.random.default_rng(1).standard_normal(shape, np.float32)}

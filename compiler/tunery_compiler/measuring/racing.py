@@ -13,6 +13,7 @@ from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio, tim
 from tunery_compiler.verification.reference import import_onnxruntime
 
 Run = Callable[[], dict[str, Array]]
+Runner = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 TUNERY, UNTUNED, ONNX_RUNTIME = "Tunery", "Untuned", "ONNX Runtime"
 _CPU_PROVIDER = "CPUExecutionProvider"
@@ -28,6 +29,12 @@ def onnx_runtime(
     provider: str = _CPU_PROVIDER,
     **settings: str,
 ) -> Run:
+    return partial(onnx_runtime_runner(model, threads, provider, **settings), inputs)
+
+
+def onnx_runtime_runner(
+    model: Path, threads: int, provider: str = _CPU_PROVIDER, **settings: str
+) -> Runner:
     """With its default options, as a user would have it."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
@@ -39,7 +46,7 @@ def onnx_runtime(
     if provider not in session.get_providers():  # It falls back to the CPU.
         raise RuntimeError(f"ONNX Runtime cannot start its {provider}.")
     names = [output.name for output in session.get_outputs()]
-    return lambda: dict(zip(names, session.run(names, inputs), strict=True))
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
 @dataclass(frozen=True)

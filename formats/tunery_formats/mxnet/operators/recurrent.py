@@ -119,7 +119,7 @@ def _projecting_lstm(
     The first state is a projected one. It enters as further inputs, which are 0 at other steps.
     """
     graph, (forward, recurrent, projection), (hidden, cells) = data.graph, weights, first
-    ways, steps = hidden.shape[0], data.shape[0]
+    ways, steps = typical(hidden.shape[0]), data.shape[0]
     for way, step in enumerate([0, steps - 1][:ways]):
         is_first = graph.positions(steps).along(0, 3).apply("Equal", step)
         data = data.concat(2, is_first.where(hidden.slice(0, way, way + 1), 0))

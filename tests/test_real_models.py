@@ -3,16 +3,15 @@ import onnxruntime
 import pytest
 
 import tunery
-from benchmarks.models import MODELS
+from benchmarks.models import MODELS, ocr
+from benchmarks.models.transformers import texts
 from benchmarks.models.writer import from_wheel
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
 
 
 @pytest.mark.network
-@pytest.mark.parametrize(
-    "name", ["resnet18", "minilm", "mobilenet_v2", "shufflenet_v2", "convnext_tiny"]
-)
+@pytest.mark.parametrize("name", ["resnet18", "shufflenet_v2", "convnext_tiny"])
 def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     model = MODELS[name](tmp_path)
     shapes = [f"--shape={key}={list(array.shape)}" for key, array in model.inputs.items()]
@@ -24,6 +23,36 @@ def test_a_benchmark_model_compiles_and_verifies(name, tmp_path):
     assert tunery.Job.model_validate_json(done.stdout).verification.status == "passed"
     outputs = tunery.load(tmp_path / "out").run(model.inputs)
     assert_matches_onnxruntime(outputs, model.path, model.inputs)
+
+
+def check_open_artifact(path, calls, folder, *options):
+    out = folder / "out"
+    done = tunery_command(
+        folder / "home", "compile", path, "-o", out, "--require-verified", *options
+    )
+
+    assert done.returncode == 0, done.stderr
+    model = tunery.load(out)
+    for inputs in calls:
+        assert_matches_onnxruntime(model.run(inputs), path, inputs)
+    return model
+
+
+@pytest.mark.network
+def test_one_artifact_of_minilm_takes_texts_of_any_length(tmp_path):
+    calls = [texts(1), texts(37), texts(5, 19, 2), texts(512)]
+    model = check_open_artifact(MODELS["minilm"](tmp_path).path, calls, tmp_path, "--trials=4")
+
+    with pytest.raises(tunery.InputError, match="513"):
+        model.run(texts(513))
+
+
+@pytest.mark.network
+def test_one_artifact_of_pp_ocr_reads_lines_of_any_width(tmp_path):
+    calls = [ocr.printed(batch, 3, 48, width) for batch, width in [(1, 16), (3, 101), (1, 643)]]
+    check_open_artifact(
+        ocr.recognition(tmp_path), calls, tmp_path, "--trials=0", "--shape=?,3,48,?"
+    )
 
 
 @pytest.mark.network

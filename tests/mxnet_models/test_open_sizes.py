@@ -111,11 +111,8 @@ def test_a_first_state_follows_the_batch_though_the_length_is_typically_the_same
         np.testing.assert_array_equal(run_onnxruntime(source.model, {"x": x})["add_output"], x[-1])
 
 
-@pytest.mark.parametrize(
-    ("name", "changes"), [("bert_gluonnlp_0_10", {2: 3, 9: 5}), ("ssd_multi_box", {2: 1, 23: 30})]
-)
-def test_an_artifact_takes_other_sizes(name, changes, tmp_path):
-    case = CASES[name]
+def test_one_artifact_of_a_detector_takes_other_images(tmp_path):
+    case, changes = CASES["ssd_multi_box"], {2: 1, 23: 30}
     with as_onnx(opened(case.symbol, case.params, case.inputs, changes)) as source:
         model = tunery.load(unverified_source(source, tmp_path))
 

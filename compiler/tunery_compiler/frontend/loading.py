@@ -70,7 +70,7 @@ def imported_opset(graph: ir.Graph) -> int:
 
 
 def _keep_suppressions(graph: ir.Graph) -> None:
-    """A conversion's only function. Its results come with their shapes."""
+    """A conversion's only function. Its result comes with its type."""
     for node in graph:
         if (node.domain, node.op_type) == (SUPPRESS.domain, SUPPRESS.name):
             node.meta["routine"] = Suppression()

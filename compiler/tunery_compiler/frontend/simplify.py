@@ -13,6 +13,7 @@ from tunery_compiler.frontend.expand_quantised import expand_quantised, is_quant
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import infer_and_fold
+from tunery_compiler.kernels.routines.suppression import Suppression
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.tensors.frame import is_misfit
 
@@ -31,7 +32,9 @@ class Simplifier:
             nodes.set_constant(value, value.const_value)
         self._measure(graph.inputs, graph)
         for node in graph:
-            if not (nodes.routine_of(node) or nodes.is_own(node, nodes.MEASURE)):
+            if isinstance(nodes.routine_of(node), Suppression):  # A flag for each box.
+                nodes.set_shape(node.outputs[0], nodes.shape(nodes.operands(node)[0])[:2])
+            elif not (nodes.routine_of(node) or nodes.is_own(node, nodes.MEASURE)):
                 _simplify_node(graph, node, self)
                 self._measure(node.outputs if node.graph else (), graph)
         _bypass_identities(graph)

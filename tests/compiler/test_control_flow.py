@@ -29,6 +29,7 @@ def test_branches_have_templates_and_may_differ_in_shape(tmp_path):
     assert [name for name in operators(calls) if name and name != "transpose"] == [
         "conv",
         "dense",
+        "softmax",
         "dense",
     ]
 

@@ -31,7 +31,9 @@ Sizes = Sequence[int | Slot]
 
 
 class SizeKernel(Protocol):
-    def capacity(self, tensors: Sequence[tuple[Size, int]]) -> Slot:
+    call: "Call"
+
+    def capacity(self, tensors: Sequence[tuple[Size, int]], least: int) -> Slot:
         """The bytes of a storage for any of these, which are counts of elements and their sizes."""
 
 

@@ -1,5 +1,6 @@
 """Lets a function's tensors take turns in a few storages."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,10 +15,15 @@ from tunery_compiler.tensors.instructions import (
     Label,
     Memory,
     SizeKernel,
+    Slot,
     VmRegister,
 )
 
 _MOST_GROWTH = 16  # Memory is not reused for a tensor so many times larger or smaller.
+# A storage of open size has room for so many times its typical size. Pages that are never written
+# cost nothing, and a call at a new size finds those of earlier calls.
+_HEADROOM, _MOST_HEADROOM = 64, 2**27
+_PAGE = 4096
 
 
 @dataclass(eq=False)
@@ -29,34 +35,33 @@ class _Storage:
     members: list[Memory] = field(default_factory=list)
     size: int = 0  # The largest member's, at typical sizes.
 
-    def allocation(self) -> Call:
-        parts = [(m.count.size, m.itemsize) for m in self.members if isinstance(m.count, Count)]
-        size = self.source.capacity(parts) if self.source else self.size
+    def allocation(self, number: int = 0) -> Call:
+        size: int | Slot = self.size
+        if self.source:
+            parts = [(m.count.size, m.itemsize) for m in self.members if isinstance(m.count, Count)]
+            room = min(_HEADROOM * self.size, _MOST_HEADROOM) if self.members[0].is_planned else 0
+            # The VM finds free buffers by size alone. This way each storage gets its own back.
+            size = self.source.capacity(parts, least=(room // _PAGE + 1 + number) * _PAGE)
         arguments = [MACHINE, (size,), 0, tvm.DataType("uint8"), "global"]
         return Call(BUILTIN + "alloc_storage", arguments, self.register)
 
 
 def with_memory_plan(code: Sequence[Instruction]) -> list[Instruction]:
+    """A storage is allocated once its size is known. Unplanned ones go back to the VM once used."""
     ending = _last_uses(code)
-    homes = _homes(code, ending)
-    storages = list(dict.fromkeys(homes.values()))
-    waiting = {storage: set(storage.members) for storage in storages}
-    # Those of fixed sizes last for the whole run. The others go back to the VM's pool once used.
-    lasting = {s: s.allocation() for s in storages if s.members[0].is_planned and not s.source}
-    planned, allocated = list[Instruction](lasting.values()), set[_Storage]()
+    homes, after = _homes(code, ending), defaultdict[Instruction | None, list[Instruction]](list)
+    for number, home in enumerate(dict.fromkeys(homes.values())):
+        if home.members[0].is_planned:
+            after[home.source.call if home.source else None].append(home.allocation(number))
+    planned = after[None]
     for each in code:
         if isinstance(each, Call) and (memory := _allocated_by(each)):
-            home = homes[memory]
-            if home not in lasting and home not in allocated:
-                allocated.add(home)
-                planned.append(home.allocation())
-            each.arguments = [home.register, *each.arguments[1:]]
-        planned.append(each)
-        for ended in ending.get(each, ()) if each is not code[-1] else ():
-            waiting[home := homes[ended]].remove(ended)
-            if home not in lasting and not waiting[home]:
-                held = (register for member in home.members for register in member.registers)
-                planned += [Call(BUILTIN + "null_value", [], r) for r in (home.register, *held)]
+            planned += [] if memory.is_planned else [homes[memory].allocation()]
+            each.arguments = [homes[memory].register, *each.arguments[1:]]
+        planned += [each, *after.get(each, ())]
+        for ended in ending.get(each, ()):
+            held = [] if ended.is_planned else [homes[ended].register, *ended.registers]
+            planned += [Call(BUILTIN + "null_value", [], register) for register in held]
     return planned
 
 
@@ -69,12 +74,9 @@ def _allocated_by(each: Instruction) -> Memory | None:
 def _homes(
     code: Sequence[Instruction], ending: Mapping[Instruction, list[Memory]]
 ) -> dict[Memory, _Storage]:
-    homes, free, doubtful = dict[Memory, _Storage](), list[_Storage](), set[_Storage]()
+    homes, free = dict[Memory, _Storage](), list[_Storage]()
     for each in code:
-        if isinstance(each, Label):  # A run may come here without having allocated them.
-            doubtful = {storage for storage in homes.values() if storage.source}
         if memory := _allocated_by(each):
-            free = [storage for storage in free if storage not in doubtful]
             homes[memory] = home = _take(free if memory.is_planned else [], memory)
             home.members.append(memory)
             home.size = max(home.size, memory.typical_bytes)

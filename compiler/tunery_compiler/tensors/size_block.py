@@ -18,10 +18,6 @@ from tunery_compiler.tensors.scalars import Size, Value
 from tunery_compiler.tensors.serial import refusal
 from tunery_compiler.tir.program import Expr, Program, Register, as_index
 
-# The VM keeps a free buffer of every size that it has seen, so it must see few. Pages that are
-# never written cost nothing, and a buffer that serves many sizes is seldom new.
-_SMALLEST_STORAGE, _LARGE_STORAGE = 2**12, 2**26
-
 
 class SizeBlock:
     def __init__(self, assembler: Assembler, slots: Mapping[Any, Slot]) -> None:
@@ -40,17 +36,15 @@ class SizeBlock:
         self._load(expression := s.expression_of(condition, "bool"))
         self._program.add(refusal(expression, message))
 
-    def capacity(self, tensors: Sequence[tuple[Size, int]]) -> Slot:
-        sizes = {tvm_ffi.StructuralKey(s.expression_of(count * n)) for count, n in tensors}
-        needed = functools.reduce(tirx.Max, sorted((key.key for key in sizes), key=str))
-        self._load(needed)
-        needed, capacity = (
-            self._program.let(needed),
-            Register(self._program, as_index(_SMALLEST_STORAGE)),
+    def capacity(self, tensors: Sequence[tuple[Size, int]], least: int) -> Slot:
+        """The VM keeps a free buffer of every size that it has seen, so it must see few."""
+        sizes = dict.fromkeys(
+            tvm_ffi.StructuralKey(s.expression_of(n * size)) for n, size in tensors
         )
+        self._load(needed := functools.reduce(tirx.Max, (each.key for each in sizes)))
+        needed, capacity = self._program.let(needed), Register(self._program, as_index(least))
         with self._program.as_long_as(capacity.get() < needed):
-            growth = tirx.Select(capacity.get() < _LARGE_STORAGE, as_index(4), as_index(2))
-            capacity.set(capacity.get() * growth)
+            capacity.set(capacity.get() * 2)
         return self._store(capacity.get(), [])
 
     def function(self) -> Any:

@@ -110,6 +110,10 @@ class Open:
         return " + ".join(products).replace("+ -1 * ", "- ").replace("+ -", "- ")
 
     @functools.cached_property
+    def typical(self) -> int:
+        return evaluate(self, lambda symbol: symbol.typical)
+
+    @functools.cached_property
     def bounds(self) -> tuple[float, float]:
         terms = (
             functools.reduce(_times, [(count, count), *map(_factor_bounds, factors)])
@@ -168,7 +172,7 @@ def evaluate(dim: Dim, value_of: Callable[[Symbol], Any], using: Operations | No
 
 
 def typical(dim: Dim) -> int:
-    return evaluate(dim, lambda symbol: symbol.typical)
+    return dim.typical if isinstance(dim, Open) else dim
 
 
 def least(dim: Dim) -> float:

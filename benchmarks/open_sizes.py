@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -52,7 +53,7 @@ class _Subject:
         """The untuned jobs come first, while the store has no records for them."""
         upload = client.upload_model(self.traffic.path)
 
-        def run_job(label: str, shapes: object, tuning: TuningOptions) -> None:
+        def run_job(label: str, shapes: Any, tuning: TuningOptions) -> None:
             request = JobRequest(model=upload.id, shapes=shapes, threads=1, tuning=tuning)
             job = finished_job(client, request, f"{self.name}, {label}")
             client.download(job.id, self.folder / label)

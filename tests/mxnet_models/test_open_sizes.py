@@ -111,6 +111,14 @@ def test_a_first_state_follows_the_batch_though_the_length_is_typically_the_same
         np.testing.assert_array_equal(run_onnxruntime(source.model, {"x": x})["add_output"], x[-1])
 
 
+def test_an_open_size_that_the_weights_fix_is_refused_at_its_node():
+    case = CASES["zoo_alexnet"]
+    source = opened(case.symbol, case.params, resized(case.inputs, {67: 224}), {224})
+    refusal = "FullyConnected node .* typically .* Give a number or a range"
+    with pytest.raises(tunery.InputError, match=refusal), as_onnx(source):
+        pass
+
+
 def test_one_artifact_of_a_detector_takes_other_images(tmp_path):
     case, changes = CASES["ssd_multi_box"], {2: 1, 23: 30}
     with as_onnx(opened(case.symbol, case.params, case.inputs, changes)) as source:

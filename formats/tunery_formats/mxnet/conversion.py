@@ -13,7 +13,7 @@ from tunery_formats.mxnet import signature
 from tunery_formats.mxnet.builder import Builder, Tensor
 from tunery_formats.mxnet.operators import OPERATORS, Call, Unsupported
 from tunery_formats.mxnet.params import Parameter, read_params
-from tunery_formats.mxnet.sizes import NeedsFixedSize, Size, check_size
+from tunery_formats.mxnet.sizes import NeedsFixedSize, Size, check_size, is_fixed
 from tunery_formats.mxnet.symbol import VARIABLE, Node, Symbol, read_symbol
 from tunery_formats.uploads import Upload
 
@@ -144,8 +144,11 @@ def _mismatch(node: Node, inputs: list[Tensor], error: Exception) -> InputError:
     given = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in inputs)
     problem = f"cannot take {given}" if given else "is not valid"
     kind = "Variable" if node.operator == VARIABLE else f"{node.operator} node"
+    advice = (
+        "Check the inputs' shapes and types, or export the model again"
+        if all(is_fixed(*tensor.shape) for tensor in inputs)
+        else "Give a number or a range for each size that the model does not leave open"
+    )
     return InputError(
-        "invalid_model",
-        f"{kind} {node.name!r} {problem}: {last_line(error)}. "
-        "Check the inputs' shapes and types, or export the model again.",
+        "invalid_model", f"{kind} {node.name!r} {problem}: {last_line(error)}. {advice}."
     )

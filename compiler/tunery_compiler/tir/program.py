@@ -147,6 +147,7 @@ class Program:
     def __init__(self, threaded: bool) -> None:
         self._threaded = threaded
         self._parameters: list[Expr] = []
+        self._has_sizes = False
         self._scopes: list[list[Any]] = [[]]
 
     def finish(self, name: str) -> Any:
@@ -168,6 +169,7 @@ class Program:
 
     def size(self, name: str) -> Expr:
         """A parameter that is a whole number."""
+        self._has_sizes = True
         self._parameters.append(tirx.Var(name, "int64"))
         return self._parameters[-1]
 
@@ -183,6 +185,11 @@ class Program:
         """Compute `value` once, here."""
         if isinstance(value, int):
             return value
+        # TVM takes seconds to reason about places that depend on open sizes.
+        is_open = self._has_sizes and str(value.ty.dtype) == "int64"
+        return self.hold(value) if is_open else self._bound(value)
+
+    def _bound(self, value: Expr) -> Expr:
         variable = tirx.Var("value", value.ty)
         self.add(tirx.Bind(variable, value))
         return variable
@@ -193,7 +200,7 @@ class Program:
         TVM writes each `let` out within those that use it, which along a chain takes exponential
         time. LLVM makes the same code of both.
         """
-        return self.let(Register(self, value).get())
+        return self._bound(Register(self, value).get())
 
     @contextlib.contextmanager
     def loop(self, name: str, count: Index, parallel: bool = False) -> Iterator[Index]:

@@ -30,6 +30,7 @@ from tunery_compiler.workloads.dims import Dim, typical
 
 _MOST_ROWS = 10  # Each row's address takes a general register.
 _CYCLES_PER_ADDRESS = 7
+_ADDRESSES_PER_STRETCH = 10  # To find a stretch of a line of open width takes as long.
 _CYCLES_PER_MISS = 10  # Each group walks the whole image, for a small part of every pixel.
 
 
@@ -50,8 +51,12 @@ class DirectConvTemplate(GemmTemplate[Conv]):
         conv, product = self.workload, self._product(self.workload, knobs)
         per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
         cycles = conv.groups * costs.cycles(product, per_pixel)
-        in_runs = not isinstance(conv.x.outputs, int) or conv.x.outputs % knobs["rows"] == 0
-        addresses = product.rows / (knobs["rows"] if in_runs else 1)
+        if isinstance(conv.x.outputs, int):
+            addresses = product.rows / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
+        else:
+            addresses = _ADDRESSES_PER_STRETCH * (
+                product.blocks + typical(conv.batch * conv.y.outputs)
+            )
         cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
         size = itemsize(conv.dtypes.inputs)
         read = typical(conv.batch * conv.y.size * conv.x.size)

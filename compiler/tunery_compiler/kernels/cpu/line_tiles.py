@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 from tvm import tirx
 
 from tunery_compiler.kernels.sizes import Sizes
-from tunery_compiler.tir.program import Index, Program, as_index, ceil_div, smaller, spans
+from tunery_compiler.tir.program import (
+    Expr,
+    Index,
+    Program,
+    as_index,
+    ceil_div,
+    is_known,
+    smaller,
+    spans,
+)
 from tunery_compiler.workloads import Axis, dims
 
 _WIDEST_UNROLLED = 32  # A window that spans more gets a loop across too.
@@ -25,6 +34,14 @@ class Pixels(NamedTuple):
     @property
     def places(self) -> list[Index]:
         return [self.first + n for n in range(self.size)]
+
+    def reads(self, offset: int, column: Index, width: Index) -> Expr | bool:
+        """Whether its column at `offset`, which is the image's `column`, lies in the image."""
+        if is_known(column, width):
+            return 0 <= column < width
+        if offset in self.checked:
+            return tirx.all(as_index(column) >= 0, as_index(column) < width)
+        return True
 
 
 def unrolls(x: Axis) -> bool:

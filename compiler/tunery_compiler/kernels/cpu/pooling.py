@@ -99,23 +99,26 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
         image, top = buffers.inputs[0], output_y * y.stride
         rows = [within(program, top + n - y.before, y.size)[1] for n in range(y.kernel)]
         starts = [program.let((item * y.size + row) * x.size) for row in rows]
+
+        def column_peak(across: Index, channel: Index, lanes: int) -> Expr:
+            places = ((start + across) * work.channels + channel for start in starts)
+            values = [program.let(image.load(at, lanes)) for at in places]
+            watch(values)
+            return functools.reduce(tirx.Max, values)
+
         for channel, lanes in channels:
-            columns: dict[int, Expr] = {}
+            columns: dict[int, Register] = {}
             for place, pixel in enumerate(pixels.places):
                 window = []
                 for offset in (place * x.stride + n * x.dilation for n in range(x.kernel)):
                     across = pixels.first * x.stride + offset - x.before
-                    if is_known(across, x.size) and not 0 <= across < x.size:
+                    if (is_inside := pixels.reads(offset, across, x.size)) is False:
                         continue
                     if offset not in columns:
-                        places = ((start + across) * work.channels + channel for start in starts)
-                        values = [image.load(at, lanes) for at in places]
-                        if offset in pixels.checked:
-                            values = [self.checked(program, x, across, each) for each in values]
-                        values = list(map(program.let, values))
-                        watch(values)
-                        columns[offset] = program.let(functools.reduce(tirx.Max, values))
-                    window.append(columns[offset])
+                        columns[offset] = Register(program, splat(self.initial, lanes))
+                        for _ in program.only_if(is_inside):
+                            columns[offset].set(column_peak(across, channel, lanes))
+                    window.append(columns[offset].get())
                 peak = functools.reduce(tirx.Max, window or [splat(self.initial, lanes)])
                 buffers.output.store(line * x.outputs + pixel, channel, program.let(peak))
 

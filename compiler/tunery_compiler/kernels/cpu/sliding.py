@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,7 +28,6 @@ from tunery_compiler.tir.program import (
     ceil_div,
     divided,
     is_known,
-    lanes_of,
     spans,
     splat,
 )
@@ -193,11 +193,6 @@ class SlidingTemplate(ProgramTemplate[Work]):
     def unrolls(self) -> bool:
         return unrolls(self.workload.x)
 
-    def checked(self, program: Program, x: Any, column: Index, value: Expr) -> Expr:
-        """`value`, which is read only if its column lies in the image."""
-        inside = tirx.all(as_index(column) >= 0, as_index(column) < x.size)
-        return program.let(tirx.if_then_else(inside, value, splat(self.initial, lanes_of(value))))
-
     def emit_tile(
         self,
         program: Program,
@@ -233,30 +228,30 @@ class SlidingTemplate(ProgramTemplate[Work]):
                 else [first + loops.enter_context(program.loop("tap", count))]
             )
             # From left to right, so that a value is loaded once and soon forgotten.
-            uses = sorted(
-                (place * x.stride + number * x.dilation, place, number)
-                for place, number in itertools.product(range(pixels.size), range(len(taps)))
+            uses = defaultdict(list)
+            for place, number in itertools.product(range(pixels.size), range(len(taps))):
+                uses[place * x.stride + number * x.dilation].append((place, number))
+            # Branches go first. Across one, LLVM would keep all that it has loaded in registers.
+            reads = sorted(
+                itertools.product(range(len(channels)), sorted(uses)),
+                key=lambda read: read[1] not in pixels.checked,
             )
             for layer in self.layers(program):
-                read: dict[tuple[int, int], Expr] = {}
-                for (vector, (channel, lanes)), (offset, place, number) in itertools.product(
-                    enumerate(channels), uses
-                ):
-                    source_x = (
-                        pixels.places[place] * x.stride + taps[number] * x.dilation - x.before
-                    )
-                    if is_known(source_x, x.size) and not 0 <= source_x < x.size:
-                        continue
-                    value = self.load(image, row_start + source_x, channel, lanes, layer)
-                    if offset in pixels.checked:
-                        if (vector, offset) not in read:
-                            read[vector, offset] = self.checked(program, x, source_x, value)
-                        value = read[vector, offset]
-                    read[vector, offset] = value
-                    tap = (down * x.kernel + taps[number]) * self.depth + layer
-                    total = parts[place][vector]
-                    total.set(self.combine(buffers, total.get(), value, tap, channel))
-                watch(list(read.values()))
+                read = []
+                for vector, offset in reads:
+                    channel, lanes = channels[vector]
+                    source_x = pixels.first * x.stride + taps[0] * x.dilation + offset - x.before
+                    for _ in program.only_if(pixels.reads(offset, source_x, x.size)):
+                        value = self.load(image, row_start + source_x, channel, lanes, layer)
+                        for place, number in uses[offset]:
+                            tap = (down * x.kernel + taps[number]) * self.depth + layer
+                            total = parts[place][vector]
+                            total.set(self.combine(buffers, total.get(), value, tap, channel))
+                        if offset in pixels.checked:
+                            watch([value])
+                        else:
+                            read.append(value)
+                watch(read)
         for pixel, pixel_totals in zip(pixels.places, totals, strict=True):
             for (channel, _), total in zip(channels, pixel_totals, strict=True):
                 result = program.let(self.conclude(work, total.get(), output_y, pixel))

@@ -25,6 +25,7 @@ from tunery_compiler.tir.program import (
     divided,
     equal,
     is_known,
+    larger,
     smaller,
     spans,
     splat,
@@ -32,6 +33,7 @@ from tunery_compiler.tir.program import (
 
 Store = Callable[[Index, Index, Expr], None]  # Takes a row, a column and a vector.
 
+_NEAR_BYTES = 1024
 _SHORT_LOOP = 9  # A loop of at most this many steps is written out.
 
 
@@ -46,17 +48,28 @@ class Left:
 
     def tile_starts(self, program: Program, first: Index, rows: int, height: int) -> list[Index]:
         length, stride = self.run
-        if not is_known(length):
-            start = program.let(self.row_start(first))
-            starts = [Register(program, start + row * stride) for row in range(1, rows)]
-            with program.when(divided(first, length)[1] + rows > length):
-                for row, register in enumerate(starts, 1):
-                    register.set(self.row_start(first + row))
-            return [start, *(program.let(register.get()) for register in starts)]
         if length % height == 0:  # Each tile lies within a run, so it needs only one address.
             start = program.let(self.row_start(first))
             return [start + row * stride for row in range(rows)]
         return [program.let(self.row_start(first + row)) for row in range(rows)]
+
+    def stretches(
+        self, program: Program, first: Index, count: Index
+    ) -> Iterator[tuple["Left", Index, Index]]:
+        """Some rows, cut where runs of an open length end. So no tile has to divide by that.
+
+        Yields a left side that holds for one stretch, its first row and their count.
+        """
+        length, stride = self.run
+        if is_known(length):
+            yield self, first, count
+            return
+        run = program.let(divided(first, length)[0])
+        with program.loop("run", divided(first + count - 1, length)[0] + 1 - run) as place:
+            low = program.let(larger((run + place) * length, first))
+            high = program.let(smaller((run + place + 1) * length, first + count))
+            origin = program.let(self.row_start(low) - low * stride)
+            yield Left(self.memory, lambda row: origin + row * stride, self.walk), low, high - low
 
 
 class _Finished(NamedTuple):
@@ -132,7 +145,10 @@ class GemmLoops:
         """Loop over a block."""
         program, product = self._program, self._product
         if product.has_open_rows or not is_known(panel.columns):
-            yield from self._open_tiles(left, block, panel)
+            first, count = (program.let(as_index(each)) for each in product.rows_of(block))
+            done = Register(program, as_index(0))
+            for stretch in left.stretches(program, first, count):
+                yield from self._open_tiles(*stretch, panel, done)
             return
         height, size, tiles = self._knobs["rows"], product.block_tiles, product.tiles
         count = size if tiles % size == 0 else tirx.min(as_index(tiles - block * size), size)
@@ -140,32 +156,39 @@ class GemmLoops:
             tile = program.let(block * size + place)
             for rows in program.lengths(tile, product.rows, height):
                 starts = left.tile_starts(program, tile * height, rows, height)
-                sums = self._sum_tile(left, starts, panel, place, size)
+                sums = self._sum_tile(left, starts, panel, place)
                 yield self._finished(sums, tile * height, panel.columns)
 
-    def _open_tiles(self, left: Left, block: Index, panel: Panel) -> Iterator[_Finished]:
+    def _open_tiles(
+        self, left: Left, first: Index, count: Index, panel: Panel, done: Register
+    ) -> Iterator[_Finished]:
         """Whole tiles, and then short ones. Code for every length of a tail would be slow to build.
 
         With tiles of 6 rows and of 4, 14 rows are 6 + 4 + 4, and 15 are 6 + 6 + 3 of 4.
+        `done` counts the block's tiles.
         """
         program, product = self._program, self._product
         height, short = self._knobs["rows"], product.short_rows
-        first, count = (program.let(as_index(each)) for each in product.rows_of(block))
         width = panel.columns if is_known(panel.columns) else product.panel_columns
         rest = count % height
         wastes_less = tirx.all(count >= height, -(rest + height) % short < -rest % short)
         whole = count // height - cast("int64", wastes_less)
         whole = program.let(whole if width is panel.columns else whole * (panel.columns // width))
+        shorts, before = (
+            program.let(ceil_div(count - whole * height, short)),
+            program.let(done.get()),
+        )
+        done.set(before + whole + shorts)
         with program.loop("tile", whole) as place:
             row = program.let(first + place * height)
             starts = left.tile_starts(program, row, height, height)
-            sums = self._sum_tile(left, starts, panel, place, min(self._knobs.get("block", 1), 2))
+            sums = self._sum_tile(left, starts, panel, before + place)
             yield self._finished(sums, row, width)
-        with program.loop("tile", ceil_div(count - whole * height, short)) as place:
+        with program.loop("tile", shorts) as place:
             row = program.let(first + whole * height + place * short)
             rows = program.let(smaller(first + count - row, short))
             starts = [program.let(left.row_start(row + smaller(n, rows - 1))) for n in range(short)]
-            sums = self._sum_tile(left, starts, panel, whole + place, 1)
+            sums = self._sum_tile(left, starts, panel, before + whole + place, is_short=True)
             yield from self._row_by_row(sums, row, rows, panel.columns)
 
     def _finished(self, sums: list[list[Register]], first: Index, columns: int) -> _Finished:
@@ -195,9 +218,8 @@ class GemmLoops:
                 yield _Finished([(first + row, column, value)], is_short=True)
 
     def _sum_tile(
-        self, left: Left, starts: list[Index], panel: Panel, place: Index, fewest_tiles: Index
+        self, left: Left, starts: list[Index], panel: Panel, place: Index, is_short: bool = False
     ) -> list[list[Register]]:
-        """It prefetches often enough for a block of the `fewest_tiles`."""
         program, product, micro = self._program, self._product, self._product.microkernel
         lanes, steps = product.lanes, product.layout.steps
         # The panel's elements in one vector, and in one step.
@@ -205,11 +227,17 @@ class GemmLoops:
         stride = product.layout.width(panel.columns) * micro.depth_step
         zeros = splat(0, lanes, micro.sums)
         sums = [[Register(program, zeros) for _ in range(stride // vector)] for _ in starts]
-        for step, offset, count in self._steps(left.walk):
+        # Open rows may leave a block few tiles, which then have more to prefetch.
+        fewest_tiles = 1 if is_short else 2 if product.has_open_rows else product.block_tiles
+        distance = steps * stride
+        if is_short:  # A lone tile waits for memory, and no later one gives a prefetch more time.
+            near = as_index(_NEAR_BYTES // panel.memory.itemsize)
+            distance = tirx.Select(as_index(product.block_tiles) > 1, as_index(distance), near)
+        for step, offset, count in self._steps(left.walk, unrolls=not is_short):
             if self._knobs["prefetch"]:
                 # Each tile of the block fetches its share of the next panel, a little per step.
                 share = ceil_div(stride, product.block_tiles)
-                ahead = panel.at + steps * stride + (place * steps + step) * share
+                ahead = panel.at + distance + (place * steps + step) * share
                 for line in range(0, ceil_div(stride, fewest_tiles), panel.memory.line):
                     panel.memory.prefetch(ahead + line)
             at = program.let(panel.at + step * stride)
@@ -224,7 +252,9 @@ class GemmLoops:
                     total.set(micro.multiply_add(program, values, weight, total.get()))
         return sums
 
-    def _steps(self, walk: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, Index, int]]:
+    def _steps(
+        self, walk: Sequence[tuple[Index, Index]], unrolls: bool
+    ) -> Iterator[tuple[Index, Index, int]]:
         """Loop along the depth, yielding a step's number, its offset in a left row and its size."""
         program, size = self._program, self._product.microkernel.depth_step
         assert equal(math.prod(count for count, _ in walk), self._product.depth) is not False
@@ -246,7 +276,7 @@ class GemmLoops:
 
             is_short = is_known(whole) and whole <= _SHORT_LOOP
             unroll = max(whole, 1) if is_short else self._knobs["unroll"]
-            for start, count in program.pieces("step", whole, unroll):
+            for start, count in program.pieces("step", whole, unroll if unrolls else 1):
                 yield from (step(start + n, size) for n in range(count))
             for count in range(1, size):
                 for _ in program.only_if(equal(tail, count)):

@@ -11,7 +11,7 @@ from tunery_compiler.tir.program import Index, as_index, cast, ceil_div, is_know
 from tunery_compiler.workloads.dims import Dim, is_fixed, typical
 
 _MOST_ROWS, _MOST_VECTORS = 14, 8
-_OPEN_BLOCKS = (1, 4, 16, 64)
+_OPEN_BLOCKS = (4, 16, 64, 2)  # Of those with equal estimates, the first is the default.
 _EVEN_SHARE = 8  # With so many panels for each thread, one more or less hardly matters.
 
 PREFETCH, UNROLL = Knob("prefetch", (0, 1)), Knob("unroll", (1, 4))

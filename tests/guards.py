@@ -4,6 +4,8 @@ import ctypes
 import faulthandler
 import functools
 import mmap
+import threading
+from collections import defaultdict
 from dataclasses import replace
 from unittest import mock
 
@@ -36,18 +38,22 @@ class _Guarded:
     def __init__(self, path):
         faulthandler.disable()
         self._kernel, self._scratch = native.ffi().load_module(str(path))[KERNEL], {}
+        self._spares = defaultdict(list)
         self._hooks = {"Alloc": _ALLOCATE(self._allocate), "Free": _FREE(self._free)}
         for verb, hook in self._hooks.items():
             if hasattr(loaded := ctypes.CDLL(str(path)), name := f"__TVMBackend{verb}Workspace"):
                 _POINTER.in_dll(loaded, name).value = ctypes.cast(hook, _POINTER).value
 
     def _allocate(self, _kind, _device, size, *_):
-        memory = _guarded(size, self._at_end)
-        self._scratch[memory.ctypes.data] = memory
+        spares = self._spares[threading.get_ident(), size, self._at_end]
+        memory = spares.pop() if spares else _guarded(size, self._at_end)
+        memory.fill(0xFF)
+        self._scratch[memory.ctypes.data] = memory, spares
         return memory.ctypes.data
 
     def _free(self, _kind, _device, address):
-        del self._scratch[address]
+        memory, spares = self._scratch.pop(address)
+        spares.append(memory)
         return 0
 
     def run(self, arrays, sizes, at_end):

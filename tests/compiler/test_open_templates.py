@@ -10,14 +10,15 @@ import pytest
 from tests.compiling import HOST
 from tests.guards import outputs_within_guards
 from tests.kernels import any_x86
+from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
 from tests.non_finite import assert_same, planted
 from tests.open_workloads import open_workload_for, symbol
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
+from tunery_compiler.kernels.catalogue import TEMPLATES, templates_for
 from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.tir.program import splat
-from tunery_compiler.workloads import Concatenate, Windowed
+from tunery_compiler.workloads import Axis, Concatenate, Windowed
 from tunery_compiler.workloads.samples import sized
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -82,6 +83,26 @@ def test_one_kernel_is_right_at_all_sizes(template, seed, tmp_path):
             calls.append((replace(arrays, inputs=(first, *arrays.inputs[1:])), sizes))
 
     check(Candidate(chosen, draw.choice(chosen.settings)), calls, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["long_layer_norm", "rms_norm", "softmax", "global_pool"])
+def test_long_sums_do_not_drift_though_the_typical_ones_are_short(name, tmp_path):
+    draw, size = random.Random(name), symbol("size", 8)
+    changes = (
+        {"x": Axis(size=size, kernel=size, outputs=1)} if "pool" in name else {"channels": size}
+    )
+    work = LONG_WORKLOADS[name].model_copy(update=changes)
+    (template,), sizes = templates_for(work, any_x86(draw, 1)), [701 if "pool" in name else 300_001]
+    fixed = sized(work, sizes)
+    arrays = arrays_for(fixed, np.random.default_rng(0))
+    calls = [(replace(arrays, inputs=(x,)), sizes) for x in awkward(fixed.input_shapes[0])]
+
+    outputs = outputs_within_guards(
+        Candidate(template, draw.choice(template.settings)), calls, tmp_path
+    )
+
+    for (given, _), (output, _) in zip(calls, outputs, strict=True):
+        assert_close(output, fixed.compute(given.inputs[0].astype(float)))
 
 
 @pytest.mark.parametrize("fault", ["before", "after", "written", "scratch"])

@@ -14,6 +14,7 @@ from tvm import tirx
 from tests.commands import TUNERY, wait_for
 from tests.compiling import Notebook, build
 from tests.graphs import small_cnn
+from tests.open_workloads import symbol
 from tunery import TuneryError
 from tunery.documents import TuningOptions
 from tunery.hardware.cpu import allowed_cores
@@ -22,6 +23,7 @@ from tunery_common.rpc.survey import listing
 from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.measuring.opening import open_executor
+from tunery_compiler.measuring.runner import Timed
 from tunery_compiler.pipeline import WAITING
 from tunery_compiler.tir.program import Program
 from tunery_compiler.tuning.tasks import Task
@@ -222,6 +224,19 @@ def test_a_faulty_kernel_is_blamed_itself_and_the_device_serves_on(lab, monkeypa
         assert runner.measure(candidate, None, timeout_s=4).status == status
     with runner_for(target) as (runner, candidate):
         assert runner.measure(candidate, None, timeout_s=60).status == "ok"
+
+
+def test_kernels_of_open_sizes_are_checked_and_timed_there(lab):
+    lab.device()
+    work, target = Dense(rows=symbol("rows", 8), depth=16, columns=8), lab.target()
+    first, second = (
+        Task(work, target, calls=1).candidates[0],
+        Task(work, target, calls=1).candidates[1],
+    )
+    with runner_for(target, min_repeat_ms=0) as (runner, _):
+        alone = runner.measure(first, None, timeout_s=60)
+        beside = runner.measure(second, Timed(first, alone.seconds), timeout_s=60)
+    assert (alone.status, beside.status) == ("ok", "ok")
 
 
 def test_stray_connections_stop_neither_tracker_nor_device(lab):

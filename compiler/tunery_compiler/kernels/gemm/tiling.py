@@ -47,7 +47,7 @@ class Gemm:
         self.panel_columns, self.panels = self.layout.panel_columns, self.layout.panels
         self.tiles = ceil_div(self.rows, knobs["rows"])
         self.blocks: Index = 1
-        self.block_tiles = knobs.get("block", self.tiles)
+        self.block_tiles: Index = knobs.get("block", self.tiles)
         if "block" in knobs:
             self.blocks = ceil_div(self.tiles, knobs["block"])
         if "block" in knobs and self.has_open_rows:  # The knob is a limit, and blocks are even.

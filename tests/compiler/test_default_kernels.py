@@ -15,9 +15,7 @@ OPERATORS = {
     "argmax": lambda g, x: g.ArgMax(x, axis=-1),
     "comparison": lambda g, x: g.Where(g.Less(x, 0.0), g.Exp(x), g.Sqrt(g.Abs(x))),
     "conv_with_run_time_weights": lambda g, x: g.Conv(x, g.input("w", [3, 40, 3])),
-    "conv_transpose": lambda g, x: g.ConvTranspose(
-        x, g.input("w", [40, 3, 2]), strides=[2], group=2
-    ),
+    "columns_to_image": lambda g, x: g.Col2Im(x, [g.values["x"].shape[-1] + 1, 2], [2, 2]),
     "cumsum": lambda g, x: g.CumSum(x, 1),
     "layer_norm": lambda g, x: g.LayerNormalization(x, g.weights(g.values["x"].shape[-1])),
     "layer_norm_of_planes": lambda g, x: g.LayerNormalization(
@@ -59,6 +57,14 @@ def test_default_schedules_keep_the_result_at_any_size(threads, tmp_path):
     built = Built(graph, outputs, tmp_path, threads)
     for shape in [[1, 1, 1], [2, 3, 7], [1, 9, 16], [3, 2, 17], [1, 40, 39], [3, 90, 101]]:
         built.check(x=shape)
+
+
+def test_sizes_that_may_be_broadcast_keep_the_result(tmp_path):
+    graph = Graph()
+    x, y = (graph.input(name, [3, 9], declared=[3, name]) for name in "xy")
+    built = Built(graph, [graph.Tanh(graph.Sub(x, y))], tmp_path)
+    for widths in [(19, 19), (1, 19), (19, 1), (1, 1), (5, 5)]:
+        built.check(x=[3, widths[0]], y=[3, widths[1]])
 
 
 def compiled_text(operator, tmp_path, declared=None):

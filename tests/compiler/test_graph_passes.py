@@ -185,6 +185,7 @@ def shuffle_channels(g, x):
 BETWEEN_KERNELS = {
     "channel_norm": lambda g, x: g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), axes=[1]), 0.1))),
     "channel_softmax": lambda g, x: g.Softmax(x, axis=1),
+    "reflection": lambda g, x: g.Pad(x, [0, 0, 1, 2, 0, 0, 3, 0], mode="reflect"),
     "shuffle": shuffle_channels,
     "slices": lambda g, x: g.Concat(g.Slice(x, [4], [16], [1]), g.Slice(x, [0], [4], [-3]), axis=1),
     "split": lambda g, x: g.Concat(*g.Split(x, [5, 11], axis=1, outputs=2)[::-1], axis=1),

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from tests.compiling import unverified
-from tests.graphs import Graph
+from tests.graphs import Graph, run_onnxruntime
+from tests.non_finite import assert_same
 from tests.open_models import Built
 from tunery.errors import InputError
 
@@ -93,6 +94,23 @@ def test_convolutions_whose_weights_are_inputs(is_open, tmp_path):
         parameters = (layers.input(shape, ()) for shape in shapes)
         outputs.append(layers.graph.Conv(x, *parameters, group=groups, **attributes))
     assert layers.check(outputs, tmp_path, generic=["conv"]).kernels.count("matmul") == 3
+
+
+def test_a_transposed_convolution_whose_weights_are_inputs(tmp_path):
+    g = Graph()
+    y = g.ConvTranspose(g.input("x", [2, 3, 4, 5]), g.input("w", [3, 2, 4, 2]), strides=[2, 2])
+    built = Built(g, [y], tmp_path)
+    assert "matmul" in built.kernels
+    for weight in (0.5, np.inf):
+        g.values["w"][1, 1, 0, 1] = weight
+        assert_same(built.model.run(g.values)[y], run_onnxruntime(built.path, g.values)[y])
+
+
+def test_a_single_filter_runs_along_the_channels(tmp_path):
+    layers = Layers(is_open=False)
+    g, x = layers.graph, layers.input([2, 16, 30], ())
+    y = g.Tanh(g.Conv(x, g.weights(1, 16, 7), g.weights(1), pads=[3, 1], dilations=[2]))
+    assert layers.check([y], tmp_path).kernels == ["transpose", "conv", "dense"]
 
 
 def test_transposed_convolutions_at_open_sizes(tmp_path):

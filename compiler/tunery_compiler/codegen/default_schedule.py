@@ -15,7 +15,7 @@ from tunery_compiler.codegen.gpu_rules import by_rules
 from tunery_compiler.codegen.loop_nest import Loop, LoopNest
 from tunery_compiler.target import Target
 from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
-from tunery_compiler.tir.program import Expr, Index, Memory, Program, as_index
+from tunery_compiler.tir.program import Expr, Index, Memory, Program, as_index, is_known
 
 _LEAST_PARALLEL_WORK = 16_384  # Elements. Below it, waking the other threads costs more.
 _FEWEST_LANES = 4
@@ -43,13 +43,18 @@ class _Schedule:
         nest, lanes = self._nest, self._lanes()
         work = math.prod(loop.extent for loop in (*nest.spatial, *nest.reduced))
         is_large = self._target.threads > 1 and work >= _LEAST_PARALLEL_WORK
-        has_vectors = lanes == 1 or self._along_rows or nest.spatial[-1].extent >= lanes
-        for fills_vector in self._program.cases(has_vectors):
+        plain, conditions = nest, []
+        if lanes > 1 and not self._along_rows:
+            plain, conditions = nest.without_broadcasts(last := nest.spatial[-1])
+            conditions += [] if is_known(last.extent) else [last.extent >= lanes]
+        for has_vectors in self._program.cases(tirx.all(*conditions) if conditions else True):
             for parallel in self._program.cases(is_large):
                 if self._along_rows:
                     self._rows(lanes, parallel)
+                elif has_vectors:
+                    self._columns(plain, lanes, parallel)
                 else:
-                    self._columns(lanes if fills_vector else 1, parallel)
+                    self._columns(nest, 1, parallel)
         return self._program.body()
 
     def _lanes(self) -> int:
@@ -57,7 +62,7 @@ class _Schedule:
         nest, lanes = self._nest, self._target.lanes
         loops = nest.reduced if self._along_rows else nest.spatial
         dtypes = _REDUCED_IN_VECTORS if nest.reduced else ("float32",)
-        if not loops or nest.dtype not in dtypes or nest.branches_on(loops[-1]):
+        if not loops or nest.dtype not in dtypes or nest.is_irregular(loops[-1]):
             return 1
         if not isinstance(extent := loops[-1].extent, int):
             return lanes * (2 if self._along_rows else 1)
@@ -67,9 +72,9 @@ class _Schedule:
             lanes //= 2
         return lanes if lanes >= _FEWEST_LANES else 1
 
-    def _columns(self, lanes: int, parallel: bool) -> None:
+    def _columns(self, nest: LoopNest, lanes: int, parallel: bool) -> None:
         """Each lane has a result of its own. The last vector may overlap the one before it."""
-        nest, program = self._nest, self._program
+        program = self._program
         extents = [loop.extent for loop in nest.spatial]
         pieces = [*extents[:-1], *((extent + lanes - 1) // lanes for extent in extents[-1:])]
         with self._each(pieces, parallel) as index:

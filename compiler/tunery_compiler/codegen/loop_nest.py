@@ -1,7 +1,7 @@
 """Takes a default kernel apart: its loops, and what it computes at each step of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import tvm
@@ -76,10 +76,26 @@ class LoopNest:
         is_short, has_few = (isinstance(n, int) and n < shortest for _, n in (row, column))
         return not is_short and (has_few or self._scattered(row) < self._scattered(column))
 
-    def branches_on(self, loop: Loop) -> bool:
+    def without_broadcasts(self, loop: Loop) -> tuple["LoopNest", list[Expr]]:
+        """The same, for runs in which no tensor is broadcast along `loop`, and what those meet."""
+        conditions: list[Expr] = []
+
+        def chosen(choice: Any) -> Expr:
+            if not choice.false_value.same_as(loop.variable) or self._varies(choice.condition):
+                return choice
+            conditions.append(tirx.Not(choice.condition))
+            return choice.false_value
+
+        block = tvm_ffi.structural_map(self._block, (tirx.Select, chosen))
+        return replace(self, _block=block), conditions
+
+    def is_irregular(self, loop: Loop) -> bool:
+        """Whether its steps take different branches, or only copy from places that are clamped."""
         calls = _parts(self._term, tvm.ir.Call)
-        guards = (call.args[0] for call in calls if "if_then_else" in call.op.name)
-        return any(_uses(guard, loop) for guard in guards)
+        choices = [call.args[0] for call in calls if "if_then_else" in call.op.name]
+        if isinstance(self._term, tvm.ir.TensorLoad):
+            choices += _parts(self._term, tirx.Min)
+        return any(_uses(choice, loop) for choice in choices)
 
     @property
     def _term(self) -> Expr:
@@ -88,6 +104,12 @@ class LoopNest:
         if self._block.init is None:
             return value
         return value.false_value if isinstance(value, tirx.Select) else value.b
+
+    def _varies(self, expression: Expr) -> bool:
+        """Whether more than the kernel's sizes decides it."""
+        loops = (*self.spatial, *self.reduced, *self._single)
+        reads = bool(_parts(expression, tvm.ir.TensorLoad))
+        return reads or any(_uses(expression, loop) for loop in loops)
 
     def _scattered(self, loop: Loop) -> int:
         """The number of loads that `loop` takes across the rows of their tensors."""

@@ -155,17 +155,17 @@ def _interpolated(
 ) -> Tensor:
     """A pixel that is hit takes all the taps. A share of 0 would spread its neighbour's NaN."""
     (radius, profile), taps = kernel, 2 * kernel[0]
-    pixels, shares = (b.empty((axis.new, taps), dtype) for dtype in ("int64", data.dtype))
-    with b.serial() as code, code.each(pixels.shape) as (output, tap):
+    pixels, shares = (b.empty((taps, axis.new), dtype) for dtype in ("int64", data.dtype))
+    with b.serial() as code, code.each(pixels.shape) as (tap, output):
         place = code.let(places[output])
         is_hit = place == s.floor(place)
         pixel, share = nearby(place, s.where(is_hit, 0, tap + 1 - radius), profile)
-        code.store(pixels, (output, tap), s.clamp(pixel, 0, axis.old - 1))
-        code.store(shares, (output, tap), s.where(is_hit, 1 / taps, share))
+        code.store(pixels, (tap, output), s.clamp(pixel, 0, axis.old - 1))
+        code.store(shares, (tap, output), s.where(is_hit, 1 / taps, share))
 
     def element(index: Index) -> Value:
-        sources = (data[replaced(index, n, pixels[index[n], tap])] for tap in range(taps))
-        return sum(source * shares[index[n], tap] for tap, source in enumerate(sources))
+        sources = (data[replaced(index, n, pixels[tap, index[n]])] for tap in range(taps))
+        return sum(source * shares[tap, index[n]] for tap, source in enumerate(sources))
 
     return b.compute(replaced(data.shape, n, axis.new), data.dtype, element)
 

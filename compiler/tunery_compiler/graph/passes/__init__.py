@@ -24,6 +24,7 @@ from tunery_compiler.graph.passes.lower.pooling import lower_pooling
 from tunery_compiler.graph.passes.lower.resizing import lower_resizing
 from tunery_compiler.graph.passes.lower.row_wise import lower_row_wise
 from tunery_compiler.graph.passes.lower.run_time_filters import lower_run_time_filters
+from tunery_compiler.graph.passes.lower.single_filters import split_single_filters
 from tunery_compiler.graph.passes.lower.transposed_convolutions import lower_transposed_convolutions
 from tunery_compiler.graph.passes.lower.volumes import lower_volumes
 from tunery_compiler.graph.passes.phase import Phase
@@ -52,6 +53,7 @@ LOWER = Phase(
         fold_padding,
         lower_volumes,
         lower_run_time_filters,
+        split_single_filters,
         lower_convolutions,
         lower_matmuls,
         lower_pooling,

@@ -12,7 +12,7 @@ class Routine(ABC):
     name: ClassVar[str]
 
     def ranges(self, shapes: Sequence[Sequence[Any]]) -> list[tuple[int, Any, str]]:
-        """The inputs whose integers are to be checked: position, exclusive bound and description."""
+        """The inputs whose integers must be from 0 to below a bound: position, bound and name."""
         return []
 
     @abstractmethod

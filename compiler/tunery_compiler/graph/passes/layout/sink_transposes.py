@@ -33,6 +33,8 @@ def sink_transposes(graph: ir.Graph) -> None:
             _sink_broadcasting(node, node in feeds_kernel)
         elif node.op_type in _CUTTING:
             _sink_cutting(node)
+        elif node.op_type == "Pad":
+            _sink_padding(node)
         elif node.op_type == "Reshape":
             _sink_channel_shuffle(node)
 
@@ -57,7 +59,7 @@ def _feeding_kernels(graph: ir.Graph) -> set[ir.Node]:
             order = list(nodes.attribute(node, "perm", []))
             if order == windows.to_channels_last(len(order)):
                 found.add(node)
-        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING) and any(
+        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING, "Pad") and any(
             user in found for output in node.outputs for user in output.consumers()
         ):
             found.add(node)
@@ -112,6 +114,16 @@ def _sink_cutting(node: ir.Node) -> None:
     rewrite = Rewrite(node)
     parts = rewrite.like_old([form, *settings], **changed)
     rewrite.finish(*(rewrite.transpose(part, to_first) for part in parts))
+
+
+def _sink_padding(node: ir.Node) -> None:
+    data, pads = nodes.operands(node)[0], nodes.setting(node, 1)
+    if (form := _channels_last_form(data)) is None or pads is None or any(node.inputs[3:]):
+        return
+    rewrite, rank = Rewrite(node), len(nodes.shape(data))
+    moved = [pads[side + axis] for side in (0, rank) for axis in windows.to_channels_last(rank)]
+    (result,) = rewrite.like_old([form, rewrite.sizes(moved), *node.inputs[2:]])
+    rewrite.finish(rewrite.transpose(result, windows.to_channels_first(rank)))
 
 
 def _sink_channel_shuffle(node: ir.Node) -> None:

@@ -22,6 +22,7 @@ _REPEATING = {
 }
 _COORDINATES = "coordinate_transformation_mode"
 _OPSET = 19
+_FEWEST_CHANNELS = 4  # Fewer fill no vector.
 
 
 def lower_resizing(graph: ir.Graph) -> None:
@@ -38,12 +39,15 @@ def _lower(node: ir.Node) -> None:
     is_spatial = any(node.inputs[3:]) if scales is None else (scales[:2] == 1).all()
     if not is_spatial or (settings := _settings(node, scales)) is None:
         return
-    rewrite = Rewrite(node)
-    image = rewrite.transpose(data, windows.to_channels_last(rank))
     factors = list(map(dims.exact_quotient, new, nodes.shape(data)[2:]))
     whole = [factor for factor in factors if isinstance(factor, int)]
     # A scale of 2.1 can give the shape that 2 gives, but from other pixels.
-    if _repeats(settings) and whole == (factors if scales is None else scales[2:].tolist()):
+    repeats = _repeats(settings) and whole == (factors if scales is None else scales[2:].tolist())
+    if not repeats and dims.greatest(nodes.shape(data)[1]) < _FEWEST_CHANNELS:
+        return
+    rewrite = Rewrite(node)
+    image = rewrite.transpose(data, windows.to_channels_last(rank))
+    if repeats:
         image = _repeated(rewrite, image, whole)
     else:
         target = [None, rewrite.sizes(new)] if scales is None else [new_constant(scales[2:])]

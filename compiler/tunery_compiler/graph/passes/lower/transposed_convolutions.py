@@ -4,7 +4,8 @@ An output at `stride * n + phase` is reached only by some of the taps. So the co
 the input's resolution, and its sets of channels are then interleaved into pixels.
 
 Where the phases differ in their taps, some filters are filled with zeros, which would spread a NaN
-or an infinity. If a run finds a NaN among their results, it computes the ConvTranspose itself.
+or an infinity. So would the padding, under weights that are not finite. If a run finds a NaN among
+the results, it computes the ConvTranspose itself.
 """
 
 import math
@@ -54,16 +55,17 @@ class _Phases:
 
 def lower_transposed_convolutions(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "ConvTranspose"):
-        weights = nodes.constant(node.inputs[1])
-        # The Conv multiplies them by its padding.
-        if weights is None or not np.isfinite(weights).all() or not nodes.suits_templates(node):
+        data, weights, *_ = nodes.operands(node)
+        if not nodes.suits_templates(node) or not nodes.is_fixed(weights):
             continue
-        channels = nodes.shape(nodes.operands(node)[0])[1]
-        if channels != len(weights) or len(weights) % nodes.attribute(node, "group", 1):
+        if (known := nodes.constant(weights)) is not None and not np.isfinite(known).all():
             continue
-        found = [_phases(node, n, taps) for n, taps in enumerate(weights.shape[2:])]
+        channels, _, *window = nodes.fixed_shape(weights)
+        if channels != nodes.shape(data)[1] or channels % nodes.attribute(node, "group", 1):
+            continue
+        found = [_phases(node, n, taps) for n, taps in enumerate(window)]
         if None not in found:
-            _expand(node, weights, [axis for axis in found if axis])
+            _expand(node, [axis for axis in found if axis])
 
 
 def _phases(node: ir.Node, axis: int, taps: int) -> _Phases | None:
@@ -80,8 +82,8 @@ def _phases(node: ir.Node, axis: int, taps: int) -> _Phases | None:
     return _Phases(slide.stride, np.arange(taps) * slide.dilation, first, after)
 
 
-def _expand(node: ir.Node, weights: Array, axes: list[_Phases]) -> None:
-    rewrite, (data, _, *bias), rank = Rewrite(node), nodes.operands(node), len(axes)
+def _expand(node: ir.Node, axes: list[_Phases]) -> None:
+    rewrite, (data, weights, *bias), rank = Rewrite(node), nodes.operands(node), len(axes)
     groups, count = nodes.attribute(node, "group", 1), math.prod(axis.stride for axis in axes)
     to_last, to_first = windows.to_channels_last(rank + 2), windows.to_channels_first(rank + 2)
     source = rewrite.transpose(data, to_last)
@@ -90,7 +92,7 @@ def _expand(node: ir.Node, weights: Array, axes: list[_Phases]) -> None:
     phases = rewrite.operator(
         "Conv",
         rewrite.transpose(image, to_first),
-        new_constant(_filters_by_phase(weights, axes, groups)),
+        _filters_by_phase(rewrite, weights, axes, groups),
         *(rewrite.operator("Tile", each, new_constant([count])) for each in bias),
         pads=[*(axis.before for axis in axes), *(axis.after for axis in axes)],
         dilations=[axis.dilation for axis in axes],
@@ -98,23 +100,34 @@ def _expand(node: ir.Node, weights: Array, axes: list[_Phases]) -> None:
     )
     phases = rewrite.transpose(phases, to_last)
     image = _interleaved(rewrite, phases, [axis.stride for axis in axes])
-    if any(axis.taps * axis.stride > len(axis.places) for axis in axes):
-        flag = _has_nan(rewrite, node, phases, weights.shape[1])
+    has_zeros = any(axis.taps * axis.stride > len(axis.places) for axis in axes)
+    if has_zeros or weights.const_value is None:
+        total = rewrite.operator("ReduceSum", _telling_channels(rewrite, node, phases))
+        flag = rewrite.operator("IsNaN", total)
         image = _either(rewrite, flag, _uncropped(rewrite, node, source, axes), image)
     for n, (axis, size) in enumerate(zip(axes, nodes.shape(node.outputs[0])[2:], strict=True)):
         image = rewrite.slice(image, 1 + n, axis.first, axis.first + size)
     rewrite.finish(rewrite.transpose(image, to_first))
 
 
-def _filters_by_phase(weights: Array, axes: list[_Phases], groups: int) -> Array:
-    channels, filters, *_ = weights.shape
+def _filters_by_phase(
+    rewrite: Rewrite, weights: ir.Value, axes: list[_Phases], groups: int
+) -> ir.Value:
+    """By ordinary operators, which fold where the weights are constant."""
+    channels, filters, *window = nodes.fixed_shape(weights)
     strides, taps = [axis.stride for axis in axes], [axis.taps for axis in axes]
-    result = np.zeros((*strides, *taps, channels, filters), weights.dtype)
+    area, depth, count = math.prod(window), channels // groups, math.prod(strides)
+    origins = np.full((*strides, *taps), area)  # The place of a zero behind each old filter.
     phases = np.ix_(*(axis.places % axis.stride for axis in axes))
     places = np.ix_(*(axis.taps - 1 - axis.shifts // axis.dilation for axis in axes))
-    result[*phases, *places] = np.moveaxis(weights, (0, 1), (-2, -1))
-    result = result.reshape(math.prod(strides), -1, groups, channels // groups, filters)
-    return result.transpose(0, 2, 4, 3, 1).reshape(-1, channels // groups, *taps)
+    origins[*phases, *places] = np.arange(area).reshape(window)
+
+    rows = rewrite.reshape(weights, (groups, depth, filters, area))
+    zeros = new_constant(np.zeros((groups, depth, filters, 1), np.float32))
+    rows = rewrite.operator("Concat", rows, zeros, axis=3)
+    picked = rewrite.operator("Gather", rows, new_constant(origins.reshape(count, -1)), axis=3)
+    by_phase = rewrite.transpose(picked, (3, 0, 2, 1, 4))
+    return rewrite.reshape(by_phase, (count * groups * filters, depth, *taps))
 
 
 def _repeated_channels(rewrite: Rewrite, image: ir.Value, count: int) -> ir.Value:
@@ -133,13 +146,14 @@ def _interleaved(rewrite: Rewrite, phases: ir.Value, strides: list[int]) -> ir.V
     return rewrite.reshape(image, (batch, *larger, channels // math.prod(strides)))
 
 
-def _has_nan(rewrite: Rewrite, node: ir.Node, phases: ir.Value, in_group: int) -> ir.Value:
+def _telling_channels(rewrite: Rewrite, node: ir.Node, phases: ir.Value) -> ir.Value:
     """One filter tells for its group. Undilated, the last phase has a zero wherever any has."""
+    if (weights := nodes.constant(node.inputs[1])) is None:
+        return phases
     channels, filters = nodes.shape(phases)[-1], nodes.shape(node.outputs[0])[1]
     start = 0 if max(nodes.attribute(node, "dilations", [1])) > 1 else channels - filters
-    bounds = (rewrite.sizes([number]) for number in (start, channels, -1, in_group))
-    total = rewrite.operator("ReduceSum", rewrite.operator("Slice", phases, *bounds))
-    return rewrite.operator("IsNaN", total)
+    bounds = (rewrite.sizes([number]) for number in (start, channels, -1, weights.shape[1]))
+    return rewrite.operator("Slice", phases, *bounds)
 
 
 def _uncropped(

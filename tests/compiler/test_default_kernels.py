@@ -15,13 +15,13 @@ OPERATORS = {
     "argmax": lambda g, x: g.ArgMax(x, axis=-1),
     "comparison": lambda g, x: g.Where(g.Less(x, 0.0), g.Exp(x), g.Sqrt(g.Abs(x))),
     "conv_with_run_time_weights": lambda g, x: g.Conv(x, g.input("w", [3, 40, 3])),
-    "columns_to_image": lambda g, x: g.Col2Im(x, [g.values["x"].shape[-1] + 1, 2], [2, 2]),
     "cumsum": lambda g, x: g.CumSum(x, 1),
     "layer_norm": lambda g, x: g.LayerNormalization(x, g.weights(g.values["x"].shape[-1])),
     "layer_norm_of_planes": lambda g, x: g.LayerNormalization(
         x, g.weights(*g.values["x"].shape[1:]), axis=1
     ),
     "log_softmax": lambda g, x: g.LogSoftmax(x, axis=1),
+    "lp_pool": lambda g, x: g.LpPool(x, kernel_shape=[3], pads=[1, 1]),
     "mean_of_rows": lambda g, x: g.ReduceMean(g.Pow(x, 2.0), axes=[-1]),
     "max_of_columns": lambda g, x: g.ReduceMax(x, axes=[1]),
     "padded_sigmoid": lambda g, x: g.Pad(g.Sigmoid(x), [0, 50, 8, 0, 50, 8]),

@@ -140,9 +140,9 @@ EQUATIONS = [
     "bij,jde->beid",
     "...ij,...jd",
     "bdd,de->eb",
+    "bi,id,de,je->bj",
     "bie,jd->dij",
     "bij,bij->b",
-    "bi,id,de,je->bj",
     "b1d,bid->ib",
     "d,d",
 ]
@@ -159,8 +159,8 @@ def test_einsum_of_any_equation(is_open, tmp_path):
             for term in terms
         ]
         outputs.append(layers.graph.Einsum(*operands, equation=equation.replace("1", "i")))
-    # One is a product with nothing to sum, and one has three products.
-    assert layers.check(outputs, tmp_path).kernels.count("matmul") == len(EQUATIONS) + 1
+    # The last four have no product of matrices, and the one before them has three.
+    assert layers.check(outputs, tmp_path).kernels.count("matmul") == len(EQUATIONS) - 2
 
 
 @OPENNESS

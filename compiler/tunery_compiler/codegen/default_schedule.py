@@ -43,7 +43,7 @@ class _Schedule:
         nest, lanes = self._nest, self._lanes()
         work = math.prod(loop.extent for loop in (*nest.spatial, *nest.reduced))
         is_large = self._target.threads > 1 and work >= _LEAST_PARALLEL_WORK
-        plain, conditions = nest, []
+        plain, conditions = nest, list[Expr]()
         if lanes > 1 and not self._along_rows:
             plain, conditions = nest.without_broadcasts(last := nest.spatial[-1])
             conditions += [] if is_known(last.extent) else [last.extent >= lanes]

@@ -23,6 +23,11 @@ def _real(value: Value) -> Value:
     return s.cast(value, "float32")
 
 
+def _over(dividend: Value, divisor: Value) -> Value:
+    """Rounded as a float32 division is, even where TVM multiplies by the divisor's reciprocal."""
+    return _real(s.cast(dividend, "float64") / s.cast(divisor, "float64"))
+
+
 @dataclass(frozen=True)
 class _Axis:
     old: Size
@@ -33,29 +38,29 @@ class _Axis:
 
 
 def _half_pixel(n: Value, axis: _Axis) -> Value:
-    return (n + 0.5) / axis.scale - 0.5
+    return _over(n + 0.5, axis.scale) - 0.5
 
 
 def _symmetric(n: Value, axis: _Axis) -> Value:
     old = _real(axis.old)
-    return old / 2 * (1 - _real(axis.new) / (axis.scale * old)) + (n + 0.5) / axis.scale - 0.5
+    return old / 2 * (1 - _real(axis.new) / (axis.scale * old)) + _over(n + 0.5, axis.scale) - 0.5
 
 
 def _cropped(n: Value, axis: _Axis) -> Value:
     last, steps = _real(axis.old - 1), _real(s.maximum(axis.new - 1, 1))
-    place = axis.start * last + n * (axis.end - axis.start) * last / steps
+    place = axis.start * last + _over(n * (axis.end - axis.start) * last, steps)
     return s.where(axis.new > 1, place, 0.5 * (axis.start + axis.end) * last)
 
 
 # Where each output lies in the input.
 _PLACES: dict[str, Callable[[Value, _Axis], Value]] = {
-    "align_corners": lambda n, a: n * _real(a.old - 1) / _real(s.maximum(a.new - 1, 1)),
-    "asymmetric": lambda n, axis: n / axis.scale,
+    "align_corners": lambda n, a: _over(n * _real(a.old - 1), s.maximum(a.new - 1, 1)),
+    "asymmetric": lambda n, axis: _over(n, axis.scale),
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda n, axis: s.where(axis.new > 1, _half_pixel(n, axis), 0),
     "tf_crop_and_resize": _cropped,
-    "tf_half_pixel_for_nn": lambda n, axis: (n + 0.5) / axis.scale,
+    "tf_half_pixel_for_nn": lambda n, axis: _over(n + 0.5, axis.scale),
 }
 _ROUNDINGS: dict[str, Callable[[Value, _Axis], Value]] = {
     "ceil": lambda place, _: s.ceil(place),
@@ -97,13 +102,11 @@ class _Method:
         return b.compute(data.shape, dtype, element) if crops else data.astype(dtype)
 
     def _places(self, b: Builder, axis: _Axis) -> Tensor:
-        """In a serial kernel, where TVM does not turn a division into a product."""
         place = option(b, self.coordinate_transformation_mode, _PLACES)
-        crops, places = place is _cropped, b.empty([axis.new], "float32")
-        with b.serial() as code, code.loop(axis.new) as n:
-            is_kept = False if crops else axis.scale == 1
-            code.store(places, n, s.where(is_kept, _real(n), place(_real(n), axis)))
-        return places
+        is_kept = False if place is _cropped else axis.scale == 1
+        return b.compute(
+            [axis.new], "float32", lambda i: s.where(is_kept, _real(i[0]), place(_real(i[0]), axis))
+        ).stored()
 
     def _step(self, b: Builder, data: Tensor, n: int, axis: _Axis, places: Tensor) -> Tensor:
         if self.mode == "nearest":
@@ -155,13 +158,14 @@ def _interpolated(
 ) -> Tensor:
     """A pixel that is hit takes all the taps. A share of 0 would spread its neighbour's NaN."""
     (radius, profile), taps = kernel, 2 * kernel[0]
-    pixels, shares = (b.empty((taps, axis.new), dtype) for dtype in ("int64", data.dtype))
-    with b.serial() as code, code.each(pixels.shape) as (tap, output):
-        place = code.let(places[output])
-        is_hit = place == s.floor(place)
-        pixel, share = nearby(place, s.where(is_hit, 0, tap + 1 - radius), profile)
-        code.store(pixels, (tap, output), s.clamp(pixel, 0, axis.old - 1))
-        code.store(shares, (tap, output), s.where(is_hit, 1 / taps, share))
+
+    def entry(tap: Size, output: Size) -> tuple[Size, Value]:
+        is_hit = places[output] == s.floor(places[output])
+        pixel, share = nearby(places[output], s.where(is_hit, 0, tap + 1 - radius), profile)
+        return s.clamp(pixel, 0, axis.old - 1), s.where(is_hit, 1 / taps, share)
+
+    pixels = b.compute((taps, axis.new), "int64", lambda i: entry(*i)[0]).stored()
+    shares = b.compute((taps, axis.new), data.dtype, lambda i: entry(*i)[1]).stored()
 
     def element(index: Index) -> Value:
         sources = (data[replaced(index, n, pixels[tap, index[n]])] for tap in range(taps))

@@ -71,19 +71,19 @@ def grid_sample(
 
     if taps > 1 and not s.is_float(data.dtype):
         raise b.unsupported("interpolation of integers")
-    # All channels share these: each tap's pixel, which is -1 outside the image, and its weight.
+
+    def entry(index: Index) -> tuple[Size, Value]:
+        """A tap's pixel, which is -1 outside the image, and its weight. All channels share them."""
+        image, tap, output = index[0], index[1 : rank + 1], index[rank + 1 :]
+        found = [tap_at(places[(image, *output, rank - 1 - n)], tap[n]) for n in range(rank)]
+        pixel = [fold(position, size) for (position, _), size in zip(found, sizes, strict=True)]
+        is_inside = s.all_of(s.is_within(n, 0, size) for n, size in zip(pixel, sizes, strict=True))
+        return s.where(is_inside, s.flat(pixel, sizes), -1), math.prod(share for _, share in found)
+
     outputs = grid.shape[1:-1]
-    table = (batch, taps**rank, *outputs)
-    pixels, shares = b.empty(table, "int64"), b.empty(table, data.dtype)
-    with b.serial() as code, code.each((batch, *outputs)) as (image, *output):
-        starts = [code.let(places[(image, *output, rank - 1 - n)]) for n in range(rank)]
-        with code.each([taps] * rank) as tap:
-            found = list(map(tap_at, starts, tap))
-            pixel = [code.let(fold(n, size)) for (n, _), size in zip(found, sizes, strict=True)]
-            is_inside = s.all_of(map(s.is_within, pixel, [0] * rank, sizes))
-            at = (image, s.flat(tap, [taps] * rank), *output)
-            code.store(pixels, at, s.where(is_inside, s.flat(pixel, sizes), -1))
-            code.store(shares, at, math.prod(weight for _, weight in found))
+    table = (batch, *[taps] * rank, *outputs)
+    pixels = b.compute(table, "int64", lambda index: entry(index)[0]).stored()
+    shares = b.compute(table, data.dtype, lambda index: entry(index)[1]).stored()
     planes = data.reshape((batch, channels, math.prod(sizes)))
 
     def term(index: Index, tap: Index) -> Value:
@@ -91,7 +91,7 @@ def grid_sample(
         value = planes[(*index[:2], s.maximum(pixels[at], 0))] * shares[at]
         return s.where(pixels[at] < 0, 0, value)
 
-    return b.reduce(SUM, (batch, channels, *outputs), table[1:2], data.dtype, term)
+    return b.reduce(SUM, (batch, channels, *outputs), [taps] * rank, data.dtype, term)
 
 
 @converts("RoiAlign")

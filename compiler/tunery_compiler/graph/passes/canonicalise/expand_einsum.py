@@ -64,11 +64,15 @@ class _Contraction:
     def _summed(self, term: _Term, needed: Collection[Label]) -> _Term:
         """With its diagonals taken, and summed along the labels that only it has."""
         kept = [label for label in dict.fromkeys(term.labels) if label in needed]
-        if kept == term.labels:
-            return term
-        letters = dict(zip(term.labels, string.ascii_letters, strict=False))
-        equation = "->".join("".join(letters[n] for n in side) for side in (term.labels, kept))
-        return _Term(self._rewrite.operator("Einsum", term.value, equation=equation), kept)
+        return term if kept == term.labels else self._einsum([term], kept)
+
+    def _einsum(self, terms: Sequence[_Term], result: list[Label]) -> _Term:
+        letters = dict(zip(self._sizes, string.ascii_letters, strict=False))
+        *given, wanted = (
+            "".join(letters[n] for n in labels) for labels in (*(t.labels for t in terms), result)
+        )
+        values, equation = (term.value for term in terms), f"{','.join(given)}->{wanted}"
+        return _Term(self._rewrite.operator("Einsum", *values, equation=equation), result)
 
     def _work(self, pair: Sequence[_Term]) -> int:
         return dims.typical(self._size({label for term in pair for label in term.labels}))
@@ -89,10 +93,13 @@ class _Contraction:
         batch = sorted((label for label in shared if label in needed), key=order)
         depth = [label for label in shared if label not in needed]
         rows, columns, outer = own(left, right), own(right, left), [[label] for label in batch]
+        labels = [*batch, *rows, *columns]
+        if not (depth and columns and (rows or right.value.const_value is not None)):
+            # Each element is read once, which the default kernel does without any copy.
+            return self._einsum([left, right], sorted(labels, key=order))
         first = self._arranged(left, *outer, rows, depth)
         second = self._arranged(right, *outer, depth, columns)
-        product = self._rewrite.operator("MatMul" if depth else "Mul", first, second)
-        labels = [*batch, *rows, *columns]
+        product = self._rewrite.operator("MatMul", first, second)
         return _Term(self._rewrite.reshape(product, [self._sizes[n] for n in labels]), labels)
 
     def _arranged(self, term: _Term, *groups: list[Label]) -> ir.Value:

@@ -39,7 +39,7 @@ def _expand_dft(node: ir.Node) -> None:
     if not axes or not -len(shape) <= axes[0] < len(shape) - 1 or axes[0] == -1:
         return
     axis = axes[0] % len(shape)
-    length, *_ = nodes.setting(node, 1, "", [shape[axis]]) or [None]
+    length, *_ = nodes.setting(node, 1, "", [shape[axis]]) or [0]
     inverse, onesided = nodes.attribute(node, "inverse"), nodes.attribute(node, "onesided")
     *others, parts = (*shape[:axis], *shape[axis + 1 :])
     if not isinstance(length, int) or (inverse and onesided) or _is_small(others, length):

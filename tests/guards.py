@@ -79,7 +79,7 @@ def outputs_within_guards(candidate, calls, folder):
     ):
         function = trial_function(candidate)
     path.write_bytes(library(compile_objects([function], target, checked=False), target))
-    process = Forked(lambda: _Guarded(path), target.threads)
+    process = Forked(lambda: _Guarded(path), min(target.threads, 2))
     try:
         for arrays, sizes in calls:
             packed = replace(arrays, constants=tuple(map(candidate.pack, arrays.constants)))

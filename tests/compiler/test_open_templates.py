@@ -9,7 +9,7 @@ import pytest
 
 from tests.compiling import HOST
 from tests.guards import outputs_within_guards
-from tests.kernels import any_x86
+from tests.kernels import any_x86, hardware
 from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
 from tests.non_finite import assert_same, planted
 from tests.open_workloads import open_workload_for, symbol
@@ -17,8 +17,9 @@ from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import TEMPLATES, templates_for
 from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
 from tunery_compiler.measuring.forked import CallFailed
+from tunery_compiler.target import Target
 from tunery_compiler.tir.program import splat
-from tunery_compiler.workloads import Axis, Concatenate, Windowed
+from tunery_compiler.workloads import Axis, Concatenate, Conv, Dense, Windowed
 from tunery_compiler.workloads.samples import sized
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -83,6 +84,28 @@ def test_one_kernel_is_right_at_all_sizes(template, seed, tmp_path):
             calls.append((replace(arrays, inputs=(first, *arrays.inputs[1:])), sizes))
 
     check(Candidate(chosen, draw.choice(chosen.settings)), calls, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["dense", "winograd_conv"])
+def test_threads_that_outnumber_the_tiles_leave_them_alone(name, tmp_path):
+    size, target = (
+        symbol("size", 512),
+        Target(hardware(HOST.hardware.level, cores=8, l2_bytes=2**10), 8),
+    )
+    x = Axis(size=size, kernel=3, before=1, after=1, outputs=size)
+    work, wanted = {
+        "dense": (Dense(rows=size, depth=768, columns=8), {"slices": 2}),
+        "winograd_conv": (
+            Conv(batch=1, y=Axis(size=3, kernel=3, outputs=1), x=x, channels=8, filters=8),
+            {"outputs": 2},
+        ),
+    }[name]
+    template = templates_for(work, target)[-1]
+    knobs = template.settings.nearest({"rows": 8, "block": 2} | wanted)
+    generator = np.random.default_rng(0)
+    calls = [(arrays_for(sized(work, [n]), generator), [n]) for n in (1, 9, 20)]
+
+    check(Candidate(template, knobs), calls, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["long_layer_norm", "rms_norm", "softmax", "global_pool"])

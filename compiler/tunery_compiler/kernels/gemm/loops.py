@@ -33,7 +33,7 @@ from tunery_compiler.tir.program import (
 
 Store = Callable[[Index, Index, Expr], None]  # Takes a row, a column and a vector.
 
-_NEAR_BYTES = 1024
+_NEAR_BYTES = 1024  # How far a lone tile prefetches.
 _SHORT_LOOP = 9  # A loop of at most this many steps is written out.
 
 
@@ -169,15 +169,14 @@ class GemmLoops:
         """
         program, product = self._program, self._product
         height, short = self._knobs["rows"], product.short_rows
-        width = panel.columns if is_known(panel.columns) else product.panel_columns
         rest = count % height
         wastes_less = tirx.all(count >= height, -(rest + height) % short < -rest % short)
-        whole = count // height - cast("int64", wastes_less)
-        whole = program.let(whole if width is panel.columns else whole * (panel.columns // width))
-        shorts, before = (
-            program.let(ceil_div(count - whole * height, short)),
-            program.let(done.get()),
-        )
+        whole, width = count // height - cast("int64", wastes_less), panel.columns
+        if not is_known(width):  # Only short tiles can leave out columns.
+            width = product.panel_columns
+            whole = tirx.Select(panel.columns < width, as_index(0), whole)
+        whole, before = program.let(whole), program.let(done.get())
+        shorts = program.let(ceil_div(count - whole * height, short))
         done.set(before + whole + shorts)
         with program.loop("tile", whole) as place:
             row = program.let(first + place * height)
@@ -230,7 +229,7 @@ class GemmLoops:
         # Open rows may leave a block few tiles, which then have more to prefetch.
         fewest_tiles = 1 if is_short else 2 if product.has_open_rows else product.block_tiles
         distance = steps * stride
-        if is_short:  # A lone tile waits for memory, and no later one gives a prefetch more time.
+        if is_short:  # A lone tile only waits for memory, which streams faster from nearby.
             near = as_index(_NEAR_BYTES // panel.memory.itemsize)
             distance = tirx.Select(as_index(product.block_tiles) > 1, as_index(distance), near)
         for step, offset, count in self._steps(left.walk, unrolls=not is_short):
@@ -274,8 +273,8 @@ class GemmLoops:
                 at = program.let(offset + number * (size * stride))
                 return run * ceil_div(length, size) + number, at, count
 
-            is_short = is_known(whole) and whole <= _SHORT_LOOP
-            unroll = max(whole, 1) if is_short else self._knobs["unroll"]
+            is_written_out = is_known(whole) and whole <= _SHORT_LOOP
+            unroll = max(whole, 1) if is_written_out else self._knobs["unroll"]
             for start, count in program.pieces("step", whole, unroll if unrolls else 1):
                 yield from (step(start + n, size) for n in range(count))
             for count in range(1, size):

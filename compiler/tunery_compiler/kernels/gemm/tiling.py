@@ -76,14 +76,14 @@ class Gemm:
             first = block * self.block_rows
             return first, smaller(self.rows - first, self.block_rows)
         # The half keeps rounding from losing the last tile.
-        pace = (cast("float64", self.tiles) + splat(0.5, 1, "float64")) / cast(
-            "float64", self.blocks
-        )
-        first, end = (
-            cast("int64", cast("float64", as_index(number)) * pace) * self.knobs["rows"]
-            for number in (block, block + 1)
-        )
-        return first, smaller(end, self.rows) - first
+        tiles = cast("float64", self.tiles) + splat(0.5, 1, "float64")
+        pace = tiles / cast("float64", self.blocks)
+
+        def start(number: Index) -> Index:
+            tile = cast("int64", cast("float64", as_index(number)) * pace)
+            return smaller(tile * self.knobs["rows"], self.rows)
+
+        return start(block), start(block + 1) - start(block)
 
 
 class Tilings:

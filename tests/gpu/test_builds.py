@@ -1,6 +1,9 @@
 """What needs no GPU: NVIDIA's own compiler takes the generated CUDA, and other GPUs' code links."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -89,3 +92,22 @@ def test_opencl_and_metal_libraries_hold_their_kernels_source(tmp_path, name, ma
         artifact = unverified(*model(tmp_path / "m.onnx"), tmp_path / str(number), 1, preset(name))
         library = (artifact / "model.so").read_bytes()
         assert library.startswith(magic) and kernel in library
+
+
+@pytest.mark.parametrize("module", ["tunery_compiler", "tunery_common.rpc.device"])
+def test_an_installed_pytorch_is_not_asked_to_start_cuda_before_the_forks(tmp_path, module):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/version.py").touch()
+    (tmp_path / "torch/__init__.py").write_text(
+        "import os\n"
+        "class Tensor: __dlpack_c_exchange_api__ = None\n"
+        "def __getattr__(name): return type(name, (), {})\n"
+        "class cuda: is_available = lambda: os._exit(7)\n"
+    )
+    environment = {name: value for name, value in os.environ.items() if "TORCH" not in name}
+
+    def status(imports):
+        command = [sys.executable, "-c", f"import {imports}"]
+        return subprocess.run(command, cwd=tmp_path, env=environment).returncode
+
+    assert (status("tvm_ffi"), status(f"{module}, tvm_ffi")) == (7, 0)

@@ -26,7 +26,9 @@ from tunery_compiler.workloads import (
     Windowed,
     Workload,
 )
+from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.epilogue import operand_name
+from tunery_compiler.workloads.signature import fixed
 
 Tensor = Any
 
@@ -82,7 +84,7 @@ def _output(work: Workload, element: Callable[..., Expr]) -> Tensor:
     return te.compute(work.output_shape, element, work.operator)
 
 
-def _across(size: int, name: str) -> Any:
+def _across(size: Dim, name: str) -> Any:
     return te.reduce_axis((0, size), name)
 
 
@@ -148,7 +150,7 @@ def _centred(source: Tensor, sums: Sums) -> Tensor:
 
 @_result.register
 def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
-    rows, count = _centred(source, sums) if work.centres else source, work.channels
+    rows, (count,) = _centred(source, sums) if work.centres else source, fixed([work.channels])
     squares = sums.of(lambda *at: rows(*at) * rows(*at), [work.rows], {"along": count}, "squares")
 
     def element(row: Expr, channel: Expr) -> Expr:
@@ -184,8 +186,8 @@ def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
         key = _across(work.keys, "key")
         return te.sum(shares(*head, query, key) * read(2, [*head, key, column]), key)
 
-    by_head = (*work.batch, work.queries, work.columns)
-    order = sorted(range(len(by_head)), key=lambda axis: -work.output.strides[axis])  # In memory.
+    by_head, strides = (*work.batch, work.queries, work.columns), fixed(work.output.strides)
+    order = sorted(range(len(by_head)), key=lambda axis: -strides[axis])  # In memory.
     products = te.compute((*work.batch, work.queries, work.keys), product, "products")
     powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"), sums)
     shares = te.compute(products.shape, share, "shares")
@@ -272,7 +274,7 @@ def _pool(work: Pool, sums: Sums, image: Tensor) -> Tensor:
         count = counted(work.y, y) * counted(work.x, x)
         return cast("float32", totals(n, y, x, channel)) / tirx.Cast("float32", count)
 
-    extents = {"tap_y": work.y.kernel, "tap_x": work.x.kernel}
+    extents = dict(zip(("tap_y", "tap_x"), fixed([work.y.kernel, work.x.kernel]), strict=True))
     totals = sums.of(_windows(work, image, 0), work.output_shape, extents, "sums")
     return _output(work, average)
 

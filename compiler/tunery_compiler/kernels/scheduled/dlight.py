@@ -11,7 +11,8 @@ from tunery_compiler.codegen.gpu_rules import by_rules
 from tunery_compiler.kernels.scheduled import definitions
 from tunery_compiler.kernels.scheduled.template import DefinedTemplate
 from tunery_compiler.kernels.space import Knobs
-from tunery_compiler.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload
+from tunery_compiler.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload, dims
+from tunery_compiler.workloads.signature import fixed
 
 _FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
 _FEWEST_THREADS_PER_ROW = 64  # Under the rule for reductions. Each sums its own share.
@@ -31,7 +32,7 @@ class DLightTemplate(DefinedTemplate[Workload]):
         return [{"plain": 0}, {"plain": 1}] if self._rules() else [{"plain": 1}]
 
     def estimate(self, knobs: Knobs) -> float:
-        steps = math.prod(self.workload.output_shape) * _depth(self.workload)
+        steps = math.prod(fixed([*self.workload.output_shape, _depth(self.workload)]))
         return (_LAUNCH_CYCLES + steps / _STEPS_PER_CYCLE) * (1 + knobs["plain"])
 
     def define(self, knobs: Knobs) -> list[Any]:
@@ -55,11 +56,13 @@ class DLightTemplate(DefinedTemplate[Workload]):
             rows = (
                 work.rows if isinstance(work, Dense | MatMul) else math.prod(work.output_shape[:3])
             )
-            return [rules.Matmul()] if rows >= _FEWEST_TILED_ROWS else [rules.Reduction()]
+            return (
+                [rules.Matmul()] if dims.least(rows) >= _FEWEST_TILED_ROWS else [rules.Reduction()]
+            )
         return []
 
 
-def _depth(work: Workload) -> int:
+def _depth(work: Workload) -> dims.Dim:
     if isinstance(work, Attention):
         return 2 * work.keys
     return work.depth if isinstance(work, MatMul) else math.prod((work.weight_shape or ())[:-1])

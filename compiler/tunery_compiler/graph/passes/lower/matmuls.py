@@ -6,6 +6,7 @@ from tunery_compiler.graph import nodes
 from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.workloads import Dense, MatMul, dims
+from tunery_compiler.workloads.signature import fixed
 
 
 def lower_matmuls(graph: ir.Graph) -> None:
@@ -37,9 +38,9 @@ def _lower(node: ir.Node) -> None:
         )
         kernel, inputs = nodes.KernelOp(work, sizes=own.values), [left, right]
     else:
-        matrix = weights.reshape(weights.shape[-2:] if weights.ndim > 1 else (-1, 1))
-        dense = Dense(rows=own.name("rows", rows), depth=len(matrix), columns=matrix.shape[1])
-        kernel, inputs = nodes.KernelOp(dense, matrix, own.values), [left]
+        depth, columns = fixed([depth, columns])
+        dense = Dense(rows=own.name("rows", rows), depth=depth, columns=columns)
+        kernel, inputs = nodes.KernelOp(dense, weights.reshape(depth, columns), own.values), [left]
     # An epilogue's channel operands run along the last axis, which a vector product lacks.
     kernel_shape = (*result_shape, 1) if is_vector else result_shape
     rewrite.finish(rewrite.reshape(rewrite.kernel(kernel, inputs, kernel_shape), result_shape))

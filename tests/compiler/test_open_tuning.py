@@ -2,9 +2,12 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from tests.compiling import HOST
+from tests.graphs import Graph
+from tests.open_models import Built
 from tests.open_workloads import open_workload_for, symbol
 from tunery.documents import TuningOptions
 from tunery_common.record_files import as_line, read_entries
@@ -85,6 +88,15 @@ def test_a_record_names_its_candidate_again_in_another_job(template, tmp_path):
 
     assert later.key == task.key and later.candidate_of(stored).id == task.default.id
     assert later.default.features() == task.default.features()
+
+
+def test_a_typical_size_is_not_rounded_to_less_than_a_window(tmp_path):
+    graph = Graph()
+    y = graph.Conv(
+        graph.input("x", [1, 2, "width"], values=np.ones((1, 2, 11), np.float32)),
+        graph.weights(4, 2, 11),
+    )
+    Built(graph, [y], tmp_path).check(x=(1, 2, 13))
 
 
 def test_labels_and_operations_are_those_of_the_typical_size():

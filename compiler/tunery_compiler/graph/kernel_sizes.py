@@ -10,13 +10,17 @@ class KernelSizes:
     def __init__(self) -> None:
         self.values: dict[Symbol, Dim] = {}  # What the kernel is called with.
 
-    def name(self, name: str, size: Dim) -> Dim:
-        """A whole factor stays outside the name, as the 49 does in `49 * rows`."""
+    def name(self, name: str, size: Dim, least: int = 1) -> Dim:
+        """A whole factor stays outside the name, as the 49 does in `49 * rows`.
+
+        The result is typically no less than `least`.
+        """
         if not isinstance(size, Open):
             return size
         factor = math.gcd(*size.terms.values())
         # A power of two, so that jobs with similar sizes find each other's records.
-        symbol = Symbol(name, 2 ** round(math.log2(max(dims.typical(size) / factor, 1))))
+        nearest = round(math.log2(max(dims.typical(size) / factor, 1)))
+        symbol = Symbol(name, 2 ** max(nearest, math.ceil(math.log2(max(least / factor, 1)))))
         self.values[symbol] = size // factor
         return dims.named(symbol) * factor
 

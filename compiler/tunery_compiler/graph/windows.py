@@ -19,7 +19,11 @@ def window_axes(node: ir.Node, kernel: Sequence[int] | None, own: KernelSizes) -
     sizes, results = nodes.shape(nodes.operands(node)[0])[2:], nodes.shape(node.outputs[0])[2:]
     axes = [Axis(size=1, outputs=1)]
     for n, name in enumerate(("height", "width")[-len(sizes) :]):
-        size = own.name(name, sizes[n])
+        slide = Slide(node, n, len(sizes), kernel[n] if kernel else 1)
+        padding = (
+            slide.span - 1 if slide.auto_pad.startswith("SAME") else slide.before + slide.after
+        )
+        size = own.name(name, sizes[n], least=dims.typical(slide.span - padding))
         outputs = results[n] if dims.is_fixed(size) else None
         axes.append(_axis(node, n, size, size if kernel is None else kernel[n], outputs))
     return axes[-2], axes[-1]

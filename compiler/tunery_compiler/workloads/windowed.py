@@ -55,6 +55,11 @@ class Windowed(Workload, frozen=True):
     def output_shape(self) -> Shape:
         return (self.batch, self.y.outputs, self.x.outputs, self.channels)
 
+    @property
+    def has_work(self) -> bool:
+        rooms = (axis.before + axis.size + axis.after - axis.span for axis in (self.y, self.x))
+        return super().has_work and min(map(typical, rooms)) >= 0
+
     def _taps(self, image: Array, padding: float, overhang: float) -> Iterator[Array]:
         """For each position in the window, row by row, what all the windows see there."""
         y, x = self.y, self.x

@@ -141,3 +141,13 @@ def test_a_lone_pooling_window_may_overhang_as_at_fixed_sizes(operator, tmp_path
         built.check(x=(1, 8, *sides))
     with pytest.raises(InputError, match="the window exceeds the input"):
         built.model.run(built.inputs(x=(1, 8, 1, 4)))
+
+
+def test_prelu_broadcasts_an_input_of_size_one_to_its_slopes(tmp_path):
+    g = Graph()
+    x = g.input("x", [2, 6], declared=["rows", "columns"])
+    built = Built(g, [g.PRelu(x, g.weights(6))], tmp_path)
+    for shape in [(3, 6), (3, 1)]:
+        built.check(x=shape)
+    with pytest.raises(InputError, match="cannot be broadcast"):
+        built.model.run(built.inputs(x=(3, 4)))

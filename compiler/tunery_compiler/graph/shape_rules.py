@@ -85,7 +85,7 @@ def slice_spans(node: ir.Node, shape: Shape) -> dict[int, Span | None] | None:
 @rule(
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum", "Where", "BitShift"),
     *("And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "PRelu"),
 )
 def _element_wise(node: ir.Node, _: Shape) -> list[Sizes]:
     return [broadcast(node, *map(nodes.shape, nodes.operands(node)))]

@@ -7,7 +7,6 @@ import tomllib
 import zipfile
 
 import pytest
-from tvm import tirx
 
 import tunery
 from benchmarks.service import running_service
@@ -15,6 +14,7 @@ from tests.commands import tunery_command
 from tests.compiling import HOST, Notebook
 from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.open_workloads import symbol
 from tests.tuning import SMALL, SimulatedMachine, tune
 from tunery import Client, JobRequest, TuneryError
 from tunery_common.versions import compiler_version
@@ -155,7 +155,7 @@ def test_plugins_are_offered_only_float32_workloads(install):
 
 def test_a_template_is_offered_no_size_that_only_a_run_shows(install):
     task = install(SOURCE)
-    open_rows = task.workload.model_copy(update={"rows": tirx.Var("rows", "int64")})
+    open_rows = task.workload.model_copy(update={"rows": symbol("rows", 8)})
     assert plugins.plugin_templates(task.workload, HOST, taken=())
     assert not plugins.plugin_templates(open_rows, HOST, taken=())
 

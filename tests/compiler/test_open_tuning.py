@@ -2,7 +2,6 @@
 
 import random
 
-import numpy as np
 import pytest
 
 from tests.compiling import HOST
@@ -92,10 +91,7 @@ def test_a_record_names_its_candidate_again_in_another_job(template, tmp_path):
 
 def test_a_typical_size_is_not_rounded_to_less_than_a_window(tmp_path):
     graph = Graph()
-    y = graph.Conv(
-        graph.input("x", [1, 2, "width"], values=np.ones((1, 2, 11), np.float32)),
-        graph.weights(4, 2, 11),
-    )
+    y = graph.Conv(graph.input("x", [1, 2, 11], declared=[1, 2, "width"]), graph.weights(4, 2, 11))
     Built(graph, [y], tmp_path).check(x=(1, 2, 13))
 
 

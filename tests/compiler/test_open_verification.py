@@ -69,10 +69,10 @@ def test_sides_that_must_be_multiples_get_other_multiples(tmp_path):
     assert sides[:4] == [(96, 96), (32, 32), (64, 160), (1536, 1536)]
 
 
-def test_a_pooling_window_never_exceeds_its_input(tmp_path):
+def test_sizes_that_leave_a_pool_no_window_are_left_out(tmp_path):
     g = Graph()
     x = g.input("x", [1, 1, 16], declared=[1, 1, "length"])
-    path = g.save(tmp_path / "m.onnx", g.MaxPool(x, kernel_shape=[3], strides=[3]))
+    path = g.save(tmp_path / "m.onnx", g.MaxPool(x, kernel_shape=[3]))
     assert min(shapes(case_of(sized_source(path, g.values, x=[1, 1, LENGTH])), "x")) == (1, 1, 3)
 
 

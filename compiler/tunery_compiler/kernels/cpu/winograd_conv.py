@@ -4,6 +4,7 @@ The image is cut into overlapping patches. Once transformed, each position in a 
 matrix product over the channels, whose rows are the patches.
 """
 
+import functools
 import math
 import operator
 from typing import Any
@@ -72,10 +73,7 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         )
 
     def space(self) -> Space:
-        def patches(knobs: Knobs) -> Dim:
-            return _patches(self.workload, knobs["outputs"])
-
-        tilings = Tilings(patches, self.workload.filters, FLOAT32, self.target, given=["outputs"])
+        tilings = Tilings(self._patches, self.workload.filters, FLOAT32, self.target, given=["outputs"])
         size = Knob("outputs", OUTPUT_SIZES)
         return Grid(size, *tilings.tile(), tilings.block(), PREFETCH, UNROLL)
 
@@ -86,7 +84,7 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
 
     def estimate(self, knobs: Knobs) -> float:
-        conv, winograd = self.workload, self._winograd(self.workload, knobs)
+        conv, winograd = self.workload, self._winograd(knobs)
         product = winograd.product
         vectors = (
             product.rows * winograd.positions * (conv.channels + conv.filters) / self.target.lanes
@@ -106,18 +104,27 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         matrix = transforms(knobs["outputs"]).weights
         both_axes = np.kron(matrix, matrix).astype(np.float32)
         transformed = both_axes @ weights.reshape(KERNEL * KERNEL, -1)
-        product = self._winograd(self.workload, knobs).product
+        product = self._winograd(knobs).product
         panels = product.layout.pack(transformed.reshape(-1, self.workload.filters))
         return np.concatenate([panels, packed_signs(weights, product)])
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         (image,), (weights,) = buffers.inputs, buffers.constants
-        self._winograd(buffers.sizes.workload, knobs).emit(program, image, weights, buffers.output)
+        self._winograd(knobs, buffers.sizes.workload).emit(program, image, weights, buffers.output)
 
-    def _winograd(self, conv: Any, knobs: Knobs) -> "_Winograd":
+    @functools.cached_property
+    def _counts(self) -> dict[int, Dim]:
+        """Arithmetic on open sizes is too slow to repeat in each estimate."""
+        return {outputs: _patches(self.workload, outputs) for outputs in OUTPUT_SIZES}
+
+    def _patches(self, knobs: Knobs) -> Dim:
+        return self._counts[knobs["outputs"]]
+
+    def _winograd(self, knobs: Knobs, in_a_run: Any = None) -> "_Winograd":
         """Threads share out the blocks or, if there is typically one, the work inside it."""
-        patches = typical(_patches(self.workload, knobs["outputs"]))
-        return _Winograd(conv, knobs, self.target, patches > knobs["rows"] * knobs["block"])
+        patches = _patches(in_a_run, knobs["outputs"]) if in_a_run else self._patches(knobs)
+        shares_blocks = typical(self._patches(knobs)) > knobs["rows"] * knobs["block"]
+        return _Winograd(in_a_run or self.workload, patches, knobs, self.target, shares_blocks)
 
 
 def _patches(conv: Conv, outputs: int) -> Index:
@@ -125,13 +132,14 @@ def _patches(conv: Conv, outputs: int) -> Index:
 
 
 class _Winograd:
-    def __init__(self, conv: Any, knobs: Knobs, target: Target, shares_blocks: bool) -> None:
+    def __init__(
+        self, conv: Any, patches: Index, knobs: Knobs, target: Target, shares_blocks: bool
+    ) -> None:
         self._conv, self._shares_blocks = conv, shares_blocks
         self._lanes = target.lanes
         self._outputs = knobs["outputs"]
         self._side = self._outputs + KERNEL - 1
         self.positions = self._side**2
-        patches = _patches(conv, self._outputs)
         self.product = product = Gemm(
             patches,
             conv.channels,

@@ -156,7 +156,7 @@ class GemmLoops:
             tile = program.let(block * size + place)
             for rows in program.lengths(tile, product.rows, height):
                 starts = left.tile_starts(program, tile * height, rows, height)
-                sums = self._sum_tile(left, starts, panel, place)
+                sums = self._sum_tile(left, starts, panel, place, size)
                 yield self._finished(sums, tile * height, panel.columns)
 
     def _open_tiles(
@@ -178,16 +178,17 @@ class GemmLoops:
         whole, before = program.let(whole), program.let(done.get())
         shorts = program.let(ceil_div(count - whole * height, short))
         done.set(before + whole + shorts)
+        tiles = program.let(larger(product.block_tiles, whole + shorts))
         with program.loop("tile", whole) as place:
             row = program.let(first + place * height)
             starts = left.tile_starts(program, row, height, height)
-            sums = self._sum_tile(left, starts, panel, before + place)
+            sums = self._sum_tile(left, starts, panel, before + place, tiles)
             yield self._finished(sums, row, width)
         with program.loop("tile", shorts) as place:
             row = program.let(first + whole * height + place * short)
             rows = program.let(smaller(first + count - row, short))
             starts = [program.let(left.row_start(row + smaller(n, rows - 1))) for n in range(short)]
-            sums = self._sum_tile(left, starts, panel, before + whole + place, is_short=True)
+            sums = self._sum_tile(left, starts, panel, before + whole + place, tiles, is_short=True)
             yield from self._row_by_row(sums, row, rows, panel.columns)
 
     def _finished(self, sums: list[list[Register]], first: Index, columns: int) -> _Finished:
@@ -217,8 +218,15 @@ class GemmLoops:
                 yield _Finished([(first + row, column, value)], is_short=True)
 
     def _sum_tile(
-        self, left: Left, starts: list[Index], panel: Panel, place: Index, is_short: bool = False
+        self,
+        left: Left,
+        starts: list[Index],
+        panel: Panel,
+        place: Index,
+        tiles: Index,
+        is_short: bool = False,
     ) -> list[list[Register]]:
+        """The tile at `place` among its block's `tiles`."""
         program, product, micro = self._program, self._product, self._product.microkernel
         lanes, steps = product.lanes, product.layout.steps
         # The panel's elements in one vector, and in one step.
@@ -231,11 +239,11 @@ class GemmLoops:
         distance = steps * stride
         if is_short:  # A lone tile only waits for memory, which streams faster from nearby.
             near = as_index(_NEAR_BYTES // panel.memory.itemsize)
-            distance = tirx.Select(as_index(product.block_tiles) > 1, as_index(distance), near)
+            distance = tirx.Select(as_index(tiles) > 1, as_index(distance), near)
         for step, offset, count in self._steps(left.walk, unrolls=not is_short):
             if self._knobs["prefetch"]:
                 # Each tile of the block fetches its share of the next panel, a little per step.
-                share = ceil_div(stride, product.block_tiles)
+                share = ceil_div(stride, tiles)
                 ahead = panel.at + distance + (place * steps + step) * share
                 for line in range(0, ceil_div(stride, fewest_tiles), panel.memory.line):
                     panel.memory.prefetch(ahead + line)

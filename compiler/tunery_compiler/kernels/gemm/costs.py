@@ -9,6 +9,7 @@ from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.tir.program import ceil_div, itemsize
 
 _LOADS_PER_CYCLE = 2
+_SHORT_TILE = 1.2  # Its loop is not unrolled, and its sums go through memory.
 
 
 def arithmetic_cycles(product: Gemm) -> float:
@@ -27,8 +28,13 @@ def arithmetic_cycles(product: Gemm) -> float:
         return product.layout.steps * step + 2 * height * vectors + 20
 
     heights = _counted(product.rows, knobs["rows"])
-    if product.has_open_rows:  # Sizes near the typical one are as likely, whatever divides them.
-        heights = [(product.rows / knobs["rows"], knobs["rows"]), (0.25, product.short_rows)]
+    if product.has_open_rows:  # The mean of the typical size, and of any size near it.
+        whole, rest = divmod(product.rows, knobs["rows"])
+        shorts = _SHORT_TILE * ceil_div(rest, product.short_rows) + 0.25
+        heights = [
+            ((whole + product.rows / knobs["rows"]) / 2, knobs["rows"]),
+            (shorts / 2, product.short_rows),
+        ]
     return sum(
         tiles * panels * tile_cycles(height, width)
         for tiles, height in heights

@@ -44,6 +44,7 @@ from tunery_compiler.tir.program import (
     as_index,
     ceil_div,
     divided,
+    lanes_of,
     splat,
 )
 from tunery_compiler.workloads import Conv, Workload
@@ -216,29 +217,41 @@ class _Winograd:
         self, program: Program, image: Memory, patch: Index, inputs: Memory, place: Index
     ) -> None:
         conv = self._conv
-        item, top, left = self._corner(program, patch)
-        rows, columns = (
-            [within(program, corner + (n - axis.before), axis.size) for n in range(self._side)]
-            for axis, corner in ((conv.y, top), (conv.x, left))
+        item, *corner = self._corner(program, patch)
+        axes, starts = (conv.y, conv.x), (corner[0] - conv.y.before, corner[1] - conv.x.before)
+        is_inner = tirx.all(
+            *(start >= 0 for start in starts),
+            *(start + self._side <= axis.size for axis, start in zip(axes, starts, strict=True)),
         )
-        for channel, lanes in program.pieces("vector", conv.channels, self._lanes):
-            pixels = [
+        # Checking each pixel costs more at open sizes, so most patches get code without that.
+        for is_plain in program.cases(is_inner if self.product.has_open_rows else False):
+            rows, columns = (
                 [
-                    tirx.Select(
-                        tirx.And(row_inside, column_inside),
-                        image.load(
-                            ((item * conv.y.size + y) * conv.x.size + x) * conv.channels + channel,
-                            lanes,
-                        ),
-                        splat(0, lanes),
-                    )
-                    for column_inside, x in columns
+                    (None, start + n) if is_plain else within(program, start + n, axis.size)
+                    for n in range(self._side)
                 ]
-                for row_inside, y in rows
+                for axis, start in zip(axes, starts, strict=True)
+            )
+            lines = [
+                (inside, program.let((item * conv.y.size + y) * conv.x.size * conv.channels))
+                for inside, y in rows
             ]
-            transformed = on_both_axes(program, transforms(self._outputs).inputs, pixels)
-            for position, value in enumerate(value for row in transformed for value in row):
-                inputs.store(position * self._input_stride + place * conv.channels + channel, value)
+            for channel, lanes in program.pieces("vector", conv.channels, self._lanes):
+                pixels = [
+                    [
+                        _or_zero(
+                            image.load(line + x * conv.channels + channel, lanes),
+                            row_inside,
+                            column_inside,
+                        )
+                        for column_inside, x in columns
+                    ]
+                    for row_inside, line in lines
+                ]
+                transformed = on_both_axes(program, transforms(self._outputs).inputs, pixels)
+                for position, value in enumerate(value for row in transformed for value in row):
+                    at = position * self._input_stride + place * conv.channels + channel
+                    inputs.store(at, value)
 
     def _multiply(
         self, program: Program, inputs: Memory, block: Index, panel: Panel, sums: Memory
@@ -277,6 +290,16 @@ class _Winograd:
     ) -> None:
         height, width = self._conv.y.outputs, self._conv.x.outputs
         item, top, left = self._corner(program, patch)
-        for y, x in np.ndindex(self._outputs, self._outputs):
-            with program.when(tirx.all(top + y < height, left + x < width)):
-                output.store((item * height + top + y) * width + left + x, channel, pixels[y][x])
+        rows, columns = program.let(height - top), program.let(width - left)
+        for y, row in enumerate(pixels):
+            for _ in program.only_if(y == 0 or y < rows):
+                first = program.let((item * height + top + y) * width + left)
+                for x, value in enumerate(row):
+                    for _ in program.only_if(x == 0 or x < columns):
+                        output.store(first + x, channel, value)
+
+
+def _or_zero(value: Expr, row_inside: Expr | None, column_inside: Expr | None) -> Expr:
+    if row_inside is None:
+        return value
+    return tirx.Select(tirx.And(row_inside, column_inside), value, splat(0, lanes_of(value)))

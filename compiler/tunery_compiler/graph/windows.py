@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.kernel_sizes import KernelSizes
+from tunery_compiler.graph.kernel_sizes import USUAL_SIDES, KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.graph.window_rules import Slide
 from tunery_compiler.workloads import Axis, dims
@@ -23,7 +23,7 @@ def window_axes(node: ir.Node, kernel: Sequence[int] | None, own: KernelSizes) -
         padding = (
             slide.span - 1 if slide.auto_pad.startswith("SAME") else slide.before + slide.after
         )
-        size = own.name(name, sizes[n], least=dims.typical(slide.span - padding))
+        size = own.name(name, sizes[n], dims.typical(slide.span - padding), USUAL_SIDES)
         outputs = results[n] if dims.is_fixed(size) else None
         axes.append(_axis(node, n, size, size if kernel is None else kernel[n], outputs))
     return axes[-2], axes[-1]

@@ -50,7 +50,8 @@ class DirectConvTemplate(GemmTemplate[Conv]):
     def estimate(self, knobs: Knobs) -> float:
         conv, product = self.workload, self._product(self.workload, knobs)
         per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
-        cycles = conv.groups * costs.cycles(product, per_pixel)
+        stretch = None if isinstance(conv.x.outputs, int) else typical(conv.x.outputs)
+        cycles = conv.groups * costs.cycles(product, per_pixel, stretch=stretch)
         if isinstance(conv.x.outputs, int):
             addresses = product.rows / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
         else:

@@ -132,12 +132,9 @@ class SlidingTemplate(ProgramTemplate[Work]):
         spills = 2 * max(sums + min(kernel, pixels) + 3 - self.target.registers, 0)
         per_row = max(sums / 2, 3) * kernel + (loads + spills) / 2
         per_tile = dims.typical(work.y.kernel) * self.depth * per_row + 2 * sums + 10
-        # On average, open widths end in the middle of a tile.
-        across = (
-            ceil_div(outputs, pixels)
-            if dims.is_fixed(x.outputs)
-            else (outputs - 0.5) / pixels + 0.5
-        )
+        across = ceil_div(outputs, pixels)
+        if not dims.is_fixed(x.outputs):  # Other widths end in the middle of a tile, on average.
+            across = (across + (outputs - 0.5) / pixels + 0.5) / 2
         tiles = across * ceil_div(work.channels, vectors * self.target.lanes)
         return self.on_threads(lines * tiles * per_tile, lines * self._parts(knobs))
 

@@ -74,7 +74,9 @@ class WinogradConvTemplate(ProgramTemplate[Conv]):
         )
 
     def space(self) -> Space:
-        tilings = Tilings(self._patches, self.workload.filters, FLOAT32, self.target, given=["outputs"])
+        tilings = Tilings(
+            self._patches, self.workload.filters, FLOAT32, self.target, given=["outputs"]
+        )
         size = Knob("outputs", OUTPUT_SIZES)
         return Grid(size, *tilings.tile(), tilings.block(), PREFETCH, UNROLL)
 

@@ -12,7 +12,8 @@ _LOADS_PER_CYCLE = 2
 _SHORT_TILE = 1.2  # Its loop is not unrolled, and its sums go through memory.
 
 
-def arithmetic_cycles(product: Gemm) -> float:
+def arithmetic_cycles(product: Gemm, stretch: int | None = None) -> float:
+    """Open rows end their tiles after each `stretch`, if there is one."""
     knobs, micro = product.knobs, product.microkernel
     vector_bytes = product.lanes * micro.depth_step * itemsize(micro.right)
 
@@ -29,11 +30,12 @@ def arithmetic_cycles(product: Gemm) -> float:
 
     heights = _counted(product.rows, knobs["rows"])
     if product.has_open_rows:  # The mean of the typical size, and of any size near it.
-        whole, rest = divmod(product.rows, knobs["rows"])
+        stretch = stretch or product.rows
+        whole, rest = divmod(stretch, knobs["rows"])
         shorts = _SHORT_TILE * ceil_div(rest, product.short_rows) + 0.25
         heights = [
-            ((whole + product.rows / knobs["rows"]) / 2, knobs["rows"]),
-            (shorts / 2, product.short_rows),
+            (product.rows / stretch * (whole + stretch / knobs["rows"]) / 2, knobs["rows"]),
+            (product.rows / stretch * shorts / 2, product.short_rows),
         ]
     return sum(
         tiles * panels * tile_cycles(height, width)
@@ -42,7 +44,9 @@ def arithmetic_cycles(product: Gemm) -> float:
     )
 
 
-def cycles(product: Gemm, left_row_size: int, products: int = 1) -> float:
+def cycles(
+    product: Gemm, left_row_size: int, products: int = 1, stretch: int | None = None
+) -> float:
     """For `products` whose weights start cold, and which share the cache."""
     room, micro = product.target.hardware.l2_bytes / 2, product.microkernel
     weight_bytes = itemsize(micro.right) * product.layout.size * products
@@ -50,7 +54,7 @@ def cycles(product: Gemm, left_row_size: int, products: int = 1) -> float:
     fetching = weight_bytes / MEMORY_BYTES_PER_CYCLE
     if weight_bytes > room:
         fetching += (product.blocks - 1) * weight_bytes / L3_BYTES_PER_CYCLE
-    total = arithmetic_cycles(product) * products
+    total = arithmetic_cycles(product, stretch) * products
     if block_bytes > room:
         total += product.blocks * product.panels * block_bytes / L3_BYTES_PER_CYCLE / 6
     hidden = 0.8 if product.knobs["prefetch"] and product.knobs["block"] > 1 else 0.3

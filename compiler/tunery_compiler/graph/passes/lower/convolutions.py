@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes, windows
-from tunery_compiler.graph.kernel_sizes import KernelSizes
+from tunery_compiler.graph.kernel_sizes import USUAL_AREAS, KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.workloads import Conv, Dense, dims
 
@@ -40,7 +40,7 @@ def _kernel(node: ir.Node, channels: int, weights: Array) -> nodes.KernelOp:
     y, x = windows.window_axes(node, window, own)
     weights = weights.reshape(filters, depth, -1, window[-1]).transpose(2, 3, 1, 0)
     if groups == 1 and windows.is_pointwise(y, x):
-        rows = own.name("rows", batch * dims.product(sizes))
+        rows = own.name("rows", batch * dims.product(sizes), bases=USUAL_AREAS)
         dense = Dense(rows=rows, depth=channels, columns=filters)
         return nodes.KernelOp(dense, weights[0, 0], own.values)
     batch = own.name("batch", batch)

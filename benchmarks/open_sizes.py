@@ -147,12 +147,14 @@ def _duration_s(job: Job) -> float:
 
 
 def _print_first_calls(subjects: Sequence[_Subject]) -> None:
-    print_head("Model", "New sizes", "First call's time over the second's, median", "Most")
+    print_head("Model", "New sizes", "Shrinking", "Growing", "Growing, ONNX Runtime")
     for subject in subjects:
         calls = [inputs for row in subject.traffic.rows.values() for inputs in row]
-        with _fresh_process() as process:
-            ratios = process.submit(changing_sizes.first_calls, subject.artifact, calls).result()
-        figures = (f"{figure(ratios):.2f}x" for figure in (statistics.median, max))
+        figures, ours, theirs = [], subject.artifact, subject.traffic.path
+        for path, growing in ((ours, False), (ours, True), (theirs, True)):
+            with _fresh_process() as process:
+                ratios = process.submit(changing_sizes.first_calls, path, calls, growing).result()
+            figures.append(f"{statistics.median(ratios):.2f}x")
         print_row(subject.name, str(len(ratios)), *figures)
 
 

@@ -8,18 +8,14 @@ import psutil
 
 import tunery
 from tunery.arrays import Array
-from tunery_compiler.measuring.racing import onnx_runtime_runner
 from tunery_compiler.measuring.timing import timed
 
 _Calls = Sequence[Mapping[str, Array]]
 
 
-def first_calls(path: Path, calls: _Calls, growing: bool) -> list[float]:
-    """For each new size but the first, which warms up: its first call's time over its second's.
-
-    `path` is an artifact, or a model for ONNX Runtime.
-    """
-    run = tunery.load(path).run if path.is_dir() else onnx_runtime_runner(path, threads=1)
+def first_calls(artifact: Path, calls: _Calls, growing: bool) -> list[float]:
+    """For each new size but the first, which warms up: its first call's time over its second's."""
+    run = tunery.load(artifact).run
     distinct = {tuple(array.shape for array in each.values()): each for each in calls}
     ordered = sorted(distinct.values(), key=_elements, reverse=not growing)
     return [timed(run, inputs) / timed(run, inputs) for inputs in ordered][1:]

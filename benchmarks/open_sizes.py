@@ -147,11 +147,11 @@ def _duration_s(job: Job) -> float:
 
 
 def _print_first_calls(subjects: Sequence[_Subject]) -> None:
-    print_head("Model", "New sizes", "Shrinking", "Growing", "Growing, ONNX Runtime")
+    print_head("Model", "New sizes", "Shrinking", "Growing")
     for subject in subjects:
         calls = [inputs for row in subject.traffic.rows.values() for inputs in row]
-        figures, ours, theirs = [], subject.artifact, subject.traffic.path
-        for path, growing in ((ours, False), (ours, True), (theirs, True)):
+        figures, path = [], subject.artifact
+        for growing in (False, True):
             with _fresh_process() as process:
                 ratios = process.submit(changing_sizes.first_calls, path, calls, growing).result()
             figures.append(f"{statistics.median(ratios):.2f}x")

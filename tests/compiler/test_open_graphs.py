@@ -12,6 +12,9 @@ from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime
 from tests.open_models import Built
 from tests.random_graphs import opened_graph, other_inputs
 from tunery.errors import InputError
+from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.graph.nodes import kernel_of
+from tunery_compiler.graph.passes import optimise
 
 SEEDS = range(int(os.environ.get("RANDOM_GRAPHS", 10)))
 LOWEST = float(np.finfo(np.float32).min)
@@ -122,6 +125,24 @@ def test_work_behind_a_filter_gets_templates_even_if_nothing_passes(tmp_path):
     for passing in (0, 1, 17, 50):
         inputs = built.inputs(x=(50, 16)) | {"score": np.float32(passing - np.arange(50))}
         assert_matches_onnxruntime(built.model.run(inputs), built.path, inputs)
+
+
+@pytest.mark.parametrize(
+    ("rows", "divisor", "operation"),
+    [("rows", 6, "multiply"), ("rows", 1e-30, "divide"), (5, 6, "divide")],
+)
+def test_an_epilogue_multiplies_by_the_reciprocal_of_a_one_element_divisor(
+    rows, divisor, operation, tmp_path
+):
+    g = Graph()
+    x = g.MatMul(g.input("x", [5, 16], declared=[rows, 16]), g.weights(16, 24))
+    built = Built(g, [g.Div(g.Relu(x), np.float32([divisor]))], tmp_path)
+    built.check(x=(5, 16))
+
+    graph = load_graph(open_source(built.path, g.values)).graph
+    optimise(graph)
+    (kernel,) = filter(None, map(kernel_of, graph))
+    assert [step.operation for step in kernel.workload.epilogue.steps] == ["at_least", operation]
 
 
 def test_squeezing_all_axes_of_size_one_follows_each_runs_sizes(tmp_path):

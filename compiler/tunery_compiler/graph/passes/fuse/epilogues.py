@@ -68,6 +68,9 @@ def _operation(node: ir.Node) -> tuple[str, list[Term]] | None:
     match node.op_type if node.domain == "" else None:
         case "Div" if (scaling := nodes.scaling(node)) and not nodes.shape(nodes.operands(node)[1]):
             return "multiply", [*scaling]  # Which is several times faster.
+        # By an array of one element. At fixed sizes, stored records' keys have the division.
+        case "Div" if (scaling := nodes.scaling(node)) and not nodes.is_fixed(node.outputs[0]):
+            return "multiply", [scaling[0], new_constant(np.full(1, scaling[1], np.float32))]
         case str(op_type) if op_type in _PLAIN:
             return _PLAIN[op_type], inputs
         case "Pow" if (exponent := nodes.number(nodes.operands(node)[1])) in _POWERS:

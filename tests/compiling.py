@@ -97,7 +97,7 @@ def unverified_source(source, folder, threads=1, target=None):
     target = target or Target(HOST.hardware, threads)
     writer, model = ProgramWriter(target), load_graph(source, measures=not target.is_gpu)
     check_operators(model.graph)
-    optimise(model.graph, target.precision)
+    optimise(model.graph, target)
     writer.add(model)
     tasks = tasks_of(structure_of(model.graph), target)
     write_artifact(writer.finish(), {task.workload: task.default for task in tasks}, folder)

@@ -71,6 +71,7 @@ def _described(hardware: Hardware) -> TargetInfo:
         cpu=hardware.cpu,
         triple=hardware.triple,
         features=list(hardware.features),
+        extensions=list(hardware.extensions),
         cores=hardware.cores,
         gpu=hardware.gpu,
     )

@@ -1,9 +1,11 @@
 """The CPUs that Tunery builds for.
 
 Code is built for a *level*, not for a CPU's name: a hypervisor may hide features that the name
-implies, and LLVM answers a name that it does not know with generic code.
+implies, and LLVM answers a name that it does not know with generic code. *Extensions* beyond the
+level are used by integer kernels alone.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 
@@ -20,6 +22,15 @@ class Level:
     @property
     def features(self) -> tuple[str, ...]:
         return tuple(sorted(self.flags.split()))
+
+
+@dataclass(frozen=True)
+class Extension:
+    """It has the name of its flag in Linux."""
+
+    llvm: str
+    levels: str  # Those that can have it, and do not include it.
+    cpus: str  # LLVM's names for those that have it.
 
 
 _V2 = "sse2 cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3"
@@ -75,3 +86,35 @@ LEVELS = {
 LEVEL_OF_CPU = {cpu: name for name, level in LEVELS.items() for cpu in level.cpus.split()}
 # What a worker's own CPU can be, the least first.
 HOST_LEVELS = {"x86_64": ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4"), "aarch64": ("generic",)}
+
+EXTENSIONS = {
+    "avx512_vnni": Extension(
+        "avx512vnni",
+        "x86-64-v4",
+        "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids "
+        "emeraldrapids graniterapids diamondrapids znver4 znver5",
+    ),
+    "avx_vnni": Extension(
+        "avxvnni",
+        "x86-64-v3",
+        "alderlake raptorlake meteorlake arrowlake lunarlake pantherlake gracemont sierraforest "
+        "clearwaterforest",
+    ),
+    "asimddp": Extension("dotprod", "generic", ""),
+    "i8mm": Extension(
+        "i8mm",
+        "generic cortex-a55 neoverse-n1",
+        "cortex-a510 cortex-a520 cortex-a710 cortex-a715 cortex-a720 cortex-a725 cortex-x2 "
+        "cortex-x3 cortex-x4 cortex-x925 neoverse-n2 neoverse-n3 neoverse-v1 neoverse-v2 "
+        "neoverse-v3 neoverse-v3ae ampere1 ampere1a grace gb10 oryon-1 apple-m2 apple-m3 apple-m4",
+    ),
+}
+
+
+def extensions_at(level: str, among: Collection[str] = EXTENSIONS) -> tuple[str, ...]:
+    """Those that a CPU of the level may have."""
+    return tuple(n for n, each in EXTENSIONS.items() if n in among and level in each.levels.split())
+
+
+def extensions_of(cpu: str) -> tuple[str, ...]:
+    return tuple(name for name, each in EXTENSIONS.items() if cpu in each.cpus.split())

@@ -19,7 +19,8 @@ class Hardware(BaseModel, frozen=True):
     cpu: str
     triple: str
     level: str
-    features: tuple[str, ...]
+    features: tuple[str, ...]  # Of the level.
+    extensions: tuple[str, ...] = ()
     l2_bytes: int
     cores: int
     gpu: Gpu | None = None
@@ -44,13 +45,13 @@ class Hardware(BaseModel, frozen=True):
     def is_local(self) -> bool:
         return self.label is None
 
-    def identity(self, threads: int) -> dict[str, Any]:
+    def identity(self, threads: int, uses_extensions: bool = False) -> dict[str, Any]:
         """All that a timing depends on. It counts the threads that can really run at once."""
         if gpu := self.gpu:  # Records are listed by `cpu`, which is whatever computes.
             return {"cpu": gpu.model, "gpu": gpu.api, "arch": gpu.arch, "threads": 1}
-        described = self.model_dump(
-            mode="json", include={"cpu", "triple", "level", "features", "l2_bytes"}
-        )
+        fields = {"cpu", "triple", "level", "features", "l2_bytes"}
+        fields |= {"extensions"} if uses_extensions else set()
+        described = self.model_dump(mode="json", include=fields)
         return described | {"threads": min(threads, self.cores)}
 
     def launching(self, gpu: Gpu) -> "Hardware":
@@ -82,6 +83,7 @@ def detect_hardware() -> Hardware:
         triple=f"{machine}-linux-gnu",
         level=level,
         features=cpus.LEVELS[level].features,
+        extensions=cpus.extensions_at(level, among=present),
         l2_bytes=_l2_bytes(),
         cores=allowed_cores(),
     )

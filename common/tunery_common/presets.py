@@ -3,12 +3,16 @@
 from typing import Any
 
 _GPU_HOST = {"cpu": "x86-64-v2"}  # It only launches kernels, so any will do.
+_SERVER = {"cores": 4, "l2_kib": 1024}
 _ANDROID = {"cpu": "cortex-a73", "system": "android"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "x86-64-v3": {"cpu": "x86-64-v3", "cores": 4},
-    "x86-64-v4": {"cpu": "x86-64-v4", "cores": 4, "l2_kib": 1024},
-    "graviton": {"cpu": "neoverse-n1", "model": "AWS Graviton", "cores": 4, "l2_kib": 1024},
+    "x86-64-v3-vnni": {"cpu": "x86-64-v3", "cores": 4, "extensions": ["avx_vnni"]},
+    "x86-64-v4": _SERVER | {"cpu": "x86-64-v4"},
+    "x86-64-v4-vnni": _SERVER | {"cpu": "x86-64-v4", "extensions": ["avx512_vnni"]},
+    "graviton": _SERVER | {"cpu": "neoverse-n1", "model": "AWS Graviton"},
+    "graviton3": _SERVER | {"cpu": "neoverse-v1", "model": "AWS Graviton3"},
     "raspberry-pi-4": {"cpu": "cortex-a72", "model": "Raspberry Pi 4", "cores": 4, "l2_kib": 256},
     "raspberry-pi-5": {"cpu": "cortex-a76", "model": "Raspberry Pi 5", "cores": 4},
     "android-arm64": _ANDROID | {"model": "Android arm64", "cores": 4, "l2_kib": 256},

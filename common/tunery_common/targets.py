@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from tunery.constants import CUDA, HOST, MOST_THREADS
 from tunery.documents import Gpu, GpuApi
 from tunery.errors import InputError, invalid_fields, quoted
-from tunery_common.cpus import LEVEL_OF_CPU, LEVELS
+from tunery_common.cpus import LEVEL_OF_CPU, LEVELS, extensions_at, extensions_of
 from tunery_common.hardware import Hardware
 from tunery_common.keys import json_digest
 from tunery_common.presets import PRESETS
@@ -53,11 +53,18 @@ class NamedTarget(BaseModel, frozen=True):
     def has_device(self) -> bool:
         return self.hardware.is_local or self.setup.devices is not None
 
+    def narrowed_to(self, wanted: Hardware) -> Self | None:
+        """None unless `wanted` is its hardware, with all or some of its extensions."""
+        shared = tuple(name for name in self.hardware.extensions if name in wanted.extensions)
+        is_same = self.hardware.model_copy(update={"extensions": shared}) == wanted
+        return self.model_copy(update={"hardware": wanted}) if is_same else None
+
 
 class _Entry(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
     cpu: str
+    extensions: list[str] | None = None
     system: Literal["linux", "android", "macos"] = "linux"
     model: str | None = Field(default=None, pattern=r"^[^\x00-\x1f]{1,200}$")
     cores: int = Field(default=1, ge=1, le=MOST_THREADS)
@@ -94,6 +101,10 @@ class _Entry(BaseModel):
         }
         if broken := [rule for rule, is_broken in rules.items() if is_broken]:
             raise ValueError("; ".join(broken))
+        possible = extensions_at(LEVEL_OF_CPU[self.cpu])
+        if wrong := [name for name in self.extensions or () if name not in possible]:
+            choices = f"Its extensions can be {quoted(possible)}" if possible else "It has none"
+            raise ValueError(f"{quoted(wrong)} is no extension of {self.cpu!r}. {choices}")
         return self
 
     def named(self, name: str, folder: Path) -> NamedTarget:
@@ -102,11 +113,13 @@ class _Entry(BaseModel):
         gpu = self.gpu and Gpu(
             api=self.gpu, model=self.model or self.arch or self.gpu, arch=self.arch
         )
+        extensions = extensions_of(self.cpu) if self.extensions is None else self.extensions
         hardware = Hardware(
             cpu=self.cpu if gpu else self.model or self.cpu,
             triple=_TRIPLES[self.system].format(LEVELS[level].machine),
             level=level,
             features=LEVELS[level].features,
+            extensions=() if gpu else extensions_at(level, among=extensions),
             l2_bytes=1024 * self.l2_kib,
             cores=self.cores,
             gpu=gpu,
@@ -164,6 +177,7 @@ def _with_preset(name: str, fields: Any) -> dict[str, Any]:
     inherited = dict(PRESETS.get(preset, {}))
     if own.keys() & {"cpu", "gpu", "arch"}:  # Other hardware must not pass for the preset's.
         inherited.pop("model", None)
+        inherited.pop("extensions", None)
     return inherited | own
 
 

@@ -73,7 +73,7 @@ def _count_kernels(source: Source, lacking: set[str]) -> int:
         if forms := lacking_operators(model.graph):
             lacking.update(form.split()[0] for form in forms)
             raise unsupported_operators(forms)
-        optimise(model.graph)
+        optimise(model.graph, target)
         structure += structure_of(model.graph)
         writer.add(model)
     return len(tasks_of(structure, target))

@@ -28,7 +28,7 @@ def import_source(source: Source, target: Target, known: Sequence[Case] = ()) ->
         cases.append(known[len(cases)] if known else case_of(single, model.graph))
         if (accepted := cases[-1].source).inputs != single.inputs:
             model = _load(accepted, target)
-        optimise(model.graph, target.precision)
+        optimise(model.graph, target)
         structure += structure_of(model.graph)
         _check_sample_types(cases[-1], writer.add(model))
         del model

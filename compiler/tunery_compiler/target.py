@@ -40,9 +40,8 @@ class Target:
         """The threads that can really run at once."""
         return min(self.threads, self.hardware.cores)
 
-    @property
-    def identity(self) -> dict[str, Any]:
-        return self.hardware.identity(self.threads)
+    def identity(self, uses_extensions: bool = False) -> dict[str, Any]:
+        return self.hardware.identity(self.threads, uses_extensions)
 
     def outgrows_cache(self, elements: Any, itemsize: int = 4) -> Any:
         """Whether so many values, a number or an expression, are more than a core's cache holds."""

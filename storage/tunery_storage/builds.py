@@ -46,7 +46,7 @@ def build_key(
     specs = [spec.model_dump() for inputs in shape_sets for spec in inputs]
     # A GPU's identity leaves out its host, and a target's tools and devices are in neither.
     named = [hardware.triple, hardware.level, hardware.label, hardware.setup_digest]
-    target = [hardware.identity(threads), threads, named, request.precision]
+    target = [hardware.identity(threads, uses_extensions=True), threads, named, request.precision]
     return json_digest([_GENERATION, request.model, specs, target, compiler, request.pin])
 
 

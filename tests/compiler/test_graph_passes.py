@@ -72,7 +72,7 @@ def test_the_order_of_branches_and_terms_does_not_change_the_kernels(tmp_path):
         total = graph.Add(*order_of_terms([branch(s) for s in order_of_branches([[3, 3], [1]])]))
         y = graph.Mul(*order_of_terms([total, graph.Sigmoid(total)]))
         model = load_graph(source_of(graph.save(tmp_path / "m.onnx", y), graph.values))
-        optimise(model.graph)
+        optimise(model.graph, HOST)
         return frozenset(kernel.workload for node in model.graph if (kernel := kernel_of(node)))
 
     assert len({workloads(a, b) for a in (iter, reversed) for b in (iter, reversed)}) == 1
@@ -273,7 +273,7 @@ def test_gemm_of_more_than_two_axes_is_left_alone(tmp_path):
     graph = Graph(opset=onnx.defs.onnx_opset_version())
     y = graph.Gemm(graph.input("x", [2, 5, 3]), graph.weights(7, 5), transA=1, transB=1)
     model = load_graph(source_of(graph.save(tmp_path / "m.onnx", y), graph.values))
-    optimise(model.graph)
+    optimise(model.graph, HOST)
     assert [node.op_type for node in model.graph] == ["Gemm"]
 
 

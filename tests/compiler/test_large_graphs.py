@@ -29,7 +29,7 @@ def test_an_epilogue_stays_small_as_a_single_expression(tmp_path):
     for _ in range(16):
         y = g.Gelu(y, approximate="tanh")
     model = load_graph(source_of(g.save(tmp_path / "m.onnx", y), g.values))
-    optimise(model.graph)
+    optimise(model.graph, HOST)
     (kernel,) = filter(None, map(nodes.kernel_of, model.graph))
     assert len(kernel.workload.epilogue.steps) == 3  # Which name the product 125 times.
 
@@ -44,7 +44,7 @@ def test_a_node_with_many_inputs_has_kernels_with_few(operator, width, count, tm
     y = getattr(g, operator)(*inputs, **({"axis": 1} if operator == "Concat" else {}))
     path = g.save(tmp_path / "m.onnx", y)
     writer, model = ProgramWriter(HOST), load_graph(source_of(path, g.values))
-    optimise(model.graph)
+    optimise(model.graph, HOST)
     writer.add(model)
     templates = {kernel.workload for kernel in map(nodes.kernel_of, model.graph) if kernel}
     arguments = sum(len(kernel.params) for kernel in writer.default_kernels())

@@ -140,7 +140,7 @@ def test_an_epilogue_multiplies_by_the_reciprocal_of_a_one_element_divisor(
     built.check(x=(5, 16))
 
     graph = load_graph(open_source(built.path, g.values)).graph
-    optimise(graph)
+    optimise(graph, HOST)
     (kernel,) = filter(None, map(kernel_of, graph))
     assert [step.operation for step in kernel.workload.epilogue.steps] == ["at_least", operation]
 

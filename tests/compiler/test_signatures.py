@@ -53,7 +53,7 @@ def test_a_record_names_types_only_as_far_as_it_must(dtypes, stored):
 def graph_of(path, inputs, precision=None):
     graph = load_graph(source_of(path, inputs)).graph
     if precision:
-        passes.optimise(graph, precision)
+        passes.optimise(graph, replace(HOST, precision=precision))
     return graph
 
 

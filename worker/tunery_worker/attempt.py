@@ -112,7 +112,7 @@ class Attempt:
             target = NamedTarget(hardware=own) if own else None
         else:
             target = self._store.settings.targets.get(wanted.name)
-            target = target if target and target.hardware == wanted else None
+            target = target and target.narrowed_to(wanted)
         if target is None:
             raise TuneryError(
                 "target_differs",

@@ -62,4 +62,6 @@ def write_artifact(
 
     (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     (folder / RECORDS).write_text(as_text(records), "utf-8")
-    return ManifestWriter.start(folder, program.target)
+    templates = (selection[kernel.workload].template for kernel in program.kernels)
+    used = (feature for template in templates for feature in template.cpu_features)
+    return ManifestWriter.start(folder, program.target, used)

@@ -1,5 +1,6 @@
 """The one writer of an artifact's manifest."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from tunery.constants import VERSION
@@ -15,7 +16,7 @@ from tunery.documents.manifest import (
     Manifest,
     ManifestTarget,
 )
-from tunery.hardware.cpu import arm_hwcap
+from tunery.hardware.cpu import arm_hwcaps
 from tunery.runtime.versions import tvm_version
 from tunery_common.versions import compiler_version
 from tunery_compiler.target import Target
@@ -32,9 +33,9 @@ class ManifestWriter:
         self.folder, self.manifest = folder, manifest
 
     @classmethod
-    def start(cls, folder: Path, target: Target) -> "ManifestWriter":
-        """For the files that have just been built."""
-        writer = cls(folder, _manifest(folder, target))
+    def start(cls, folder: Path, target: Target, used: Iterable[str]) -> "ManifestWriter":
+        """For the files that have just been built. Their kernels have `used` some CPU features."""
+        writer = cls(folder, _manifest(folder, target, sorted({*target.hardware.features, *used})))
         writer._save()
         return writer
 
@@ -65,16 +66,18 @@ class ManifestWriter:
         (self.folder / MANIFEST).write_text(self.manifest.model_dump_json(indent=1), "utf-8")
 
 
-def _manifest(folder: Path, target: Target) -> Manifest:
+def _manifest(folder: Path, target: Target, features: list[str]) -> Manifest:
     hardware = target.hardware
+    hwcap, hwcap2 = arm_hwcaps(features) if hardware.machine == "aarch64" else (None, None)
     return Manifest(
         files={name: FileDigest.of(folder / name) for name in (LIBRARY, PARAMS, GRAPH, RECORDS)},
         target=ManifestTarget(
             name=hardware.name,
             triple=hardware.triple,
             cpu=hardware.cpu,
-            features=list(hardware.features),
-            hwcap=arm_hwcap(hardware.features) if hardware.machine == "aarch64" else None,
+            features=features,
+            hwcap=hwcap,
+            hwcap2=hwcap2,
             threads=target.threads,
             gpu=hardware.gpu,
             precision=target.precision,

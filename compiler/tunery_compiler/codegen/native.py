@@ -15,11 +15,12 @@ from tvm.tirx import compilation_pipeline
 
 from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
+from tunery_common.cpus import EXTENSIONS
 from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link
 from tunery_compiler.codegen.without_libm import without_libm
 from tunery_compiler.target import Target
-from tunery_compiler.tir.functions import ON_GPU, SCHEDULED
+from tunery_compiler.tir.functions import FEATURES, ON_GPU, SCHEDULED
 
 # So that CUDA's kernels come as source also where there is a driver, and all workers build alike.
 os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
@@ -53,7 +54,10 @@ class ObjectFile:
 
 
 def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
-    return _compile([function], target, checked)
+    """LLVM is told of no other extensions than the kernel's, so that it uses none by itself."""
+    used = (name for name in str(function.attrs.get(FEATURES, "")).split() if name in EXTENSIONS)
+    names = [f"+{EXTENSIONS[name].llvm}" for name in used]
+    return _compile([function], target, checked, **({"mattr": names} if names else {}))
 
 
 def _compile(

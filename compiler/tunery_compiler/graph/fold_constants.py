@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_common.limits import Limits
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, quantisers
 from tunery_compiler.graph.evaluation import evaluate
 from tunery_compiler.graph.fold_sizes import fold_sizes
 from tunery_compiler.graph.inference import infer
 from tunery_compiler.workloads import dims
 
 READ_ROUNDED = ("BitCast", "Cast", "IsInf")  # They see a float16 as the model has it.
+_KEEP_SCALES = (quantisers.DEQUANTISE, "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value]:
@@ -37,6 +38,8 @@ def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value
                 _give(output, data)
             else:
                 outputs[place] = _as_sizes(node, output, data)
+        if nodes.is_operator(node, *_KEEP_SCALES) and outputs[0].dtype == ir.DataType.FLOAT:
+            quantisers.pass_scales_on(node)
         nodes.remove(node)
     return outputs
 

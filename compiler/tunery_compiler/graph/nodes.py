@@ -48,7 +48,7 @@ def kernel_of(node: ir.Node) -> KernelOp | None:
 
 def arguments_of(node: ir.Node, kernel: KernelOp) -> Arguments[Any]:
     """The values that a kernel node takes and gives. Its constants are arrays."""
-    values, count = tuple(operands(node)), len(kernel.workload.input_shapes)
+    values, count = tuple(operands(node)), len(kernel.workload.signature.inputs)
     weights = () if kernel.weights is None else (kernel.weights,)
     return Arguments(values[:count], weights, values[count:], tuple(node.outputs))
 
@@ -299,10 +299,10 @@ def has_elements(value: ir.Value) -> bool:
     return has_shape(value) and 0 not in shape(value)
 
 
-def suits_templates(node: ir.Node) -> bool:
-    """Whether it has one result, and that and its data are float32 and have elements."""
+def suits_templates(node: ir.Node, kind: ir.DataType = ir.DataType.FLOAT) -> bool:
+    """Whether it has one result, and that and its data are of this kind and have elements."""
     return not any(map(is_used, node.outputs[1:])) and all(
-        value.dtype == ir.DataType.FLOAT and has_elements(value)
+        value.dtype == kind and has_elements(value)
         for value in (operands(node)[0], node.outputs[0])
     )
 

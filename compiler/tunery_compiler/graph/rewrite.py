@@ -72,12 +72,14 @@ class Rewrite:
         self._insert(nodes.own_node(op_type, inputs, [result], **attributes))
         return result
 
-    def like_old(self, inputs: Sequence[ir.Value | None], **attributes: Any) -> list[ir.Value]:
+    def like_old(
+        self, inputs: Sequence[ir.Value | None], opset: int | None = None, **attributes: Any
+    ) -> list[ir.Value]:
         """The same operator on other inputs."""
         merged = {**self._old.attributes, **attributes}
         outputs = [_new_value() if old.name else ir.Value(name="") for old in self._old.outputs]
         node = ir.node(
-            self._old.op_type, inputs, merged, outputs=outputs, version=self._old.version
+            self._old.op_type, inputs, merged, outputs=outputs, version=opset or self._old.version
         )
         return infer_and_fold(self._insert(node))
 

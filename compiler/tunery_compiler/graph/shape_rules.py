@@ -127,9 +127,9 @@ def _range(node: ir.Node, _: Shape) -> list[Sizes]:
     return [[(dims.maximum(distance, 0) + size - 1) // size]]
 
 
-@rule("MatMul")
+@rule("MatMul", "MatMulInteger", "QLinearMatMul")
 def _product(node: ir.Node, left: Shape) -> list[Sizes]:
-    right = nodes.shape(nodes.operands(node)[1])
+    right = nodes.shape(nodes.operands(node)[3 if node.op_type == "QLinearMatMul" else 1])
     require_equal(node, left[-1], right[-2:][0], "the inner sizes differ")
     batch = broadcast(node, left[:-2], right[:-2])
     return [[*batch, *left[-2:-1], *(right[-1:] if len(right) > 1 else ())]]

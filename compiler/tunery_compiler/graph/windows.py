@@ -86,7 +86,11 @@ def to_channels_first(rank: int) -> list[int]:
 
 
 def channels_last_kernel(
-    rewrite: Rewrite, node: ir.Node, data: ir.Value, kernel: nodes.KernelOp
+    rewrite: Rewrite,
+    node: ir.Node,
+    data: ir.Value,
+    kernel: nodes.KernelOp,
+    others: Sequence[ir.Value] = (),
 ) -> ir.Value:
     """The kernel between two transposes, which mostly cancel against their neighbours'."""
     batch, channels, *sizes = nodes.shape(node.outputs[0])
@@ -96,5 +100,5 @@ def channels_last_kernel(
         image = nodes.operands(earlier)[0]
     else:
         image = rewrite.transpose(data, to_channels_last(rank))
-    result = rewrite.kernel(kernel, [image], (batch, *sizes, channels))
+    result = rewrite.kernel(kernel, [image, *others], (batch, *sizes, channels))
     return rewrite.transpose(result, to_channels_first(rank))

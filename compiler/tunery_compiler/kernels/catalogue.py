@@ -11,8 +11,13 @@ from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.kernels.cpu.depthwise_conv import DepthwiseConvTemplate
 from tunery_compiler.kernels.cpu.direct_conv import DirectConvTemplate
 from tunery_compiler.kernels.cpu.grouped_conv import GroupedConvTemplate
+from tunery_compiler.kernels.cpu.integer_depthwise import IntegerDepthwiseTemplate
 from tunery_compiler.kernels.cpu.matmul import MatMulTemplate
-from tunery_compiler.kernels.cpu.pooling import AveragePoolTemplate, MaxPoolTemplate
+from tunery_compiler.kernels.cpu.pooling import (
+    AveragePoolTemplate,
+    ByteMaxPoolTemplate,
+    MaxPoolTemplate,
+)
 from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
@@ -30,7 +35,9 @@ TEMPLATES: list[type[Template[Any]]] = [
     WinogradConvTemplate,
     DepthwiseConvTemplate,
     GroupedConvTemplate,
+    IntegerDepthwiseTemplate,
     MaxPoolTemplate,
+    ByteMaxPoolTemplate,
     AveragePoolTemplate,
     AttentionTemplate,
     SoftmaxTemplate,

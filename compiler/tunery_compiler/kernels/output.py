@@ -11,6 +11,7 @@ from tunery_compiler.tir.program import (
     Register,
     cast,
     lanes_of,
+    splat,
 )
 from tunery_compiler.workloads.epilogue import Epilogue
 
@@ -34,12 +35,12 @@ class Output:
         self._operands = operands
 
     def store(self, row: Index, channel: Index, result: Expr) -> None:
-        at = row * self._channels + channel
+        at, lanes = row * self._channels + channel, lanes_of(result)
         if self._epilogue.steps:
             operands = [
-                cast(
-                    "float32", operand.load(channel if kind == "channel" else at, lanes_of(result))
-                )
+                cast("float32", operand.load(channel if kind == "channel" else at, lanes))
+                if kind != "scalar"
+                else splat(operand.load(0), lanes)
                 for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
             ]
             result = self._epilogue.on_vectors(self._program, cast("float32", result), operands)
@@ -48,7 +49,8 @@ class Output:
     def prefetch(self, row: Index, channel: Index, size: int) -> None:
         """Fetch what `store` will write and read. It has not been used for a while."""
         pairs = zip(self._epilogue.operands, self._operands, strict=True)
-        for memory in (self.memory, *(operand for kind, operand in pairs if kind == "element")):
+        residuals = (operand for kind, operand in pairs if kind in ("element", "bytes"))
+        for memory in (self.memory, *residuals):
             memory.prefetch_span(row * self._channels + channel, size)
 
     def add(self, vectors: Sequence[tuple[Index, Index, Expr]], part: Index, parts: int) -> None:

@@ -15,6 +15,7 @@ from tunery_compiler.kernels.output import Output
 from tunery_compiler.kernels.sizes import Sizes
 from tunery_compiler.kernels.space import Knobs, ListedSpace, Space
 from tunery_compiler.target import Target
+from tunery_compiler.tir.functions import FEATURES
 from tunery_compiler.tir.program import Index, Memory, Program
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.dims import Dim, Open, typical
@@ -37,6 +38,7 @@ class Template(ABC, Generic[Work]):
     name: str
     # Records hold for one version. Raise it when the same knobs come to mean other code.
     version: int
+    input_types: tuple[str, ...] = ("float32",)
 
     def __init__(self, workload: Work, target: Target) -> None:
         self.workload = workload
@@ -57,7 +59,12 @@ class Template(ABC, Generic[Work]):
     @classmethod
     def takes_types(cls, workload: Workload, target: Target) -> bool:
         """Whether it can compute the workload's number types there."""
-        return workload.signature.is_float32
+        return workload.dtypes.inputs in cls.input_types
+
+    @property
+    def cpu_features(self) -> tuple[str, ...]:
+        """Those that its kernels' own instructions need."""
+        return ()
 
     @abstractmethod
     def space(self) -> Iterable[Knobs]:
@@ -144,7 +151,7 @@ class ProgramTemplate(Template[Work]):
         output = Output(program, result, shape, self.workload.epilogue, memories.operands)
         for _ in program.only_if(*(size > 0 for size in shape)):
             self.emit(program, Buffers(memories.inputs, memories.constants, output, sizes), knobs)
-        return program.finish(name)
+        return program.finish(name).with_attr(FEATURES, " ".join(self.cpu_features))
 
     @abstractmethod
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None: ...

@@ -1,5 +1,6 @@
 """What a candidate is tried on."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,8 +11,10 @@ import numpy as np
 
 from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.measuring import quantised_trials
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.dtypes import BYTE
 from tunery_compiler.workloads.samples import Sample, samples_of, sized
 from tunery_compiler.workloads.signature import Arguments, TensorType, fixed
 
@@ -39,20 +42,30 @@ class TrialData:
                 return stored(random.integers(low, low + 256, fixed(tensor.shape)), tensor)
             return stored(random.standard_normal(fixed(tensor.shape), np.float32) * spread, tensor)
 
+        def constant(tensor: TensorType) -> Array:
+            if workload.is_integer_product:
+                return stored(quantised_trials.weights(workload, random), tensor)
+            return drawn(tensor, 1 / math.sqrt(math.prod(fixed(tensor.shape[:-1]))))
+
+        def operand(tensor: TensorType) -> Array:
+            if _is_integer(tensor.dtype):
+                return drawn(tensor, 1)
+            # Away from zero, because it may be a divisor.
+            return stored(random.random(fixed(tensor.shape), np.float32) + 0.5, tensor)
+
+        spreads = itertools.chain(workload.input_spreads, itertools.repeat(1))
         self.arrays = Arguments(
-            inputs=tuple(map(drawn, signature.inputs, workload.input_spreads)),
-            constants=weights
-            or tuple(
-                drawn(t, 1 / math.sqrt(math.prod(fixed(t.shape[:-1])))) for t in signature.constants
-            ),
-            # Away from zero, because an operand may be a divisor.
-            operands=tuple(
-                stored(random.random(fixed(t.shape), np.float32) + 0.5, t)
-                for t in signature.operands
-            ),
+            inputs=tuple(map(drawn, signature.inputs, spreads)),
+            constants=weights or tuple(map(constant, signature.constants)),
+            operands=tuple(map(operand, signature.operands)),
             outputs=tuple(aligned_empty(fixed(t.shape), t.dtype) for t in signature.outputs),
         )
-        self.expected = workload.reference(replace(self.arrays, outputs=()).map(_widened))
+        result, epilogue = workload.result(self._widened()), workload.epilogue
+        if workload.is_quantised:
+            quantised_trials.fit_operands(epilogue, result, self.arrays.operands)
+        operands = self._widened().operands
+        self.expected = (epilogue.on_arrays(result, operands),)
+        self._is_sure = ~quantised_trials.near_ties(epilogue, result, operands)
         self._allowed = [
             _tolerance(tensor.dtype) * np.abs(expected).max()
             for tensor, expected in zip(signature.outputs, self.expected, strict=True)
@@ -68,8 +81,13 @@ class TrialData:
 
     def check(self, outputs: Iterable[Array]) -> None:
         for output, expected, allowed in zip(outputs, self.expected, self._allowed, strict=True):
-            if not (error := np.abs(output - expected).max()) <= allowed:
+            # As a byte, an int8 has the value that the epilogue gives.
+            errors = np.abs((output.view(BYTE) if output.itemsize == 1 else output) - expected)
+            if not (error := errors.max(initial=0, where=self._is_sure)) <= allowed:
                 raise CallFailed("wrong", f"Its output is off by {error:.3g}.")
+
+    def _widened(self) -> Arguments[Array]:
+        return replace(self.arrays, outputs=()).map(_widened)
 
 
 def trial_cases(workload: Workload) -> list[TrialData]:

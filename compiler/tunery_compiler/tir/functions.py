@@ -9,6 +9,7 @@ from tunery_compiler.target import Target
 
 SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lowering.
 ON_GPU = "tunery.on_gpu"  # And one of those whose loops are a GPU's threads.
+FEATURES = "tunery.features"  # Those of the CPU that a function's instructions need.
 
 
 def within_threads(function: Any, target: Target) -> Any:

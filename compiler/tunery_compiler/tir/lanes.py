@@ -40,6 +40,12 @@ def interleaved(vectors: Sequence[Expr]) -> Expr:
     )
 
 
+def joined(vectors: Sequence[Expr]) -> Expr:
+    """One after another."""
+    lanes = sum(map(lanes_of, vectors))
+    return tirx.Shuffle(vectors, list(range(lanes))) if vectors[1:] else vectors[0]
+
+
 def across_lanes(program: Program, vector: Expr, combine: Callable[[Expr, Expr], Expr]) -> Expr:
     """All the lanes combined into one value. Their number must be a power of two."""
     while (half := lanes_of(vector) // 2) > 0:

@@ -41,6 +41,12 @@ def cast(dtype: str, value: Expr) -> Expr:
     return value if str(value.ty.dtype) == wanted else tirx.Cast(wanted, value)
 
 
+def reinterpreted(dtype: str, value: Expr) -> Expr:
+    """The same bits, in as many lanes of `dtype` as they fill."""
+    lanes = value.ty.dtype.bits * lanes_of(value) // (8 * itemsize(dtype))
+    return tirx.reinterpret(f"{dtype}x{lanes}" if lanes > 1 else dtype, value)
+
+
 @functools.cache
 def itemsize(dtype: str) -> int:
     return tvm.DataType(dtype).itemsize

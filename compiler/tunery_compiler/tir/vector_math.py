@@ -4,11 +4,12 @@ Each is within 1e-6 of the true value, relatively, and keeps NaN and the infinit
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
+from tunery_compiler.tir.program import Expr, cast, lanes_of, reinterpreted, splat
 
 _LOG_OF_SMALLEST_NORMAL = -87.3
 _LOG_OF_LARGEST_POWER = 127 * math.log(2)
@@ -16,8 +17,9 @@ _LOG_OF_OVERFLOW = 89.0
 # ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
-# Adding this rounds to a whole number, and leaves it in the low bits as a float32 exponent.
-_ROUNDER = 1.5 * 2**23 + 127
+# Adding these rounds to a whole number, and leaves it in the low bits: as it is, or as an exponent.
+_EVEN_ROUNDER = 1.5 * 2**23
+_ROUNDER = _EVEN_ROUNDER + 127
 # Minimax fits of the relative error: exp within half of ln 2, and x P(x * x) / Q(x * x) up to the
 # bound at which the function is 1 within float32's precision.
 _EXP_SERIES = [1, 1.00000003, 0.499999942, 0.166664303, 0.0416680074, 0.00837423615, 0.00138435601]
@@ -59,6 +61,15 @@ class VectorMath:
     def minimum(self, x: Expr, bound: Expr | float) -> Expr:
         return tirx.Min(_like(x, bound), x)
 
+    def round(self, value: Expr) -> Expr:
+        """To the nearest, and halves to the even. Up to 2**22."""
+        return self._hold(self._let(value + _EVEN_ROUNDER) - _EVEN_ROUNDER)
+
+    def quantise(self, value: Expr, zero: Expr) -> Expr:
+        """The low byte of a rounded value plus its zero point."""
+        bits = (reinterpreted("int32", each + _EVEN_ROUNDER) for each in (value, zero))
+        return operator.add(*(cast("uint8", each) for each in bits))
+
     def exp(self, value: Expr) -> Expr:
         """Results too small to be normal numbers are 0."""
         x = self._let(value)
@@ -84,9 +95,9 @@ class VectorMath:
         """The exponent times ln 2, plus a series for a mantissa near 1."""
         let, x = self._let, self._let(value)
         is_tiny = x < _SMALLEST_NORMAL
-        bits = let(_reinterpreted("int32", self.where(is_tiny, x * 2.0**23, x)))
+        bits = let(reinterpreted("int32", self.where(is_tiny, x * 2.0**23, x)))
         twos = let((bits - _BITS_OF_ROOT_OF_HALF) >> 23)
-        mantissa = let(_reinterpreted("float32", bits - twos * 2**23))
+        mantissa = let(reinterpreted("float32", bits - twos * 2**23))
         ratio = let((mantissa - 1.0) / (mantissa + 1.0))
         series = self._polynomial(let(ratio * ratio), [2 / n for n in (1, 3, 5, 7, 9)])
         exponent = let(cast("float32", twos) + self.where(is_tiny, -23.0, 0.0))
@@ -117,8 +128,8 @@ class VectorMath:
         rounded = let(near * math.log2(math.e) + _ROUNDER)
         twos = let(rounded - _ROUNDER)
         rest = let(twos * -_LN2_LOW + let(twos * -_LN2_HIGH + x))
-        bits = _reinterpreted("uint32", rounded) * 2**23
-        result = self._polynomial(rest, _EXP_SERIES) * _reinterpreted("float32", bits)
+        bits = reinterpreted("uint32", rounded) * 2**23
+        result = self._polynomial(rest, _EXP_SERIES) * reinterpreted("float32", bits)
         return self._hold(self.where(x < _LOG_OF_SMALLEST_NORMAL, 0, result))
 
     def _saturating(
@@ -144,7 +155,3 @@ def _like(model: Expr, value: Expr | float) -> Expr:
 
 def _wide(model: Expr, number: float) -> Expr:
     return splat(number, lanes_of(model), "float64")
-
-
-def _reinterpreted(dtype: str, value: Expr) -> Expr:
-    return tirx.reinterpret(f"{dtype}x{lanes}" if (lanes := lanes_of(value)) > 1 else dtype, value)

@@ -33,7 +33,8 @@ class Task:
         """All that a timing depends on, but for the kernel."""
         # JSON has no infinity, which may be the bound of a clip.
         workload = json.loads(json.dumps(self.workload.model_dump()), parse_constant=str)
-        target, versions = self.target.identity, {"tvm": tvm_version()}
+        target = self.target.identity(uses_extensions=self.workload.is_integer_product)
+        versions = {"tvm": tvm_version()}
         key = workload_key(workload, target, versions)
         return Entry(key=key, workload=workload, target=target, versions=versions)
 
@@ -106,4 +107,4 @@ def plan_subject(structure: Structure, tasks: Sequence[Task], target: Target) ->
     keys: dict[Workload | str, str] = {task.workload: task.key for task in tasks}
     named = [[keys.get(work, work), places] for work, places in structure]
     key, versions = f"{PLAN}-{json_digest(named)}", {"tvm": tvm_version()}
-    return Entry(key=key, workload={}, target=target.identity, versions=versions)
+    return Entry(key=key, workload={}, target=target.identity(), versions=versions)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tunery.errors import last_line
+from tunery_common.keys import json_digest
 from tunery_common.records import Record
 from tunery_compiler.kernels.candidates import Candidates
 from tunery_compiler.kernels.catalogue import default_cycles, templates_for
@@ -26,7 +27,9 @@ def past_measurements(
     end = time.monotonic() + max(_LEAST_S, _SHARE_OF_BUDGET * budget_s)
     templates = sorted({template.id for task in tasks for template in task.templates})
     limit = _FEWEST_RECORDS + int(_RECORDS_PER_BUDGET_S * budget_s)
-    records = store.related(tasks[0].target.identity, templates, limit)
+    # Those of integer products name the target's extensions too.
+    targets = {json_digest(task.subject.target): task.subject.target for task in tasks}.values()
+    records = [record for each in targets for record in store.related(each, templates, limit)]
     records.sort(key=lambda record: record.key)
     for _, group in itertools.groupby(records, lambda record: record.key):
         if time.monotonic() > end:

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_serializer, model_validator
 
+BYTE = "uint8"  # The type in which kernels read quantised tensors, whatever the file's is.
+
 
 class DTypes(BaseModel, frozen=True, extra="forbid"):
     """One for each role in a signature. Where all are the same, records hold just its name."""
@@ -17,6 +19,10 @@ class DTypes(BaseModel, frozen=True, extra="forbid"):
     @classmethod
     def all(cls, dtype: str) -> Self:
         return cls.model_validate(dtype)
+
+    @classmethod
+    def of_copy(cls, dtype: str) -> Self:
+        return cls(inputs=dtype, outputs=dtype)
 
     @model_validator(mode="before")
     @classmethod

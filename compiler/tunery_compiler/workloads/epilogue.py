@@ -13,7 +13,8 @@ from tvm import tirx
 from tunery.arrays import Array
 from tunery_compiler.tir.program import Expr, Program, lanes_of, splat
 from tunery_compiler.tir.vector_math import VectorMath
-from tunery_compiler.workloads.signature import Shape
+from tunery_compiler.workloads.dtypes import BYTE
+from tunery_compiler.workloads.signature import Shape, TensorType
 
 RESULT = "result"
 
@@ -21,6 +22,8 @@ _NUMPY_MATH = SimpleNamespace(
     maximum=np.maximum,
     minimum=np.minimum,
     where=np.where,
+    round=np.rint,
+    quantise=lambda x, zero: np.rint(x) + zero,
     sigmoid=lambda x: scipy.special.expit(x),
     tanh=np.tanh,
     erf=lambda x: scipy.special.erf(x),  # Imported on first use, which only a trial makes.
@@ -47,6 +50,11 @@ def _hard_sigmoid(maths: Any, x: Any, slope: Any, offset: Any) -> Any:
     return maths.minimum(maths.maximum(x * slope + offset, 0.0), 1.0)
 
 
+def _saturated(maths: Any, x: Any, low: Any, high: Any) -> Any:
+    """A NaN becomes `low`."""
+    return maths.minimum(maths.where(x > low, x, low), high)
+
+
 def _tanh_gelu(maths: Any, x: Any) -> Any:
     return x * 0.5 * (maths.tanh((x * x * x * 0.044715 + x) * math.sqrt(2 / math.pi)) + 1.0)
 
@@ -69,10 +77,17 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "hard_swish": lambda maths, x: x * _hard_sigmoid(maths, x, 1 / 6, 0.5),
     "gelu": lambda maths, x: x * 0.5 * (maths.erf(x * math.sqrt(0.5)) + 1.0),
     "tanh_gelu": _tanh_gelu,
+    "round": lambda maths, x, low, high: maths.round(_saturated(maths, x, low, high)),
+    # Only as the last step, since it gives bytes.
+    "quantise": lambda maths, x, low, high, zero: maths.quantise(
+        _saturated(maths, x, low, high), zero
+    ),
 }
+ROUNDINGS = ("round", "quantise")
 
-# An operand has one value per output channel, like a bias, or per element, like a residual.
-OperandKind = Literal["channel", "element"]
+# An operand has one value in all, like a scale, one per output channel, like a bias, or one per
+# element, like a residual. Those of a quantised residual are "bytes", in uint8.
+OperandKind = Literal["scalar", "channel", "element", "bytes"]
 
 
 def operand_name(position: int) -> str:
@@ -94,8 +109,18 @@ class Epilogue(BaseModel, frozen=True):
     operands: tuple[OperandKind, ...] = ()
     steps: tuple[Step, ...] = ()
 
+    @property
+    def is_quantised(self) -> bool:
+        is_rounded = any(step.operation in ROUNDINGS for step in self.steps)
+        return is_rounded or not {"scalar", "bytes"}.isdisjoint(self.operands)
+
     def operand_shapes(self, output: Shape) -> list[Shape]:
-        return [output[-1:] if kind == "channel" else output for kind in self.operands]
+        smaller: dict[str, Shape] = {"scalar": (1,), "channel": output[-1:]}
+        return [smaller.get(kind, output) for kind in self.operands]
+
+    def operand_types(self, output: Shape, dtype: str) -> tuple[TensorType, ...]:
+        pairs = zip(self.operands, self.operand_shapes(output), strict=True)
+        return tuple(TensorType(shape, BYTE if kind == "bytes" else dtype) for kind, shape in pairs)
 
     def on_arrays(self, result: Array, operands: Sequence[Array]) -> Array:
         return self._evaluate(_NUMPY_MATH, result, operands, number=float, keep=lambda x: x)

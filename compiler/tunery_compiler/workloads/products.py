@@ -1,7 +1,7 @@
 """Matrix products."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from tunery.arrays import Array
 from tunery_compiler.workloads.dims import Dim, product, typical
@@ -13,6 +13,7 @@ class Dense(Workload, frozen=True):
     """A matrix times constant weights. A 1x1 convolution is one too."""
 
     operator: Literal["dense"] = "dense"
+    is_product: ClassVar[bool] = True
     rows: Dim
     depth: int
     columns: int
@@ -45,6 +46,7 @@ class MatMul(Workload, frozen=True):
     """A batch of products whose both sides arrive at run time."""
 
     operator: Literal["matmul"] = "matmul"
+    is_product: ClassVar[bool] = True
     batch: Dim
     rows: Dim
     depth: Dim

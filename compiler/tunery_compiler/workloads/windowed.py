@@ -1,13 +1,14 @@
 """Convolution and pooling."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from tunery.arrays import Array
 from tunery_compiler.workloads.dims import Dim, greatest, is_at_most, product, typical
+from tunery_compiler.workloads.dtypes import BYTE
 from tunery_compiler.workloads.signature import Shape, fixed
 from tunery_compiler.workloads.workload import Workload, dimensions
 
@@ -75,6 +76,7 @@ class Windowed(Workload, frozen=True):
 
 class Conv(Windowed, frozen=True):
     operator: Literal["conv"] = "conv"
+    is_product: ClassVar[bool] = True
     filters: int
     groups: int = 1
     planar_input: bool = False  # The input alone is channels-first, as a model's image is.
@@ -82,6 +84,10 @@ class Conv(Windowed, frozen=True):
     @property
     def is_depthwise(self) -> bool:
         return self.groups == self.channels == self.filters > 1
+
+    @property
+    def zero_point_shape(self) -> Shape:
+        return (self.channels if self.is_depthwise else 1,)
 
     @property
     def input_shapes(self) -> list[Shape]:
@@ -132,6 +138,7 @@ class Pool(Windowed, frozen=True):
     def compute(self, *arrays: Array) -> Array:
         (image,) = arrays
         if self.operator == "max_pool":
-            return np.max(list(self._taps(image, -np.inf, -np.inf)), axis=0)
+            least = 0 if self.dtypes.inputs == BYTE else -np.inf
+            return np.max(list(self._taps(image, least, least)), axis=0)
         counted = self._taps(np.ones_like(image[:1, :, :, :1]), self.counts_padding, 0)
         return np.asarray(sum(self._taps(image, 0, 0)) / sum(counted))

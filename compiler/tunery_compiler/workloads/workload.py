@@ -4,12 +4,13 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from pydantic import BaseModel, Field
 
 from tunery.arrays import Array
 from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim, Open, Operations, Symbol
-from tunery_compiler.workloads.dtypes import DTypes
+from tunery_compiler.workloads.dtypes import BYTE, DTypes
 from tunery_compiler.workloads.epilogue import Epilogue
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
@@ -25,7 +26,10 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         serialization_alias="dtype",
         exclude_if=lambda dtypes: dtypes == DTypes(),
     )
+    # No two neighbours along the depth can overflow 16 bits, whichever bytes they multiply.
+    small_weights: bool = Field(default=False, exclude_if=lambda small: not small)
     takes_epilogue: ClassVar[bool] = True
+    is_product: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -45,14 +49,35 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         return None
 
     @property
+    def is_integer_product(self) -> bool:
+        """If so, it also takes each input's zero point and then, if it has weights, a bias.
+
+        Its sums are exact, in int32. Its weights have no zero point left: they are int8, or else
+        int16 that span at most 256 values in each column.
+        """
+        return self.is_product and self.dtypes.inputs == BYTE
+
+    @property
+    def zero_point_shape(self) -> Shape:
+        return (1,)
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.dtypes.inputs == BYTE or self.epilogue.is_quantised
+
+    @property
     def signature(self) -> Signature:
         def typed(shapes: Iterable[Shape | None], dtype: str) -> tuple[TensorType, ...]:
             return tuple(TensorType(shape, dtype) for shape in shapes if shape is not None)
 
+        inputs = typed(self.input_shapes, self.dtypes.inputs)
+        if self.is_integer_product:
+            inputs += typed([self.zero_point_shape] * len(inputs), BYTE)
+            inputs += typed([self.weight_shape and self.weight_shape[-1:]], "int32")
         return Signature(
-            inputs=typed(self.input_shapes, self.dtypes.inputs),
+            inputs=inputs,
             constants=typed([self.weight_shape], self.dtypes.constants),
-            operands=typed(self.epilogue.operand_shapes(self.output_shape), self.dtypes.operands),
+            operands=self.epilogue.operand_types(self.output_shape, self.dtypes.operands),
             outputs=typed([self.output_shape], self.dtypes.outputs),
         )
 
@@ -70,7 +95,7 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
     @property
     def is_plain(self) -> bool:
         """Whether it is all float32, at fixed sizes. Plug-ins are offered no others."""
-        return self.signature.is_float32 and not self.symbols
+        return self.signature.is_float32 and not (self.symbols or self.is_quantised)
 
     @property
     def operations(self) -> int | None:
@@ -91,9 +116,16 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         """The result before the epilogue, from the inputs and then the weights. For fixed sizes."""
 
     def reference(self, arrays: Arguments[Array]) -> tuple[Array, ...]:
-        """The outputs that a kernel must give, from weights that are not packed."""
-        result = self.compute(*arrays.inputs, *arrays.constants)
-        return (self.epilogue.on_arrays(result, arrays.operands),)
+        """The outputs that a kernel must give."""
+        return (self.epilogue.on_arrays(self.result(arrays), arrays.operands),)
+
+    def result(self, arrays: Arguments[Array]) -> Array:
+        """Before the epilogue, from weights that are not packed. Integers must come as float64."""
+        if not self.is_integer_product:
+            return self.compute(*arrays.inputs, *arrays.constants)
+        count = len(self.input_shapes)
+        centred = map(np.subtract, arrays.inputs[:count], arrays.inputs[count:])
+        return sum(arrays.inputs[2 * count :], self.compute(*centred, *arrays.constants))
 
 
 def _with_sizes(item: Any, replace: Callable[[Open], Any]) -> Any:

@@ -55,7 +55,9 @@ class ManifestTarget(BaseModel):
     triple: str
     cpu: str
     features: list[str]
-    hwcap: int | None = None  # On Arm: the same features, as bits of the kernel's AT_HWCAP.
+    # On Arm: the same features, as bits of the kernel's AT_HWCAP and AT_HWCAP2.
+    hwcap: int | None = None
+    hwcap2: int | None = None
     threads: int
     gpu: Gpu | None = None
     precision: Precision = "float32"

@@ -30,6 +30,7 @@ class TargetInfo(BaseModel):
     cpu: str | None = None
     triple: str | None = None
     features: list[str] = []
+    extensions: list[str] = Field(default=[], description="For the kernels of quantised models.")
     cores: int | None = None
     workers: int = Field(default=0, description="Live workers that can take its jobs.")
     gpu: Gpu | None = None

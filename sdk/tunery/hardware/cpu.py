@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 CPU_INFO = Path("/proc/cpuinfo")
-AT_HWCAP = 16  # Asks `getauxval` for an Arm CPU's features, which are these bits.
+# These ask `getauxval` for two words of an Arm CPU's features. The second has the bits from 64 on.
+AT_HWCAPS = (16, 26)
 _HWCAP_BITS = {
     "fp": 0,
     "asimd": 1,
@@ -19,15 +20,17 @@ _HWCAP_BITS = {
     "asimdrdm": 12,
     "lrcpc": 15,
     "asimddp": 20,
+    "i8mm": 64 + 13,
 }
 
 
-def arm_features(hwcap: int) -> set[str]:
-    return {name for name, bit in _HWCAP_BITS.items() if hwcap >> bit & 1}
+def arm_features(hwcap: int, hwcap2: int) -> set[str]:
+    return {name for name, bit in _HWCAP_BITS.items() if (hwcap2 << 64 | hwcap) >> bit & 1}
 
 
-def arm_hwcap(features: Iterable[str]) -> int:
-    return sum(1 << _HWCAP_BITS[name] for name in features)
+def arm_hwcaps(features: Iterable[str]) -> tuple[int, int]:
+    hwcap2, hwcap = divmod(sum(1 << _HWCAP_BITS[name] for name in features), 2**64)
+    return hwcap, hwcap2
 
 
 def first_core(cpuinfo: str) -> dict[str, str]:
@@ -42,7 +45,9 @@ def x86_features(cpuinfo: str) -> set[str]:
 
 def cpu_features() -> set[str]:
     if platform.machine() == "aarch64":
-        return arm_features(ctypes.CDLL(None).getauxval(ctypes.c_ulong(AT_HWCAP)))
+        read = ctypes.CDLL(None).getauxval
+        read.restype = ctypes.c_ulong
+        return arm_features(*(read(ctypes.c_ulong(word)) for word in AT_HWCAPS))
     return x86_features(CPU_INFO.read_text())
 
 

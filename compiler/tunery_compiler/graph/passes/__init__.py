@@ -2,7 +2,6 @@
 
 import onnx_ir as ir
 
-from tunery.constants import Precision
 from tunery_compiler.graph.passes import checks
 from tunery_compiler.graph.passes.canonicalise.expand_batch_norm import expand_batch_norm
 from tunery_compiler.graph.passes.canonicalise.expand_einsum import expand_einsum
@@ -12,6 +11,11 @@ from tunery_compiler.graph.passes.canonicalise.expand_recurrent import expand_re
 from tunery_compiler.graph.passes.canonicalise.widen_float16 import widen_float16
 from tunery_compiler.graph.passes.fuse.epilogues import fuse_epilogues
 from tunery_compiler.graph.passes.fuse.fold_scales import fold_scales
+from tunery_compiler.graph.passes.integers.lower_products import lower_products
+from tunery_compiler.graph.passes.integers.mark_small_weights import mark_small_weights
+from tunery_compiler.graph.passes.integers.move_bytes import move_bytes
+from tunery_compiler.graph.passes.integers.normalise_quantisers import normalise_quantisers
+from tunery_compiler.graph.passes.integers.unsign_activations import unsign_activations
 from tunery_compiler.graph.passes.layout.lower_concatenations import lower_concatenations
 from tunery_compiler.graph.passes.layout.lower_transposes import lower_transposes
 from tunery_compiler.graph.passes.layout.remove_copies import remove_copies
@@ -29,6 +33,7 @@ from tunery_compiler.graph.passes.lower.transposed_convolutions import lower_tra
 from tunery_compiler.graph.passes.lower.volumes import lower_volumes
 from tunery_compiler.graph.passes.phase import Phase
 from tunery_compiler.graph.passes.quantise.float16 import narrow_to_float16
+from tunery_compiler.target import Target
 
 CANONICALISE = Phase(
     "canonicalise",
@@ -42,8 +47,11 @@ CANONICALISE = Phase(
     ],
     ensures=[checks.is_in_order, checks.is_no_kernel],
 )
-LOWER = Phase(
-    "lower",
+NORMALISE = Phase(
+    "normalise", passes=[normalise_quantisers, unsign_activations], ensures=[checks.is_in_order]
+)
+MATCH = Phase(
+    "match",
     passes=[
         # These two match runs of nodes, so they go first.
         lower_attention,
@@ -54,6 +62,14 @@ LOWER = Phase(
         lower_volumes,
         lower_run_time_filters,
         split_single_filters,
+    ],
+    ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
+)
+LOWER = Phase(
+    "lower",
+    passes=[
+        move_bytes,
+        lower_products,
         lower_convolutions,
         lower_matmuls,
         lower_pooling,
@@ -83,11 +99,14 @@ QUANTISE = Phase(
 )
 
 
-def optimise(graph: ir.Graph, precision: Precision = "float32") -> None:
+def optimise(graph: ir.Graph, target: Target) -> None:
+    # A GPU has no kernels for bytes. Without this phase, the later ones leave quantisers alone.
+    quantised = [] if target.is_gpu else [NORMALISE]
     for each in (graph, *graph.subgraphs()):
-        for phase in (CANONICALISE, LOWER, LAYOUT, FUSE):
+        for phase in (CANONICALISE, *quantised, MATCH, LOWER, LAYOUT, FUSE):
             phase.run(each, is_subgraph=each is not graph)
+        mark_small_weights(each, target)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.
-    if precision == "float16":
+    if target.precision == "float16":
         for each in (graph, *graph.subgraphs()):
             QUANTISE.run(each, is_subgraph=each is not graph)

@@ -10,11 +10,13 @@ from tunery_compiler.kernels.template import Buffers, ProgramTemplate
 from tunery_compiler.tir.program import Program
 from tunery_compiler.workloads import Concatenate, Workload
 from tunery_compiler.workloads.dims import typical
+from tunery_compiler.workloads.dtypes import BYTE
 
 
 class ConcatenateTemplate(ProgramTemplate[Concatenate]):
     name = "concatenate"
     version = 1
+    input_types = ("float32", BYTE)
 
     @staticmethod
     def accepts(workload: Workload) -> bool:

@@ -9,7 +9,7 @@ from tunery_compiler.kernels.bandwidth import (
     L3_BYTES_PER_CYCLE,
 )
 from tunery_compiler.kernels.gemm import costs
-from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.loops import Left
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
@@ -51,19 +51,17 @@ class DenseTemplate(GemmTemplate[Dense]):
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(self.workload.rows, knobs)
-        return np.concatenate(
-            [product.layout.pack(part) for part in np.split(weights, knobs["slices"])]
-        )
+        return self.packed(product, np.split(weights, knobs["slices"]))
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
-        (matrix,), (weights,) = buffers.inputs, buffers.constants
         product = self._product(buffers.sizes.workload.rows, knobs)
+        matrix = self.as_left(program, buffers.inputs[0], product.rows, self.workload.depth)
 
         def left(part: Index) -> Left:
             first = part * product.depth
             return Left(matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)])
 
-        GemmLoops(program, product).multiply(weights, left, buffers.output, slices=knobs["slices"])
+        self.multiply(program, buffers, product, left, slices=knobs["slices"])
 
     def _crowds_cache(self, depth: int, knobs: Knobs) -> bool:
         """The cache also holds the next panel, and rows of the left side."""
@@ -74,8 +72,11 @@ class DenseTemplate(GemmTemplate[Dense]):
     @functools.cached_property
     def _slice_counts(self) -> list[int]:
         """A long depth is cut up, so that a panel and its rows stay in the cache."""
-        if self.workload.dtypes.outputs != self.microkernel.sums:
-            return [1]  # The output would round the slices' sums.
+        if (
+            self.workload.dtypes.outputs != self.microkernel.sums
+            or self.workload.is_integer_product
+        ):
+            return [1]  # The output would round the slices' sums, or each would get the bias.
         depth = self.workload.depth
         divisors = [count for count in range(1, depth // _SHORTEST_SLICE + 1) if depth % count == 0]
         nearest = {

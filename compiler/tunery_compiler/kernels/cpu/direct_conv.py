@@ -1,5 +1,6 @@
 """Any convolution, as a product whose left rows are the windows of the flattened pixels."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from tunery_compiler.kernels.bandwidth import (
     L2_BYTES_PER_CYCLE,
 )
 from tunery_compiler.kernels.gemm import costs
-from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.loops import Left
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
+from tunery_compiler.kernels.micro.integers import converted
 from tunery_compiler.kernels.space import Grid, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.program import (
+    Expr,
     Index,
     Memory,
     Program,
@@ -43,44 +46,48 @@ class DirectConvTemplate(GemmTemplate[Conv]):
         return isinstance(workload, Conv) and not workload.is_depthwise
 
     def space(self) -> Space:
-        columns = self.workload.filters // self.workload.groups
+        columns = self.workload.filters // self._groups
         tilings = Tilings(_pixels(self.workload), columns, self.microkernel, self.target)
         return Grid(*tilings.tile(_MOST_ROWS), tilings.block(), PREFETCH, UNROLL)
 
     def estimate(self, knobs: Knobs) -> float:
         conv, product = self.workload, self._product(self.workload, knobs)
-        per_pixel = conv.channels // conv.groups * conv.y.stride * conv.x.stride
+        groups = self._groups
+        per_pixel = conv.channels // groups * conv.y.stride * conv.x.stride
         stretch = None if isinstance(conv.x.outputs, int) else typical(conv.x.outputs)
-        cycles = conv.groups * costs.cycles(product, per_pixel, stretch=stretch)
+        cycles = groups * costs.cycles(product, per_pixel, stretch=stretch)
         if isinstance(conv.x.outputs, int):
             addresses = product.rows / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
         else:
             addresses = _ADDRESSES_PER_STRETCH * (
                 product.blocks + typical(conv.batch * conv.y.outputs)
             )
-        cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * conv.groups
+        cycles += _CYCLES_PER_ADDRESS * addresses * product.panels * groups
         size = itemsize(conv.dtypes.inputs)
         read = typical(conv.batch * conv.y.size * conv.x.size)
-        if conv.groups > 1 and self.target.outgrows_cache(read * conv.channels, size):
-            cycles += _CYCLES_PER_MISS * conv.groups * read
+        if groups > 1 and self.target.outgrows_cache(read * conv.channels, size):
+            cycles += _CYCLES_PER_MISS * groups * read
         if self._needs_copy:
-            cycles += 2 * size * product.rows * per_pixel * conv.groups / L2_BYTES_PER_CYCLE
-        return costs.on_threads(product, cycles, conv.groups)
+            cycles += 2 * size * product.rows * per_pixel * groups / L2_BYTES_PER_CYCLE
+        return costs.on_threads(product, cycles, groups)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(self.workload, knobs)
-        matrices = np.split(weights.reshape(product.depth, -1), self.workload.groups, axis=1)
-        return np.concatenate([product.layout.pack(matrix) for matrix in matrices])
+        if (merged := self.workload.groups // self._groups) > 1:
+            per_group = self.workload.filters // self.workload.groups
+            owners = np.arange(self.workload.filters) // per_group % merged
+            weights = np.concatenate([weights * (owners == n) for n in range(merged)], axis=2)
+        matrices = np.split(weights.reshape(product.depth, -1), self._groups, axis=1)
+        return self.packed(product, matrices)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         conv = buffers.sizes.workload
         product = self._product(conv, knobs)
-        y, x, depth = conv.y, conv.x, conv.channels // conv.groups
-        (image,), (weights,) = buffers.inputs, buffers.constants
-        height, width = y.size, x.size
+        y, x, depth = conv.y, conv.x, conv.channels // self._groups
+        image, height, width = buffers.inputs[0], y.size, x.size
         if self._needs_copy:
             height, width = (larger(axis.reach, axis.before + axis.size) for axis in (y, x))
-            image = self._padded_copy(program, conv, image, height, width)
+            image = self._padded_copy(program, buffers, height, width)
 
         def window_start(pixel: Index) -> Index:
             line, across = divided(pixel, x.outputs)
@@ -93,23 +100,37 @@ class DirectConvTemplate(GemmTemplate[Conv]):
             (x.kernel, x.dilation * conv.channels),
             (depth, 1),
         ]
+        if self._joins_taps:
+            walk[1:] = [(x.kernel * depth, 1)]
+        has_slack = self._needs_copy and conv.is_integer_product
 
         def left(group: Index) -> Left:
             run = (x.outputs, x.stride * conv.channels)
-            return Left(image, lambda pixel: window_start(pixel) + group * depth, walk, run)
+            return Left(image, lambda at: window_start(at) + group * depth, walk, run, has_slack)
 
-        GemmLoops(program, product).multiply(weights, left, buffers.output, conv.groups)
+        self.multiply(program, buffers, product, left, self._groups)
 
     def _padded_copy(
-        self, program: Program, conv: Any, image: Memory, height: Index, width: Index
+        self, program: Program, buffers: Buffers, height: Index, width: Index
     ) -> Memory:
-        y, x, channels, lanes = conv.y, conv.x, conv.channels, self.target.lanes
-        padded = program.scratch("padded", conv.batch * height * width * channels, image.dtype)
+        """In the microkernel's type. Bytes are padded with their zero point."""
+        conv, image, micro = buffers.sizes.workload, buffers.inputs[0], self.microkernel
+        y, x, channels = conv.y, conv.x, conv.channels
+        size, lanes = conv.batch * height * width * channels, self.target.lanes
+        vector = 4 * lanes // itemsize(micro.left)
+        padded = program.scratch("padded", size + micro.depth_step - 1, micro.left)
+
+        def load(memory: Memory, at: Index, length: int = 1) -> Expr:
+            return converted(micro.left, memory.load(at, length))
+
+        zero = load(buffers.inputs[1], 0) if conv.is_integer_product else splat(0, 1, micro.left)
 
         def clear(at: Index, pixels: Index) -> None:
-            for start, length in program.pieces("zero", pixels * channels, lanes):
-                padded.store(at + start, splat(0, length, image.dtype))
+            for start, length in program.pieces("zero", pixels * channels, vector, then=lanes):
+                padded.store(at + start, splat(zero, length))
 
+        if micro.depth_step > 1:  # The last window's last step may reach there.
+            padded.store(size, splat(zero, micro.depth_step - 1))
         with program.loop("line", conv.batch * height, parallel=True) as line:
             item, padded_y = divided(line, height)
             down = as_index(padded_y - y.before)
@@ -124,22 +145,45 @@ class DirectConvTemplate(GemmTemplate[Conv]):
                     with program.loop("across", x.size) as across:
                         for channel in range(channels):
                             source = ((item * channels + channel) * y.size + down) * x.size + across
-                            padded.store(at + across * channels + channel, image.load(source))
+                            padded.store(at + across * channels + channel, load(image, source))
                 else:
                     source = (item * y.size + down) * x.size * channels
-                    for start, length in program.pieces("copy", x.size * channels, lanes):
-                        padded.store(at + start, image.load(source + start, length))
+                    for start, length in program.pieces(
+                        "copy", x.size * channels, vector, then=lanes
+                    ):
+                        padded.store(at + start, load(image, source + start, length))
         return padded
 
     @property
     def _needs_copy(self) -> bool:
         conv = self.workload
-        return conv.planar_input or conv.y.leaves_image or conv.x.leaves_image
+        is_converted = self.microkernel.left != conv.dtypes.inputs
+        return is_converted or conv.planar_input or conv.y.leaves_image or conv.x.leaves_image
+
+    @functools.cached_property
+    def _groups(self) -> int:
+        """Narrow groups of integers are merged until they fill a vector, with zeros as weights.
+
+        Those would spread a NaN among floats.
+        """
+        conv, lanes = self.workload, self.microkernel.lanes_on(self.target)
+        if not conv.is_integer_product:
+            return conv.groups
+        fitting = (n for n in range(1, conv.groups) if conv.filters <= n * lanes)
+        return next((n for n in fitting if conv.groups % n == 0), conv.groups)
+
+    @property
+    def _joins_taps(self) -> bool:
+        """Whether steps reach across a row of the window, since few channels would not fill them."""
+        conv = self.workload
+        has_gaps = self._groups > 1 or conv.x.dilation > 1
+        return conv.channels % self.microkernel.depth_step > 0 and not has_gaps
 
     def _product(self, conv: Any, knobs: Knobs) -> Gemm:
-        taps, columns = conv.y.kernel * conv.x.kernel, conv.filters // conv.groups
-        depth = taps * conv.channels // conv.groups
-        return Gemm(_pixels(conv), depth, columns, knobs, self.microkernel, self.target, runs=taps)
+        taps, columns = conv.y.kernel * conv.x.kernel, conv.filters // self._groups
+        depth = taps * conv.channels // self._groups
+        runs = conv.y.kernel if self._joins_taps else taps
+        return Gemm(_pixels(conv), depth, columns, knobs, self.microkernel, self.target, runs)
 
 
 def _pixels(conv: Conv) -> Dim:

@@ -1,12 +1,12 @@
 """Products of two run-time matrices. Each panel of the right side is packed, then used up."""
 
-from tunery_compiler.kernels.gemm import costs
+from tunery_compiler.kernels.gemm import costs, zero_points
 from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.program import Program, ceil_div, divided
+from tunery_compiler.tir.program import Index, Program, ceil_div, divided
 from tunery_compiler.workloads import MatMul, Workload
 from tunery_compiler.workloads.dims import typical
 
@@ -35,17 +35,30 @@ class MatMulTemplate(GemmTemplate[MatMul]):
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work = buffers.sizes.workload
         product = self._product(work, knobs)
-        lefts, rights = buffers.inputs
+        lefts, rights = buffers.inputs[:2]
+        lefts = self.as_left(program, lefts, work.batch * work.rows, work.depth)
+
+        def left(item: Index) -> Left:
+            return Left(lefts, lambda row: (item * work.rows + row) * work.depth, [(work.depth, 1)])
+
+        totals = None
+        if work.is_integer_product:
+            totals = zero_points.row_sums(program, product, left, work.batch, work.rows)
         with program.loop("job", work.batch * product.panels, parallel=True) as job:
             item, panel = map(program.let, divided(job, product.panels))
             first_row, first_column = item * work.rows, panel * product.panel_columns
-            left = Left(lefts, lambda row: (first_row + row) * work.depth, [(work.depth, 1)])
             for columns in program.lengths(panel, work.columns, product.panel_columns):
                 at = item * work.depth * work.columns + first_column
-                GemmLoops(program, product).multiply_block(
-                    left,
+                right = product.layout.pack_panel(
+                    program, rights, at, columns, self.microkernel.right
+                )
+                correction = totals and zero_points.of_panel(
+                    program, buffers, product, right, totals, first_row
+                )
+                GemmLoops(program, product, correction).multiply_block(
+                    left(item),
                     0,
-                    product.layout.pack_panel(program, rights, at, columns),
+                    right,
                     lambda row, column, sums: buffers.output.store(
                         first_row + row, first_column + column, sums
                     ),

@@ -8,14 +8,8 @@ from typing import Any
 from tvm import tirx
 
 from tunery_compiler.kernels.cpu.line_tiles import Pixels
-from tunery_compiler.kernels.cpu.sliding import (
-    Line,
-    SlidingTemplate,
-    Watcher,
-    tap_loop,
-    taps_within,
-    within,
-)
+from tunery_compiler.kernels.cpu.lines import Line, Watcher, tap_loop, taps_within, within
+from tunery_compiler.kernels.cpu.sliding import SlidingTemplate
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.lanes import across_lanes, resized
@@ -31,6 +25,7 @@ from tunery_compiler.tir.program import (
 )
 from tunery_compiler.tir.sums import LONGEST_CHAIN, narrowed
 from tunery_compiler.workloads import Axis, Pool, Workload, dims
+from tunery_compiler.workloads.dtypes import BYTE
 
 _TALLEST_UNROLLED = 13
 
@@ -141,9 +136,30 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
                 buffers.output.store(line.number * x.outputs + output_x, channel, peak.get())
 
 
+class ByteMaxPoolTemplate(SlidingTemplate[Pool]):
+    name = "byte_max_pool"
+    version = 1
+    input_types = (BYTE,)
+    initial, totals = 0, BYTE
+
+    @staticmethod
+    def accepts(workload: Workload) -> bool:
+        return workload.operator == "max_pool"
+
+    @property
+    def lanes(self) -> int:
+        return 4 * self.target.lanes
+
+    def combine(
+        self, buffers: Buffers, total: Expr, value: Expr, tap: Index, channel: Index
+    ) -> Expr:
+        return tirx.Max(value, total)
+
+
 class AveragePoolTemplate(SlidingTemplate[Pool]):
     name = "average_pool"
     version = 2
+    input_types = ("float32", BYTE)
     initial = 0.0
 
     @staticmethod

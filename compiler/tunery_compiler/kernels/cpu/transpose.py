@@ -11,11 +11,13 @@ from tunery_compiler.tir.lanes import resized, transposed
 from tunery_compiler.tir.program import CACHE_LINE, Program, ceil_div, divided
 from tunery_compiler.workloads import Transpose, Workload
 from tunery_compiler.workloads.dims import typical
+from tunery_compiler.workloads.dtypes import BYTE
 
 
 class TransposeTemplate(ProgramTemplate[Transpose]):
     name = "transpose"
     version = 1
+    input_types = ("float32", BYTE)
 
     @staticmethod
     def accepts(workload: Workload) -> bool:

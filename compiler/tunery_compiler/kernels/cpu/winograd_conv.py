@@ -16,7 +16,7 @@ from tunery.arrays import Array
 from tunery_compiler.kernels.bandwidth import (
     MEMORY_BYTES_PER_CYCLE,
 )
-from tunery_compiler.kernels.cpu.sliding import within
+from tunery_compiler.kernels.cpu.lines import within
 from tunery_compiler.kernels.cpu.winograd_fallback import Fallback, packed_signs
 from tunery_compiler.kernels.cpu.winograd_matrices import (
     KERNEL,

@@ -9,7 +9,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
-from tunery_compiler.kernels.cpu.sliding import tap_loop, within
+from tunery_compiler.kernels.cpu.lines import tap_loop, within
 from tunery_compiler.kernels.cpu.winograd_matrices import KERNEL, on_both_axes, transforms
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.output import Output

@@ -18,6 +18,7 @@ def arithmetic_cycles(product: Gemm, stretch: int | None = None) -> float:
     vector_bytes = product.lanes * micro.depth_step * itemsize(micro.right)
 
     def tile_cycles(height: int, vectors: int) -> float:
+        height += -height % micro.rows
         step = max(
             height * vectors / micro.steps_per_cycle,
             (height + vectors + knobs["prefetch"]) / _LOADS_PER_CYCLE,

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tvm import tirx
@@ -45,6 +45,8 @@ class Left:
     row_start: Callable[[Index], Index]
     walk: Sequence[tuple[Index, Index]]  # Nested loops along a row, as (count, stride).
     run: tuple[Index, int] = (1, 0)  # Rows come in runs of this length, at this stride.
+    # Integers may be read past the end of the last loop, if there is memory: their weights are 0.
+    reads_whole_steps: bool = False
 
     def tile_starts(self, program: Program, first: Index, rows: int, height: int) -> list[Index]:
         length, stride = self.run
@@ -69,7 +71,15 @@ class Left:
             low = program.let(larger((run + place) * length, first))
             high = program.let(smaller((run + place + 1) * length, first + count))
             origin = program.let(self.row_start(low) - low * stride)
-            yield Left(self.memory, lambda row: origin + row * stride, self.walk), low, high - low
+            stretch = replace(self, row_start=lambda row: origin + row * stride, run=(1, 0))
+            yield stretch, low, high - low
+
+
+class Correction(NamedTuple):
+    """What is added to a product's sums."""
+
+    start: Callable[[Index, int], Expr]  # Their first values, for a column and so many lanes.
+    finish: Callable[[Index, Index, Expr], Expr] = lambda row, column, sums: sums
 
 
 class _Finished(NamedTuple):
@@ -80,8 +90,12 @@ class _Finished(NamedTuple):
 
 
 class GemmLoops:
-    def __init__(self, program: Program, product: Gemm) -> None:
+    def __init__(
+        self, program: Program, product: Gemm, correction: Correction | None = None
+    ) -> None:
         self._program, self._product, self._knobs = program, product, product.knobs
+        sums = product.microkernel.sums
+        self._correction = correction or Correction(lambda _, lanes: splat(0, lanes, sums))
 
     def multiply(
         self,
@@ -112,18 +126,21 @@ class GemmLoops:
             at = number * layout.size + first * layout.depth
             first += group * product.columns
             for columns in program.lengths(panel, product.columns, layout.panel_columns):
-                for tile in self._tiles(left(number), block, Panel(weights, at, columns)):
+                for tile in self._tiles(left(number), block, Panel(weights, at, columns, first)):
                     if not tile.is_short:
                         row = tile.vectors[0][0]
                         self._prefetch(left(number), output, row, first, panel, columns)
-                    vectors = [(row, first + n, sums) for row, n, sums in tile.vectors]
+                    vectors = [
+                        (row, first + n, self._correction.finish(row, first + n, sums))
+                        for row, n, sums in tile.vectors
+                    ]
                     output.add(vectors, part, slices)
 
     def multiply_block(self, left: Left, block: Index, panel: Panel, store: Store) -> None:
         """One block times one panel. `store` gets columns counted from the panel's first."""
         for tile in self._tiles(left, block, panel):
             for row, column, sums in tile.vectors:
-                store(row, column, sums)
+                store(row, column, self._correction.finish(row, column, sums))
 
     def _prefetch(
         self, left: Left, output: Output, row: Index, column: Index, panel: Index, columns: int
@@ -191,18 +208,18 @@ class GemmLoops:
             sums = self._sum_tile(left, starts, panel, before + whole + place, tiles, is_short=True)
             yield from self._row_by_row(sums, row, rows, panel.columns)
 
-    def _finished(self, sums: list[list[Register]], first: Index, columns: int) -> _Finished:
+    def _finished(self, sums: list[list[Expr]], first: Index, columns: int) -> _Finished:
         vectors = spans(columns, self._product.lanes)
         return _Finished(
             [
-                (first + row, column, resized(total.get(), lanes))
+                (first + row, column, resized(total, lanes))
                 for row, row_sums in enumerate(sums)
                 for (column, lanes), total in zip(vectors, row_sums, strict=True)
             ]
         )
 
     def _row_by_row(
-        self, sums: list[list[Register]], first: Index, rows: Index, columns: Index
+        self, sums: list[list[Expr]], first: Index, rows: Index, columns: Index
     ) -> Iterator[_Finished]:
         """Through memory, so that a loop can leave out the rows and columns that are too many."""
         program, product = self._program, self._product
@@ -211,7 +228,7 @@ class GemmLoops:
             "tile", len(sums) * width, product.microkernel.sums, on_stack=True
         )
         for place, total in enumerate(itertools.chain(*sums)):
-            spilled.store(place * lanes, total.get())
+            spilled.store(place * lanes, total)
         with program.loop("row", rows) as row:
             for column, length in program.unrolled("vector", columns, lanes):
                 value = program.let(spilled.load(row * width + column, length))
@@ -225,15 +242,22 @@ class GemmLoops:
         place: Index,
         tiles: Index,
         is_short: bool = False,
-    ) -> list[list[Register]]:
-        """The tile at `place` among its block's `tiles`."""
+    ) -> list[list[Expr]]:
+        """The sums of the tile at `place` among its block's `tiles`."""
         program, product, micro = self._program, self._product, self._product.microkernel
         lanes, steps = product.lanes, product.layout.steps
         # The panel's elements in one vector, and in one step.
         vector = lanes * micro.depth_step
         stride = product.layout.width(panel.columns) * micro.depth_step
-        zeros = splat(0, lanes, micro.sums)
-        sums = [[Register(program, zeros) for _ in range(stride // vector)] for _ in starts]
+        firsts = [
+            program.let(micro.in_every_row(self._correction.start(panel.first + n * lanes, lanes)))
+            for n in range(stride // vector)
+        ]
+        # The rows of each step. Where they do not come out even, the last is done twice.
+        bands = [
+            (starts[n:] + starts[-1:])[: micro.rows] for n in range(0, len(starts), micro.rows)
+        ]
+        sums = [[Register(program, first) for first in firsts] for _ in bands]
         # Open rows may leave a block few tiles, which then have more to prefetch.
         fewest_tiles = 1 if is_short else 2 if product.has_open_rows else product.block_tiles
         distance = steps * stride
@@ -251,13 +275,14 @@ class GemmLoops:
             weights = [
                 program.let(panel.memory.load(at + n, vector)) for n in range(0, stride, vector)
             ]
-            for start, row_sums in zip(starts, sums, strict=True):
-                values = program.let(
-                    micro.broadcast(left.memory.load(start + offset, count), lanes)
-                )
-                for weight, total in zip(weights, row_sums, strict=True):
+            count = micro.depth_step if left.reads_whole_steps else count
+            for band, band_sums in zip(bands, sums, strict=True):
+                rows = [left.memory.load(start + offset, count) for start in band]
+                values = program.let(micro.broadcast(rows, lanes))
+                for weight, total in zip(weights, band_sums, strict=True):
                     total.set(micro.multiply_add(program, values, weight, total.get()))
-        return sums
+        by_band = ([micro.by_row(total.get()) for total in band] for band in sums)
+        return [list(row) for band in by_band for row in zip(*band, strict=True)][: len(starts)]
 
     def _steps(
         self, walk: Sequence[tuple[Index, Index]], unrolls: bool

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.micro.integers import converted
 from tunery_compiler.tir.lanes import interleaved
 from tunery_compiler.tir.program import (
     Index,
@@ -24,6 +25,7 @@ class Panel:
     memory: Memory
     at: Index
     columns: Index  # If only a run shows how many, the panel is as wide as any.
+    first: Index = 0  # Its first column.
 
 
 class PackedLayout:
@@ -59,23 +61,27 @@ class PackedLayout:
         starts = range(0, self._columns, self.panel_columns)
         return np.concatenate([steps[:, at : at + self.panel_columns].ravel() for at in starts])
 
-    def pack_panel(self, program: Program, matrix: Memory, at: Index, columns: Index) -> Panel:
+    def pack_panel(
+        self, program: Program, matrix: Memory, at: Index, columns: Index, dtype: str
+    ) -> Panel:
         """At run time, for a depth of one run. `at` is where the panel's first column starts."""
         lanes, width = self._lanes, self.width(columns)
-        packed = program.scratch("panel", self.depth * width, matrix.dtype)
+        packed = program.scratch("panel", self.depth * width, dtype)
 
         def copy(first: Index, count: int, vectors: Iterable[tuple[Index, int]]) -> None:
             for column, length in vectors:
                 rows = [
-                    matrix.load(at + (first + row) * self._columns + column, length)
+                    converted(
+                        dtype, matrix.load(at + (first + row) * self._columns + column, length)
+                    )
                     for row in range(count)
                 ]
-                zeros = [splat(0, length, matrix.dtype)] * (self._step - count)
+                zeros = [splat(0, length, dtype)] * (self._step - count)
                 packed.store(first * width + column * self._step, interleaved(rows + zeros))
 
         def clear(first: Index, column: int) -> None:
             """Leftover memory may hold subnormal numbers, which are slow."""
-            zeros = splat(0, lanes * self._step, matrix.dtype)
+            zeros = splat(0, lanes * self._step, dtype)
             packed.store(first * width + column * self._step, zeros)
 
         for _ in program.only_if(columns >= width):

@@ -1,13 +1,23 @@
 """The base of the templates that are one product, of whatever types have a microkernel."""
 
 import functools
+from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from tunery.arrays import Array
+from tunery_compiler.kernels.gemm import zero_points
+from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.micro import microkernel_for
+from tunery_compiler.kernels.micro.integers import converted
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
-from tunery_compiler.kernels.template import ProgramTemplate, Tile, Work
+from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile, Work
 from tunery_compiler.target import Target
+from tunery_compiler.tir.program import Index, Memory, Program
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.small_weights import are_small
 
 
 class GemmTemplate(ProgramTemplate[Work]):
@@ -21,5 +31,45 @@ class GemmTemplate(ProgramTemplate[Work]):
         assert found is not None
         return found
 
+    @property
+    def cpu_features(self) -> tuple[str, ...]:
+        return self.microkernel.features
+
     def tile_of(self, knobs: Knobs) -> Tile:
         return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
+
+    def packed(self, product: Gemm, matrices: Sequence[Array]) -> Array:
+        """The weights of each group or slice."""
+        if self.microkernel.needs_small_weights and not all(map(are_small, matrices)):
+            raise ValueError(f"These weights would saturate {self.microkernel.name}.")
+        if self.workload.is_integer_product:
+            return zero_points.pack(product, matrices)
+        return np.concatenate([product.layout.pack(matrix) for matrix in matrices])
+
+    def as_left(self, program: Program, matrix: Memory, rows: Index, depth: Index) -> Memory:
+        """A copy, if the microkernel takes another type."""
+        if (dtype := self.microkernel.left) == matrix.dtype:
+            return matrix
+        copy, lanes = program.scratch("left", rows * depth, dtype), self.target.lanes
+        with program.loop("row", rows, parallel=True) as row:
+            for start, length in program.pieces("vector", depth, 4 * lanes, then=lanes):
+                at = row * depth + start
+                copy.store(at, converted(dtype, matrix.load(at, length)))
+        return copy
+
+    def multiply(
+        self,
+        program: Program,
+        buffers: Buffers,
+        product: Gemm,
+        left: Callable[[Index], Left],
+        groups: int = 1,
+        slices: int = 1,
+    ) -> None:
+        """By the packed weights, into the output."""
+        correction = None
+        if self.workload.is_integer_product:
+            is_shifted = self.workload.dtypes.constants == "int16"
+            correction = zero_points.of_weights(program, buffers, product, left, groups, is_shifted)
+        loops = GemmLoops(program, product, correction)
+        loops.multiply(buffers.constants[0], left, buffers.output, groups, slices)

@@ -1,5 +1,8 @@
 """The innermost step of a matrix product, for each number type and instruction set."""
 
+from collections.abc import Callable
+
+from tunery_compiler.kernels.micro import arm, integers, x86
 from tunery_compiler.kernels.micro.floats import FLOAT16, FLOAT32
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.target import Target
@@ -9,13 +12,32 @@ from tunery_compiler.workloads import Workload
 MICROKERNELS = [
     FLOAT32,
     FLOAT16,
+    x86.AVX512_VNNI,
+    x86.AVX_VNNI,
+    x86.AVX512_PAIRS,
+    x86.AVX512_WORDS,
+    x86.AVX2_PAIRS,
+    x86.AVX2_WORDS,
+    x86.SSE2_WORDS,
+    arm.I8MM,
+    arm.DOT_PRODUCT,
+    integers.PORTABLE,
 ]
 
 
-def microkernel_for(workload: Workload, target: Target) -> Microkernel | None:
+def microkernel_for(
+    workload: Workload, target: Target, suits: Callable[[Microkernel], bool] = lambda _: True
+) -> Microkernel | None:
     """The first that the target can run, or else a portable twin. None if none has the types."""
-    signature = workload.signature
-    types = signature.inputs[0].dtype, (signature.constants or signature.inputs)[-1].dtype
-    fitting = [each for each in MICROKERNELS if (each.left, each.right) == types]
+    fitting = [each for each in MICROKERNELS if _is_exact(each, workload) and suits(each)]
     runnable = (each for each in fitting if each.runs_on(target))
     return next(runnable, fitting[0].portable if fitting else None)
+
+
+def _is_exact(microkernel: Microkernel, workload: Workload) -> bool:
+    if workload.is_integer_product:  # Its bytes are converted to the left type.
+        is_safe = workload.small_weights or not microkernel.needs_small_weights
+        return microkernel.right == "int8" and is_safe
+    signature = workload.signature
+    types = signature.inputs[0].dtype, (signature.constants or signature.inputs)[-1].dtype
+    return (microkernel.left, microkernel.right) == types

@@ -28,7 +28,7 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
 
     @staticmethod
     def accepts(workload: Workload) -> bool:
-        return True
+        return not (workload.symbols or workload.is_quantised)
 
     def space(self) -> Iterable[Knobs]:
         """It is too large to list. The `metaschedule` tuner samples it."""

@@ -8,7 +8,7 @@ import numpy as np
 from tvm import relax, tirx
 
 from tunery.errors import last_line
-from tunery.hardware.cpu import AT_HWCAP, arm_features, x86_features
+from tunery.hardware.cpu import AT_HWCAPS, arm_features, x86_features
 from tunery.runtime.versions import tvm_version
 from tunery_common import cpus
 from tunery_common.rpc.device import START_THREADS
@@ -50,10 +50,10 @@ class Inspection:
         session.call(module["describe"], report)
         found = session.fetch(report)
         if hardware.machine == "aarch64":
-            present = arm_features(int(found[0]))
+            present = arm_features(*map(int, found[:2]))
         else:
             present = x86_features(found.tobytes().decode(errors="replace"))
-        missing = sorted(set(hardware.features) - present)
+        missing = sorted({*hardware.features, *hardware.extensions} - present)
         return f"lacks the target's CPU features {', '.join(missing)}" if missing else None
 
     def _threads_mismatch(self) -> str | None:
@@ -115,7 +115,8 @@ def _describe(triple: str) -> Any:
     program = Program(threaded=False)
     report = program.parameter("report", [_REPORT_BYTES // 8], "uint64")
     if triple.startswith("aarch64-linux"):
-        report.store(0, tirx.call_extern("uint64", "getauxval", as_index(AT_HWCAP)))
+        for place, word in enumerate(AT_HWCAPS):
+            report.store(place, tirx.call_extern("uint64", "getauxval", as_index(word)))
     elif "linux" in triple:
         file = program.let(tirx.call_extern("int32", "open", "/proc/cpuinfo", 0))
         start = tirx.address_of(report.load(0))

@@ -35,7 +35,11 @@ ffi::Function Runtime(const char* name) { return ffi::Function::GetGlobalRequire
 // On a CPU that lacks a feature, the model would die of an illegal instruction.
 void CheckCpu() {
 #ifdef __aarch64__
-  if (model::kHwcap & ~getauxval(AT_HWCAP)) throw std::runtime_error("This CPU is too old.");
+  if (model::kHwcap & ~getauxval(AT_HWCAP) || model::kHwcap2 & ~getauxval(AT_HWCAP2)) {
+    std::string needed;
+    for (const auto& feature : model::kFeatures) needed += " " + feature;
+    throw std::runtime_error("This CPU is too old. The model needs" + needed + ".");
+  }
 #else
   std::ifstream info("/proc/cpuinfo");
   const std::set<std::string> words{std::istream_iterator<std::string>(info), {}};

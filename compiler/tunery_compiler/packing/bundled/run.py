@@ -31,7 +31,8 @@ import tvm_ffi
 Arrays = dict[str, Any]
 
 _CPU, _GPUS = 1, {"cuda": 2, "opencl": 4, "metal": 8}  # DLPack's device types.
-_POOLED_ALLOCATOR, _SHARE_GIVEN_CORES, _AT_HWCAP = 2, -3, 16
+_POOLED_ALLOCATOR, _SHARE_GIVEN_CORES = 2, -3
+_AT_HWCAPS = {"hwcap": 16, "hwcap2": 26}
 _ALIGNMENT = 64  # The kernels assume it of every argument.
 _ARTIFACT = ("model.so", "model.params", "graph.json", "records.jsonl", "manifest.json")
 
@@ -156,7 +157,8 @@ def _check_host(target: dict[str, Any]) -> None:
     if not target["triple"].startswith(own):
         raise InputError(f"The model is for {target['triple']}, but this machine is {own}.")
     if target["hwcap"]:
-        fits = not target["hwcap"] & ~ctypes.CDLL(None).getauxval(ctypes.c_ulong(_AT_HWCAP))
+        read = ctypes.CDLL(None).getauxval
+        fits = not any((target[n] or 0) & ~read(ctypes.c_ulong(at)) for n, at in _AT_HWCAPS.items())
     else:
         fits = set(target["features"]) <= set(Path("/proc/cpuinfo").read_text().split())
     if not fits:

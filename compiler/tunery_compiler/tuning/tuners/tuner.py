@@ -9,6 +9,7 @@ from tunery.documents import TuningOptions
 from tunery.errors import TuneryError, last_line
 from tunery_common import plugins
 from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.tuning.search import Measurement, Search
 from tunery_compiler.workloads import Workload
 
@@ -31,8 +32,10 @@ class Tuner(ABC):
 
 
 def tuner_for(workload: Workload, name: str) -> str:
-    """Plug-ins get plain workloads, MetaSchedule those of fixed sizes, and the default the rest."""
-    is_able = _is_built_in(name) and not (name == "metaschedule" and workload.symbols)
+    """Plug-ins get plain workloads, MetaSchedule those that it can define, the default the rest."""
+    is_able = _is_built_in(name) and (
+        name != "metaschedule" or AutoScheduleTemplate.accepts(workload)
+    )
     return name if workload.is_plain or is_able else TuningOptions().tuner
 
 

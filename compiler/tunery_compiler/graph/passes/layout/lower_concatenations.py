@@ -2,10 +2,11 @@
 
 import onnx_ir as ir
 
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, quantisers
 from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.workloads import Concatenate, dims
+from tunery_compiler.workloads.dtypes import DTypes
 
 _NARROWEST = 8  # On average. Narrower parts fill no vector.
 _MOST_PARTS = 64  # In one kernel, whose time to build grows much faster than their number.
@@ -14,7 +15,8 @@ _MOST_PARTS = 64  # In one kernel, whose time to build grows much faster than th
 def lower_concatenations(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Concat"):
         parts = nodes.operands(node)
-        if not nodes.suits_templates(node) or not all(map(nodes.has_elements, parts)):
+        is_typed = nodes.suits_templates(node) or quantisers.suits_byte_templates(node)
+        if not is_typed or not all(map(nodes.has_elements, parts)):
             continue
         *outer, channels = nodes.shape(node.outputs[0])
         is_last = nodes.attribute(node, "axis") in (-1, len(outer))
@@ -33,5 +35,6 @@ def _joined(rewrite: Rewrite, parts: list[ir.Value]) -> ir.Value:
         return _joined(rewrite, [_joined(rewrite, parts[n : n + _MOST_PARTS]) for n in starts])
     own, outer = KernelSizes(), nodes.shape(parts[0])[:-1]
     widths = tuple(dims.typical(nodes.shape(part)[-1]) for part in parts)
-    work = Concatenate(rows=own.name("rows", dims.product(outer)), widths=widths)
+    dtypes = DTypes.of_copy(nodes.dtype(parts[0]))
+    work = Concatenate(rows=own.name("rows", dims.product(outer)), widths=widths, dtypes=dtypes)
     return rewrite.kernel(nodes.KernelOp(work, sizes=own.values), parts, (*outer, sum(widths)))

@@ -2,18 +2,19 @@
 
 import onnx_ir as ir
 
-from tunery_compiler.graph import nodes
+from tunery_compiler.graph import nodes, quantisers
 from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.passes.layout.sink_transposes import transposed
 from tunery_compiler.graph.rewrite import Rewrite
 from tunery_compiler.workloads import Transpose, dims
+from tunery_compiler.workloads.dtypes import DTypes
 
 _SHORTEST_SIDE = 8  # A shorter one fills no vector.
 
 
 def lower_transposes(graph: ir.Graph) -> None:
     for node in nodes.find(graph, "Transpose"):
-        if not nodes.suits_templates(node):
+        if not (nodes.suits_templates(node) or quantisers.suits_byte_templates(node)):
             continue
         found = transposed(node.outputs[0])
         assert found is not None
@@ -31,6 +32,7 @@ def lower_transposes(graph: ir.Graph) -> None:
                 batch=own.name("batch", batch),
                 rows=own.name("rows", rows),
                 columns=own.name("columns", columns),
+                dtypes=DTypes.of_copy(nodes.dtype(data)),
             )
             kernel = nodes.KernelOp(work, sizes=own.values)
             # An epilogue's channels are the last axis, which must be all of the columns.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph import nodes, quantisers, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.workloads import dims
 
@@ -31,6 +31,8 @@ def sink_transposes(graph: ir.Graph) -> None:
             _merge(node)
         elif node.op_type in _BROADCASTING:
             _sink_broadcasting(node, node in feeds_kernel)
+        elif _is_quantiser(node):
+            _sink_quantiser(node)
         elif node.op_type in _CUTTING:
             _sink_cutting(node)
         elif node.op_type == "Pad":
@@ -59,10 +61,9 @@ def _feeding_kernels(graph: ir.Graph) -> set[ir.Node]:
             order = list(nodes.attribute(node, "perm", []))
             if order == windows.to_channels_last(len(order)):
                 found.add(node)
-        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING, "Pad") and any(
-            user in found for output in node.outputs for user in output.consumers()
-        ):
-            found.add(node)
+        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING, "Pad") or _is_quantiser(node):
+            if any(user in found for output in node.outputs for user in output.consumers()):
+                found.add(node)
     return found
 
 
@@ -96,6 +97,23 @@ def _sink_broadcasting(node: ir.Node, feeds_kernel: bool) -> None:
     changed = {"axis": to_first[nodes.attribute(node, "axis")]} if node.op_type == "Concat" else {}
     (result,) = rewrite.like_old([channels_last(value) for value in node.inputs], **changed)
     rewrite.finish(rewrite.transpose(result, to_first))
+
+
+def _is_quantiser(node: ir.Node) -> bool:
+    is_dynamic = nodes.is_operator(node, "DynamicQuantizeLinear")
+    return quantisers.keeps_bytes(node.graph) and bool(is_dynamic or quantisers.quantiser(node))
+
+
+def _sink_quantiser(node: ir.Node) -> None:
+    data, *settings = nodes.operands(node)
+    if (form := _channels_last_form(data)) is None:
+        return
+    rewrite, to_first = Rewrite(node), windows.to_channels_first(len(nodes.shape(data)))
+    changed: dict[str, Any] = {}
+    if (axis := nodes.attribute(node, "axis")) is not None:
+        changed["axis"] = to_first[axis]
+    result, *others = rewrite.like_old([form, *settings], **changed)
+    rewrite.finish(rewrite.transpose(result, to_first), *others)
 
 
 def _sink_cutting(node: ir.Node) -> None:

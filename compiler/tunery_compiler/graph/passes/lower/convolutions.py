@@ -23,14 +23,16 @@ def lower_convolutions(graph: ir.Graph) -> None:
         if not isinstance(channels, int):  # The weights leave them no choice.
             channels = weights.shape[1] * nodes.attribute(node, "group", 1)
             data = rewrite.reshape(data, (batch, channels, *sizes))
-        result = windows.channels_last_kernel(rewrite, node, data, _kernel(node, channels, weights))
+        result = windows.channels_last_kernel(
+            rewrite, node, data, convolution_kernel(node, channels, weights)
+        )
         if bias:
             per_channel = rewrite.reshape(bias[0], (len(weights),) + (1,) * (weights.ndim - 2))
             result = rewrite.operator("Add", result, per_channel)
         rewrite.finish(result)
 
 
-def _kernel(node: ir.Node, channels: int, weights: Array) -> nodes.KernelOp:
+def convolution_kernel(node: ir.Node, channels: int, weights: Array) -> nodes.KernelOp:
     (batch, _, *sizes), own = nodes.shape(nodes.operands(node)[0]), KernelSizes()
     filters, depth, *window = weights.shape
     groups = nodes.attribute(node, "group", 1)

@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
-from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph import nodes, quantisers, windows
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.graph.window_rules import Slide
 from tunery_compiler.workloads import dims
@@ -89,10 +89,14 @@ def _expand(node: ir.Node, axes: list[_Phases]) -> None:
     source = rewrite.transpose(data, to_last)
     # A group's filters must be neighbours. So each phase has groups of its own, on its own copy.
     image = _repeated_channels(rewrite, source, count) if groups > 1 else source
+    filters = _filters_by_phase(rewrite, weights, axes, groups)
+    if (scales := quantisers.scales_of(weights)) is not None:
+        moved = _filters_by_phase(rewrite, new_constant(scales.copy()), axes, groups)
+        quantisers.set_scales(filters, np.asarray(nodes.constant(moved)))
     phases = rewrite.operator(
         "Conv",
         rewrite.transpose(image, to_first),
-        _filters_by_phase(rewrite, weights, axes, groups),
+        filters,
         *(rewrite.operator("Tile", each, new_constant([count])) for each in bias),
         pads=[*(axis.before for axis in axes), *(axis.after for axis in axes)],
         dilations=[axis.dilation for axis in axes],
@@ -101,7 +105,8 @@ def _expand(node: ir.Node, axes: list[_Phases]) -> None:
     phases = rewrite.transpose(phases, to_last)
     image = _interleaved(rewrite, phases, [axis.stride for axis in axes])
     has_zeros = any(axis.taps * axis.stride > len(axis.places) for axis in axes)
-    if has_zeros or weights.const_value is None:
+    is_finite = (found := quantisers.dequantised(data)) and found.numbers
+    if (has_zeros and not is_finite) or weights.const_value is None:
         total = rewrite.operator("ReduceSum", _telling_channels(rewrite, node, phases))
         flag = rewrite.operator("IsNaN", total)
         image = _either(rewrite, flag, _uncropped(rewrite, node, source, axes), image)

@@ -1,0 +1,24 @@
+"""Products of bytes and int8 weights, summed in int32."""
+
+import functools
+
+from tvm import tirx
+
+from tunery_compiler.kernels.micro.microkernel import Microkernel
+from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
+
+integer_microkernel = functools.partial(Microkernel, right="int8", sums="int32")
+
+# Compilers know widening multiplications, such as Arm's `smlal`.
+PORTABLE = integer_microkernel("portable", left="int16", steps_per_cycle=1)
+
+
+def converted(dtype: str, values: Expr) -> Expr:
+    """Bytes, in the type that an instruction takes. As int8 they are 128 less."""
+    if dtype == "int8":
+        values = tirx.bitwise_xor(values, splat(128, lanes_of(values), "uint8"))
+    return cast(dtype, values)
+
+
+def intrinsic(name: str, result: str, *arguments: Expr) -> Expr:
+    return tirx.call_llvm_pure_intrin(result, f"llvm.{name}", *arguments)

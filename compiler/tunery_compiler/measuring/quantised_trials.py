@@ -1,0 +1,82 @@
+"""Trial data for quantised workloads, whose outputs would otherwise all saturate."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tunery.arrays import Array
+from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.epilogue import (
+    RESULT,
+    ROUNDINGS,
+    Epilogue,
+    operand_name,
+    step_name,
+)
+from tunery_compiler.workloads.signature import fixed
+from tunery_compiler.workloads.small_weights import MOST_IN_A_PAIR
+
+_SETTINGS = {"clip": (-0.5, 2), "round": (-101, 110), "quantise": (-101, 110, 127)}
+_SPREAD = 40  # Of values that are about to be rounded.
+_TIE = 5e-3  # So near a half, float32 may round either way.
+
+_ROWS = 64  # Enough to show a step's spread.
+
+
+def weights(workload: Workload, random: np.random.Generator) -> Array:
+    """Over the whole range that the workload allows."""
+    shape = fixed(workload.weight_shape or ())
+    if workload.small_weights:
+        return random.integers(-MOST_IN_A_PAIR // 2, MOST_IN_A_PAIR // 2, shape, endpoint=True)
+    zeros = random.integers(0, 256, shape[-1]) if workload.dtypes.constants == "int16" else 128
+    return random.integers(0, 256, shape, np.int16) - zeros
+
+
+def fit_operands(epilogue: Epilogue, result: Array, operands: Sequence[Array]) -> None:
+    """Makes scales, bounds and zero points of them, by the first step that reads each."""
+    unread = {operand_name(n): each for n, each in enumerate(operands) if each.dtype.kind == "f"}
+    head, heads = _head(result), [_head(each) for each in operands]  # Views, which see the changes.
+    spreads = _wanted_spreads(epilogue)
+    for position, step in enumerate(epilogue.steps):
+        first, *others = (unread.pop(str(name), None) for name in step.arguments)
+        if step.operation in _SETTINGS:
+            for operand, value in zip(others, _SETTINGS[step.operation], strict=True):
+                if operand is not None:
+                    operand.fill(value)
+        elif step.operation in ("multiply", "divide") and others[0] is not None and first is None:
+            values = _value(epilogue, str(step.arguments[0]), head, heads)
+            factor = spreads.get(step_name(position), 1) / (np.sqrt(np.square(values).mean()) or 1)
+            others[0] *= factor if step.operation == "multiply" else 1 / factor
+
+
+def near_ties(epilogue: Epilogue, result: Array, operands: Sequence[Array]) -> Array:
+    """The outputs that correct kernels may disagree on."""
+    found = np.zeros((), bool)
+    for step in epilogue.steps:
+        if step.operation in ROUNDINGS:
+            values = _value(epilogue, str(step.arguments[0]), result, operands)
+            found = found | (np.abs(values - np.floor(values) - 0.5) < _TIE)
+    return found
+
+
+def _wanted_spreads(epilogue: Epilogue) -> dict[str | float, float]:
+    """Of the steps that lead straight to a rounding. Others may lead to an activation."""
+    spreads: dict[str | float, float] = {}
+    for position, step in reversed(list(enumerate(epilogue.steps))):
+        if step.operation in ROUNDINGS:
+            spreads[step.arguments[0]] = _SPREAD
+        elif step.operation in ("add", "subtract") and step_name(position) in spreads:
+            spreads |= dict.fromkeys(step.arguments, _SPREAD)
+    return spreads
+
+
+def _value(epilogue: Epilogue, name: str, result: Array, operands: Sequence[Array]) -> Array:
+    given = {RESULT: result} | {operand_name(n): each for n, each in enumerate(operands)}
+    if name in given:
+        return given[name].astype(np.float64)
+    count = list(map(step_name, range(len(epilogue.steps)))).index(name) + 1
+    return Epilogue(steps=epilogue.steps[:count]).on_arrays(result, operands)
+
+
+def _head(values: Array) -> Array:
+    return values.reshape(-1, values.shape[-1])[:_ROWS]

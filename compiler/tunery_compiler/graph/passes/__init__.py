@@ -11,6 +11,7 @@ from tunery_compiler.graph.passes.canonicalise.expand_recurrent import expand_re
 from tunery_compiler.graph.passes.canonicalise.widen_float16 import widen_float16
 from tunery_compiler.graph.passes.fuse.epilogues import fuse_epilogues
 from tunery_compiler.graph.passes.fuse.fold_scales import fold_scales
+from tunery_compiler.graph.passes.integers.lower_dynamic_quantisers import lower_dynamic_quantisers
 from tunery_compiler.graph.passes.integers.lower_products import lower_products
 from tunery_compiler.graph.passes.integers.mark_small_weights import mark_small_weights
 from tunery_compiler.graph.passes.integers.move_bytes import move_bytes
@@ -83,6 +84,7 @@ LAYOUT = Phase(
         remove_copies,
         lower_concatenations,
         lower_transposes,
+        lower_dynamic_quantisers,
     ],
     ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
 )

@@ -21,7 +21,7 @@ from tunery_compiler.kernels.micro.integers import converted
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.lanes import interleaved, resized
+from tunery_compiler.tir.lanes import interleaved, resized, shuffled
 from tunery_compiler.tir.program import (
     Expr,
     Index,
@@ -147,9 +147,10 @@ class _Tile:
                 program.let((item * y.size + row) * x.size * work.channels + self._channel)
                 for _, row in rows
             ]
-            flags = [cast(packed.dtype, is_inside) * -1 for is_inside, _ in rows]
-            flags += flags[-1:] * (step - height)
-            mask = program.let(self._micro.broadcast([interleaved(flags)], self._lanes))
+            ones, zero = (splat(number, 1, packed.dtype) for number in (-1, 0))
+            flags = [tirx.Select(is_inside, ones, zero) for is_inside, _ in rows]
+            flags += [zero] * (step - height)
+            mask = program.let(shuffled(interleaved(flags), list(range(step)) * self._lanes))
             with self._across() as (first_tap, taps):
                 first = first_row // step * x.kernel + first_tap
                 places = ((first + n) * (work.channels + self._lanes) for n in range(taps))

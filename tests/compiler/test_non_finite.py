@@ -16,7 +16,7 @@ from tests.workloads import EDGY_EPILOGUES, workload_for
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
-from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
+from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.workloads import Axis, Conv, Transpose

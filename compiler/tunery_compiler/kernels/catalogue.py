@@ -20,7 +20,8 @@ from tunery_compiler.kernels.cpu.pooling import (
 )
 from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
-from tunery_compiler.kernels.cpu.winograd_conv import WinogradConvTemplate
+from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
+from tunery_compiler.kernels.cpu.winograd.integers import IntegerWinogradTemplate
 from tunery_compiler.kernels.plugins import plugin_templates
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.scheduled.dlight import DLightTemplate
@@ -33,6 +34,7 @@ TEMPLATES: list[type[Template[Any]]] = [
     MatMulTemplate,
     DirectConvTemplate,
     WinogradConvTemplate,
+    IntegerWinogradTemplate,
     DepthwiseConvTemplate,
     GroupedConvTemplate,
     IntegerDepthwiseTemplate,

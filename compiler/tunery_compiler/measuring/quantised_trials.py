@@ -14,7 +14,7 @@ from tunery_compiler.workloads.epilogue import (
     step_name,
 )
 from tunery_compiler.workloads.signature import fixed
-from tunery_compiler.workloads.small_weights import MOST_IN_A_PAIR
+from tunery_compiler.workloads.small_weights import MOST_IN_A_PAIR, have_small_sums
 
 _SETTINGS = {"clip": (-0.5, 2), "round": (-101, 110), "quantise": (-101, 110, 127)}
 _SPREAD = 40  # Of values that are about to be rounded.
@@ -26,10 +26,13 @@ _ROWS = 64  # Enough to show a step's spread.
 def weights(workload: Workload, random: np.random.Generator) -> Array:
     """Over the whole range that the workload allows."""
     shape = fixed(workload.weight_shape or ())
-    if workload.small_weights:
-        return random.integers(-MOST_IN_A_PAIR // 2, MOST_IN_A_PAIR // 2, shape, endpoint=True)
     zeros = random.integers(0, 256, shape[-1]) if workload.dtypes.constants == "int16" else 128
-    return random.integers(0, 256, shape, np.int16) - zeros
+    values = random.integers(0, 256, shape, np.int16) - zeros
+    if workload.small_weights:
+        values = values.clip(-MOST_IN_A_PAIR // 2, MOST_IN_A_PAIR // 2)
+    while workload.small_sums and not have_small_sums(values):
+        values *= random.random(shape) < 0.5
+    return values
 
 
 def fit_operands(epilogue: Epilogue, result: Array, operands: Sequence[Array]) -> None:

@@ -35,6 +35,11 @@ def lanes_of(value: Expr) -> int:
     return value.ty.dtype.lanes
 
 
+def dtype_of(value: Expr) -> str:
+    """That of one lane."""
+    return str(value.ty.dtype).partition("x")[0]
+
+
 def cast(dtype: str, value: Expr) -> Expr:
     """Each of its lanes to `dtype`."""
     wanted = f"{dtype}x{lanes}" if (lanes := lanes_of(value)) > 1 else dtype

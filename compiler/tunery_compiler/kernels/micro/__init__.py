@@ -22,6 +22,11 @@ MICROKERNELS = [
     arm.I8MM,
     arm.DOT_PRODUCT,
     integers.PORTABLE,
+    *x86.VNNI_WORDS,
+    *map(
+        integers.with_int16_weights,
+        (x86.AVX512_WORDS, x86.AVX2_WORDS, x86.SSE2_WORDS, integers.PORTABLE),
+    ),
 ]
 
 
@@ -32,6 +37,11 @@ def microkernel_for(
     fitting = [each for each in MICROKERNELS if _is_exact(each, workload) and suits(each)]
     runnable = (each for each in fitting if each.runs_on(target))
     return next(runnable, fitting[0].portable if fitting else None)
+
+
+def microkernel_of(left: str, right: str, target: Target) -> Microkernel:
+    """For types that have a portable one."""
+    return next(m for m in MICROKERNELS if (m.left, m.right) == (left, right) and m.runs_on(target))
 
 
 def _is_exact(microkernel: Microkernel, workload: Workload) -> bool:

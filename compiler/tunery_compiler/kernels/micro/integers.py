@@ -1,6 +1,7 @@
 """Products of bytes and int8 weights, summed in int32."""
 
 import functools
+from dataclasses import replace
 
 from tvm import tirx
 
@@ -11,6 +12,11 @@ integer_microkernel = functools.partial(Microkernel, right="int8", sums="int32")
 
 # Compilers know widening multiplications, such as Arm's `smlal`.
 PORTABLE = integer_microkernel("portable", left="int16", steps_per_cycle=1)
+
+
+def with_int16_weights(microkernel: Microkernel) -> Microkernel:
+    """Of one that widens its weights anyway."""
+    return replace(microkernel, name=f"{microkernel.name}_int16", right="int16")
 
 
 def converted(dtype: str, values: Expr) -> Expr:

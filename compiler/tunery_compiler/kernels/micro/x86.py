@@ -1,5 +1,7 @@
 """Integer products on x86-64."""
 
+from dataclasses import replace
+
 from tunery_compiler.kernels.micro.integers import integer_microkernel, intrinsic
 from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
 
@@ -11,6 +13,11 @@ _PAIRS = {8: "x86.avx2.pmadd.ub.sw", 16: "x86.avx512.pmaddubs.w.512"}
 def _vpdpbusd(left: Expr, right: Expr, sums: Expr) -> Expr:
     lanes = lanes_of(sums)
     return intrinsic(f"x86.avx512.vpdpbusd.{32 * lanes}", f"int32x{lanes}", sums, left, right)
+
+
+def _vpdpwssd(left: Expr, right: Expr, sums: Expr) -> Expr:
+    lanes = lanes_of(sums)
+    return intrinsic(f"x86.avx512.vpdpwssd.{32 * lanes}", f"int32x{lanes}", sums, left, right)
 
 
 def _pmaddwd(left: Expr, right: Expr, sums: Expr) -> Expr:
@@ -31,6 +38,17 @@ AVX512_VNNI, AVX_VNNI = (
     )
     for flag, lanes in (("avx512_vnni", 16), ("avx_vnni", 8))
 )
+VNNI_WORDS = [
+    replace(
+        each,
+        name=f"{each.name}_int16",
+        left="int16",
+        right="int16",
+        depth_step=2,
+        instruction=_vpdpwssd,
+    )
+    for each in (AVX512_VNNI, AVX_VNNI)
+]
 AVX512_PAIRS, AVX2_PAIRS = (
     integer_microkernel(
         f"{flag}_pairs",

@@ -41,7 +41,9 @@ class DynamicQuantisation(Routine):
         size = math.prod(tensors[0].shape)
         is_large = target.concurrency > 1 and size >= _FEWEST_IN_PARALLEL
         for parallel in program.cases(is_large):
-            _Passes(program, target.lanes, size, target.concurrency if parallel else 1).emit(*tensors)
+            _Passes(program, target.lanes, size, target.concurrency if parallel else 1).emit(
+                *tensors
+            )
 
 
 @dataclass
@@ -72,7 +74,10 @@ class _Passes:
         found = {dtype: program.scratch("ends", self.jobs, dtype) for dtype in _ENDS}
         with program.loop("job", self.jobs, parallel=True) as job:
             peaks = {
-                dtype: [Register(program, reinterpreted(dtype, splat(zero, lanes))) for _ in range(_UNROLL)]
+                dtype: [
+                    Register(program, reinterpreted(dtype, splat(zero, lanes)))
+                    for _ in range(_UNROLL)
+                ]
                 for dtype, zero in _ENDS.items()
             }
             for at, length in self._pieces(job):
@@ -83,7 +88,9 @@ class _Passes:
             for dtype, own in peaks.items():
                 vector = functools.reduce(tirx.Max, (peak.get() for peak in own))
                 found[dtype].store(job, across_lanes(program, vector, tirx.Max))
-        bits = (functools.reduce(tirx.Max, map(ends.load, range(self.jobs))) for ends in found.values())
+        bits = (
+            functools.reduce(tirx.Max, map(ends.load, range(self.jobs))) for ends in found.values()
+        )
         return [program.let(reinterpreted("float32", each)) for each in bits]
 
     def _pieces(self, job: Index) -> Iterator[tuple[Index, int]]:

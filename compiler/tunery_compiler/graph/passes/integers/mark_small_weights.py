@@ -1,4 +1,4 @@
-"""Tells a kernel that its weights cannot saturate, where the target is faster for knowing that.
+"""Tells a kernel what its weights cannot overflow, where it may be faster for knowing that.
 
 It is part of the workload, and so of the records' key: other weights never get such a kernel.
 """
@@ -6,19 +6,26 @@ It is part of the workload, and so of the records' key: other weights never get 
 import onnx_ir as ir
 
 from tunery_compiler.graph import nodes
+from tunery_compiler.kernels.cpu.winograd.template import WinogradTemplate
 from tunery_compiler.kernels.micro import microkernel_for
 from tunery_compiler.target import Target
-from tunery_compiler.workloads import Conv
-from tunery_compiler.workloads.small_weights import are_small
+from tunery_compiler.workloads import Conv, Workload
+from tunery_compiler.workloads.small_weights import are_small, have_small_sums
 
 
 def mark_small_weights(graph: ir.Graph, target: Target) -> None:
     for kernel in filter(None, map(nodes.kernel_of, graph)):
-        work = kernel.workload.model_copy(update={"small_weights": True})
-        if kernel.weights is None or not work.is_integer_product or work.dtypes.constants != "int8":
+        work, weights = kernel.workload, kernel.weights
+        if weights is None or not work.is_integer_product or work.dtypes.constants != "int8":
             continue
-        microkernel = microkernel_for(work, target)
-        is_depthwise = isinstance(work, Conv) and work.is_depthwise
-        gains = microkernel and microkernel.needs_small_weights and not is_depthwise
-        if gains and are_small(kernel.weights):
-            kernel.workload = work
+        marks = {
+            "small_weights": _gains_by_pairs(work, target) and are_small(weights),
+            "small_sums": WinogradTemplate.accepts(work) and have_small_sums(weights),
+        }
+        kernel.workload = work.model_copy(update=marks)
+
+
+def _gains_by_pairs(work: Workload, target: Target) -> bool:
+    found = microkernel_for(work.model_copy(update={"small_weights": True}), target)
+    is_depthwise = isinstance(work, Conv) and work.is_depthwise
+    return bool(found and found.needs_small_weights and not is_depthwise)

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.lines import tap_loop, within
-from tunery_compiler.kernels.cpu.winograd_matrices import KERNEL, on_both_axes, transforms
+from tunery_compiler.kernels.cpu.winograd.matrices import KERNEL, on_both_axes, transforms
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.output import Output
 from tunery_compiler.tir.lanes import resized

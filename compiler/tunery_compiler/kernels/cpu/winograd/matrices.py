@@ -1,19 +1,23 @@
 """Winograd's F(m, 3), by Toom-Cook interpolation: m outputs = A [(G weights) * (B inputs)]."""
 
 import functools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.polynomial import polynomial
 
 from tunery.arrays import Array
-from tunery_compiler.tir.program import Expr, Program
+from tunery_compiler.tir.program import Expr, Program, dtype_of, lanes_of, splat
 
 KERNEL = 3
 # With more points than these, float32 loses too many digits. One more point is at infinity.
 _POINTS = (0, 1, -1, 2, -2)
 OUTPUT_SIZES = (2, 3, 4)
+_MOST_GAIN = 15  # Its square, times 128, fits int16.
+
+Square = list[list[Expr]]
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Transforms:
     weights: Array
     outputs: Array
     recovery: Array  # It undoes `weights`.
+    multiple: int = 1  # Along each axis, the outputs are so many times too large.
 
 
 @functools.cache
@@ -47,7 +52,20 @@ def transforms(outputs: int) -> Transforms:
     )
 
 
-def on_both_axes(program: Program, matrix: Array, square: list[list[Expr]]) -> list[list[Expr]]:
+@functools.cache
+def whole_transforms(outputs: int) -> Transforms:
+    """Without fractions. Transformed bytes and int8 weights fit int16."""
+    plain = transforms(outputs)
+    denominators = np.rint(1 / np.abs(plain.weights).min(1, initial=1, where=plain.weights != 0))
+    multiple = math.lcm(*denominators.astype(int))
+    weights = plain.weights * multiple
+    # What would make a row of weights too large moves to the outputs.
+    moved = 2 ** np.ceil(np.log2(np.abs(weights).sum(1) / _MOST_GAIN)).clip(min=0)
+    weights, results = np.rint(weights / moved[:, None]), plain.outputs * moved
+    return replace(plain, weights=weights, outputs=results, multiple=multiple)
+
+
+def on_both_axes(program: Program, matrix: Array, square: Square) -> Square:
     """matrix . square . matrix transposed."""
 
     def times_matrix(values: Sequence[Expr]) -> list[Expr]:
@@ -61,7 +79,9 @@ def on_both_axes(program: Program, matrix: Array, square: list[list[Expr]]) -> l
 def _weighted_sum(factors: Array, values: Sequence[Expr]) -> Expr:
     # Starting from a factor of 1 makes every further term a single instruction.
     order = sorted(np.flatnonzero(factors).tolist(), key=lambda n: factors[n] != 1)
-    total = values[order[0]] * float(factors[order[0]])
-    for n in order[1:]:
-        total = values[n] * float(factors[n]) + total
+    dtype, lanes = dtype_of(values[0]), lanes_of(values[0])
+    number = int if "int" in dtype else float
+    total, *terms = (values[n] * splat(number(factors[n]), lanes, dtype) for n in order)
+    for term in terms:
+        total = term + total
     return total

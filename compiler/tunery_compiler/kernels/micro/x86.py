@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tunery_compiler.kernels.micro.integers import integer_microkernel, intrinsic
-from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
+from tunery_compiler.tir.program import Expr, cast, lanes_of, reinterpreted, splat
 
 # By the lanes of their sums.
 _WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
@@ -22,7 +22,10 @@ def _vpdpwssd(left: Expr, right: Expr, sums: Expr) -> Expr:
 
 def _pmaddwd(left: Expr, right: Expr, sums: Expr) -> Expr:
     lanes = lanes_of(sums)
-    return sums + intrinsic(_WORDS[lanes], f"int32x{lanes}", left, cast("int16", right))
+    total = sums + intrinsic(_WORDS[lanes], f"int32x{lanes}", left, cast("int16", right))
+    # Else LLVM regroups the additions of an unrolled loop, and runs out of registers.
+    fenced = intrinsic("arithmetic.fence", f"float32x{lanes}", reinterpreted("float32", total))
+    return reinterpreted("int32", fenced)
 
 
 def _pmaddubsw(left: Expr, right: Expr, sums: Expr) -> Expr:
@@ -72,9 +75,9 @@ AVX512_WORDS, AVX2_WORDS, SSE2_WORDS = (
         instruction=_pmaddwd,
         features=(flag,),
         lanes=lanes,
-        spare_registers=2,
+        spare_registers=spare,
         steps_per_cycle=1.5,
         latency=1,
     )
-    for flag, lanes in (("avx512bw", 16), ("avx2", 8), ("sse2", 4))
+    for flag, lanes, spare in (("avx512bw", 16, 5), ("avx2", 8, 3), ("sse2", 4, 3))
 )

@@ -16,7 +16,7 @@ from tunery_compiler.workloads.small_weights import are_small, have_small_sums
 def mark_small_weights(graph: ir.Graph, target: Target) -> None:
     for kernel in filter(None, map(nodes.kernel_of, graph)):
         work, weights = kernel.workload, kernel.weights
-        if weights is None or not work.is_integer_product or work.dtypes.constants != "int8":
+        if weights is None or not work.is_integer_product:
             continue
         marks = {
             "small_weights": _gains_by_pairs(work, target) and are_small(weights),
@@ -28,4 +28,5 @@ def mark_small_weights(graph: ir.Graph, target: Target) -> None:
 def _gains_by_pairs(work: Workload, target: Target) -> bool:
     found = microkernel_for(work.model_copy(update={"small_weights": True}), target)
     is_depthwise = isinstance(work, Conv) and work.is_depthwise
-    return bool(found and found.needs_small_weights and not is_depthwise)
+    is_shifted = work.dtypes.constants != "int8"
+    return bool(found and found.needs_small_weights and not (is_depthwise or is_shifted))

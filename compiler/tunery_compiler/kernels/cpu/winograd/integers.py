@@ -1,8 +1,8 @@
 """Winograd on bytes. The weights are stored narrow, and are transformed in each run.
 
 In int16, with sums that wrap in int32, it gives a whole multiple of each result, modulo 2**32. The
-multiple's odd factor has an inverse, and its powers of two leave enough bits for `small_sums`.
-So it is exact.
+multiple's odd factor has an inverse, and its powers of two leave 30 bits for the result, or 26 in
+the largest patches. So it is exact wherever the result fits those.
 """
 
 import functools
@@ -13,6 +13,7 @@ from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.winograd.loops import WinogradLoops
 from tunery_compiler.kernels.cpu.winograd.matrices import (
     KERNEL,
+    OUTPUT_SIZES,
     Square,
     Transforms,
     on_both_axes,
@@ -25,10 +26,10 @@ from tunery_compiler.kernels.micro import microkernel_of
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.tir.program import CACHE_LINE, Expr, Index, Memory, cast, lanes_of, splat
-from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.dtypes import BYTE
 from tunery_compiler.workloads.small_weights import have_small_sums
 
+_LARGEST_WEIGHTS = {"int8": 128, "int16": 255}
 _CYCLES_PER_VECTOR = 4  # Of transformed weights.
 
 
@@ -47,7 +48,7 @@ class _Loops(WinogradLoops):
 
     @property
     def _transforms(self) -> Transforms:
-        return whole_transforms(self._outputs)
+        return whole_transforms(self._outputs, _LARGEST_WEIGHTS[self._conv.dtypes.constants])
 
     def _load(self, at: Index, lanes: int) -> Expr:
         return self._widened(self._buffers.inputs[0].load(at, lanes)) - splat(self._zero, lanes)
@@ -83,11 +84,15 @@ class _Loops(WinogradLoops):
 
     def _transform(self, panel: Index, into: Panel) -> None:
         program, layout, (packed,) = self._program, self._product.layout, self._buffers.constants
-        vector, taps = self._lanes * self._product.microkernel.depth_step, KERNEL * KERNEL
+        vector = self._lanes * self._product.microkernel.depth_step
+        is_shifted = self._conv.dtypes.constants == "int16"
+        taps = KERNEL * KERNEL + is_shifted
         with program.loop("vector", layout.depth * layout.padded(into.columns) // vector) as n:
             at = program.let((panel * layout.panel_columns * layout.depth + n * vector) * taps)
             loads = (packed.load(at + tap * vector, vector) for tap in range(taps))
             values = list(map(self._widened, loads))
+            if is_shifted:
+                values = [value - values[-1] for value in values[:-1]]
             square = [values[row * KERNEL : (row + 1) * KERNEL] for row in range(KERNEL)]
             rows = on_both_axes(program, self._transforms.weights, square)
             for position, value in enumerate(value for row in rows for value in row):
@@ -101,9 +106,13 @@ class IntegerWinogradTemplate(WinogradTemplate):
     input_types = (BYTE,)
     loops = _Loops
 
-    @staticmethod
-    def accepts(workload: Workload) -> bool:
-        return WinogradTemplate.accepts(workload) and workload.small_sums
+    @property
+    def output_sizes(self) -> list[int]:
+        largest = _LARGEST_WEIGHTS[self.workload.dtypes.constants]
+        most = 255 * largest * KERNEL * KERNEL * self.workload.channels
+        multiples = {size: whole_transforms(size, largest).multiple ** 2 for size in OUTPUT_SIZES}
+        fitting = [size for size, each in multiples.items() if most * (each & -each) < 2**31]
+        return list(OUTPUT_SIZES) if self.workload.small_sums else fitting
 
     @functools.cached_property
     def microkernel(self) -> Microkernel:
@@ -118,10 +127,17 @@ class IntegerWinogradTemplate(WinogradTemplate):
         return super().cycles(product, positions) + _CYCLES_PER_VECTOR * vectors
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
-        """As the panels of one position, with all the taps of each vector side by side."""
-        if not have_small_sums(weights):
+        """As the panels of one position, with all the taps of each vector side by side.
+
+        Weights of int16 are shifted into int8, and their shifts follow like one more tap.
+        """
+        if self.workload.small_sums and not have_small_sums(weights):
             raise ValueError("The sums of these weights could overflow.")
         product = self.product(knobs)
-        taps = [product.layout.pack(tap) for tap in weights.reshape(-1, *weights.shape[2:])]
+        matrices = weights.reshape(-1, *weights.shape[2:])
+        if weights.dtype == np.int16:
+            shifts = np.broadcast_to(127 - matrices.max((0, 1), initial=0), (1, *weights.shape[2:]))
+            matrices = np.concatenate([matrices + shifts, shifts]).astype(np.int8)
+        taps = [product.layout.pack(matrix) for matrix in matrices]
         vector = product.lanes * self.microkernel.depth_step
         return np.reshape(taps, (len(taps), -1, vector)).swapaxes(0, 1)

@@ -15,7 +15,6 @@ KERNEL = 3
 # With more points than these, float32 loses too many digits. One more point is at infinity.
 _POINTS = (0, 1, -1, 2, -2)
 OUTPUT_SIZES = (2, 3, 4)
-_MOST_GAIN = 15  # Its square, times 128, fits int16.
 
 Square = list[list[Expr]]
 
@@ -53,14 +52,15 @@ def transforms(outputs: int) -> Transforms:
 
 
 @functools.cache
-def whole_transforms(outputs: int) -> Transforms:
-    """Without fractions. Transformed bytes and int8 weights fit int16."""
+def whole_transforms(outputs: int, largest_weight: int) -> Transforms:
+    """Without fractions. Transformed bytes and weights fit int16."""
     plain = transforms(outputs)
     denominators = np.rint(1 / np.abs(plain.weights).min(1, initial=1, where=plain.weights != 0))
     multiple = math.lcm(*denominators.astype(int))
     weights = plain.weights * multiple
     # What would make a row of weights too large moves to the outputs.
-    moved = 2 ** np.ceil(np.log2(np.abs(weights).sum(1) / _MOST_GAIN)).clip(min=0)
+    most_gain = math.isqrt(np.iinfo(np.int16).max // largest_weight)
+    moved = 2 ** np.ceil(np.log2(np.abs(weights).sum(1) / most_gain)).clip(min=0)
     weights, results = np.rint(weights / moved[:, None]), plain.outputs * moved
     return replace(plain, weights=weights, outputs=results, multiple=multiple)
 

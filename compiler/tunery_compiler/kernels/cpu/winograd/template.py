@@ -2,6 +2,7 @@
 
 import functools
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from tunery_compiler.kernels.bandwidth import (
@@ -54,11 +55,15 @@ class WinogradTemplate(ProgramTemplate[Conv]):
             )
         )
 
+    @property
+    def output_sizes(self) -> Sequence[int]:
+        return OUTPUT_SIZES
+
     def space(self) -> Space:
         tilings = Tilings(
             self._patches, self.workload.filters, self.microkernel, self.target, given=["outputs"]
         )
-        size = Knob("outputs", OUTPUT_SIZES)
+        size = Knob("outputs", self.output_sizes)
         return Grid(size, *tilings.tile(), tilings.block(), PREFETCH, UNROLL)
 
     def algorithm_of(self, knobs: Knobs) -> str:

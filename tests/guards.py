@@ -75,7 +75,11 @@ def outputs_within_guards(candidate, calls, folder):
     target, path = candidate.template.target, folder / "kernel.so"
     # Memory that ends at a page need not start at a cache line.
     with mock.patch.object(
-        tirx, "decl_buffer", functools.partial(tirx.decl_buffer, data_alignment=4)
+        tirx,
+        "decl_buffer",
+        functools.partial(
+            tirx.decl_buffer, data_alignment=1 if candidate.template.workload.is_quantised else 4
+        ),
     ):
         function = trial_function(candidate)
     path.write_bytes(library(compile_objects([function], target, checked=False), target))

@@ -5,6 +5,7 @@ from unittest import mock
 
 from tests.compiling import HOST
 from tests.kernels import any_x86
+from tests.quantised_workloads import quantised
 from tests.workloads import workload_for
 from tunery.runtime import native
 from tunery_compiler.kernels import micro
@@ -18,8 +19,10 @@ from tunery_compiler.workloads.dtypes import DTypes
 NESTS = [template for template in TEMPLATES if issubclass(template, GemmTemplate)]
 
 
-def typed_for(microkernel, workload):
+def typed_for(microkernel, workload, draw=None):
     """Without an epilogue the sums are stored as they are, so integers must be exact."""
+    if microkernel.right == "int8":
+        return quantised(workload, draw or random.Random(0), microkernel.needs_small_weights)
     outputs = "float32" if workload.epilogue.steps else microkernel.sums
     dtypes = DTypes(inputs=microkernel.left, constants=microkernel.right, outputs=outputs)
     return workload.model_copy(update={"dtypes": dtypes})
@@ -28,7 +31,7 @@ def typed_for(microkernel, workload):
 def check_microkernel(microkernel, nest, seed):
     """Raises if it is wrong. Its instruction runs if this CPU has it, and else its twin."""
     draw = random.Random(f"{microkernel.name}{nest.name}{seed}")
-    workload = typed_for(microkernel, workload_for(nest.name, draw))
+    workload = typed_for(microkernel, workload_for(nest.name, draw), draw)
     target = HOST if microkernel.instruction else any_x86(draw, seed)
     with mock.patch.object(micro, "MICROKERNELS", [microkernel]):
         template = nest(workload, target)

@@ -1,7 +1,10 @@
 """Seeded workloads with open sizes, for each template."""
 
 from tests.workloads import view, workload_for
-from tunery_compiler.workloads import Axis, dims
+from tunery_compiler.workloads import Axis, Windowed, dims
+from tunery_compiler.workloads.samples import sized
+
+_MOST_ELEMENTS = 300_000
 
 
 def symbol(name, typical):
@@ -73,3 +76,25 @@ def open_workload_for(name, draw):
     if name in _OPEN_FIELDS:
         return work.model_copy(update=_some(draw, work, *_OPEN_FIELDS[name]))
     return work.model_copy(update=(_attention if name == "attention" else _windowed)(draw, work))
+
+
+def _is_possible(work):
+    axes = (work.y, work.x) if isinstance(work, Windowed) else ()
+    has_windows = all(axis.outputs >= 0 and axis.kernel > 0 for axis in axes)
+    return has_windows and max(each.size for each in work.signature) <= _MOST_ELEMENTS
+
+
+def some_sizes(work, draw):
+    """Each symbol is 0, 1 and large once."""
+    count = len(work.symbols)
+
+    def drawn():
+        return [
+            draw.choice([1, 2, 3, draw.randint(1, 16), draw.randint(1, 90)]) for _ in range(count)
+        ]
+
+    for place in range(count):
+        for size in (0, 1, draw.randint(257, 600), *draw.sample(range(2, 100), 8 // count)):
+            options = ([*(other := drawn())[:place], size, *other[place + 1 :]] for _ in range(8))
+            if sizes := next((each for each in options if _is_possible(sized(work, each))), None):
+                yield sizes

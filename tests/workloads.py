@@ -1,5 +1,6 @@
 """Seeded workloads for each template."""
 
+from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.workloads import (
     Attention,
     Axis,
@@ -14,6 +15,8 @@ from tunery_compiler.workloads import (
     View,
 )
 from tunery_compiler.workloads.epilogue import Epilogue, Step
+
+FLOAT_TEMPLATES = [template for template in TEMPLATES if "float32" in template.input_types]
 
 RESIDUAL = Epilogue(
     operands=("channel", "element"),

@@ -10,12 +10,11 @@ import tunery
 from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.tuning import SMALL
-from tests.workloads import workload_for
+from tests.workloads import FLOAT_TEMPLATES, workload_for
 from tunery.documents import Operator
 from tunery.runtime import native
 from tunery_compiler.importing import import_source
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
@@ -39,7 +38,7 @@ def assert_right(candidate):
 
 
 @pytest.mark.parametrize("seed", range(1, 4))
-@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
+@pytest.mark.parametrize("name", [template.name for template in FLOAT_TEMPLATES])
 def test_a_trace_of_any_workload_replays_from_its_knobs_and_is_right(name, seed):
     workload = workload_for(name, random.Random(f"{name}{seed}"))
     target = Target(HOST.hardware, threads=1 + seed % 2)
@@ -63,7 +62,7 @@ def test_every_step_of_an_epilogue_can_be_scheduled():
 
 
 def test_every_workload_can_be_named_in_ops_and_read_from_its_record():
-    workloads = [workload_for(template.name, random.Random(0)) for template in TEMPLATES]
+    workloads = [workload_for(template.name, random.Random(0)) for template in FLOAT_TEMPLATES]
     assert {workload.operator for workload in workloads} == set(typing.get_args(Operator))
     assert [parse_workload(w.model_dump(mode="json")) for w in workloads] == workloads
 

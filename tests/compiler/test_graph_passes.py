@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from tests.compiling import check_graph, covered, operators, source_of, templates
+from tests.compiling import HOST, check_graph, covered, operators, source_of, templates
 from tests.graphs import Graph
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.graph.nodes import kernel_of

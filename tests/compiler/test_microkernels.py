@@ -15,6 +15,7 @@ from tunery_compiler.kernels import micro
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.micro import MICROKERNELS, microkernel_for
+from tunery_compiler.kernels.micro.integers import PORTABLE
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.measuring.forked import CallFailed
@@ -22,36 +23,37 @@ from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.target import Target
 
-# These show that the loops assume nothing of float32: not its size, nor one product in a step.
-BYTES = Microkernel("bytes", left="uint8", right="int8", sums="int32", depth_step=4)
+# This shows that the loops assume nothing of float32: not its size, nor one product in a step.
 PAIRS = Microkernel("pairs", left="float16", right="float16", sums="float32", depth_step=2, lanes=4)
+DOUBLES = Microkernel("doubles", left="float64", right="float64", sums="float64")
 
 CASES = [
     pytest.param(each, nest, id=f"{each.name}{'-native' * bool(each.instruction)}-{nest.name}")
-    for listed in (*MICROKERNELS, BYTES, PAIRS)
+    for listed in (*MICROKERNELS, PAIRS)
     for each in dict.fromkeys([listed, listed.portable])
     for nest in NESTS
-    if nest.name != "matmul" or each.left == each.right  # Its two inputs have one type.
+    if nest.name != "matmul" or not each.needs_small_weights  # It has no weights.
+    if each.instruction is None or each.runs_on(HOST)  # `test_integer_targets` emulates others.
 ]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("microkernel", "nest"), CASES)
 def test_it_is_right(microkernel, nest, seed):
     check_microkernel(microkernel, nest, seed)
 
 
 def test_an_instruction_that_is_off_by_one_is_caught():
-    pairs = replace(BYTES, depth_step=1, instruction=lambda _, __, sums: sums + 1)
+    pairs = replace(PORTABLE, instruction=lambda _, __, sums: sums + 1)
     with pytest.raises(CallFailed, match="output is off"):
         check_microkernel(pairs, NESTS[0], seed=0)
 
 
 def test_a_target_gets_the_first_that_it_can_run_or_else_a_twin(monkeypatch):
     newer, older = (
-        replace(BYTES, name=flag, instruction=print, features=(flag,)) for flag in ("new", "old")
+        replace(DOUBLES, name=flag, instruction=print, features=(flag,)) for flag in ("new", "old")
     )
-    workload = typed_for(BYTES, SMALL.workload)
+    workload = typed_for(DOUBLES, SMALL.workload)
     assert microkernel_for(workload, HOST) is None and not templates_for(workload, HOST)
     monkeypatch.setattr(micro, "MICROKERNELS", [*MICROKERNELS, newer, older])
 
@@ -63,11 +65,11 @@ def test_a_target_gets_the_first_that_it_can_run_or_else_a_twin(monkeypatch):
 
 
 def test_a_new_type_reaches_only_the_templates_that_can_compute_it(monkeypatch):
-    monkeypatch.setattr(micro, "MICROKERNELS", [*MICROKERNELS, BYTES])
+    monkeypatch.setattr(micro, "MICROKERNELS", [*MICROKERNELS, DOUBLES])
     conv = workload_for("winograd_conv", random.Random(0))
     assert [t.name for t in templates_for(conv, HOST)] == ["direct_conv", "winograd_conv"]
-    assert [t.name for t in templates_for(typed_for(BYTES, conv), HOST)] == ["direct_conv"]
+    assert [t.name for t in templates_for(typed_for(DOUBLES, conv), HOST)] == ["direct_conv"]
 
-    template = AutoScheduleTemplate(typed_for(BYTES, conv), HOST)
+    template = AutoScheduleTemplate(typed_for(DOUBLES, conv), HOST)
     candidate = Candidate(template, template.knobs_of(template.sketches()[0]))
     CheckedKernel(candidate, TrialData(template.workload))

@@ -12,9 +12,8 @@ from tests.compiling import HOST, Notebook, build, check_graph, operators, unver
 from tests.graphs import Graph, run_onnxruntime
 from tests.kernels import any_x86, built
 from tests.non_finite import NON_FINITE, assert_same, planted
-from tests.workloads import EDGY_EPILOGUES, workload_for
+from tests.workloads import EDGY_EPILOGUES, FLOAT_TEMPLATES, workload_for
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
@@ -39,7 +38,7 @@ def check(candidate, seed=0, weights=lambda array: array):
 
 
 @pytest.mark.parametrize("seed", range(24))
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+@pytest.mark.parametrize("template", FLOAT_TEMPLATES, ids=lambda template: template.name)
 def test_every_template_spreads_them_as_numpy_does(template, seed):
     draw = random.Random(f"planted{template.name}{seed}")
     chosen = template(workload_for(template.name, draw), any_x86(draw, seed))

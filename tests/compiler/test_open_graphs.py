@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tunery
-from tests.compiling import open_source, operators, unverified_source
+from tests.compiling import HOST, open_source, operators, unverified_source
 from tests.graphs import Graph, assert_matches_onnxruntime, run_onnxruntime
 from tests.open_models import Built
 from tests.random_graphs import opened_graph, other_inputs

@@ -12,19 +12,18 @@ from tests.guards import outputs_within_guards
 from tests.kernels import any_x86, hardware
 from tests.long_sums import LONG_WORKLOADS, assert_close, awkward
 from tests.non_finite import assert_same, planted
-from tests.open_workloads import open_workload_for, symbol
+from tests.open_workloads import open_workload_for, some_sizes, symbol
+from tests.workloads import FLOAT_TEMPLATES
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES, templates_for
+from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.target import Target
 from tunery_compiler.tir.program import splat
-from tunery_compiler.workloads import Axis, Concatenate, Conv, Dense, Windowed
+from tunery_compiler.workloads import Axis, Concatenate, Conv, Dense
 from tunery_compiler.workloads.samples import sized
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-
-MOST_ELEMENTS = 300_000
 
 
 def arrays_for(work, generator):
@@ -39,28 +38,6 @@ def arrays_for(work, generator):
     )
 
 
-def is_possible(work):
-    axes = (work.y, work.x) if isinstance(work, Windowed) else ()
-    has_windows = all(axis.outputs >= 0 and axis.kernel > 0 for axis in axes)
-    return has_windows and max(each.size for each in work.signature) <= MOST_ELEMENTS
-
-
-def some_sizes(work, draw):
-    """Each symbol is 0, 1 and large once."""
-    count = len(work.symbols)
-
-    def drawn():
-        return [
-            draw.choice([1, 2, 3, draw.randint(1, 16), draw.randint(1, 90)]) for _ in range(count)
-        ]
-
-    for place in range(count):
-        for size in (0, 1, draw.randint(257, 600), *draw.sample(range(2, 100), 8 // count)):
-            options = ([*(other := drawn())[:place], size, *other[place + 1 :]] for _ in range(8))
-            if sizes := next((each for each in options if is_possible(sized(work, each))), None):
-                yield sizes
-
-
 def check(candidate, calls, folder):
     outputs = outputs_within_guards(candidate, calls, folder)
     for (arrays, sizes), both in zip(calls, outputs, strict=True):
@@ -71,7 +48,7 @@ def check(candidate, calls, folder):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+@pytest.mark.parametrize("template", FLOAT_TEMPLATES, ids=lambda template: template.name)
 def test_one_kernel_is_right_at_all_sizes(template, seed, tmp_path):
     draw, generator = random.Random(f"open{template.name}{seed}"), np.random.default_rng(seed)
     work = open_workload_for(template.name, draw)

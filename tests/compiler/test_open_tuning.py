@@ -8,10 +8,10 @@ from tests.compiling import HOST
 from tests.graphs import Graph
 from tests.open_models import Built
 from tests.open_workloads import open_workload_for, symbol
+from tests.workloads import FLOAT_TEMPLATES
 from tunery.documents import TuningOptions
 from tunery_common.record_files import as_line, read_entries
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.measuring.kernel_bench import CheckedKernel, KernelBench
@@ -75,7 +75,7 @@ def test_a_trials_seconds_weigh_all_sizes_on_the_typical_ones_scale(monkeypatch)
     assert bench.beside(second, first, 32) == pytest.approx(32 * 0.5**0.5 * 16**0.25)
 
 
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+@pytest.mark.parametrize("template", FLOAT_TEMPLATES, ids=lambda template: template.name)
 def test_a_record_names_its_candidate_again_in_another_job(template, tmp_path):
     work = open_workload_for(template.name, random.Random(template.name))
     task = Task(work, HOST, calls=1)

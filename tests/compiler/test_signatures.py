@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.compiling import source_of
+from tests.compiling import HOST, source_of
 from tests.graphs import Graph, small_cnn
 from tests.tuning import SMALL
 from tests.workloads import RESIDUAL

@@ -10,8 +10,7 @@ import pytest
 from tests.compiling import Notebook
 from tests.kernels import any_x86
 from tests.tuning import SMALL, SimulatedMachine, chosen, tune
-from tests.workloads import workload_for
-from tunery_compiler.kernels.catalogue import TEMPLATES
+from tests.workloads import FLOAT_TEMPLATES, workload_for
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.kernels.space import Grid, Knob, ListedSpace
 from tunery_compiler.tuning.tasks import Task
@@ -48,7 +47,7 @@ def test_samples_are_uniform_although_branches_differ_in_size():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
+@pytest.mark.parametrize("name", [template.name for template in FLOAT_TEMPLATES])
 def test_candidates_are_counted_indexed_and_found_as_in_a_list(name, seed):
     draw = random.Random(f"{name}{seed}")
     task = Task(workload_for(name, draw), any_x86(draw, seed), 1)

@@ -6,11 +6,10 @@ import re
 import pytest
 
 from tests.kernels import any_x86, hardware
-from tests.workloads import workload_for
+from tests.workloads import FLOAT_TEMPLATES, workload_for
 from tunery.runtime import native
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData, trial_function
 from tunery_compiler.target import Target
@@ -19,7 +18,7 @@ from tunery_compiler.workloads import Dense
 
 
 @pytest.mark.parametrize("seed", range(15))
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+@pytest.mark.parametrize("template", FLOAT_TEMPLATES, ids=lambda template: template.name)
 def test_any_knobs_give_the_right_result(template, seed):
     draw = random.Random(f"{template.name}{seed}")
     workload = workload_for(template.name, draw)
@@ -32,7 +31,7 @@ def test_any_knobs_give_the_right_result(template, seed):
     assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=5e-4)
 
 
-@pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: template.name)
+@pytest.mark.parametrize("template", FLOAT_TEMPLATES, ids=lambda template: template.name)
 def test_every_template_builds_for_avx512(template):
     workload = workload_for(template.name, random.Random(template.name))
     chosen = template(workload, Target(hardware("x86-64-v4"), threads=2))

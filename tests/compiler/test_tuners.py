@@ -9,11 +9,10 @@ import pytest
 
 from tests.compiling import Notebook
 from tests.tuning import SMALL, SimulatedMachine, segfault, surprising, tune
-from tests.workloads import workload_for
+from tests.workloads import FLOAT_TEMPLATES, workload_for
 from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.search import Measurement
@@ -151,7 +150,7 @@ def test_metaschedule_evolves_towards_what_its_stored_traces_reward():
     assert typical(resumed) < typical(first[1:17]) - math.log(2)
 
 
-@pytest.mark.parametrize("name", [template.name for template in TEMPLATES])
+@pytest.mark.parametrize("name", [template.name for template in FLOAT_TEMPLATES])
 def test_metaschedule_finds_traces_for_every_kind_of_workload(name):
     template = AutoScheduleTemplate(workload_for(name, random.Random(name)), TASK.target)
     found = metaschedule.Evolution(0).round(template, [], seed=1)

@@ -19,13 +19,12 @@ from tests.compiling import HOST, Notebook, build, unverified
 from tests.devices import around_one_copy
 from tests.graphs import SMALL_CNN_KERNELS, Graph, assert_matches_onnxruntime, small_cnn
 from tests.tar_files import untar
-from tests.workloads import RESIDUAL, axis, workload_for
+from tests.workloads import FLOAT_TEMPLATES, RESIDUAL, axis, workload_for
 from tunery import TuneryError, TuningOptions
 from tunery.hardware.gpus import cuda_package_files
 from tunery_common.cores import Cores
 from tunery_common.gpus import detect_gpu
 from tunery_common.settings import lock_dir
-from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
@@ -88,7 +87,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
-    workloads = [workload_for(template.name, seed) for template in TEMPLATES]
+    workloads = [workload_for(template.name, seed) for template in FLOAT_TEMPLATES]
     workloads += REDUCTIONS_OF_ONE_TERM if precision == "float32" else []
     tasks = [
         Task(each.model_copy(update={"dtypes": DTypes.all(precision)}), target, 1)

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from tests.commands import TUNERY, wait_for
 from tests.graphs import Graph
 from tunery_common.hardware import detect_hardware
@@ -115,6 +117,21 @@ class Lab(contextlib.ExitStack):
 def preset(name, threads=1, precision="float32"):
     named = read_targets(None)[name]
     return Target(named.hardware, threads, named.setup, precision)
+
+
+def run_on_board(cpu, artifact, inputs):
+    np.savez(artifact / "x.npz", **inputs)
+    command = [
+        BOARD / "python",
+        "-m",
+        "tunery_cli",
+        "run",
+        ".",
+        "--inputs=x.npz",
+        "--outputs=y.npz",
+    ]
+    environment = os.environ | {"QEMU_CPU": cpu}
+    return subprocess.run(command, cwd=artifact, env=environment, capture_output=True, text=True)
 
 
 def around_one_copy(path):

@@ -7,6 +7,7 @@ import numpy as np
 from tests.compiling import HOST
 from tunery.arrays import aligned_copy
 from tunery.runtime import native
+from tunery_common.cpus import LEVELS
 from tunery_compiler.codegen.native import compile_objects, load_kernel
 from tunery_compiler.measuring.trial_data import KERNEL, trial_function
 from tunery_compiler.target import Target
@@ -25,6 +26,13 @@ class RunnableHere(Target):
 
 def hardware(level, **changes):
     return HOST.hardware.model_copy(update={"level": level, **changes})
+
+
+def at_level(level):
+    """This machine as one of a lower level, with no extensions. None if it is not that high."""
+    features = LEVELS[level].features
+    is_reached = set(features) <= set(HOST.hardware.features)
+    return hardware(level, features=features, extensions=()) if is_reached else None
 
 
 def any_x86(draw, seed):

@@ -4,10 +4,12 @@ import pytest
 
 import tunery
 from benchmarks.models import MODELS, ocr
+from benchmarks.models.quantised import hub_minilm
 from benchmarks.models.transformers import texts
 from benchmarks.models.writer import from_wheel
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
+from tests.quantised_graphs import run_exactly
 
 
 @pytest.mark.network
@@ -45,6 +47,23 @@ def test_one_artifact_of_minilm_takes_texts_of_any_length(tmp_path):
 
     with pytest.raises(tunery.InputError, match="513"):
         model.run(texts(513))
+
+
+@pytest.mark.network
+def test_the_hubs_quantised_minilm_is_as_near_its_float_model_as_in_onnxruntime(tmp_path):
+    file, out = hub_minilm(tmp_path), tmp_path / "out"
+    options = ["-o", out, "--trials=0", "--require-verified"]
+
+    done = tunery_command(tmp_path / "home", "compile", file.path, *options)
+
+    assert done.returncode == 0, done.stderr
+    assert (out / "model.params").stat().st_size < 1.05 * file.path.stat().st_size
+    model, original = tunery.load(out), onnxruntime.InferenceSession(file.original.path)
+    for length, inputs in zip((7, 50, 128), file.tests, strict=False):
+        inputs = {name: array[:, :length] for name, array in inputs.items()}
+        (expected,), (ours,) = original.run(None, inputs), model.run(inputs).values()
+        (exact,) = run_exactly(file.path, inputs).values()
+        assert np.linalg.norm(ours - expected) <= 1.15 * np.linalg.norm(exact - expected)
 
 
 @pytest.mark.network

@@ -1,8 +1,6 @@
 """Artifacts for other CPUs than this one, and their life on the aarch64 stand-in."""
 
 import json
-import os
-import subprocess
 import sys
 
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 import tunery
 from tests.awkward_model import awkward_model
 from tests.compiling import Notebook, build, unverified
-from tests.devices import BOARD, ELF_MACHINES, preset
+from tests.devices import ELF_MACHINES, preset, run_on_board
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tunery import InputError, TuneryError
 from tunery_common.presets import PRESETS
@@ -30,21 +28,6 @@ def layer(tmp_path):
     graph = Graph()
     y = graph.Gemm(graph.input("x", [24, 32]), graph.weights(32, 40), graph.weights(40))
     return graph.save(tmp_path / "m.onnx", graph.Sin(y)), graph.values
-
-
-def run_on_board(cpu, artifact, inputs):
-    np.savez(artifact / "x.npz", **inputs)
-    command = [
-        BOARD / "python",
-        "-m",
-        "tunery_cli",
-        "run",
-        ".",
-        "--inputs=x.npz",
-        "--outputs=y.npz",
-    ]
-    environment = os.environ | {"QEMU_CPU": cpu}
-    return subprocess.run(command, cwd=artifact, env=environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("name", CPU_PRESETS)

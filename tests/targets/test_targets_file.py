@@ -6,7 +6,7 @@ import tvm
 from tests.commands import tunery_command
 from tests.documents import example
 from tunery import InputError
-from tunery_common.cpus import LEVELS
+from tunery_common.cpus import EXTENSIONS, LEVELS, extensions_of
 from tunery_common.targets import read_targets
 
 # Linux's names for the features that LLVM calls otherwise.
@@ -104,3 +104,14 @@ def test_llvm_knows_every_cpu_and_each_has_its_levels_features(name):
         assert cpu in known
         found = tvm.target.codegen.llvm_get_cpu_features(tvm.target.Target(target | {"mcpu": cpu}))
         assert needed <= set(found), cpu
+
+
+@pytest.mark.parametrize("name", EXTENSIONS)
+def test_the_cpus_with_an_extension_are_those_that_llvm_knows_to_have_it(name):
+    extension = EXTENSIONS[name]
+    for level in map(LEVELS.get, extension.levels.split()):
+        target = {"kind": "llvm", "mtriple": f"{level.machine}-linux-gnu"}
+        for cpu in level.cpus.split():
+            described = tvm.target.Target(target | {"mcpu": UNLISTED_ALIASES.get(cpu, cpu)})
+            has_it = extension.llvm in tvm.target.codegen.llvm_get_cpu_features(described)
+            assert has_it == (name in extensions_of(cpu)), cpu

@@ -94,8 +94,10 @@ def pass_scales_on(node: ir.Node) -> None:
     """To the result of a node that has been folded. Its integers can then be found again."""
     (data, *others), result = nodes.operands(node), node.outputs[0]
     shape, scales = nodes.fixed_shape(result), scales_of(data)
-    if node.op_type == DEQUANTISE and not nodes.attribute(node, "block_size"):
-        scale = np.ravel(nodes.constant(others[0]))
+    if node.op_type == DEQUANTISE:
+        scale = np.asarray(nodes.constant(others[0]))
+        if nodes.attribute(node, "block_size") or (scale.ndim > 1 and scale.size > 1):
+            return
         after = len(shape) - 1 - nodes.attribute(node, "axis", 1) % max(len(shape), 1)
         set_scales(result, scale.reshape((-1, *[1] * after) if scale.size > 1 else ()))
     elif scales is not None and node.op_type == "Transpose":

@@ -5,6 +5,7 @@ import numpy as np
 from tunery.arrays import Array
 
 MOST_IN_A_PAIR = 128  # Times 255, it still fits.
+DEEPEST_IN_INT32 = 2**31 // 255**2  # The most products of any bytes that a sum can take.
 _SUM_BITS = 26
 
 

@@ -15,6 +15,7 @@ from tunery_compiler.graph.passes.integers.lower_dynamic_quantisers import lower
 from tunery_compiler.graph.passes.integers.lower_products import lower_products
 from tunery_compiler.graph.passes.integers.mark_small_weights import mark_small_weights
 from tunery_compiler.graph.passes.integers.move_bytes import move_bytes
+from tunery_compiler.graph.passes.integers.narrow_tables import narrow_tables
 from tunery_compiler.graph.passes.integers.normalise_quantisers import normalise_quantisers
 from tunery_compiler.graph.passes.integers.unsign_activations import unsign_activations
 from tunery_compiler.graph.passes.layout.lower_concatenations import lower_concatenations
@@ -49,7 +50,9 @@ CANONICALISE = Phase(
     ensures=[checks.is_in_order, checks.is_no_kernel],
 )
 NORMALISE = Phase(
-    "normalise", passes=[normalise_quantisers, unsign_activations], ensures=[checks.is_in_order]
+    "normalise",
+    passes=[narrow_tables, normalise_quantisers, unsign_activations],
+    ensures=[checks.is_in_order],
 )
 MATCH = Phase(
     "match",

@@ -174,7 +174,7 @@ class DirectConvTemplate(GemmTemplate[Conv]):
 
     @property
     def _joins_taps(self) -> bool:
-        """Whether steps reach across a row of the window, since few channels would not fill them."""
+        """Whether steps reach across a row of the window, as few channels would not fill them."""
         conv = self.workload
         has_gaps = self._groups > 1 or conv.x.dilation > 1
         return conv.channels % self.microkernel.depth_step > 0 and not has_gaps

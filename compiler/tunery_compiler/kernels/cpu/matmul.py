@@ -6,9 +6,20 @@ from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.program import Index, Program, ceil_div, divided
+from tunery_compiler.tir.program import (
+    Expr,
+    Index,
+    Memory,
+    Program,
+    Register,
+    cast,
+    ceil_div,
+    divided,
+    splat,
+)
 from tunery_compiler.workloads import MatMul, Workload
-from tunery_compiler.workloads.dims import typical
+from tunery_compiler.workloads.dims import greatest, typical
+from tunery_compiler.workloads.small_weights import DEEPEST_IN_INT32
 
 
 class MatMulTemplate(GemmTemplate[MatMul]):
@@ -33,6 +44,32 @@ class MatMulTemplate(GemmTemplate[MatMul]):
         return self.on_threads(cycles, batch * product.panels)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        work, may_wrap = buffers.sizes.workload, self.workload.dtypes.outputs == "int32"
+        is_at_risk = work.is_integer_product and greatest(self.workload.depth) > DEEPEST_IN_INT32
+        for is_deep in program.cases(is_at_risk and not may_wrap and work.depth > DEEPEST_IN_INT32):
+            if is_deep:
+                self._emit_in_int64(program, buffers)
+            else:
+                self._emit_panels(program, buffers, knobs)
+
+    def _emit_in_int64(self, program: Program, buffers: Buffers) -> None:
+        """Slow, and only for the rare run whose open depth could overflow the sums."""
+        work, (lefts, rights, left_zero, right_zero) = buffers.sizes.workload, buffers.inputs
+
+        def centred(memory: Memory, at: Index, zero: Memory, lanes: int) -> Expr:
+            return cast("int32", memory.load(at, lanes)) - splat(cast("int32", zero.load(0)), lanes)
+
+        with program.loop("row", work.batch * work.rows, parallel=True) as row:
+            first = program.let(divided(row, work.rows)[0] * work.depth * work.columns)
+            for column, lanes in program.pieces("vector", work.columns, self.target.lanes):
+                total = Register(program, splat(0, lanes, "int64"))
+                with program.loop("step", work.depth) as step:
+                    left = splat(centred(lefts, row * work.depth + step, left_zero, 1), lanes)
+                    right = centred(rights, first + step * work.columns + column, right_zero, lanes)
+                    total.set(total.get() + cast("int64", left * right))
+                buffers.output.store(row, column, total.get())
+
+    def _emit_panels(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work = buffers.sizes.workload
         product = self._product(work, knobs)
         lefts, rights = buffers.inputs[:2]
@@ -52,9 +89,11 @@ class MatMulTemplate(GemmTemplate[MatMul]):
                 right = product.layout.pack_panel(
                     program, rights, at, columns, self.microkernel.right
                 )
-                correction = totals and zero_points.of_panel(
-                    program, buffers, product, right, totals, first_row
-                )
+                correction = None
+                if totals:
+                    correction = zero_points.of_panel(
+                        program, buffers, product, right, totals, first_row
+                    )
                 GemmLoops(program, product, correction).multiply_block(
                     left(item),
                     0,

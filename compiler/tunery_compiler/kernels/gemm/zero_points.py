@@ -3,7 +3,7 @@
     sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)
 
 The second term has a value for each column, and is where the sums start. The third needs a sum of
-each row, but most weights have no zero point. All of it wraps in int32, so only the result must fit.
+each row, but most weights have no zero point. All wraps in int32, so only the result must fit.
 """
 
 import contextlib

@@ -52,9 +52,7 @@ def fusable_quantiser(node: ir.Node | None, *op_types: str) -> Quantiser | None:
 class RequantisationWriter(EpilogueWriter):
     def write(self, result: ir.Value, members: list[ir.Node]) -> None:
         self._values = {result: _Pending.of(RESULT)}
-        self._rounded: dict[
-            ir.Value, Array
-        ] = {}  # Bytes that lack their zero point, which is this.
+        self._rounded: dict[ir.Value, Array] = {}  # Bytes, and the zero point that they lack.
         self._computed: dict[int, tuple[_Pending, str]] = {}
         self._last = members[-1]
         with np.errstate(all="ignore"):
@@ -91,24 +89,27 @@ class RequantisationWriter(EpilogueWriter):
         return _Pending.of(self.step(operation, *map(self._argument, terms)))
 
     def _quantised(self, own: Quantiser) -> _Pending:
-        scale, zero = own.numbers or ()
+        assert own.numbers
+        scale, zero = own.numbers
         value, limits = self._value(own.data), np.iinfo(zero.dtype)
         low, high = (np.float32(limit) - zero for limit in (limits.min, limits.max))
-        inner = [np.clip(bound / scale, low, high) for bound in value.bounds or ()]
-        low, high = (*inner, *(low, high)[len(inner) :])
+        ends: list[Array] = [low, high]
+        for side, bound in enumerate(value.bounds or ()):
+            ends[side] = np.clip(bound / scale, low, high)
         value = replace(value, bounds=None)
         if all(factor is None for _, factor in value.terms):  # Exactly as the operator divides.
             steps = self.step("divide", self._name(value), self._array(scale))
         else:
             steps = self._name(value.scaled(np.divide, scale))
-        arguments = steps, self._array(low), self._array(high)
+        arguments = steps, *map(self._array, ends)
         if own.node is self._last:
             return _Pending.of(self.step("quantise", *arguments, self._array(zero)))
         self._rounded[own.node.outputs[0]] = zero
         return _Pending.of(self.step("round", *arguments))
 
     def _dequantised(self, own: Quantiser) -> _Pending:
-        scale, zero = own.numbers or ()
+        assert own.numbers
+        scale, zero = own.numbers
         value = self._values.get(own.data) or _Pending.of(self.operand(own.data, "bytes"))
         shift = np.float32(self._rounded.get(own.data, 0)) - zero
         if own.data not in self._rounded or shift.any():

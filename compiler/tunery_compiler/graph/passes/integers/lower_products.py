@@ -68,7 +68,8 @@ def _scaled(
     rewrite: Rewrite, product: Product, scale: ir.Value, bias: ir.Value | None = None
 ) -> ir.Value:
     """A bias that was quantised with the sums' scale is added to them, as ONNX Runtime adds it."""
-    whole, known, steps = None, nodes.constant(scale), bias and quantisers.scales_of(bias)
+    whole, known = None, nodes.constant(scale)
+    steps = quantisers.scales_of(bias) if bias else None
     if bias and known is not None and steps is not None and np.allclose(steps, known, 1e-6, 0):
         with np.errstate(all="ignore"):
             values = np.asarray(nodes.constant(bias), np.float64)

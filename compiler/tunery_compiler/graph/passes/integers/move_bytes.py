@@ -37,8 +37,6 @@ def move_bytes(graph: ir.Graph) -> None:
             _concatenate(node)
         elif node in wanted and (source := per_tensor(dequantised(nodes.operands(node)[0]))):
             _dequantise_late(node, source)
-        elif nodes.is_operator(node, "Gather") and nodes.has_elements(node.outputs[0]):
-            _narrow_table(node)
 
 
 def _before_readers_of_bytes(graph: ir.Graph) -> set[ir.Node]:
@@ -123,16 +121,3 @@ def _quantise_early(own: Quantiser) -> None:
             value = rewrite.operator(move.op_type, value, *move.inputs[1:], opset=opset, **settings)
             nodes.set_shape(value, shape)
         rewrite.finish(value)
-
-
-def _narrow_table(node: ir.Node) -> None:
-    """An embedding is stored as it was quantised, and only its chosen rows are widened."""
-    table, indices = nodes.operands(node)
-    if (found := quantisers.integers_of(table, axis=0)) is None:
-        return
-    (steps, scales), low = found, min(found[0].min(), 0)
-    if max(steps.max(), 0) - low <= 255 and (scales == scales[0]).all():
-        rewrite = Rewrite(node)
-        (rows,) = rewrite.like_old([new_constant((steps - low).astype(np.uint8)), indices])
-        scale, zero = new_constant(scales[0]), new_constant(np.uint8(-low))
-        rewrite.finish(rewrite.operator(DEQUANTISE, rows, scale, zero))

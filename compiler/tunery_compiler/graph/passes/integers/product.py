@@ -13,6 +13,7 @@ from tunery_compiler.graph.passes.lower.matmuls import matmul_kernel
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dtypes import BYTE, DTypes
+from tunery_compiler.workloads.small_weights import DEEPEST_IN_INT32
 
 _LARGEST_BYTE = 255
 
@@ -58,13 +59,16 @@ class Product:
 
     @property
     def fits_int32(self) -> bool:
-        """Whatever the inputs. Integer operators wrap, but floats would not."""
+        """Whatever the inputs. Integer operators wrap, but floats would not.
+
+        A kernel checks an open depth in each run.
+        """
         if self.has_weights:
             return bool(self.largest_sums.max() < 2**31)
-        return dims.greatest(nodes.shape(self.left.data)[-1]) * _LARGEST_BYTE**2 < 2**31
+        return dims.typical(nodes.shape(self.left.data)[-1]) <= DEEPEST_IN_INT32
 
     def by_column(self, rewrite: Rewrite, value: ir.Value) -> ir.Value:
-        """In a shape that broadcasts to the result. With weights, it has a value for each column."""
+        """In a shape that broadcasts to the result. With weights, it has a value a column."""
         if not self.has_weights:
             return rewrite.reshape(value, ())
         value = rewrite.broadcast(value, (self.columns,))

@@ -1,7 +1,7 @@
 """Tensors of int8 become uint8, with 128 added to them and to their zero points.
 
 So kernels read one type, and signed and unsigned files share their records. A tensor is converted
-at run time only where it enters the graph as int8.
+at run time only where it enters or leaves the graph as int8, or another operator reads it.
 """
 
 import numpy as np
@@ -28,9 +28,7 @@ def unsign_activations(graph: ir.Graph) -> None:
 
     def unsigned(rewrite: Rewrite, value: ir.Value) -> ir.Value:
         if value not in twins:
-            wide = rewrite.operator("Cast", value, to=ir.DataType.INT32)
-            shifted = rewrite.operator("Add", wide, new_constant(np.int32(128)))
-            twins[value] = rewrite.operator("Cast", shifted, to=ir.DataType.UINT8)
+            twins[value] = _shifted(rewrite, value, 128, ir.DataType.UINT8)
         return twins[value]
 
     for node in list(graph) if quantisers.keeps_bytes(graph) else ():
@@ -44,13 +42,24 @@ def unsign_activations(graph: ir.Graph) -> None:
                 zeros = node.inputs[zero] or rewrite.broadcast(new_constant(np.int8(0)), shape)
                 node.replace_input_with(data, unsigned(rewrite, value))
                 node.replace_input_with(zero, unsigned(rewrite, zeros))
-        # Each result gets a twin. Whichever of the two nothing reads is dead.
         if places := _signed_inputs(node, twins):
             inputs = [
                 unsigned(rewrite, value) if value and n in places else value
                 for n, value in enumerate(node.inputs)
             ]
-            twins |= zip(node.outputs, rewrite.like_old(inputs), strict=True)
+            # The signed results are made from their twins. Most of them end up with no reader.
+            results = rewrite.like_old(inputs)
+            for n, twin in enumerate(results):
+                if _is_signed(node.outputs[n]):
+                    results[n] = _shifted(rewrite, twin, -128, ir.DataType.INT8)
+                    twins[results[n]] = twin
+            rewrite.finish(*results)
+
+
+def _shifted(rewrite: Rewrite, value: ir.Value, offset: int, dtype: ir.DataType) -> ir.Value:
+    wide = rewrite.operator("Cast", value, to=ir.DataType.INT32)
+    shifted = rewrite.operator("Add", wide, new_constant(np.int32(offset)))
+    return rewrite.operator("Cast", shifted, to=dtype)
 
 
 def _is_signed(value: ir.Value) -> bool:

@@ -61,9 +61,10 @@ def _feeding_kernels(graph: ir.Graph) -> set[ir.Node]:
             order = list(nodes.attribute(node, "perm", []))
             if order == windows.to_channels_last(len(order)):
                 found.add(node)
-        elif nodes.is_operator(node, *_BROADCASTING, *_CUTTING, "Pad") or _is_quantiser(node):
-            if any(user in found for output in node.outputs for user in output.consumers()):
-                found.add(node)
+        elif any(user in found for output in node.outputs for user in output.consumers()) and (
+            nodes.is_operator(node, *_BROADCASTING, *_CUTTING, "Pad") or _is_quantiser(node)
+        ):
+            found.add(node)
     return found
 
 

@@ -28,6 +28,7 @@ demo: $(INSTALLED)
 bench: $(INSTALLED) pytorch-models
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
+	$(BIN)/python -m benchmarks.quantised
 	$(BIN)/python -m benchmarks.open_sizes
 	$(BIN)/python -m benchmarks.cliffs
 	$(BIN)/python -m benchmarks.depth

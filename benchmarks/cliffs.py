@@ -67,6 +67,17 @@ def _stft(net: Writer) -> str:
     return net.node("STFT", INPUT, net.constant(160), window)
 
 
+def _dynamic_int8(net: Writer) -> str:
+    def layer(x: str) -> str:
+        data, scale, zero = net.results(3, "DynamicQuantizeLinear", x)
+        weights = np.random.default_rng(0).integers(-127, 128, (256, 256), np.int8)
+        sums = net.node("MatMulInteger", data, net.constant(weights), zero)
+        factor = net.node("Mul", scale, net.constant(0.001))
+        return net.node("Mul", net.node("Cast", sums, to=TensorProto.FLOAT), factor)
+
+    return layer(net.node("Relu", layer(INPUT)))
+
+
 _KINDS: dict[str, tuple[Callable[[Writer], str], tuple[int, ...]]] = {
     "after_filter": (_after_filter, (200, 128)),
     "after_predicted_length": (_after_predicted_length, (1, 192, 256)),
@@ -75,13 +86,14 @@ _KINDS: dict[str, tuple[Callable[[Writer], str], tuple[int, ...]]] = {
     "transposed": (_transposed, (1, 32, 16, 16)),
     "einsum": (_einsum, (4, 96, 64)),
     "stft": (_stft, (1, 16_000, 1)),
+    "dynamic_int8": (_dynamic_int8, (1, 128, 256)),
 }
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(_KINDS)))
 def main(names: tuple[str, ...]) -> None:
-    click.echo(f"{detect_hardware().cpu}, one thread, float32, no trials")
+    click.echo(f"{detect_hardware().cpu}, one thread, no trials")
     print_head("Graph", TUNERY, ONNX_RUNTIME, "Speed-up")
     with (
         tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch,

@@ -14,11 +14,18 @@ from tunery_compiler.verification.comparison import compare
 OPENVINO = "OpenVINO"
 PEERS = (ONNX_RUNTIME, OPENVINO)
 
+Shapes = Mapping[str, Sequence[int | None]]
 
-def peers_of(
-    model: Path, shapes: Mapping[str, Sequence[int | None]], threads: int
-) -> dict[str, Runner]:
-    """OpenVINO is told the sizes that are fixed."""
+
+def peers_of(model: Path, shapes: Shapes, threads: int) -> dict[str, Runner]:
+    return {
+        ONNX_RUNTIME: onnx_runtime_runner(model, threads),
+        OPENVINO: openvino_runner(model, shapes, threads),
+    }
+
+
+def openvino_runner(model: Path, shapes: Shapes, threads: int) -> Runner:
+    """It is told the sizes that are fixed."""
     os.environ["CI"] = "true"  # Else OpenVINO reports usage to its makers.
     import openvino
 
@@ -36,7 +43,7 @@ def peers_of(
     def run_openvino(inputs: Mapping[str, Array]) -> dict[str, Array]:
         return dict(zip(names, request.infer(inputs, share_inputs=True).to_tuple(), strict=True))
 
-    return {ONNX_RUNTIME: onnx_runtime_runner(model, threads), OPENVINO: run_openvino}
+    return run_openvino
 
 
 def check_agreement(runners: Mapping[str, Runner], inputs: Mapping[str, Array]) -> dict[str, float]:

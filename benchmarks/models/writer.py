@@ -83,11 +83,14 @@ class Writer:
         self._nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
         return name
 
-    def split(self, x: str, parts: int, axis: int) -> list[str]:
-        name = f"Split_{len(self._nodes)}"
-        outputs = [f"{name}.{part}" for part in range(parts)]
-        self._nodes.append(helper.make_node("Split", [x], outputs, name, axis=axis))
+    def results(self, count: int, op_type: str, x: str, **attributes: Any) -> list[str]:
+        name = f"{op_type}_{len(self._nodes)}"
+        outputs = [f"{name}.{number}" for number in range(count)]
+        self._nodes.append(helper.make_node(op_type, [x], outputs, name, **attributes))
         return outputs
+
+    def split(self, x: str, parts: int, axis: int) -> list[str]:
+        return self.results(parts, "Split", x, axis=axis)
 
     def constant(self, value: Array | float | int | Sequence[int]) -> str:
         name = f"constant_{len(self._initializers)}"

@@ -50,7 +50,8 @@ def _swap_channels(result: Array) -> None:
 
 
 def _scale(result: Array) -> None:
-    result *= 1.01
+    is_bytes = result.dtype == np.uint8
+    result[:] = np.rint(1.01 * result).clip(max=255) if is_bytes else 1.01 * result
 
 
 FAULTS: dict[str, Fault] = {
@@ -76,7 +77,8 @@ class _Instrument:
             return
         if len(self.kernels) == self._site:
             tensor = np.from_dlpack(arguments[-1])  # Read-only, unlike a view of its address.
-            address = tensor.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+            element = np.ctypeslib.as_ctypes_type(tensor.dtype)
+            address = tensor.ctypes.data_as(ctypes.POINTER(element))
             result = np.ctypeslib.as_array(address, tensor.shape)
             before = result.copy()
             self._fault(result.reshape(-1, tensor.shape[-1]))

@@ -20,7 +20,7 @@ from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import parse_workload
-from tunery_compiler.workloads.epilogue import OPERATIONS, Epilogue, Step
+from tunery_compiler.workloads.epilogue import OPERATIONS, ROUNDINGS, Epilogue, Step
 
 
 def sampled(template, seed=1):
@@ -53,6 +53,8 @@ def test_a_trace_of_any_workload_replays_from_its_knobs_and_is_right(name, seed)
 def test_every_step_of_an_epilogue_can_be_scheduled():
     steps, previous = [], "result"
     for name, operation in OPERATIONS.items():
+        if name in ROUNDINGS:  # Only quantised workloads have them, and those are never scheduled.
+            continue
         constants = (0.7, 2.0)[: operation.__code__.co_argcount - 2]
         steps.append(Step(operation=name, arguments=("result", *constants)))
         steps.append(Step(operation="add", arguments=(previous, f"step{len(steps) - 1}")))

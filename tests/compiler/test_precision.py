@@ -12,6 +12,7 @@ import tunery
 from tests.compiling import Notebook, build, check_graph, operators
 from tests.graphs import Graph
 from tunery_compiler.operators import quantisation
+from tunery_compiler.tir.vector_math import VectorMath
 
 HALF_SUMS = {
     "ReduceMean": lambda g, x: g.ReduceMean(x),
@@ -88,8 +89,10 @@ def quantised(folder, form, size, depth):
 def test_a_quantised_model_verifies_unless_it_is_rounded_wrongly(form, tmp_path, monkeypatch):
     path, inputs = quantised(tmp_path, form, size=24, depth=2)
     calls = json.loads((build(path, inputs, tmp_path / "out") / "graph.json").read_text())
-    assert ("conv" in operators(calls["variants"][0]["calls"])) == (form == "QDQ")
+    assert "conv" in operators(calls["variants"][0]["calls"])
 
+    right = VectorMath.quantise
+    monkeypatch.setattr(VectorMath, "quantise", lambda maths, x, zero: right(maths, x - 0.5, zero))
     monkeypatch.setattr(quantisation.s, "rounded", quantisation.s.floor)
     with pytest.raises(tunery.TuneryError, match="disagrees"):
         build(path, inputs, tmp_path / "wrong")

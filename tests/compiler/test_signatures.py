@@ -25,6 +25,8 @@ def test_arguments_go_inputs_weights_operands_outputs():
     dense = Dense(rows=2, depth=3, columns=4, epilogue=RESIDUAL, dtypes=MIXED)
     assert list(dense.signature) == [
         TensorType((2, 3), "uint8"),
+        TensorType((1,), "uint8"),  # Bytes come with their zero point, and a bias for their sums.
+        TensorType((4,), "int32"),
         TensorType((3, 4), "int8"),
         TensorType((4,), "float32"),
         TensorType((2, 4), "float32"),

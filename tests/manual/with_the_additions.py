@@ -6,6 +6,7 @@ import pytest
 import tunery
 from tests.compiling import HOST, Notebook, check_graph, covered, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.kernels import at_level
 from tests.microkernels import NESTS, check_microkernel, typed_for
 from tests.tuning import SMALL, SimulatedMachine, tune
 from tests.workloads import RESIDUAL
@@ -13,6 +14,7 @@ from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.micro import MICROKERNELS
 from tunery_compiler.measuring.kernel_bench import CheckedKernel
 from tunery_compiler.measuring.trial_data import TrialData, trial_function
+from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
 
@@ -26,13 +28,14 @@ def test_the_kernel():
 
 
 def test_the_microkernel():
-    (added,) = (each for each in MICROKERNELS if each.name == "int16_avx2")
-    for seed, nest in enumerate(2 * NESTS):
+    (added,) = (each for each in MICROKERNELS if each.name == "ssse3_pairs")
+    for seed, nest in enumerate(nest for nest in 2 * NESTS if nest.name != "matmul"):
         check_microkernel(added, nest, seed)
         check_microkernel(added.portable, nest, seed)
-    if "avx2" in HOST.hardware.features:
-        default = Task(typed_for(added, SMALL.workload), HOST, 1).default
-        assert "vpmaddwd" in compile_kernel(trial_function(default), HOST).inspect_source("s")
+    if old := at_level("x86-64-v2"):
+        task = Task(typed_for(added, SMALL.workload), Target(old, 1), 1)
+        kernel = compile_kernel(trial_function(task.default), task.target)
+        assert "pmaddubsw" in kernel.inspect_source("s")
 
 
 def test_the_pass(tmp_path):

@@ -34,6 +34,9 @@ UV = Path(sys.executable).with_name("uv")
 PYTHON_STEPS = example("bundle.md#deploying-a-bundle")
 CPP_STEPS = example("bundle.md#from-c")
 FILLING = example("bundle.md#runtimes-for-other-targets")
+QEMU = [BOARD / "qemu-aarch64", "-L", BOARD / "root"]
+ARM_PYTHON_RUNNER = [*QEMU, BOARD / "root/usr/bin/python3.11", "run.py"]
+ARM_CPP_BUILD = f"aarch64-linux-gnu-{CPP_STEPS.splitlines()[1]}"
 
 
 class Bundle:
@@ -203,14 +206,19 @@ def test_the_cpp_example_builds_and_runs_with_no_python(own, tmp_path):
         assert last.read_bytes() == before and not first.exists()
 
 
-@pytest.mark.network
-def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, tmp_path):
-    (site := tmp_path / "site").mkdir()
+@pytest.fixture
+def site(tmp_path):
+    """The only packages that an Arm host needs."""
+    (folder := tmp_path / "site").mkdir()
     for pattern in ("numpy*", "*tvm_ffi*", "typing_extensions*"):
         for package in (BOARD / "site").glob(pattern):
-            (site / package.name).symlink_to(package)
-    folder, root = for_arm.unpack(tmp_path / "model"), BOARD / "root"
-    command = [BOARD / "qemu-aarch64", "-L", root, root / "usr/bin/python3.11", "run.py"]
+            (folder / package.name).symlink_to(package)
+    return folder
+
+
+@pytest.mark.network
+def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, site, tmp_path):
+    folder, command = for_arm.unpack(tmp_path / "model"), ARM_PYTHON_RUNNER
 
     for_arm.check_python(command, folder, PYTHONPATH=str(site), QEMU_CPU="neoverse-n1")
 
@@ -224,13 +232,40 @@ def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, tmp_p
 @needs("aarch64-linux-gnu-g++")
 def test_the_cpp_example_runs_under_qemu(for_arm, tmp_path):
     folder = for_arm.unpack(tmp_path)
-    shell(f"aarch64-linux-gnu-{CPP_STEPS.splitlines()[1]}", folder, PATH=os.environ["PATH"])
-    command = [BOARD / "qemu-aarch64", "-L", BOARD / "root", "./run_model"]
+    shell(ARM_CPP_BUILD, folder, PATH=os.environ["PATH"])
+    command = [*QEMU, "./run_model"]
     for_arm.check_cpp(command, folder, QEMU_CPU="neoverse-n1")
     assert (
         "too old"
         in finished([*command, ".", "x0.npy", "x1.npy"], folder, QEMU_CPU="cortex-a53").stderr
     )
+
+
+@pytest.mark.network
+@needs("aarch64-linux-gnu-g++")
+def test_both_runners_refuse_a_cpu_without_an_extension_that_is_used(for_arm, site, tmp_path):
+    graph, target = Graph(), preset("graviton3")
+    x = graph.input("x", [4, 16], "uint8", values=np.full((4, 16), 255))
+    path = graph.save(tmp_path / "m.onnx", graph.MatMulInteger(x, np.full((16, 8), -128, np.int8)))
+    runtime = runtime_for(target.named, for_arm.model.parent)
+    out = packed(source_of(path, graph.values), tmp_path / "out", Notebook(), target, runtime)
+    folder = untar(out / "bundle.tar.gz", tmp_path / "model")
+    shell(ARM_CPP_BUILD, folder, PATH=os.environ["PATH"])
+    write_npz(folder / "x.npz", graph.values)
+    np.save(folder / "x.npy", graph.values["x"])
+
+    for command in (
+        [*ARM_PYTHON_RUNNER, "--inputs=x.npz", "--outputs=y.npz"],
+        [*QEMU, "./run_model", ".", "x.npy"],
+    ):
+        older, newer = (
+            finished(command, folder, PYTHONPATH=str(site), QEMU_CPU=cpu)
+            for cpu in ("neoverse-n1", "max")
+        )
+        assert older.returncode > 0 and "i8mm" in older.stderr and newer.returncode == 0
+
+    for sums in (*read_npz(folder / "y.npz").values(), np.load(folder / "output0.npy")):
+        assert (sums == 16 * 255 * -128).all()
 
 
 def test_a_named_folder_is_filled_from_wheels_and_takes_only_the_right_ones(tmp_path):

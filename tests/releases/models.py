@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from tests.graphs import Graph
+from tests.quantised_graphs import integer_operators
 
 
 def layers(path, batch=2, side=30, length=24):
@@ -59,6 +60,10 @@ def layers(path, batch=2, side=30, length=24):
 
 def open_layers(path):
     return layers(path, "batch", "?", "length")
+
+
+def quantised_layers(path):
+    return integer_operators(path)[0]
 
 
 def long_sums(path):

@@ -16,6 +16,9 @@ CASES = [
     ("layers", {"target": "cuda-sm80", "precision": "float16"}, True),
     ("layers", {"target": "opencl"}, False),
     ("open_layers", {"target": "x86-64-v3", "threads": 2}, False),
+    ("quantised_layers", {"target": "x86-64-v3", "threads": 1}, False),
+    ("quantised_layers", {"target": "x86-64-v4-vnni", "threads": 2}, False),
+    ("quantised_layers", {"target": "graviton3", "threads": 2}, False),
     ("long_sums", {"target": "x86-64-v3", "threads": 4}, True),
     ("long_sums", {"target": "cuda-sm80"}, True),
 ]

@@ -77,7 +77,7 @@ class _Instrument:
             return
         if len(self.kernels) == self._site:
             tensor = np.from_dlpack(arguments[-1])  # Read-only, unlike a view of its address.
-            element = np.ctypeslib.as_ctypes_type(tensor.dtype)
+            element = np.ctypeslib.as_ctypes_type(tensor.dtype.name)
             address = tensor.ctypes.data_as(ctypes.POINTER(element))
             result = np.ctypeslib.as_array(address, tensor.shape)
             before = result.copy()

@@ -210,6 +210,9 @@ def integer_operators(path):
     rows = g.input("rows", (2, 7, 70), "uint8", values=weights("uint8", 2, 7, 70))
     other = g.input("other", (2, 70, 21), "uint8", values=weights("uint8", 2, 70, 21))
     zero, outputs = np.uint8(3), []
+    few_large = weights("small", 24, 24, 3, 3)
+    few_large[3:6, 4:8, 1:, 2] = [127, -128]
+    outputs.append(g.ConvInteger(image, few_large, zero, pads=[2] * 4, dilations=[2, 2]))
     outputs.append(g.MatMulInteger(rows, other, zero, np.uint8(250)))
     for kind in ("int8", "small", "uint8"):
         zeros = zero, np.uint8(5) if kind == "uint8" else np.int8(0)

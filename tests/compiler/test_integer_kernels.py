@@ -26,7 +26,12 @@ from tunery_compiler.measuring.trial_data import TrialData
 from tunery_compiler.workloads import Axis, Conv, Dense
 from tunery_compiler.workloads.dtypes import DTypes
 from tunery_compiler.workloads.samples import Sample, sized
-from tunery_compiler.workloads.small_weights import are_small, have_small_sums
+from tunery_compiler.workloads.small_weights import (
+    STEPS_FOR_EACH_EXTRA,
+    are_few_large,
+    are_small,
+    have_small_sums,
+)
 
 # Each template that takes bytes, and the float templates whose workloads it is tried on.
 SHAPES = {
@@ -42,12 +47,13 @@ SHAPES = {
 }
 BY_NAME = {template.name: template for template in TEMPLATES}
 OF_INTEGERS = [each for each in MICROKERNELS if each.sums == "int32"]
+SATURATING = [each for each in OF_INTEGERS if each.needs_small_weights]
 EXACT = DTypes(inputs="uint8", constants="int8", outputs="int32")
 
 
-def with_any_microkernel(name, work, draw, seed):
+def with_any_microkernel(name, work, draw, seed, among=OF_INTEGERS):
     """Those that this CPU lacks are replaced by their twins."""
-    listed = [each if each.runs_on(HOST) else each.portable for each in OF_INTEGERS]
+    listed = [each if each.runs_on(HOST) else each.portable for each in among]
     with mock.patch.object(micro, "MICROKERNELS", draw.sample(listed, len(listed))):
         template = BY_NAME[name](work, any_x86(draw, seed))
         return Candidate(template, template.settings.sample(draw))
@@ -74,11 +80,16 @@ def test_any_knobs_give_the_right_result(name, seed):
 def test_one_kernel_is_right_at_all_sizes_and_stays_within_its_tensors(name, seed, tmp_path):
     draw = random.Random(f"open bytes{name}{seed}")
     work = quantised(open_workload_for(draw.choice(SHAPES[name]), draw), draw)
+    check_within_guards(with_any_microkernel(name, work, draw, seed), draw, tmp_path)
+
+
+def check_within_guards(candidate, draw, folder):
+    work = candidate.template.workload
     every = [sizes for sizes in some_sizes(work, draw) if sized(work, sizes).has_work]
     cases = [TrialData(work, Sample(tuple(sizes), 1)) for sizes in every]
     calls = [(data.arrays, data.sample.sizes) for data in cases]
 
-    outputs = outputs_within_guards(with_any_microkernel(name, work, draw, seed), calls, tmp_path)
+    outputs = outputs_within_guards(candidate, calls, folder)
 
     assert cases
     for data, both in zip(cases, outputs, strict=True):
@@ -154,6 +165,44 @@ def test_the_fast_instruction_does_saturate_and_so_refuses_larger_weights():
     unchecked = mock.patch("tunery_compiler.kernels.gemm.template.are_small", return_value=True)
     with unchecked, pytest.raises(CallFailed, match="output is off"):
         CheckedKernel(candidate, data)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", ["dense", "direct_conv"])
+def test_a_few_large_weights_take_extra_steps_of_the_fast_instruction(name, seed, tmp_path):
+    draw, is_open = random.Random(f"large{name}{seed}"), seed % 3 == 0
+    work = (open_workload_for if is_open else workload_for)(name, draw)
+    sizes = {"depth": 260, "columns": 43}
+    sizes = sizes if name == "dense" else {"channels": 68, "filters": 43, "groups": 1}
+    marks = {"small_weights": False, "few_large_weights": True}
+    work = quantised(work.model_copy(update=sizes), draw, True).model_copy(update=marks)
+    candidate = with_any_microkernel(name, work, draw, seed, SATURATING)
+    data = TrialData(work)
+    assert not are_small(data.arrays.constants[0])
+
+    if is_open:
+        check_within_guards(candidate, draw, tmp_path)
+    else:
+        pool = native.PoolOwner(candidate.template.target.threads)
+        pool.call(lambda: CheckedKernel(candidate, data))
+
+
+@pytest.mark.parametrize("microkernel", SATURATING, ids=lambda each: each.name)
+def test_extra_steps_are_exact_until_their_room_is_full_and_then_refused(microkernel):
+    lanes, steps = microkernel.lanes, 2 * STEPS_FOR_EACH_EXTRA
+    work = Dense(rows=7, depth=4 * steps, columns=2 * lanes, dtypes=EXACT, few_large_weights=True)
+    weights = np.full(work.weight_shape, 64, np.int8)
+    weights[-16:, lanes:] = np.tile([127, -128], lanes // 2)
+    with mock.patch.object(micro, "MICROKERNELS", [microkernel]):
+        candidate = Candidates([DenseTemplate(work, HOST)]).default
+    assert are_few_large(weights, lanes)
+
+    CheckedKernel(candidate, *(extreme_case(work, weights, *each) for each in ((255, 0), (0, 255))))
+
+    weights[0, 0] = 65
+    assert not are_few_large(weights, lanes)
+    with pytest.raises(ValueError, match="would saturate"):
+        candidate.pack(weights)
 
 
 def test_weights_are_small_only_if_any_two_neighbours_are():

@@ -165,18 +165,22 @@ def test_a_model_that_was_calibrated_again_needs_no_trials(tmp_path):
 def test_records_of_small_weights_never_lead_larger_ones_to_a_kernel_that_saturates(tmp_path):
     target, notebook = Target(at_level("x86-64-v3"), 1), Notebook()
 
-    def built(weight, trials):
+    def built(weight, trials, rows=256):
+        """The other rows are small."""
         g = Graph()
         x = g.input("x", [16, 256], "uint8", values=np.full((16, 256), 255))
         weights = np.tile(np.int8([weight, -weight]), (256, 16))
+        weights[rows:] = 64
         path = g.save(tmp_path / "m.onnx", g.MatMulInteger(x, weights))
-        artifact = build(path, g.values, tmp_path / str(weight), notebook, 1, trials, target)
+        artifact = build(path, g.values, tmp_path / "out", notebook, 1, trials, target)
         (sums,) = tunery.load(artifact).run(g.values).values()
         assert (sums == 255 * weights.sum(0, np.int32)).all()
         return notebook.summary
 
     assert built(64, trials=3).tuned == 1
     assert [built(weight, trials=0).reused for weight in (63, 65, 127)] == [1, 0, 0]
+    assert built(127, trials=3, rows=8).tuned == 1
+    assert [built(127, trials=0, rows=rows).reused for rows in (40, 44)] == [1, 0]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -20,6 +20,7 @@ _SETTINGS = {"clip": (-0.5, 2), "round": (-101, 110), "quantise": (-101, 110, 12
 _SPREAD = 40  # Of values that are about to be rounded.
 _TIE = 5e-3  # So near a half, float32 may round either way.
 
+_PAIRS_FOR_EACH_LARGE = 250  # As in a deep layer. Vectors of 16 lanes have room for so many.
 _ROWS = 64  # Enough to show a step's spread.
 
 
@@ -28,8 +29,13 @@ def weights(workload: Workload, random: np.random.Generator) -> Array:
     shape = fixed(workload.weight_shape or ())
     zeros = random.integers(0, 256, shape[-1]) if workload.dtypes.constants == "int16" else 128
     values = random.integers(0, 256, shape, np.int16) - zeros
-    if workload.small_weights:
+    if workload.small_weights or workload.few_large_weights:
         values = values.clip(-MOST_IN_A_PAIR // 2, MOST_IN_A_PAIR // 2)
+    if workload.few_large_weights:
+        pairs = values.reshape(-1, 2, shape[-1])
+        count = pairs.size // 2 // _PAIRS_FOR_EACH_LARGE
+        rows, columns = (random.integers(size, size=count) for size in pairs.shape[::2])
+        pairs[rows, :, columns] = random.choice([-128, 127], (count, 1))
     while workload.small_sums and not have_small_sums(values):
         values *= random.random(shape) < 0.5
     return values

@@ -28,6 +28,8 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
     )
     # No two neighbours along the depth can overflow 16 bits, whichever bytes they multiply.
     small_weights: bool = Field(default=False, exclude_if=lambda small: not small)
+    # Or so few could that a kernel can take them out, and add them in extra steps.
+    few_large_weights: bool = Field(default=False, exclude_if=lambda few: not few)
     # No column's sum can overflow 26 bits, whichever bytes and zero point come.
     small_sums: bool = Field(default=False, exclude_if=lambda small: not small)
     takes_epilogue: ClassVar[bool] = True

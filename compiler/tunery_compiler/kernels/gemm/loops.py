@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ from tunery_compiler.tir.program import (
 )
 
 Store = Callable[[Index, Index, Expr], None]  # Takes a row, a column and a vector.
+# Takes a vector's first column. It loops, yielding a step's number and more weights for that step.
+ExtraSteps = Callable[[Index], Iterable[tuple[Index, Expr]]]
 
 _NEAR_BYTES = 1024  # How far a lone tile prefetches.
 _SHORT_LOOP = 9  # A loop of at most this many steps is written out.
@@ -80,6 +82,7 @@ class Correction(NamedTuple):
 
     start: Callable[[Index, int], Expr]  # Their first values, for a column and so many lanes.
     finish: Callable[[Index, Index, Expr], Expr] = lambda row, column, sums: sums
+    extra_steps: ExtraSteps = lambda column: ()
 
 
 class _Finished(NamedTuple):
@@ -281,6 +284,13 @@ class GemmLoops:
                 values = program.let(micro.broadcast(rows, lanes))
                 for weight, total in zip(weights, band_sums, strict=True):
                     total.set(micro.multiply_add(program, values, weight, total.get()))
+        for n, column_sums in enumerate(zip(*sums, strict=True)):
+            for step, weight in self._correction.extra_steps(panel.first + n * lanes):
+                offset = program.let(_offset_of(step * micro.depth_step, left.walk))
+                for band, total in zip(bands, column_sums, strict=True):
+                    rows = [left.memory.load(start + offset, micro.depth_step) for start in band]
+                    values = micro.broadcast(rows, lanes)
+                    total.set(micro.multiply_add(program, values, weight, total.get()))
         by_band = ([micro.by_row(total.get()) for total in band] for band in sums)
         return [list(row) for band in by_band for row in zip(*band, strict=True)][: len(starts)]
 
@@ -313,6 +323,16 @@ class GemmLoops:
             for count in range(1, size):
                 for _ in program.only_if(equal(tail, count)):
                     yield step(whole, count)
+
+
+def _offset_of(depth: Index, walk: Sequence[tuple[Index, Index]]) -> Index:
+    """Where a left row has that element."""
+    (_, outermost), *inner = _merged(walk)
+    offset: Index = 0
+    for count, stride in reversed(inner):
+        depth, place = divided(depth, count)
+        offset += place * stride
+    return offset + depth * outermost
 
 
 def _merged(walk: Sequence[tuple[Index, Index]]) -> list[tuple[Index, Index]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.kernels.gemm import zero_points
+from tunery_compiler.kernels.gemm import large_weights, zero_points
 from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.micro import microkernel_for
@@ -35,11 +35,18 @@ class GemmTemplate(ProgramTemplate[Work]):
     def cpu_features(self) -> tuple[str, ...]:
         return self.microkernel.features
 
+    @property
+    def _has_extra_steps(self) -> bool:
+        return self.workload.few_large_weights and self.microkernel.needs_small_weights
+
     def tile_of(self, knobs: Knobs) -> Tile:
         return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
 
     def packed(self, product: Gemm, matrices: Sequence[Array]) -> Array:
         """The weights of each group or slice."""
+        if self._has_extra_steps:
+            small, extra = large_weights.split(product, *matrices)
+            return np.concatenate([zero_points.pack(product, [small], whole=matrices), extra])
         if self.microkernel.needs_small_weights and not all(map(are_small, matrices)):
             raise ValueError(f"These weights would saturate {self.microkernel.name}.")
         if self.workload.is_integer_product:
@@ -71,5 +78,9 @@ class GemmTemplate(ProgramTemplate[Work]):
         if self.workload.is_integer_product:
             is_shifted = self.workload.dtypes.constants == "int16"
             correction = zero_points.of_weights(program, buffers, product, left, groups, is_shifted)
+            if self._has_extra_steps:
+                at = product.layout.size + 4 * product.columns
+                steps = large_weights.extra_steps(program, product, buffers.constants[0], at)
+                correction = correction._replace(extra_steps=steps)
         loops = GemmLoops(program, product, correction)
         loops.multiply(buffers.constants[0], left, buffers.output, groups, slices)

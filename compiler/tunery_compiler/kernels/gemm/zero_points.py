@@ -34,10 +34,10 @@ from tunery_compiler.tir.program import (
 )
 
 
-def pack(product: Gemm, matrices: Sequence[Array]) -> Array:
+def pack(product: Gemm, matrices: Sequence[Array], whole: Sequence[Array] = ()) -> Array:
     """The panels in int8, then each column's sum in int32. Those of int16 weights are shifted
-    into range, and their shifts come last."""
-    tables = [[matrix.sum(0, np.int32) for matrix in matrices]]
+    into range, and their shifts come last. The sums are of `whole`, if panels lack some weights."""
+    tables = [[matrix.sum(0, np.int32) for matrix in whole or matrices]]
     if matrices[0].dtype == np.int16:
         tables.append([127 - matrix.max(0).astype(np.int32) for matrix in matrices])
         matrices = [

@@ -46,7 +46,8 @@ def microkernel_of(left: str, right: str, target: Target) -> Microkernel:
 
 def _is_exact(microkernel: Microkernel, workload: Workload) -> bool:
     if workload.is_integer_product:  # Its bytes are converted to the left type.
-        is_safe = workload.small_weights or not microkernel.needs_small_weights
+        is_small = workload.small_weights or workload.few_large_weights
+        is_safe = is_small or not microkernel.needs_small_weights
         return microkernel.right == "int8" and is_safe
     signature = workload.signature
     types = signature.inputs[0].dtype, (signature.constants or signature.inputs)[-1].dtype

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.cpu.winograd.template import WinogradTemplate
 from tunery_compiler.kernels.micro import microkernel_for
+from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import Conv, Workload
-from tunery_compiler.workloads.small_weights import are_small, have_small_sums
+from tunery_compiler.workloads.small_weights import are_few_large, are_small, have_small_sums
 
 
 def mark_small_weights(graph: ir.Graph, target: Target) -> None:
@@ -18,15 +19,20 @@ def mark_small_weights(graph: ir.Graph, target: Target) -> None:
         work, weights = kernel.workload, kernel.weights
         if weights is None or not work.is_integer_product:
             continue
-        marks = {
-            "small_weights": _gains_by_pairs(work, target) and are_small(weights),
-            "small_sums": WinogradTemplate.accepts(work) and have_small_sums(weights),
-        }
+        marks = {"small_sums": WinogradTemplate.accepts(work) and have_small_sums(weights)}
+        if pairs := _saturating(work, target):
+            if are_small(weights):
+                marks["small_weights"] = True
+            elif not isinstance(work, Conv) or work.groups == 1:
+                marks["few_large_weights"] = are_few_large(weights, pairs.lanes_on(target))
         kernel.workload = work.model_copy(update=marks)
 
 
-def _gains_by_pairs(work: Workload, target: Target) -> bool:
+def _saturating(work: Workload, target: Target) -> Microkernel | None:
+    """The faster microkernel that small weights would get."""
     found = microkernel_for(work.model_copy(update={"small_weights": True}), target)
     is_depthwise = isinstance(work, Conv) and work.is_depthwise
     is_shifted = work.dtypes.constants != "int8"
-    return bool(found and found.needs_small_weights and not (is_depthwise or is_shifted))
+    return (
+        found if found and found.needs_small_weights and not (is_depthwise or is_shifted) else None
+    )

@@ -95,7 +95,10 @@ OTHERS: dict[str, Recipe] = {
     "shufflenet_v2": _of_images(convnets.shufflenet_v2, static()),
     "densenet121": _of_images(convnets.densenet121, static()),
     "convnext_tiny": _of_images(convnets.convnext_tiny, static()),
-    "vit_b16": _of_images(transformers.vit_b16, static()),
+    # Quantising all its operators would ruin it.
+    "vit_b16": _of_images(
+        transformers.vit_b16, static(op_types_to_quantize=["Conv", "Gemm", "MatMul"])
+    ),
     "vit_b16_dynamic": _of_images(transformers.vit_b16, dynamic("QUInt8")),
     "resnet18_batch4": _of_images(partial(convnets.resnet18, batch=4), static()),
     "resnet18_dynamic": _of_images(convnets.resnet18, dynamic("QUInt8")),

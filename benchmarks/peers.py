@@ -1,5 +1,6 @@
 """ONNX Runtime and OpenVINO, set up to be raced."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -57,5 +58,6 @@ def check_agreement(runners: Mapping[str, Runner], inputs: Mapping[str, Array]) 
 
 
 def speed_up(times: Times, name: str) -> float:
-    """Over the faster peer."""
-    return min(times.speed_up(name, over=peer) for peer in PEERS)
+    """Over the faster of the peers that raced."""
+    raced = (peer for peer in PEERS if peer in times.seconds)
+    return min((times.speed_up(name, over=peer) for peer in raced), default=math.nan)

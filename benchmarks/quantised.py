@@ -17,7 +17,7 @@ import numpy as np
 import tunery
 from benchmarks import peak, work
 from benchmarks.models.quantised import HEADLINE, OTHERS, QuantisedModel
-from benchmarks.peers import OPENVINO, PEERS, openvino_runner
+from benchmarks.peers import OPENVINO, PEERS, openvino_runner, speed_up
 from benchmarks.service import running_service
 from benchmarks.tables import print_head, print_row
 from benchmarks.timed_job import finished_job
@@ -99,7 +99,7 @@ def _race(
     loop = peak.integer_loop(read_targets(None)[_AVX2].hardware if avx2 else detect_hardware())
     runs = {label: partial(run, model.inputs) for label, run in runners.items()}
     times = racing.race(runs | {_PEAK: loop.run}, threads, limit_s=30)
-    ratio = min((times.speed_up(TUNERY, peer) for peer in PEERS if peer in runs), default=np.nan)
+    ratio = speed_up(times, TUNERY)
     share = times.speed_up(TUNERY, over=_PEAK) * work.operations(model.original) / loop.operations
     print_row(
         name,

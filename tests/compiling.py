@@ -109,6 +109,10 @@ def check_graph(graph, outputs, folder, **options):
     path = graph.save(folder / "model.onnx", *outputs)
     artifact = build(path, graph.values, folder / "out", **options)
     assert_matches_onnxruntime(tunery.load(artifact).run(graph.values), path, graph.values)
+    return calls_of(artifact)
+
+
+def calls_of(artifact):
     return json.loads((artifact / "graph.json").read_text())["variants"][0]["calls"]
 
 

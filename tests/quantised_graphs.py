@@ -9,9 +9,9 @@ import random
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
 
 from tests.graphs import Graph
+from tunery_compiler.verification.reference import run_model
 
 
 class Quantised(NamedTuple):
@@ -179,13 +179,7 @@ def random_quantised(seed, calibration=0, dtype=None, is_open=False):
 
 def run_exactly(path, inputs):
     """ONNX Runtime, with each operator as the file has it, and no instruction that saturates."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    session = onnxruntime.InferenceSession(path, options)
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, inputs), strict=True))
+    return next(run_model(path, inputs))
 
 
 def assert_equal(outputs, expected):

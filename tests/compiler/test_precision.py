@@ -1,7 +1,6 @@
 """Float16 and quantised models."""
 
 import contextlib
-import json
 
 import numpy as np
 import onnx
@@ -9,7 +8,7 @@ import pytest
 from onnxruntime import quantization
 
 import tunery
-from tests.compiling import Notebook, build, check_graph, operators
+from tests.compiling import Notebook, build, calls_of, check_graph, operators
 from tests.graphs import Graph
 from tunery_compiler.operators import quantisation
 from tunery_compiler.tir.vector_math import VectorMath
@@ -88,8 +87,7 @@ def quantised(folder, form, size, depth):
 @pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
 def test_a_quantised_model_verifies_unless_it_is_rounded_wrongly(form, tmp_path, monkeypatch):
     path, inputs = quantised(tmp_path, form, size=24, depth=2)
-    calls = json.loads((build(path, inputs, tmp_path / "out") / "graph.json").read_text())
-    assert "conv" in operators(calls["variants"][0]["calls"])
+    assert "conv" in operators(calls_of(build(path, inputs, tmp_path / "out")))
 
     right = VectorMath.quantise
     monkeypatch.setattr(VectorMath, "quantise", lambda maths, x, zero: right(maths, x - 0.5, zero))

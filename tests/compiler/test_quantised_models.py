@@ -1,6 +1,5 @@
 """Quantised models: the file's own results, from kernels that keep them in bytes."""
 
-import json
 from functools import partial
 from types import SimpleNamespace
 
@@ -14,6 +13,7 @@ from tests.compiling import (
     HOST,
     Notebook,
     build,
+    calls_of,
     open_source,
     operators,
     unverified,
@@ -35,10 +35,6 @@ def kernels_of(graph, outputs, path, target=HOST):
     model = load_graph(open_source(graph.save(path, *outputs), graph.values))
     optimise(model.graph, target)
     return [kernel for node in model.graph if (kernel := nodes.kernel_of(node))]
-
-
-def calls_of(artifact):
-    return json.loads((artifact / "graph.json").read_text())["variants"][0]["calls"]
 
 
 def check_exactly(graph, outputs, folder, target=HOST):

@@ -9,15 +9,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.gemm import zero_points
 from tunery_compiler.kernels.gemm.loops import ExtraSteps
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.tir.program import Expr, Index, Memory, Program, cast, ceil_div, reinterpreted
 from tunery_compiler.workloads.small_weights import STEPS_FOR_EACH_EXTRA, by_step, large_weights
 
 
-def split(product: Gemm, matrix: Array) -> tuple[Array, Array]:
-    """What stays in the panels, and the extra steps: where each list starts, their places along
-    the depth, and their weights."""
+def pack(product: Gemm, matrix: Array) -> Array:
+    """The panels and the columns' sums, and then the extra steps: where each list starts, their
+    places along the depth, and their weights."""
     large = large_weights(matrix)
     steps = by_step(large, product.lanes)
     vectors, places = np.nonzero(steps.any(-1))
@@ -26,11 +27,12 @@ def split(product: Gemm, matrix: Array) -> tuple[Array, Array]:
     starts = np.searchsorted(vectors, np.arange(len(steps) + 1))
     numbers = np.concatenate([starts, np.pad(places, (0, spare))]).astype("<i4")
     weights = np.pad(steps[vectors, places], [(0, spare), (0, 0)])
-    return matrix - large, np.concatenate([numbers.view(np.int8), weights.ravel()])
+    panels = zero_points.pack(product, [matrix - large], whole=[matrix])
+    return np.concatenate([panels, numbers.view(np.int8), weights.ravel()])
 
 
-def extra_steps(program: Program, product: Gemm, packed: Memory, at: Index) -> ExtraSteps:
-    """Of those that are packed from `at` on."""
+def extra_steps(program: Program, product: Gemm, packed: Memory) -> ExtraSteps:
+    at = product.layout.size + 4 * product.columns
     size, lists = product.lanes * product.microkernel.depth_step, _vectors(product) + 1
 
     def number(place: Index) -> Expr:

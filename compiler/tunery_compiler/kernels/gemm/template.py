@@ -45,8 +45,7 @@ class GemmTemplate(ProgramTemplate[Work]):
     def packed(self, product: Gemm, matrices: Sequence[Array]) -> Array:
         """The weights of each group or slice."""
         if self._has_extra_steps:
-            small, extra = large_weights.split(product, *matrices)
-            return np.concatenate([zero_points.pack(product, [small], whole=matrices), extra])
+            return large_weights.pack(product, *matrices)
         if self.microkernel.needs_small_weights and not all(map(are_small, matrices)):
             raise ValueError(f"These weights would saturate {self.microkernel.name}.")
         if self.workload.is_integer_product:
@@ -79,8 +78,7 @@ class GemmTemplate(ProgramTemplate[Work]):
             is_shifted = self.workload.dtypes.constants == "int16"
             correction = zero_points.of_weights(program, buffers, product, left, groups, is_shifted)
             if self._has_extra_steps:
-                at = product.layout.size + 4 * product.columns
-                steps = large_weights.extra_steps(program, product, buffers.constants[0], at)
+                steps = large_weights.extra_steps(program, product, buffers.constants[0])
                 correction = correction._replace(extra_steps=steps)
         loops = GemmLoops(program, product, correction)
         loops.multiply(buffers.constants[0], left, buffers.output, groups, slices)

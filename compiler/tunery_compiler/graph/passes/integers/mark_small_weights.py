@@ -30,9 +30,7 @@ def mark_small_weights(graph: ir.Graph, target: Target) -> None:
 
 def _saturating(work: Workload, target: Target) -> Microkernel | None:
     """The faster microkernel that small weights would get."""
+    if work.dtypes.constants != "int8" or (isinstance(work, Conv) and work.is_depthwise):
+        return None
     found = microkernel_for(work.model_copy(update={"small_weights": True}), target)
-    is_depthwise = isinstance(work, Conv) and work.is_depthwise
-    is_shifted = work.dtypes.constants != "int8"
-    return (
-        found if found and found.needs_small_weights and not (is_depthwise or is_shifted) else None
-    )
+    return found if found and found.needs_small_weights else None

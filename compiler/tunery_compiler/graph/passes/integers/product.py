@@ -68,7 +68,7 @@ class Product:
         return dims.typical(nodes.shape(self.left.data)[-1]) <= DEEPEST_IN_INT32
 
     def by_column(self, rewrite: Rewrite, value: ir.Value) -> ir.Value:
-        """In a shape that broadcasts to the result. With weights, it has a value a column."""
+        """In a shape that broadcasts to the result: with weights, one value for each column."""
         if not self.has_weights:
             return rewrite.reshape(value, ())
         value = rewrite.broadcast(value, (self.columns,))

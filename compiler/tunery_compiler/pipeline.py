@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from tunery.arrays import shapes_of
-from tunery.documents import TuningSummary, Verification
+from tunery.documents import SearchProgress, TuningSummary, Verification
 from tunery.errors import TuneryError
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
@@ -37,6 +37,8 @@ WAITING = "waiting for a device"
 
 class Listener(Protocol):
     def stage(self, name: str) -> None: ...
+
+    def search(self, progress: SearchProgress) -> None: ...
 
     def tuning(self, summary: TuningSummary) -> None: ...
 

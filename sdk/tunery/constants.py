@@ -9,7 +9,10 @@ MOST_THREADS = 1024
 
 JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 UNFINISHED = ("queued", "running")
-Precision = Literal["float32", "float16"]
+Precision = Literal["float32", "float16", "bfloat16", "int8", "auto"]
+SEARCHED_PRECISIONS = ("bfloat16", "int8", "auto")  # They name what a layer may use.
+DEFAULT_MAX_ERROR = 0.01
+FEWEST_CALIBRATION_INPUTS = 8
 LossType = Literal["rank", "reg"]
 
 

@@ -2,15 +2,26 @@
 
 import contextlib
 import tempfile
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tunery.arrays import read_npz
+from tunery.constants import Precision
 from tunery.documents import InputTensor
 from tunery.runtime.shape_sets import ShapeSet
 from tunery_common.limits import Limits
 from tunery_formats.mxnet.conversion import convert
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """A request to search for narrower precisions."""
+
+    precision: Precision
+    calibration: Mapping[str, Path]  # Distinct sets of inputs that fit, by the user's file names.
+    max_error: float | None = None
+    keep_float32: Sequence[str] = ()  # Names of layers, or patterns of them.
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,7 @@ class Source:
     params: Path | None = None
     limits: Limits | None = None  # A service's.
     is_converted: bool = False
+    narrowing: Narrowing | None = None
 
     @property
     def inputs(self) -> list[InputTensor]:

@@ -1,5 +1,6 @@
 """The documents of the HTTP API. `records` and `manifest` are imported by their own names."""
 
+from tunery.documents.accuracy import Accuracy, SearchProgress
 from tunery.documents.base import Page, PageRequest, Problem, Request
 from tunery.documents.jobs import (
     IDEMPOTENCY_KEY,
@@ -41,6 +42,7 @@ from tunery.documents.uploads import (
 __all__ = [
     "IDEMPOTENCY_KEY",
     "MOST_SHAPE_SETS",
+    "Accuracy",
     "Artifact",
     "ArtifactList",
     "Check",
@@ -71,6 +73,7 @@ __all__ = [
     "Request",
     "Samples",
     "SamplesPage",
+    "SearchProgress",
     "Shapes",
     "SizeRange",
     "Speed",

@@ -6,6 +6,7 @@ from pydantic import BaseModel, model_validator
 
 from tunery.constants import Precision
 from tunery.digests import FileDigest
+from tunery.documents.accuracy import Accuracy
 from tunery.documents.results import Speed, Verification
 from tunery.documents.targets import Gpu
 from tunery.documents.tensors import InputTensor, TensorSpec
@@ -15,10 +16,12 @@ LIBRARY = "model.so"
 PARAMS = "model.params"
 GRAPH = "graph.json"
 RECORDS = "records.jsonl"
+NARROWED = "narrowed.onnx"
+NARROWED_DATA = "narrowed.onnx.data"  # Its weights, if they are too large for one file.
 MANIFEST = "manifest.json"
 REPORT = "report.html"
 BUNDLE = "bundle.tar.gz"
-ARTIFACTS = (LIBRARY, PARAMS, GRAPH, RECORDS, REPORT, BUNDLE, MANIFEST)
+ARTIFACTS = (LIBRARY, PARAMS, GRAPH, RECORDS, NARROWED, NARROWED_DATA, REPORT, BUNDLE, MANIFEST)
 
 
 class KernelCall(BaseModel):
@@ -98,6 +101,7 @@ class Manifest(BaseModel):
     target: ManifestTarget
     versions: dict[str, str]
     verification: Verification = Verification()
+    accuracy: Accuracy | None = None
     latency_ms: float | None = None
     speed: Speed = Speed()
     warnings: list[str] = []

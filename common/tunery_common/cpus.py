@@ -2,7 +2,7 @@
 
 Code is built for a *level*, not for a CPU's name: a hypervisor may hide features that the name
 implies, and LLVM answers a name that it does not know with generic code. *Extensions* beyond the
-level are used by integer kernels alone.
+level are used only by the kernels of narrow number types.
 """
 
 from collections.abc import Collection
@@ -31,6 +31,7 @@ class Extension:
     llvm: str
     levels: str  # Those that can have it, and do not include it.
     cpus: str  # LLVM's names for those that have it.
+    multiplies: str = "integers"
 
 
 _V2 = "sse2 cx16 lahf_lm pni popcnt sse4_1 sse4_2 ssse3"
@@ -93,6 +94,12 @@ EXTENSIONS = {
         "x86-64-v4",
         "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids "
         "emeraldrapids graniterapids diamondrapids znver4 znver5",
+    ),
+    "avx512_bf16": Extension(
+        "avx512bf16",
+        "x86-64-v4",
+        "cooperlake sapphirerapids emeraldrapids graniterapids diamondrapids znver4 znver5",
+        multiplies="bfloat16",
     ),
     "avx_vnni": Extension(
         "avxvnni",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunery.constants import Precision
-from tunery_common.cpus import LEVELS
+from tunery_common.cpus import EXTENSIONS, LEVELS
 from tunery_common.hardware import Hardware
 from tunery_common.targets import NamedTarget, Setup
 
@@ -40,8 +40,11 @@ class Target:
         """The threads that can really run at once."""
         return min(self.threads, self.hardware.cores)
 
-    def identity(self, uses_extensions: bool = False) -> dict[str, Any]:
-        return self.hardware.identity(self.threads, uses_extensions)
+    def identity(self, multiplies: str | None = None) -> dict[str, Any]:
+        """With the extensions for the type that a kernel `multiplies`, and no others."""
+        used = tuple(n for n in self.hardware.extensions if EXTENSIONS[n].multiplies == multiplies)
+        hardware = self.hardware.model_copy(update={"extensions": used})
+        return hardware.identity(self.threads, uses_extensions=multiplies is not None)
 
     def outgrows_cache(self, elements: Any, itemsize: int = 4) -> Any:
         """Whether so many values, a number or an expression, are more than a core's cache holds."""

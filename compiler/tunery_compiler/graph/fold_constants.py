@@ -15,7 +15,7 @@ from tunery_compiler.graph.inference import infer
 from tunery_compiler.workloads import dims
 
 READ_ROUNDED = ("BitCast", "Cast", "IsInf")  # They see a float16 as the model has it.
-_KEEP_SCALES = (quantisers.DEQUANTISE, "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_KEEP_ORIGIN = (quantisers.DEQUANTISE, "Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value]:
@@ -38,8 +38,8 @@ def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value
                 _give(output, data)
             else:
                 outputs[place] = _as_sizes(node, output, data)
-        if nodes.is_operator(node, *_KEEP_SCALES) and outputs[0].dtype == ir.DataType.FLOAT:
-            quantisers.pass_scales_on(node)
+        if nodes.is_operator(node, *_KEEP_ORIGIN) and outputs[0].dtype == ir.DataType.FLOAT:
+            quantisers.pass_origin_on(node)
         nodes.remove(node)
     return outputs
 

@@ -12,7 +12,7 @@ from tunery_compiler.graph import nodes
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 BYTE_TYPES = (ir.DataType.UINT8, ir.DataType.INT8)
 
-_KEEPS_BYTES, _SCALES = "keeps_bytes", "scales"
+_KEEPS_BYTES, _SCALES, _WAS_BFLOAT16 = "keeps_bytes", "scales", "was_bfloat16"
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,18 @@ def set_scales(value: ir.Value, scales: Array) -> None:
     value.meta[_SCALES] = np.broadcast_to(scales, nodes.fixed_shape(value))
 
 
-def pass_scales_on(node: ir.Node) -> None:
-    """To the result of a node that has been folded. Its integers can then be found again."""
+def was_bfloat16(value: ir.Value) -> bool:
+    """For a float32 constant: whether the file holds it so."""
+    return value.meta.get(_WAS_BFLOAT16, False)
+
+
+def pass_origin_on(node: ir.Node) -> None:
+    """To the result of a node that has been folded. Its narrow values can then be found again."""
     (data, *others), result = nodes.operands(node), node.outputs[0]
     shape, scales = nodes.fixed_shape(result), scales_of(data)
-    if node.op_type == DEQUANTISE:
+    if was_bfloat16(data) or (node.op_type == "Cast" and data.dtype == ir.DataType.BFLOAT16):
+        result.meta[_WAS_BFLOAT16] = True
+    elif node.op_type == DEQUANTISE:
         scale = np.asarray(nodes.constant(others[0]))
         if nodes.attribute(node, "block_size") or (scale.ndim > 1 and scale.size > 1):
             return
@@ -102,7 +109,7 @@ def pass_scales_on(node: ir.Node) -> None:
         set_scales(result, scale.reshape((-1, *[1] * after) if scale.size > 1 else ()))
     elif scales is not None and node.op_type == "Transpose":
         set_scales(result, scales.transpose(nodes.order_of(node)))
-    elif scales is not None:
+    elif scales is not None and node.op_type != "Cast":
         set_scales(result, scales.reshape(shape))
 
 

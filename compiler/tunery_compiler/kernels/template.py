@@ -59,7 +59,7 @@ class Template(ABC, Generic[Work]):
     @classmethod
     def takes_types(cls, workload: Workload, target: Target) -> bool:
         """Whether it can compute the workload's number types there."""
-        return workload.dtypes.inputs in cls.input_types
+        return workload.dtypes.inputs in cls.input_types and not workload.has_narrow_weights
 
     @property
     def cpu_features(self) -> tuple[str, ...]:

@@ -13,6 +13,7 @@ from tunery_compiler.workloads.epilogue import (
     operand_name,
     step_name,
 )
+from tunery_compiler.workloads.rounding import on_row_levels, row_steps
 from tunery_compiler.workloads.signature import fixed
 from tunery_compiler.workloads.small_weights import MOST_IN_A_PAIR, have_small_sums
 
@@ -39,6 +40,13 @@ def weights(workload: Workload, random: np.random.Generator) -> Array:
     while workload.small_sums and not have_small_sums(values):
         values *= random.random(shape) < 0.5
     return values
+
+
+def keep_from_ties(rows: Array, balance: Array, random: np.random.Generator) -> None:
+    """Moves values that are rounded row by row close to their levels, so that all kernels agree."""
+    balance[...] = random.uniform(0.5, 2, balance.shape)
+    rows[...] = on_row_levels(rows) + row_steps(rows) * random.uniform(-0.1, 0.1, rows.shape)
+    rows /= balance
 
 
 def fit_operands(epilogue: Epilogue, result: Array, operands: Sequence[Array]) -> None:

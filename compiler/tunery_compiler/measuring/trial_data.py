@@ -43,7 +43,7 @@ class TrialData:
             return stored(random.standard_normal(fixed(tensor.shape), np.float32) * spread, tensor)
 
         def constant(tensor: TensorType) -> Array:
-            if workload.is_integer_product:
+            if workload.multiplies_integers:
                 return stored(quantised_trials.weights(workload, random), tensor)
             return drawn(tensor, 1 / math.sqrt(math.prod(fixed(tensor.shape[:-1]))))
 
@@ -60,6 +60,8 @@ class TrialData:
             operands=tuple(map(operand, signature.operands)),
             outputs=tuple(aligned_empty(fixed(t.shape), t.dtype) for t in signature.outputs),
         )
+        if workload.rounds == "rows":
+            quantised_trials.keep_from_ties(*self.arrays.inputs, random)
         result, epilogue = workload.result(self._widened()), workload.epilogue
         if workload.is_quantised:
             quantised_trials.fit_operands(epilogue, result, self.arrays.operands)

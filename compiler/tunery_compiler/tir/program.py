@@ -159,11 +159,19 @@ class Program:
         self._threaded = threaded
         self._parameters: list[Expr] = []
         self._has_sizes = False
+        self._linked: set[str] = set()
         self._scopes: list[list[Any]] = [[]]
 
     def finish(self, name: str) -> Any:
         attributes = {"global_symbol": name, "tirx.noalias": True}
-        return tirx.PrimFunc(self._parameters, self.body()).with_attrs(attributes)
+        body = self.body()
+        for source in sorted(filter(None, self._linked)):
+            body = tirx.AttrStmt(as_index(0), "pragma_import_llvm", tvm.ir.StringImm(source), body)
+        return tirx.PrimFunc(self._parameters, body).with_attrs(attributes)
+
+    def link(self, llvm_ir: str) -> None:
+        """Functions that the kernel calls. They are inlined."""
+        self._linked.add(llvm_ir)
 
     def body(self) -> Any:
         return _sequence(self._scopes[0])

@@ -33,7 +33,8 @@ class Task:
         """All that a timing depends on, but for the kernel."""
         # JSON has no infinity, which may be the bound of a clip.
         workload = json.loads(json.dumps(self.workload.model_dump()), parse_constant=str)
-        target = self.target.identity(uses_extensions=self.workload.is_integer_product)
+        multiplies = "integers" if self.workload.multiplies_integers else self.workload.rounds
+        target = self.target.identity(multiplies)
         versions = {"tvm": tvm_version()}
         key = workload_key(workload, target, versions)
         return Entry(key=key, workload=workload, target=target, versions=versions)

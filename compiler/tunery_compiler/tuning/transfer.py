@@ -27,7 +27,7 @@ def past_measurements(
     end = time.monotonic() + max(_LEAST_S, _SHARE_OF_BUDGET * budget_s)
     templates = sorted({template.id for task in tasks for template in task.templates})
     limit = _FEWEST_RECORDS + int(_RECORDS_PER_BUDGET_S * budget_s)
-    # Those of integer products name the target's extensions too.
+    # Those of narrow products name the target's extensions too.
     targets = {json_digest(task.subject.target): task.subject.target for task in tasks}.values()
     records = [record for each in targets for record in store.related(each, templates, limit)]
     records.sort(key=lambda record: record.key)

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from tunery.arrays import Array
 from tunery_compiler.frontend.loading import imported_opset
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.roundings import rounding_of
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.editing import constant_before, downstream, insert_before
 
@@ -50,7 +51,14 @@ class Flow:
         self._inexact = downstream(graph, fractions + self._results(_LAYERS), _DECISIONS)
         narrow = (v for v in self._live if in_float16 or v.dtype == ir.DataType.FLOAT16)
         self.float16_values = downstream(graph, narrow, _SIZES)
+        self._rounders = {
+            found.rounder
+            for node in graph.all_nodes()
+            if nodes.is_operator(node, "Conv", "Gemm", "MatMul")
+            if (found := rounding_of(nodes.operands(node)[0]))
+        }
         rounded = self._results(_QUANTISERS)
+        rounded += (node.outputs[0] for node in self._rounders if node.outputs[0] in self._live)
         self.quantised = downstream(graph, rounded, _SIZES)
         # Those that no decision, such as an ArgMax, has turned into labels.
         self.amounts = downstream(graph, rounded, _DECISIONS)
@@ -79,6 +87,8 @@ class Flow:
     def _disturbed_input(self, node: ir.Node) -> int | None:
         if self._live.isdisjoint(node.outputs):
             return None
+        if node in self._rounders:
+            return 0
         if (position := _QUANTISERS.get(node.op_type)) is not None:
             return position if any(node.inputs[position : position + 1]) else None
         if nodes.is_operator(node, *_LAYERS, *_SUMS):

@@ -12,6 +12,7 @@ from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim, Open, Operations, Symbol
 from tunery_compiler.workloads.dtypes import BYTE, DTypes
 from tunery_compiler.workloads.epilogue import Epilogue
+from tunery_compiler.workloads.rounding import InputRounding, in_bfloat16, on_row_levels
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
 
@@ -26,6 +27,8 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         serialization_alias="dtype",
         exclude_if=lambda dtypes: dtypes == DTypes(),
     )
+    # With "rows" it takes one more input: the balance, with a factor for each place in a row.
+    rounds: InputRounding | None = Field(default=None, exclude_if=lambda rounds: rounds is None)
     # No two neighbours along the depth can overflow 16 bits, whichever bytes they multiply.
     small_weights: bool = Field(default=False, exclude_if=lambda small: not small)
     # Or so few could that a kernel can take them out, and add them in extra steps.
@@ -62,12 +65,21 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         return self.is_product and self.dtypes.inputs == BYTE
 
     @property
+    def multiplies_integers(self) -> bool:
+        return self.is_integer_product or self.rounds == "rows"
+
+    @property
+    def has_narrow_weights(self) -> bool:
+        """Beside inputs in float32."""
+        return self.dtypes.inputs == "float32" and self.dtypes.constants in ("bfloat16", "int8")
+
+    @property
     def zero_point_shape(self) -> Shape:
         return (1,)
 
     @property
     def is_quantised(self) -> bool:
-        return self.dtypes.inputs == BYTE or self.epilogue.is_quantised
+        return self.dtypes.inputs == BYTE or self.has_narrow_weights or self.epilogue.is_quantised
 
     @property
     def signature(self) -> Signature:
@@ -78,6 +90,8 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
         if self.is_integer_product:
             inputs += typed([self.zero_point_shape] * len(inputs), BYTE)
             inputs += typed([self.weight_shape and self.weight_shape[-1:]], "int32")
+        if self.rounds == "rows":
+            inputs += typed([inputs[0].shape[-1:]], "float32")
         return Signature(
             inputs=inputs,
             constants=typed([self.weight_shape], self.dtypes.constants),
@@ -125,6 +139,10 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
 
     def result(self, arrays: Arguments[Array]) -> Array:
         """Before the epilogue, from weights that are not packed. Integers must come as float64."""
+        if self.rounds == "rows":
+            return self.compute(on_row_levels(np.multiply(*arrays.inputs)), *arrays.constants)
+        if self.rounds:
+            return self.compute(*map(in_bfloat16, arrays.inputs), *arrays.constants)
         if not self.is_integer_product:
             return self.compute(*arrays.inputs, *arrays.constants)
         count = len(self.input_shapes)

@@ -1,5 +1,7 @@
 """Turns an ONNX graph into one whose heavy nodes are kernels with templates."""
 
+import functools
+
 import onnx_ir as ir
 
 from tunery_compiler.graph.passes import checks
@@ -26,6 +28,7 @@ from tunery_compiler.graph.passes.lower.attention import lower_attention
 from tunery_compiler.graph.passes.lower.convolutions import lower_convolutions
 from tunery_compiler.graph.passes.lower.fold_padding import fold_padding
 from tunery_compiler.graph.passes.lower.matmuls import lower_matmuls
+from tunery_compiler.graph.passes.lower.narrow_products import lower_narrow_products
 from tunery_compiler.graph.passes.lower.pooling import lower_pooling
 from tunery_compiler.graph.passes.lower.resizing import lower_resizing
 from tunery_compiler.graph.passes.lower.row_wise import lower_row_wise
@@ -69,17 +72,6 @@ MATCH = Phase(
     ],
     ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
 )
-LOWER = Phase(
-    "lower",
-    passes=[
-        move_bytes,
-        lower_products,
-        lower_convolutions,
-        lower_matmuls,
-        lower_pooling,
-    ],
-    ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
-)
 LAYOUT = Phase(
     "layout",
     passes=[
@@ -104,11 +96,26 @@ QUANTISE = Phase(
 )
 
 
+def _lower(target: Target) -> Phase:
+    return Phase(
+        "lower",
+        passes=[
+            move_bytes,
+            lower_products,
+            functools.partial(lower_narrow_products, target=target),
+            lower_convolutions,
+            lower_matmuls,
+            lower_pooling,
+        ],
+        ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
+    )
+
+
 def optimise(graph: ir.Graph, target: Target) -> None:
     # A GPU has no kernels for bytes. Without this phase, the later ones leave quantisers alone.
     quantised = [] if target.is_gpu else [NORMALISE]
     for each in (graph, *graph.subgraphs()):
-        for phase in (CANONICALISE, *quantised, MATCH, LOWER, LAYOUT, FUSE):
+        for phase in (CANONICALISE, *quantised, MATCH, _lower(target), LAYOUT, FUSE):
             phase.run(each, is_subgraph=each is not graph)
         mark_small_weights(each, target)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.

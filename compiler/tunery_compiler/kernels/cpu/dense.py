@@ -10,6 +10,7 @@ from tunery_compiler.kernels.bandwidth import (
 )
 from tunery_compiler.kernels.gemm import costs
 from tunery_compiler.kernels.gemm.loops import Left
+from tunery_compiler.kernels.gemm.row_scales import ScaledRows
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
@@ -55,13 +56,18 @@ class DenseTemplate(GemmTemplate[Dense]):
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         product = self._product(buffers.sizes.workload.rows, knobs)
-        matrix = self.as_left(program, buffers.inputs[0], product.rows, self.workload.depth)
+        if self.workload.rounds == "rows":
+            rows = ScaledRows(program, buffers, product)
+            matrix, correction = rows.bytes, rows.correction
+        else:
+            matrix = self.as_left(program, buffers.inputs[0], product.rows, self.workload.depth)
+            correction = None
 
         def left(part: Index) -> Left:
             first = part * product.depth
             return Left(matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)])
 
-        self.multiply(program, buffers, product, left, slices=knobs["slices"])
+        self.multiply(program, buffers, product, left, slices=knobs["slices"], correction=correction)
 
     def _crowds_cache(self, depth: int, knobs: Knobs) -> bool:
         """The cache also holds the next panel, and rows of the left side."""
@@ -74,7 +80,7 @@ class DenseTemplate(GemmTemplate[Dense]):
         """A long depth is cut up, so that a panel and its rows stay in the cache."""
         if (
             self.workload.dtypes.outputs != self.microkernel.sums
-            or self.workload.is_integer_product
+            or self.workload.multiplies_integers
         ):
             return [1]  # The output would round the slices' sums, or each would get the bias.
         depth = self.workload.depth

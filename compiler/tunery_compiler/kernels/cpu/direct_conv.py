@@ -14,7 +14,7 @@ from tunery_compiler.kernels.gemm import costs
 from tunery_compiler.kernels.gemm.loops import Left
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
-from tunery_compiler.kernels.micro.integers import converted
+from tunery_compiler.kernels.micro.conversions import converted
 from tunery_compiler.kernels.space import Grid, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.program import (

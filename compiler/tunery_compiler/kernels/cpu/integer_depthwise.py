@@ -17,7 +17,7 @@ from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.line_tiles import Pixels
 from tunery_compiler.kernels.cpu.lines import LineTemplate, Watcher, taps_inside, within
 from tunery_compiler.kernels.micro import microkernel_for
-from tunery_compiler.kernels.micro.integers import converted
+from tunery_compiler.kernels.micro.conversions import converted
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.kernels.micro.integers import converted
+from tunery_compiler.kernels.micro.conversions import converted
 from tunery_compiler.tir.lanes import interleaved
 from tunery_compiler.tir.program import (
     Index,

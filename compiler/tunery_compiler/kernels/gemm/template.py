@@ -7,10 +7,10 @@ import numpy as np
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.gemm import large_weights, zero_points
-from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
+from tunery_compiler.kernels.gemm.loops import Correction, GemmLoops, Left
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.micro import microkernel_for
-from tunery_compiler.kernels.micro.integers import converted
+from tunery_compiler.kernels.micro.conversions import converted
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile, Work
@@ -48,9 +48,10 @@ class GemmTemplate(ProgramTemplate[Work]):
             return large_weights.pack(product, *matrices)
         if self.microkernel.needs_small_weights and not all(map(are_small, matrices)):
             raise ValueError(f"These weights would saturate {self.microkernel.name}.")
-        if self.workload.is_integer_product:
+        if self.workload.multiplies_integers:
             return zero_points.pack(product, matrices)
-        return np.concatenate([product.layout.pack(matrix) for matrix in matrices])
+        stored = (matrix.view(self.microkernel.right) for matrix in matrices)
+        return np.concatenate([product.layout.pack(matrix) for matrix in stored])
 
     def as_left(self, program: Program, matrix: Memory, rows: Index, depth: Index) -> Memory:
         """A copy, if the microkernel takes another type."""
@@ -71,14 +72,14 @@ class GemmTemplate(ProgramTemplate[Work]):
         left: Callable[[Index], Left],
         groups: int = 1,
         slices: int = 1,
+        correction: Correction | None = None,
     ) -> None:
         """By the packed weights, into the output."""
-        correction = None
         if self.workload.is_integer_product:
             is_shifted = self.workload.dtypes.constants == "int16"
             correction = zero_points.of_weights(program, buffers, product, left, groups, is_shifted)
-            if self._has_extra_steps:
-                steps = large_weights.extra_steps(program, product, buffers.constants[0])
-                correction = correction._replace(extra_steps=steps)
+        if correction and self._has_extra_steps:
+            steps = large_weights.extra_steps(program, product, buffers.constants[0])
+            correction = correction._replace(extra_steps=steps)
         loops = GemmLoops(program, product, correction)
         loops.multiply(buffers.constants[0], left, buffers.output, groups, slices)

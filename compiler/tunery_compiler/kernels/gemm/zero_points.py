@@ -7,6 +7,7 @@ each row, but most weights have no zero point. All wraps in int32, so only the r
 """
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -16,7 +17,7 @@ from tunery.arrays import Array
 from tunery_compiler.kernels.gemm.loops import Correction, Left
 from tunery_compiler.kernels.gemm.packing import Panel
 from tunery_compiler.kernels.gemm.tiling import Gemm
-from tunery_compiler.kernels.micro.integers import converted
+from tunery_compiler.kernels.micro.conversions import converted
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.lanes import across_lanes, padded
 from tunery_compiler.tir.program import (
@@ -47,6 +48,14 @@ def pack(product: Gemm, matrices: Sequence[Array], whole: Sequence[Array] = ()) 
     return np.concatenate([*panels, np.ravel(tables).astype("<i4").view(np.int8)])
 
 
+def table(
+    weights: Memory, product: Gemm, groups: int, number: int, column: Index, lanes: int
+) -> Expr:
+    """Of those behind the panels: the columns' sums, or their shifts."""
+    at = groups * product.layout.size + 4 * (number * groups * product.columns + column)
+    return reinterpreted("int32", weights.load(at, 4 * lanes))
+
+
 def of_weights(
     program: Program,
     buffers: Buffers,
@@ -57,16 +66,12 @@ def of_weights(
 ) -> Correction:
     (_, zero_point, bias), (weights,) = buffers.inputs, buffers.constants
     columns, zero = groups * product.columns, _zero(program, zero_point, product.microkernel.left)
-
-    def table(number: int, column: Index, lanes: int) -> Expr:
-        at = groups * product.layout.size + 4 * (number * columns + column)
-        return reinterpreted("int32", weights.load(at, 4 * lanes))
-
+    packed = functools.partial(table, weights, product, groups)
     starts = program.scratch("starts", columns + product.lanes, "int32")
     starts.store(columns, splat(0, product.lanes, "int32"))  # A last vector may reach there.
     for column, lanes in program.pieces("column", columns, product.lanes):
         starts.store(
-            column, bias.load(column, lanes) - table(0, column, lanes) * splat(zero, lanes)
+            column, bias.load(column, lanes) - packed(0, column, lanes) * splat(zero, lanes)
         )
     if not is_shifted:
         return Correction(starts.load)
@@ -74,7 +79,7 @@ def of_weights(
 
     def finish(row: Index, column: Index, sums: Expr) -> Expr:
         group, lanes = column // product.columns if groups > 1 else 0, lanes_of(sums)
-        return sums - table(1, column, lanes) * splat(
+        return sums - packed(1, column, lanes) * splat(
             totals.load(group * product.rows + row), lanes
         )
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from tunery_compiler.kernels.micro import arm, integers, x86
-from tunery_compiler.kernels.micro.floats import FLOAT16, FLOAT32
+from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS
+from tunery_compiler.kernels.micro.floats import BFLOAT16_WEIGHTS, FLOAT16, FLOAT32, INT8_WEIGHTS
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import Workload
@@ -12,6 +13,9 @@ from tunery_compiler.workloads import Workload
 MICROKERNELS = [
     FLOAT32,
     FLOAT16,
+    BFLOAT16_WEIGHTS,
+    INT8_WEIGHTS,
+    x86.AVX512_BF16,
     x86.AVX512_VNNI,
     x86.AVX_VNNI,
     x86.AVX512_PAIRS,
@@ -44,11 +48,16 @@ def microkernel_of(left: str, right: str, target: Target) -> Microkernel:
     return next(m for m in MICROKERNELS if (m.left, m.right) == (left, right) and m.runs_on(target))
 
 
+def multiplies_bfloat16(target: Target) -> bool:
+    return any(each.left == BFLOAT16_BITS and each.runs_on(target) for each in MICROKERNELS)
+
+
 def _is_exact(microkernel: Microkernel, workload: Workload) -> bool:
-    if workload.is_integer_product:  # Its bytes are converted to the left type.
+    if workload.multiplies_integers:  # Its bytes are converted to the left type.
         is_small = workload.small_weights or workload.few_large_weights
         is_safe = is_small or not microkernel.needs_small_weights
-        return microkernel.right == "int8" and is_safe
+        return (microkernel.right, microkernel.sums) == ("int8", "int32") and is_safe
     signature = workload.signature
-    types = signature.inputs[0].dtype, (signature.constants or signature.inputs)[-1].dtype
+    left, right = workload.rounds or signature.inputs[0].dtype, signature.constants or signature.inputs
+    types = tuple(BFLOAT16_BITS if each == "bfloat16" else each for each in (left, right[-1].dtype))
     return (microkernel.left, microkernel.right) == types

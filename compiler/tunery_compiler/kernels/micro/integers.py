@@ -6,7 +6,7 @@ from dataclasses import replace
 from tvm import tirx
 
 from tunery_compiler.kernels.micro.microkernel import Microkernel
-from tunery_compiler.tir.program import Expr, cast, lanes_of, splat
+from tunery_compiler.tir.program import Expr
 
 integer_microkernel = functools.partial(Microkernel, right="int8", sums="int32")
 
@@ -17,13 +17,6 @@ PORTABLE = integer_microkernel("portable", left="int16", steps_per_cycle=1)
 def with_int16_weights(microkernel: Microkernel) -> Microkernel:
     """Of one that widens its weights anyway."""
     return replace(microkernel, name=f"{microkernel.name}_int16", right="int16")
-
-
-def converted(dtype: str, values: Expr) -> Expr:
-    """Bytes, in the type that an instruction takes. As int8 they are 128 less."""
-    if dtype == "int8":
-        values = tirx.bitwise_xor(values, splat(128, lanes_of(values), "uint8"))
-    return cast(dtype, values)
 
 
 def intrinsic(name: str, result: str, *arguments: Expr) -> Expr:

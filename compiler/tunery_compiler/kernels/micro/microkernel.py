@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from tunery_compiler.kernels.micro.conversions import widened
 from tunery_compiler.target import Target
 from tunery_compiler.tir.lanes import joined, padded, shuffled
-from tunery_compiler.tir.program import Expr, Program, cast, lanes_of
+from tunery_compiler.tir.program import Expr, Program, lanes_of
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Microkernel:
     depth_step: int = 1
     # Takes the left, the right and the sums, and gives the new sums. With none, it is portable.
     instruction: Callable[[Expr, Expr, Expr], Expr] | None = None
+    llvm_ir: str = ""  # Functions that the instruction calls.
     features: tuple[str, ...] = ()  # What the instruction needs, as Linux spells it.
     lanes: int | None = None  # Of sums, for one row. By default, those of the target's vectors.
     # With 2, a step works on two rows. Its sums are squares: two columns of one, then of the other.
@@ -36,7 +38,7 @@ class Microkernel:
     @property
     def portable(self) -> "Microkernel":
         """Its twin, with the same packing, loops and results on any machine."""
-        return replace(self, instruction=None, features=())
+        return replace(self, instruction=None, llvm_ir="", features=())
 
     def runs_on(self, target: Target) -> bool:
         has_features = set(self.features) <= {
@@ -55,13 +57,14 @@ class Microkernel:
 
     def multiply_add(self, program: Program, left: Expr, right: Expr, sums: Expr) -> Expr:
         if self.instruction:
+            program.link(self.llvm_ir)
             return self.instruction(left, right, sums)
         step = self.depth_step
         if self.rows > 1:  # Each lane gets the values of its own row, and of its own column.
             places = [(lane, n) for lane in range(lanes_of(sums)) for n in range(step)]
             left = shuffled(left, [lane // 2 * step + n for lane, n in places])
             right = shuffled(right, [(lane // 4 * 2 + lane % 2) * step + n for lane, n in places])
-        products = cast(self.sums, left) * cast(self.sums, right)
+        products = widened(self.sums, left) * widened(self.sums, right)
         if step > 1:
             products = program.let(products)
         for first in range(step):

@@ -1,13 +1,34 @@
-"""Integer products on x86-64."""
+"""Products of integers and of bfloat16 on x86-64."""
 
 from dataclasses import replace
 
+from tvm import tirx
+
+from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS
 from tunery_compiler.kernels.micro.integers import integer_microkernel, intrinsic
+from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.tir.program import Expr, cast, lanes_of, reinterpreted, splat
 
 # By the lanes of their sums.
 _WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
 _PAIRS = {8: "x86.avx2.pmadd.ub.sw", 16: "x86.avx512.pmaddubs.w.512"}
+
+# TVM has no way to give an intrinsic vectors of bfloat16.
+_BFLOAT16_SUPPORT = """
+declare <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(<16 x float>, <32 x bfloat>, <32 x bfloat>)
+
+define <16 x float> @tunery_dpbf16ps(<16 x float> %sums, <32 x i16> %left, <32 x i16> %right) {
+  %l = bitcast <32 x i16> %left to <32 x bfloat>
+  %r = bitcast <32 x i16> %right to <32 x bfloat>
+  %new = call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512(
+    <16 x float> %sums, <32 x bfloat> %l, <32 x bfloat> %r)
+  ret <16 x float> %new
+}
+"""
+
+
+def _vdpbf16ps(left: Expr, right: Expr, sums: Expr) -> Expr:
+    return tirx.call_pure_extern("float32x16", "tunery_dpbf16ps", sums, left, right)
 
 
 def _vpdpbusd(left: Expr, right: Expr, sums: Expr) -> Expr:
@@ -35,6 +56,18 @@ def _pmaddubsw(left: Expr, right: Expr, sums: Expr) -> Expr:
     return _pmaddwd(pairs, splat(1, words, "int16"), sums)
 
 
+AVX512_BF16 = Microkernel(
+    "avx512_bf16",
+    left=BFLOAT16_BITS,
+    right=BFLOAT16_BITS,
+    sums="float32",
+    depth_step=2,
+    instruction=_vdpbf16ps,
+    llvm_ir=_BFLOAT16_SUPPORT,
+    features=("avx512_bf16",),
+    lanes=16,
+    latency=6,
+)
 AVX512_VNNI, AVX_VNNI = (
     integer_microkernel(
         flag, left="uint8", depth_step=4, instruction=_vpdpbusd, features=(flag,), lanes=lanes

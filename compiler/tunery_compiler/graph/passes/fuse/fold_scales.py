@@ -14,7 +14,7 @@ from tunery_compiler.graph.rewrite import Rewrite, new_constant
 def fold_scales(graph: ir.Graph) -> None:
     for node in graph:
         kernel = nodes.kernel_of(node)
-        if kernel is None or kernel.weights is None or kernel.workload.is_integer_product:
+        if kernel is None or kernel.weights is None or kernel.workload.is_quantised:
             continue
         channels = kernel.weights.shape[-1]
         scale, bias = np.ones(channels), np.zeros(channels)

@@ -17,7 +17,7 @@ from tunery_compiler.workloads.small_weights import are_few_large, are_small, ha
 def mark_small_weights(graph: ir.Graph, target: Target) -> None:
     for kernel in filter(None, map(nodes.kernel_of, graph)):
         work, weights = kernel.workload, kernel.weights
-        if weights is None or not work.is_integer_product:
+        if weights is None or not work.multiplies_integers:
             continue
         marks = {"small_sums": WinogradTemplate.accepts(work) and have_small_sums(weights)}
         if pairs := _saturating(work, target):

@@ -32,10 +32,13 @@ class Notebook(MemoryStore):
 
     def __init__(self, entries=()):
         super().__init__(entries)
-        self.stages, self.summary, self.verdict = [], None, None
+        self.stages, self.searched, self.summary, self.verdict = [], [], None, None
 
     def stage(self, name):
         self.stages.append(name)
+
+    def search(self, progress):
+        self.searched.append(progress)
 
     def tuning(self, summary):
         self.summary = summary

@@ -1,18 +1,40 @@
-"""From received files to a stored model or samples. Blobs are stored before their row."""
+"""From received files to a stored upload. Blobs are stored before their row."""
 
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunery.digests import FileDigest
-from tunery.documents import FixedTensor, Model, NamedDigest, Samples
+from tunery.documents import (
+    Calibration,
+    CalibrationLookup,
+    FixedTensor,
+    Model,
+    NamedDigest,
+    Samples,
+)
 from tunery.sample_files import names_arrays, no_model, not_of_the_model
 from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
 from tunery_common.scratch import scratch_folder
-from tunery_formats.uploads import MAIN_FILE, ModelContents, Upload, inspect_arrays, inspect_model
+from tunery_formats.calibration.stored import INDEX_FILE, SETS_FILE
+from tunery_formats.uploads import (
+    MAIN_FILE,
+    ModelContents,
+    Upload,
+    inspect_arrays,
+    inspect_calibration,
+    inspect_model,
+)
 from tunery_storage.files import BlobRemoved
-from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS, content_id
+from tunery_storage.uploads import (
+    SAMPLE_INPUTS,
+    SAMPLE_OUTPUTS,
+    Document,
+    Stored,
+    Uploads,
+    content_id,
+)
 
 _LONGEST_NAME = 200
 
@@ -52,16 +74,33 @@ def ingest_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Mo
 def known_model(files: Sequence[NamedDigest]) -> Model | None:
     """None too if a stored file is lost or damaged, which uploading again repairs."""
     store().check_room()
-    model_id = store().fingerprints.model_id(project(), files) or _as_sole_file(files)
+    model_id = store().fingerprints.upload_id(project(), files) or _as_sole_file(files)
     stored = store().models.find(project(), model_id) if model_id else None
     # An upload refuses arrays that the model does not use, so a look-up must not find them.
     arrays = {file.sha256 for file in files if names_arrays(file.name)}
     if stored is None or not arrays <= {blob.sha256 for blob in stored.files.values()}:
         return None
-    if store().files.are_sound(stored.files.values()):
-        with contextlib.suppress(BlobRemoved):  # Adding it counts as a use, so it is kept.
-            return store().models.add(project(), stored.document, stored.files)
-    return None
+    return _if_sound(store().models, stored)
+
+
+def ingest_calibration(uploads: list[Upload], name: str = "") -> Calibration:
+    sent = CalibrationLookup.of([(upload.name, upload.path) for upload in uploads])
+    with scratch_folder(store().settings.scratch, "upload-") as folder:
+        calibration = inspect_calibration(uploads, folder, store().settings.limits)
+        files = {each: store().files.put(folder / each) for each in (SETS_FILE, INDEX_FILE)}
+    more = f" and {len(uploads) - 1} more" * (len(uploads) > 1)
+    calibration.name = _shown(name) or _shown(uploads[0].name) + more
+    # So that an error names a file as the user now calls it.
+    calibration = store().calibrations.add(project(), calibration, files, replacing=True)
+    store().fingerprints.add(project(), sent, calibration.id)
+    return calibration
+
+
+def known_calibration(files: CalibrationLookup) -> Calibration | None:
+    store().check_room()
+    upload_id = store().fingerprints.upload_id(project(), files)
+    stored = store().calibrations.find(project(), upload_id) if upload_id else None
+    return _if_sound(store().calibrations, stored) if stored else None
 
 
 def ingest_samples(parts: Parts) -> Samples:
@@ -84,6 +123,17 @@ def add_samples(inputs: SampleFile, outputs: SampleFile | None = None) -> Sample
     return store().samples.add(project(), samples, files)
 
 
+def _if_sound(uploads: Uploads[Document], stored: Stored[Document]) -> Document | None:
+    if store().files.are_sound(stored.files.values()):
+        with contextlib.suppress(BlobRemoved):  # Adding it counts as a use, so it is kept.
+            return uploads.add(project(), stored.document, stored.files)
+    return None
+
+
+def _shown(file_name: str) -> str:
+    return "".join(filter(str.isprintable, file_name.rpartition("/")[2][:_LONGEST_NAME]))
+
+
 def _as_sole_file(files: Sequence[NamedDigest]) -> str | None:
     """The id that they would have as a plain ONNX file."""
     return None if files[1:] else content_id({MAIN_FILE: files[0]})
@@ -99,10 +149,9 @@ def _read_before(uploads: list[Upload], digests: list[NamedDigest]) -> Model | N
 
 def _new_model(contents: ModelContents) -> Model:
     files = {name: store().files.put(path) for name, path in contents.files.items()}
-    name = contents.name.rpartition("/")[2][:_LONGEST_NAME]
     model = Model(
         id=content_id(files),
-        name="".join(filter(str.isprintable, name)),
+        name=_shown(contents.name),
         format=contents.format,
         inputs=contents.inputs,
         outputs=contents.outputs,

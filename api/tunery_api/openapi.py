@@ -10,6 +10,10 @@ _FILES = {"properties": {"file": {"type": "array", "items": _FILE}}, "required":
 _MULTIPART_BODIES: dict[str, dict[str, Any]] = {
     "/v1/models": _FILES,
     "/v1/records/import": _FILES,
+    "/v1/calibrations": {
+        "properties": {"file": {"type": "array", "items": _FILE}, "name": {"type": "string"}},
+        "required": ["file"],
+    },
     "/v1/pins": {"properties": {"file": _FILE}, "required": ["file"]},
     "/v1/samples": {"properties": {"inputs": _FILE, "outputs": _FILE}, "required": ["inputs"]},
 }

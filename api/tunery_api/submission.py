@@ -4,14 +4,18 @@ import numpy as np
 from flask import g
 from structlog.contextvars import bind_contextvars
 
-from tunery.documents import InputTensor, JobRequest, Model, check_idempotency_key
+from tunery.digests import FileDigest
+from tunery.documents import Calibration, InputTensor, JobRequest, Model, check_idempotency_key
 from tunery_api.context import dispatcher, project, store
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
 from tunery_common.keys import json_digest
+from tunery_common.scratch import scratch_folder
 from tunery_common.target_options import check_sizes_for_target, request_for_target
 from tunery_common.versions import compiler_version
+from tunery_formats.calibration.fitting import check_fit
+from tunery_formats.calibration.stored import INDEX_FILE
 from tunery_formats.shapes import resolve_shape_sets
 from tunery_storage.builds import Hit, build_key
 from tunery_storage.files import BlobRemoved
@@ -37,7 +41,10 @@ def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
 def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     model = store().models.get(project(), wanted.model).document
     origin.model_name = model.name
-    shape_sets = _shape_sets(model, wanted)
+    calibration = None
+    if wanted.calibration is not None:
+        calibration = store().calibrations.get(project(), wanted.calibration)
+    shape_sets = _shape_sets(model, wanted, calibration.document if calibration else None)
     _check_limits(wanted, shape_sets)
     worker_statuses = dispatcher().worker_statuses()
     target, host = resolve_target(wanted.target, worker_statuses, store().settings.targets)
@@ -45,6 +52,8 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     plugins.check_tuner(wanted.tuning.tuner, host.tuners if host else None)
     wanted = request_for_target(wanted, target)
     check_sizes_for_target(shape_sets, target)
+    if calibration:
+        _check_calibration(calibration.files[INDEX_FILE], shape_sets)
     if wanted.pin is not None:
         store().pins.get(project(), wanted.pin)
     hardware = hit = None
@@ -74,10 +83,16 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
 
 def _check_limits(wanted: JobRequest, shape_sets: list[list[InputTensor]]) -> None:
     limits, budget_s = store().settings.limits, wanted.effective_tuning.budget_s
-    if wanted.effective_tuning.trials != 0:
+    if wanted.effective_tuning.trials != 0 or wanted.searches_precisions:
         limits.check("budget_s", budget_s, f"The budget is {budget_s:,g} s")
     for spec in (spec for inputs in shape_sets for spec in inputs):
         limits.check_tensor(spec.name, spec.typical_shape, np.dtype(spec.dtype).itemsize)
+
+
+def _check_calibration(index: FileDigest, shape_sets: list[list[InputTensor]]) -> None:
+    with scratch_folder(store().settings.scratch, "calibration-") as folder:
+        store().files.get(index, folder / INDEX_FILE)
+        check_fit(folder / INDEX_FILE, shape_sets)
 
 
 def _check_queue() -> None:
@@ -87,6 +102,8 @@ def _check_queue() -> None:
         raise StatusError(429, "queue_full", message)
 
 
-def _shape_sets(model: Model, wanted: JobRequest) -> list[list[InputTensor]]:
+def _shape_sets(
+    model: Model, wanted: JobRequest, calibration: Calibration | None
+) -> list[list[InputTensor]]:
     samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
-    return resolve_shape_sets(model, wanted, samples)
+    return resolve_shape_sets(model, wanted, samples, calibration)

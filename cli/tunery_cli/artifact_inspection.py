@@ -9,6 +9,7 @@ from tunery.documents.manifest import GRAPH, MANIFEST, Graph, Manifest
 from tunery.runtime.model import read_document
 from tunery_cli.summaries import input_table, labelled, latency_of, target_of
 from tunery_cli.tables import table
+from tunery_common.accuracy_words import PRECISION_WORDS, accuracy_facts
 
 
 def inspect_artifact(folder: Path, as_json: bool) -> None:
@@ -28,4 +29,8 @@ def inspect_artifact(folder: Path, as_json: bool) -> None:
     ]
     if manifest.latency_ms:
         rows.append(("Latency", latency_of(manifest.latency_ms, manifest.speed)))
+    if accuracy := manifest.accuracy:
+        rows += accuracy_facts(accuracy)
+        layers = [(n.name, n.operator, PRECISION_WORDS[n.precision]) for n in accuracy.layers]
+        tables += [table(("LAYER", "OPERATOR", "PRECISION"), layers)] * bool(layers)
     click.echo("\n\n".join([*tables, labelled(rows)]))

@@ -20,20 +20,21 @@ from tunery.documents import (
     TensorSpec,
     open_sizes_of,
 )
-from tunery.errors import InputError, TuneryError, quoted
+from tunery.documents.manifest import NARROWED
+from tunery.errors import InputError, quoted
 from tunery.runtime.model import CompiledModel, load
 from tunery.runtime.shape_sets import ShapeSet, ShapeSets
 from tunery_cli import statuses
+from tunery_cli.bench_checks import check_artifact
 from tunery_cli.local_model import local_model
 from tunery_cli.options import UNNAMED
+from tunery_common.accuracy_words import error_in_digits
 from tunery_common.quantities import in_digits
-from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.frontend.source import as_onnx
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_compiler.verification.sizes import with_typical
-from tunery_compiler.verification.verdicts import Verifier
 
 _MOST_ROUNDS = 1000
 
@@ -48,7 +49,6 @@ def bench_artifact(
     as_json: bool,
 ) -> None:
     artifact = load(directory)
-    in_float16 = read_manifest(directory).target.precision == "float16"
     if inputs and any(shapes):
         raise InputError("invalid_request", "The inputs have their own shapes. Leave out --shape.")
     specs = _chosen_inputs(artifact, inputs, _sole_set(artifact, shapes))
@@ -62,10 +62,7 @@ def bench_artifact(
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
             raise InputError("no_reference", message)
-        comparison = Verifier(case, in_float16).judge(artifact.run(case.inputs)).comparison
-        if comparison.mismatch:
-            message = f"The artifact disagrees with {case.reference}: {comparison.mismatch}."
-            raise TuneryError("verification_failed", f"{message} Was it built from these files?")
+        agreement = check_artifact(directory, artifact.run(case.inputs), case)
         runs: dict[str, racing.Run] = {
             racing.TUNERY: partial(artifact.run, case.inputs),
             racing.ONNX_RUNTIME: racing.onnx_runtime(onnx.model, case.inputs, artifact.threads),
@@ -81,7 +78,13 @@ def bench_artifact(
             "input_shapes": speed.input_shapes,
             **speed.model_dump(include={"onnxruntime_ms", "speedup"}),
         }
-        method = {"max_error": comparison.max_error, "threads": artifact.threads, "rounds": rounds}
+        method: dict[str, object] = {
+            "max_error": agreement.max_error,
+            "threads": artifact.threads,
+            "rounds": rounds,
+        }
+        if agreement.limit:
+            method["accuracy"] = {"error": agreement.narrowing_error, "limit": agreement.limit}
         click.echo(json.dumps(figures | method, indent=2))
     else:
         click.echo(f"Tunery        {in_digits(latency_ms)} ms")
@@ -89,7 +92,14 @@ def bench_artifact(
         click.echo(f"Speed-up      {in_digits(speed.speedup)}x, the median of {rounds} rounds")
         click.echo(f"Inputs        {speed.timed_at()}")
         click.echo(f"Threads       {artifact.threads}")
-        click.echo(f"Error         {comparison.max_error:.1e} of the largest output")
+        if agreement.max_error is not None:
+            against = f", against {NARROWED}" * bool(agreement.limit)
+            click.echo(f"Error         {agreement.max_error:.1e} of the largest output{against}")
+        if agreement.narrowing_error is not None:
+            click.echo(
+                f"Accuracy      error {error_in_digits(agreement.narrowing_error)} on these "
+                f"inputs. The limit of {agreement.limit:g} is for those like its calibration data."
+            )
     for warning in slower_than_peer(latency_ms, speed):
         click.echo(f"Warning: {warning}", err=True)
     if failures := gates.of_speed(latency_ms, speed):

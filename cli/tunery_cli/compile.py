@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from tunery.client.client import Client
+from tunery.client.client import Client, check_targets
 from tunery.client.gates import Gates
 from tunery.client.job_errors import GateError, JobFailedError
 from tunery.documents import Job, JobRequest
 from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError, TuneryError
-from tunery.placing import check_output_folder
+from tunery.placing import check_job_folder
 from tunery_cli.connection import connect
 from tunery_cli.options import name_sole_input
 from tunery_cli.progress import Progress, show_progress
@@ -27,6 +27,7 @@ from tunery_cli.tables import printable
 @dataclass(frozen=True)
 class CompileOptions:
     files: Sequence[Path]
+    calibration: Path | None
     pin: Path | None
     sample_inputs: Path | None
     sample_outputs: Path | None
@@ -42,7 +43,7 @@ class CompileOptions:
 def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for target in options.targets:
-        check_output_folder(options.folder_of(target))
+        check_job_folder(options.folder_of(target), options.files, bool(options.calibration))
     with connect(server) as client, show_progress() as show:
         jobs = _run(client, _uploaded(client, options, show), options.targets, show)
         errors = {
@@ -68,9 +69,14 @@ def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> N
 
 def _uploaded(client: Client, options: CompileOptions, show: Progress) -> JobRequest:
     pin = client.upload_pin(options.pin).id if options.pin else None
+    calibration = None
+    if options.calibration:
+        check_targets(client, options.request, options.targets)
+        on_progress = show.transfer("uploading calibration data")
+        calibration = client.upload_calibration(options.calibration, on_progress=on_progress).id
     model = client.upload_model(*options.files, on_progress=show.transfer("uploading"))
     request = name_sole_input(options.request, model)
-    request.model, request.pin = model.id, pin
+    request.model, request.pin, request.calibration = model.id, pin, calibration
     if options.sample_inputs:
         request.samples = client.upload_samples(options.sample_inputs, options.sample_outputs).id
     return request

@@ -2,17 +2,18 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunery.constants import HOST, OPTION_HELP, VERSION, Precision
+from tunery.constants import HOST, OPTION_HELP, VERSION
 from tunery.errors import TuneryError, validated, writing_to
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
 from tunery_cli.jobs import cancel, download, jobs, logs
 from tunery_cli.operating import gc, tokens
 from tunery_cli.options import FILE, FOLDER
+from tunery_cli.precision_options import check_precision_flags, precision_options
 from tunery_cli.records import records
 from tunery_cli.statuses import status_of
 from tunery_cli.tables import printable
@@ -79,12 +80,7 @@ def worker() -> None:
     metavar="NAME",
     help="The hardware to build for: see `tunery targets`. Repeat it for a folder each.",
 )
-@click.option(
-    "--precision",
-    default="float32",
-    type=click.Choice(get_args(Precision)),
-    help=OPTION_HELP["precision"],
-)
+@precision_options
 @click.option("--threads", type=click.IntRange(1), help="[default: the target's cores]")
 @tuning_options
 @click.option("--force", is_flag=True, help=OPTION_HELP["force"])
@@ -98,6 +94,7 @@ def compile_command(
     files: tuple[Path, ...],
     output: Path,
     targets: tuple[str, ...],
+    calibration: Path | None,
     pin: Path | None,
     sample_inputs: Path | None,
     sample_outputs: Path | None,
@@ -119,11 +116,13 @@ def compile_command(
         raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
     gates = options.read_gates(fields)
     tuning = {name: fields.pop(name) for name in TuningOptions.model_fields}
-    uploads = {"model": "", "pin": "" if pin else None}  # Their ids follow once they are sent.
+    # Their ids follow once they are sent.
+    uploads = {"model": "", "pin": "" if pin else None, "calibration": "" if calibration else None}
+    check_precision_flags(uploads | fields)
     request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
     distinct = list(dict.fromkeys(targets))
     given = CompileOptions(
-        model, pin, sample_inputs, sample_outputs, request, distinct, gates, output
+        model, calibration, pin, sample_inputs, sample_outputs, request, distinct, gates, output
     )
     run_compile(given, server, as_json)
 
@@ -144,7 +143,7 @@ def inspect(
 ) -> None:
     """Show a model's inputs and operators, and whether it can be compiled.
 
-    For the artifact in DIR, show its inputs, outputs, target and latency.
+    For the artifact in DIR, show its inputs, outputs, target, latency and accuracy.
     """
     from tunery.documents import JobRequest
 

@@ -52,6 +52,7 @@ def _quantity(read: Callable[[str], float]) -> Callable[..., float | None]:
 
 
 duration = _quantity(quantities.seconds)
+share = _quantity(quantities.share)
 
 speed_gates = together(
     click.option(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from tunery.documents import Job
+from tunery_common.accuracy_words import describe_progress
 from tunery_common.quantities import in_bytes
 
 # It takes a row's name, its stage, the share that is done and a detail.
@@ -25,6 +26,7 @@ class Progress:
         def show(job: Job) -> None:
             tuning = job.tuning
             detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
+            detail = describe_progress(job.search) if job.search else detail
             stage = job.state if job.finished else job.stage
             self._draw(name, stage, job.progress, detail)
 

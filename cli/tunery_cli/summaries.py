@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from tunery.documents import Check, InputTensor, Job, Speed, open_sizes_of
 from tunery_cli.tables import printable, table
+from tunery_common.accuracy_words import accuracy_facts
 from tunery_common.quantities import in_digits
 
 _MOST_SIZES = 6
@@ -21,6 +22,7 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
             f"{tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
             f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
         ),
+        *(accuracy_facts(job.accuracy) if job.accuracy else ()),
         *(_results(job) if job.state == "succeeded" else ()),
         *more,
     ]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 _SECONDS_PER = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB")
@@ -27,6 +28,14 @@ def milliseconds(text: str) -> float:
 
 def ratio(text: str) -> float:
     return _scaled(text, {"": 1, "x": 1}, "is no ratio. Write it as 1.2 or 1.2x")
+
+
+def share(text: str) -> float:
+    bare = text.strip().removesuffix("%")
+    try:
+        return float(Decimal(bare) / (1 if bare == text.strip() else 100))
+    except ArithmeticError:
+        raise ValueError(f"{text!r} is no share. Write it as 0.05 or 5%") from None
 
 
 def size(text: str) -> int:

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from tunery.documents import InputTensor, JobRequest, TuningOptions
-from tunery.errors import InputError, ShapeRequiredError
+from tunery.documents.precision_options import check_precision_for, unfit_for_target
+from tunery.errors import ShapeRequiredError
 from tunery_common.targets import NamedTarget
 
 _GPU_TUNER = "metaschedule"
@@ -11,11 +12,10 @@ _GPU_TUNER = "metaschedule"
 
 def request_for_target(request: JobRequest, target: NamedTarget | None) -> JobRequest:
     """None is the CPU of a worker that has yet to arrive."""
-    if target and target.hardware.gpu:
-        if (request.threads or 1) > 1:
-            raise _refusal(f"{request.target!r} is a GPU, so it takes no threads")
-    elif request.precision != "float32":
-        raise _refusal(f"{request.precision} is for GPUs, and {request.target!r} is a CPU")
+    is_gpu = bool(target and target.hardware.gpu)
+    check_precision_for(request.precision, request.target, is_gpu)
+    if is_gpu and (request.threads or 1) > 1:
+        raise unfit_for_target(f"{request.target!r} is a GPU, so it takes no threads")
     if target is None:
         return request
     return request.model_copy(update={"tuning": tuning_for_target(request.tuning, target)})
@@ -34,10 +34,6 @@ def tuning_for_target(options: TuningOptions, target: NamedTarget) -> TuningOpti
     if target.hardware.gpu:
         # The others search a list of candidates, and would settle a GPU's workloads on a default.
         if options.tuner not in (TuningOptions().tuner, _GPU_TUNER):
-            raise _refusal(f"a GPU is tuned by {_GPU_TUNER!r}, not by {options.tuner!r}")
+            raise unfit_for_target(f"a GPU is tuned by {_GPU_TUNER!r}, not by {options.tuner!r}")
         options = options.model_copy(update={"tuner": _GPU_TUNER})
     return options if target.has_device else options.model_copy(update={"trials": 0})
-
-
-def _refusal(cause: str) -> InputError:
-    return InputError("invalid_request", f"The options do not fit the target: {cause}.")

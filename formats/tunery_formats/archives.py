@@ -14,7 +14,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from tunery.arrays import NPZ_DAMAGE
 from tunery.errors import InputError, last_line
+from tunery.sample_files import is_clutter
 from tunery_common.limits import Limits
 from tunery_formats.sniffing import ZIP_STARTS, describe_foreign_members, start_of
 from tunery_formats.uploads import Upload
@@ -25,7 +27,6 @@ _CHUNK = 2**20
 _SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 _TAR_STARTS = (b"BZh", b"\xfd7zXZ")
 _GZIP_START, _TAR_MAGIC, _TAR_MAGIC_AT = b"\x1f\x8b", b"ustar", 257
-_CLUTTER_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", ".git"}
 _ZIP_NAME_IS_UTF8, _ZIP_IS_ENCRYPTED = 0x800, 0x1
 _DAMAGE = (
     *(EOFError, RuntimeError, ValueError, OverflowError, zlib.error, lzma.LZMAError),
@@ -50,9 +51,19 @@ def unpacked(uploads: list[Upload], folder: Path, limits: Limits) -> list[Upload
         may_be_archive = len(uploads) == 1 or upload.name.lower().endswith(_SUFFIXES)
         if may_be_archive and _is_archive(start_of(upload.path)):
             files += unpacker.unpack(upload)
-        elif len(uploads) == 1 or not _is_clutter(PurePosixPath(upload.name)):
+        elif len(uploads) == 1 or not is_clutter(PurePosixPath(upload.name)):
             files.append(upload)
     return files
+
+
+def checked_npz_size(upload: Upload, limits: Limits) -> int:
+    """What its arrays take unpacked, as it declares. Whoever reads them reports any damage."""
+    sizes = []
+    with contextlib.suppress(*NPZ_DAMAGE), zipfile.ZipFile(upload.path) as archive:
+        sizes = [member.file_size for member in archive.infolist()]
+    limits.check("archive_members", len(sizes), f"{upload.name!r} has too many arrays")
+    limits.check("unpacked_bytes", sum(sizes), f"{upload.name!r} is too large unpacked")
+    return sum(sizes)
 
 
 def _is_archive(start: bytes) -> bool:
@@ -61,10 +72,6 @@ def _is_archive(start: bytes) -> bool:
 
 def _is_tar(start: bytes) -> bool:
     return start.startswith(_TAR_MAGIC, _TAR_MAGIC_AT)
-
-
-def _is_clutter(name: PurePosixPath) -> bool:
-    return name.name.startswith("._") or not _CLUTTER_FOLDERS.isdisjoint(name.parts)
 
 
 class _Unpacker:
@@ -94,7 +101,7 @@ class _Unpacker:
         if foreign := describe_foreign_members([file.name for file in files]):
             raise InputError("invalid_model", f"{archive.name!r} is {foreign}.")
         if not files:
-            raise _invalid(archive, "holds no file. Pack the model again")
+            raise _invalid(archive, "holds no file. Pack it again")
         return files
 
     def _extract(self, archive: Upload, member: _Member) -> Path:
@@ -121,9 +128,9 @@ def _inner_name(archive: Upload, member: _Member) -> str | None:
     name = PurePosixPath(text)
     if name.is_absolute() or ".." in name.parts:
         raise _invalid(
-            archive, f"holds {text!r}, which lies outside it. Pack it from the model's folder"
+            archive, f"holds {text!r}, which lies outside it. Pack it from the files' own folder"
         )
-    if text.endswith("/") or _is_clutter(name):
+    if text.endswith("/") or is_clutter(name):
         return None
     if member.is_link:
         raise _invalid(archive, f"holds {text!r} as a link or a device. Pack the file itself")

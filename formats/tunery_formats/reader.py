@@ -1,17 +1,16 @@
 """The child process behind `uploads`: a request on standard input, the result on its output."""
 
-import contextlib
 import resource
 import sys
-import zipfile
 
-from tunery.arrays import NPZ_DAMAGE, describe_npz
+from tunery.arrays import describe_npz
 from tunery.documents import FixedTensor, JobError
 from tunery.errors import InputError
 from tunery_common.full_disk import tells_of_full_disk
 from tunery_common.limits import Limits
 from tunery_common.processes import end_with_parent
-from tunery_formats.archives import unpacked
+from tunery_formats.archives import checked_npz_size, unpacked
+from tunery_formats.calibration.reading import read_calibration
 from tunery_formats.confinement import Confinement, confine
 from tunery_formats.model_files import read_model
 from tunery_formats.uploads import ReadRequest, ReadResult, Upload
@@ -23,6 +22,9 @@ _MEMORY_PER_BYTE = 4
 def _read(request: ReadRequest) -> ReadResult:
     try:
         _cap_memory(request.uploads)
+        if request.folder and request.is_calibration:
+            sets = read_calibration(request.uploads, request.folder, request.limits)
+            return ReadResult(calibration=sets)
         if request.folder:
             files = unpacked(request.uploads, request.folder, request.limits)
             _cap_memory(files)
@@ -40,10 +42,7 @@ def _read(request: ReadRequest) -> ReadResult:
 
 
 def _arrays_in(upload: Upload, limits: Limits) -> list[FixedTensor]:
-    with contextlib.suppress(*NPZ_DAMAGE), zipfile.ZipFile(upload.path) as archive:
-        sizes = [member.file_size for member in archive.infolist()]
-        limits.check("archive_members", len(sizes), f"{upload.name!r} has too many arrays")
-        limits.check("unpacked_bytes", sum(sizes), f"{upload.name!r} is too large unpacked")
+    checked_npz_size(upload, limits)
     return describe_npz(upload.path, repr(upload.name))
 
 

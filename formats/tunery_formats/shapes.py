@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from tunery.documents import (
+    Calibration,
     InputTensor,
     JobRequest,
     Model,
@@ -21,7 +22,10 @@ _Sampled = Mapping[str, Sequence[int]]
 
 
 def resolve_shape_sets(
-    model: Model, request: JobRequest, samples: Samples | None
+    model: Model,
+    request: JobRequest,
+    samples: Samples | None,
+    calibration: Calibration | None = None,
 ) -> list[list[InputTensor]]:
     """The distinct sets, in the request's order. Samples must fit one of them."""
     sets = request.shapes if isinstance(request.shapes, list) else [request.shapes or {}]
@@ -37,7 +41,7 @@ def resolve_shape_sets(
         )
     _check_names(model, [*(name for shapes in wanted for name in shapes), *dtypes])
     if model.format == "mxnet":
-        model = _with_types(model, dtypes, samples)
+        model = _with_types(model, dtypes, samples, calibration)
     if samples is not None:
         _check_samples(model, samples)
     _check_types(model, dtypes)
@@ -147,10 +151,21 @@ def check_sample_type(name: str, dtype: str, expected: str) -> None:
         )
 
 
-def _with_types(model: Model, dtypes: Mapping[str, str], samples: Samples | None) -> Model:
-    """MXNet's files have none, so the request and the samples choose."""
+def _with_types(
+    model: Model,
+    dtypes: Mapping[str, str],
+    samples: Samples | None,
+    calibration: Calibration | None,
+) -> Model:
+    """MXNet's files have none, so the request, the samples and the calibration data choose."""
+    # Data in float64 is an oversight more often than not, and would leave nothing to narrow.
+    integers = {
+        spec.name: spec.dtype
+        for spec in (calibration.inputs if calibration else [])
+        if spec.dtype in DTYPES and not spec.dtype.startswith("float")
+    }
     sampled = [*samples.inputs, *(samples.outputs or [])] if samples else []
-    chosen = {array.name: array.dtype for array in sampled} | dict(dtypes)
+    chosen = integers | {array.name: array.dtype for array in sampled} | dict(dtypes)
 
     def typed(spec: TensorSpec) -> TensorSpec:
         dtype = chosen.get(spec.name, spec.dtype)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from tunery.documents import FixedTensor, JobError, TensorSpec
+from tunery.documents import Calibration, FixedTensor, JobError, TensorSpec
 from tunery.errors import InputError
 from tunery.sample_files import names_arrays
 from tunery_common.full_disk import disk_full
@@ -44,12 +44,14 @@ class ModelContents(BaseModel):
 class ReadRequest(BaseModel):
     uploads: list[Upload]
     limits: Limits
-    folder: Path | None = None  # Given for a model, to unpack it in. Else the uploads are arrays.
+    folder: Path | None = None  # To unpack a model or calibration data in. Else they are arrays.
+    is_calibration: bool = False
 
 
 class ReadResult(BaseModel):
     model: ModelContents | None = None
     arrays: list[list[FixedTensor]] = []
+    calibration: Calibration | None = None
     error: JobError | None = None
     is_disk_full: bool = False
 
@@ -64,6 +66,14 @@ def inspect_model(uploads: list[Upload], folder: Path, limits: Limits) -> ModelC
 def inspect_arrays(uploads: list[Upload], limits: Limits) -> list[list[FixedTensor]]:
     """What each .npz file holds."""
     return _read_in_child(ReadRequest(uploads=uploads, limits=limits)).arrays
+
+
+def inspect_calibration(uploads: list[Upload], folder: Path, limits: Limits) -> Calibration:
+    """It leaves the files of `calibration.stored` in `folder`."""
+    request = ReadRequest(uploads=uploads, folder=folder, limits=limits, is_calibration=True)
+    calibration = _read_in_child(request).calibration
+    assert calibration is not None
+    return calibration
 
 
 def _read_in_child(request: ReadRequest) -> ReadResult:

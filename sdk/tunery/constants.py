@@ -31,7 +31,11 @@ class TuningDefaults:
 OPTION_HELP = {
     "force": "Tune settled workloads too.",
     "open": "Keep sizes open that the sample inputs would fix, and tune for the samples' sizes.",
-    "precision": "What a GPU's tuned kernels keep their tensors in.",
+    "precision": "bfloat16, int8 and auto (either) name what a CPU's layers may use, within an "
+    "error limit. They need calibration data. float16 is for a GPU's tensors.",
+    "max_error": "The most that an output may differ from the float32 model's, as a share of its "
+    f"norm. By default {DEFAULT_MAX_ERROR}.",
+    "keep_float32": "Layers that stay in float32, by name or by a pattern such as 'head.*'.",
     "trials": "0 uses stored records and defaults only.",
     "early_stopping": "Leave a workload after so many trials without a gain.",
     "seed": "For the tuner's random choices.",

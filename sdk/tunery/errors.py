@@ -77,6 +77,15 @@ def writing_to(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError("unwritable_output", f"Cannot write {path}: {error.strerror}.") from error
 
 
+@contextlib.contextmanager
+def reading_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot read {error.filename}: {error.strerror}."
+        raise InputError("unreadable_file", message) from error
+
+
 def quoted(names: Iterable[str]) -> str:
     return ", ".join(repr(name) for name in names) or "none"
 

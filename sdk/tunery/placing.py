@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tunery.digests import FileDigest
-from tunery.documents.manifest import ARTIFACTS, MANIFEST
+from tunery.documents.manifest import ARTIFACTS, MANIFEST, NARROWED, NARROWED_DATA
 from tunery.errors import ConflictError, some, writing_to
 from tunery.ownership import RECEIPT, Written, in_the_way, own_files, vouched_for, write_receipt
 
@@ -27,6 +27,20 @@ def check_output_folder(
         nearest = next(p for p in (directory, *directory.absolute().parents) if p.exists())
         tempfile.TemporaryFile(dir=nearest).close()
         _replaceable(directory, names, coming)
+
+
+def check_job_folder(directory: Path, model: Collection[Path], may_narrow: bool) -> None:
+    """The same, for the files that a job on this `model` can have."""
+    spared = () if may_narrow else (NARROWED, NARROWED_DATA)
+    check_output_folder(directory, [name for name in ARTIFACTS if name not in spared])
+    earlier = directory / NARROWED
+    is_source = earlier.resolve() in (file.resolve() for file in model)
+    if is_source and NARROWED in dict(own_files(directory, [NARROWED])):
+        raise ConflictError(
+            "file_in_the_way",
+            f"{earlier} is the model to compile, and would go with the artifact that it belongs "
+            "to. Choose another folder. Nothing was changed.",
+        )
 
 
 @contextlib.contextmanager

@@ -6,6 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from tunery.errors import InputError, some
 
+_CLUTTER_FOLDERS = {"__MACOSX", ".ipynb_checkpoints", ".git"}
+
+
+def is_clutter(name: PurePosixPath) -> bool:
+    """Whether a system or a tool has left it among the user's files."""
+    return name.name.startswith("._") or not _CLUTTER_FOLDERS.isdisjoint(name.parts)
+
 
 def names_arrays(name: str) -> bool:
     path = PurePosixPath(name)

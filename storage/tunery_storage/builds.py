@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select
 
 from tunery.digests import FileDigest
-from tunery.documents import InputTensor, JobRequest, Speed, TuningSummary, Verification
+from tunery.documents import Accuracy, InputTensor, JobRequest, Speed, TuningSummary, Verification
 from tunery_common.hardware import Hardware
 from tunery_common.keys import json_digest
 from tunery_common.records import Lookup, is_plan, needs_trials, pick_best
@@ -26,6 +26,7 @@ class Build(BaseModel):
     samples: str | None
     files: dict[str, FileDigest]
     verification: Verification
+    accuracy: Accuracy | None = None
     latency_ms: float | None
     speed: Speed = Speed()
     warnings: list[str] = []
@@ -47,7 +48,11 @@ def build_key(
     # A GPU's identity leaves out its host, and a target's tools and devices are in neither.
     named = [hardware.triple, hardware.level, hardware.label, hardware.setup_digest]
     target = [hardware.identity(threads, uses_extensions=True), threads, named, request.precision]
-    return json_digest([_GENERATION, request.model, specs, target, compiler, request.pin])
+    parts = [_GENERATION, request.model, specs, target, compiler, request.pin]
+    if request.searches_precisions:
+        kept = sorted(set(request.keep_float32))
+        parts.append([request.calibration, request.effective_max_error, kept])
+    return json_digest(parts)
 
 
 class Builds:
@@ -59,7 +64,7 @@ class Builds:
     def find_hit(self, project: str, key: str, request: JobRequest) -> Hit | None:
         """A build that the request would only repeat: no trials, and the same records applied."""
         sibling = self._latest(project=project, key=key)
-        if sibling is None:
+        if sibling is None or _would_search_again(sibling, request):
             return None
         kernels = [lookup for lookup in sibling.lookups if not is_plan(lookup.subject.key)]
         applied, settled = _applied(sibling), set[str]()
@@ -74,7 +79,9 @@ class Builds:
             settled = {found for found, history in histories.items() if history.settled_at}
 
         same = {"project": project, "key": key, "selection": json_digest(applied)}
-        build = self._latest(**same, samples=request.samples) or self._latest(**same)
+        found = (self._latest(**same, **more) for more in ({"samples": request.samples}, {}))
+        # An earlier search may have come to the same workloads, and is still superseded.
+        build = next((each for each in found if each and each.accuracy == sibling.accuracy), None)
         if build is None or not self._files.are_sound(build.files.values()):
             return None
         reused = sum(k.subject.key in settled or bool(applied[k.subject.key]) for k in kernels)
@@ -92,6 +99,12 @@ class Builds:
         with self._database.transaction() as connection:
             document = connection.scalar(query.order_by(tables.builds.c.id.desc()).limit(1))
         return None if document is None else Build.model_validate(document)
+
+
+def _would_search_again(build: Build, request: JobRequest) -> bool:
+    cut_at_s = build.accuracy.cut_short_at_s if build.accuracy else None
+    has_more_time = cut_at_s is not None and request.tuning.budget_s > cut_at_s
+    return request.searches_precisions and (request.force or has_more_time)
 
 
 def _applied(build: Build) -> dict[str, str | None]:

@@ -82,7 +82,7 @@ class _Collection:
                     self._named |= names_in(row.artifacts)
 
     def _walk_uploads(self) -> None:
-        for uploads in (self._store.models, self._store.samples, self._store.pins):
+        for uploads in self._store.uploads:
             for rows in self._walk(uploads.table, uploads.table.c.files, uploads.table.c.used_at):
                 for row in rows:
                     try:

@@ -8,19 +8,24 @@ from pydantic import BaseModel
 from tunery.constants import JobState
 from tunery.digests import FileDigest
 from tunery.documents import (
+    Accuracy,
     InputTensor,
     Job,
     JobError,
     JobRequest,
     LogLine,
+    SearchProgress,
     Speed,
     TuningSummary,
     Verification,
     open_sizes_of,
 )
+from tunery_common.accuracy_words import accuracy_facts
 from tunery_common.hardware import Hardware
 
-_TUNING_SHARE = 0.9
+_SEARCH_STAGES = ("calibrating", "choosing precisions")
+_SEARCH_SHARE, _TUNING_SHARE = 0.4, 0.9  # Where each ends.
+_SEARCH_SPANS = {"inputs": (0.0, 0.1), "layers": (0.1, 0.25), "plans": (0.25, _SEARCH_SHARE)}
 _PROGRESS_AT = {
     "comparing": 0.91,
     "building": 0.92,
@@ -52,8 +57,10 @@ class JobRow(Origin, from_attributes=True):
     state: JobState = "queued"
     stage: str = "queued"
     cache: Literal["hit", "miss"] = "miss"
+    search: SearchProgress | None = None  # The last that its attempt reported.
     tuning: TuningSummary = TuningSummary()
     verification: Verification = Verification()
+    accuracy: Accuracy | None = None
     latency_ms: float | None = None
     speed: Speed = Speed()
     warnings: list[str] = []
@@ -75,12 +82,16 @@ class JobRow(Origin, from_attributes=True):
 
     @property
     def progress(self) -> float:
-        options = self.request.effective_tuning
-        spent = max(
-            self.tuning.seconds / options.budget_s if options.budget_s else 0,
+        options, search = self.request.effective_tuning, self.search
+        budget_s = options.budget_s - (search.seconds if search else 0)
+        start, end = _SEARCH_SHARE if search else 0, _TUNING_SHARE
+        share = max(
+            self.tuning.seconds / budget_s if budget_s > 0 else 0,
             self.tuning.trials / options.trials if options.trials else 0,
         )
-        return _PROGRESS_AT.get(self.stage, round(_TUNING_SHARE * min(spent, 1), 3))
+        if search and self.stage != "tuning" and not self.tuning.kernels:
+            (start, end), share = _SEARCH_SPANS[search.unit], search.done / (search.total or 1)
+        return _PROGRESS_AT.get(self.stage, round(start + (end - start) * min(share, 1), 3))
 
     def public_log(self) -> list[LogLine]:
         job = self.public()
@@ -90,12 +101,17 @@ class JobRow(Origin, from_attributes=True):
                 "succeeded": f"Succeeded{' from the cache' * (job.cache == 'hit')}.",
                 "failed": f"Failed: {job.error and job.error.message}",
             }
-            messages = [*job.warnings, ending.get(job.state, "Cancelled.")]
+            facts = accuracy_facts(job.accuracy) if job.accuracy else []
+            messages = [f"{label}: {text.rstrip('.')}." for label, text in facts]
+            messages += [*job.warnings, ending.get(job.state, "Cancelled.")]
             lines += [LogLine(time=job.finished_at, message=message) for message in messages]
         return lines
 
     def public(self) -> Job:
         typical = [[spec.at_typical_sizes() for spec in inputs] for inputs in self.shape_sets]
+        is_searching = self.state == "running" and self.stage in _SEARCH_STAGES
+        # A request that names the default limit shares its artifact with one that names none.
+        asked = {"limit_is_default": self.request.max_error is None}
         return Job(
             id=self.id,
             state=self.state,
@@ -107,11 +123,16 @@ class JobRow(Origin, from_attributes=True):
             target=self.hardware.name if self.hardware else self.request.target,
             threads=self.threads,
             precision=self.request.precision,
+            calibration=self.request.calibration,
+            max_error=self.request.effective_max_error,
+            keep_float32=self.request.keep_float32,
             inputs=typical[0],
             shape_sets=typical,
             open_shape_sets=self.shape_sets if any(map(open_sizes_of, self.shape_sets)) else [],
+            search=self.search if is_searching else None,
             tuning=self.tuning,
             verification=self.verification,
+            accuracy=self.accuracy.model_copy(update=asked) if self.accuracy else None,
             latency_ms=self.latency_ms,
             speed=self.speed,
             warnings=self.warnings,

@@ -30,7 +30,8 @@ def ended(state: JobState) -> dict[str, Any]:
 
 
 def succeeded(build: Build, tuning: TuningSummary) -> dict[str, Any]:
-    result = build.model_dump(include={"verification", "latency_ms", "speed", "warnings"})
+    shown = {"verification", "accuracy", "latency_ms", "speed", "warnings"}
+    result = build.model_dump(include=shown)
     artifacts = {name: blob.model_dump() for name, blob in build.files.items()}
     columns = {"stage": "done", "artifacts": artifacts, "tuning": tuning.model_dump()}
     if sets := build.model_dump(include={"shape_sets"})["shape_sets"]:

@@ -136,6 +136,7 @@ class Leases:
         job.state, job.stage, job.attempts = "running", "starting", job.attempts + 1
         taken = waiting.values(
             **job.model_dump(include={"state", "stage", "attempts", "hardware"}),
+            search=None,  # Each attempt searches anew.
             lease_expires_at=Now() + self._duration_s,
         )
         try:

@@ -16,7 +16,8 @@ from tunery_storage.blobs import BlobStore
 from tunery_storage.blobs.protocol import OWNER_FILE
 from tunery_storage.database import Database, insert_if_absent
 
-_DATED = (tables.tokens, tables.jobs, tables.models, tables.samples, tables.pins, tables.records)
+_UPLOADS = (tables.models, tables.samples, tables.pins, tables.calibrations)
+_DATED = (tables.tokens, tables.jobs, *_UPLOADS, tables.records)
 
 
 class _Owner(BaseModel):

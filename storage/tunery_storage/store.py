@@ -2,8 +2,9 @@
 
 import contextlib
 import shutil
+from typing import Any
 
-from tunery.documents import Model, Pin, Samples
+from tunery.documents import Calibration, Model, Pin, Samples
 from tunery.errors import UnavailableError
 from tunery_common.full_disk import disk_full
 from tunery_common.scratch import sweep
@@ -52,8 +53,10 @@ class Store:
         self.models = Uploads(self.database, tables.models, Model)
         self.samples = Uploads(self.database, tables.samples, Samples)
         self.pins = Uploads(self.database, tables.pins, Pin)
+        self.calibrations = Uploads(self.database, tables.calibrations, Calibration)
+        self.uploads: list[Uploads[Any]] = [self.models, self.samples, self.pins, self.calibrations]
         self.fingerprints = Fingerprints(self.database)
-        self.jobs = Jobs(self.database, [self.models, self.samples, self.pins])
+        self.jobs = Jobs(self.database, self.uploads)
         self.leases = Leases(self.database, settings.lease_s, settings.attempts)
         self.deliveries = Deliveries(self.database)
         self.records = Records(self.database)

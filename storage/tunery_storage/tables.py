@@ -35,13 +35,14 @@ def _uploads(name: str) -> Table:
 
 
 models, samples, pins = _uploads("models"), _uploads("samples"), _uploads("pins")
+calibrations = _uploads("calibrations")
 
 fingerprints = Table(
     "fingerprints",
     metadata,
     Column("project", String, primary_key=True),
     Column("fingerprint", String, primary_key=True),
-    Column("model", String, nullable=False),
+    Column("model", String, nullable=False),  # Or the id of calibration data.
     Index("fingerprints_by_model", "project", "model"),
 )
 
@@ -79,6 +80,8 @@ jobs = Table(
     Column("idempotency_key", String),
     Column("request_digest", String),  # Of the request as it was sent with that key.
     Column("is_news", Boolean),  # From its end until `deliveries` has its webhooks. Else null.
+    Column("search", JSON),
+    Column("accuracy", JSON),
     Index("jobs_by_key", "project", "idempotency_key", unique=True),
     Index("jobs_news", "finished_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
     Index("jobs_by_state", "state", "queue", "created_at"),

@@ -1,4 +1,4 @@
-"""Uploaded models, samples and pins: a description, and the blobs that hold the files."""
+"""Uploads of each kind: a description, and the blobs that hold the files."""
 
 import math
 import time
@@ -10,15 +10,15 @@ from sqlalchemy import Connection, Table, delete, select, update
 
 from tunery.constants import UNFINISHED
 from tunery.digests import FileDigest
-from tunery.documents import JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
+from tunery.documents import Calibration, JobRequest, Model, NamedDigest, PageRequest, Pin, Samples
 from tunery.errors import ConflictError, NotFoundError
 from tunery_common.keys import json_digest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.files import hold, release
 from tunery_storage.paging import read_page
-from tunery_storage.tables import fingerprints, jobs, models
+from tunery_storage.tables import calibrations, fingerprints, jobs, models
 
-Document = TypeVar("Document", Model, Samples, Pin)
+Document = TypeVar("Document", Model, Samples, Pin, Calibration)
 
 SAMPLE_INPUTS = "inputs"
 SAMPLE_OUTPUTS = "outputs"
@@ -42,23 +42,32 @@ class Uploads(Generic[Document]):
         self._kind: type[Document] = kind
         self._field = kind.__name__.lower()  # That of a request.
 
-    def add(self, project: str, document: Document, files: Mapping[str, FileDigest]) -> Document:
-        """Returns the stored document, which is that of the first upload."""
-        now = time.time()
+    def add(
+        self,
+        project: str,
+        document: Document,
+        files: Mapping[str, FileDigest],
+        replacing: bool = False,
+    ) -> Document:
+        """Returns the stored document, which is that of the first upload unless it is `replacing`.
+
+        That is for a kind whose id leaves out some of what its files hold, such as names.
+        """
+        now, place = time.time(), {"project": project, "id": document.id}
+        blobs = {name: blob.model_dump() for name, blob in files.items()}
+        content = {"document": document.model_dump(), "files": blobs}
         with self._database.transaction() as connection:
-            row = upsert_into(connection, self.table).values(
-                project=project,
-                id=document.id,
-                document=document.model_dump(),
-                files={name: blob.model_dump() for name, blob in files.items()},
-                created_at=now,
-                used_at=now,
-            )
+            row = upsert_into(connection, self.table)
+            row = row.values(**place, **content, created_at=now, used_at=now)
             key = self.table.primary_key
             row = row.on_conflict_do_update(index_elements=key, set_={"used_at": now})
-            stored = connection.scalar(row.returning(self.table.c.document))
+            stored = connection.execute(row.returning(self.table)).one()
             hold(connection, files.values())
-        return self._kind.model_validate(stored)
+            if replacing and stored.files != blobs:
+                connection.execute(update(self.table).filter_by(**place).values(content))
+                release(connection, [stored.files])
+                return document
+        return self._kind.model_validate(stored.document)
 
     def find(self, project: str, upload_id: str) -> Stored[Document] | None:
         query = select(self.table).filter_by(project=project, id=upload_id)
@@ -103,7 +112,7 @@ class Uploads(Generic[Document]):
                     message = f"Job {job.id} needs it. Wait for that job, or cancel it."
                     raise ConflictError("in_use", message)
             release(connection, deleted)
-            if deleted and self.table is models:
+            if deleted and self.table in (models, calibrations):
                 connection.execute(delete(fingerprints).filter_by(project=project, model=upload_id))
             if dry_run:
                 connection.rollback()

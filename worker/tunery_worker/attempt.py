@@ -14,6 +14,7 @@ from tunery_common.records import Lookup
 from tunery_common.runtimes import RuntimeFiles, runtime_for
 from tunery_common.scratch import scratch_folder
 from tunery_common.targets import NamedTarget
+from tunery_formats.calibration.stored import unpack_sets
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.files import BlobRemoved
@@ -84,6 +85,7 @@ class Attempt:
             samples=job.request.samples,
             files=files,
             verification=manifest.verification,
+            accuracy=manifest.accuracy,
             latency_ms=manifest.latency_ms,
             speed=manifest.speed,
             warnings=manifest.warnings,
@@ -147,6 +149,7 @@ class Attempt:
 
         model = fetched(store.models, request.model)
         samples, pin = fetched(store.samples, request.samples), fetched(store.pins, request.pin)
+        calibration = fetched(store.calibrations, None if verify_only else request.calibration)
         assert job.threads is not None
         is_onnx = MAIN_FILE in model
         has_runtime = self._target.hardware.name not in self._host.without_runtime
@@ -162,6 +165,9 @@ class Attempt:
             target=self._target,
             threads=job.threads,
             precision=request.precision,
+            calibration=unpack_sets(folder / store.calibrations.table.name) if calibration else {},
+            max_error=request.max_error,
+            keep_float32=request.keep_float32,
             tuning=request.effective_tuning,
             spent=job.tuning,
             force=request.force,

@@ -12,7 +12,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from tunery.documents import JobError, TuningSummary, Verification
+from tunery.constants import SEARCHED_PRECISIONS
+from tunery.documents import JobError, SearchProgress, TuningSummary, Verification
 from tunery.errors import TuneryError, last_line
 from tunery_common.cores import Cores
 from tunery_common.processes import end_with_parent
@@ -22,6 +23,7 @@ from tunery_worker import messages
 from tunery_worker.child_confinement import ConfinementPaths, confinement_for
 
 _PATIENCE_S, _TELLING_S = 5.0, 1.0
+_SEARCH_PAUSE_S = 0.25  # Each report is a write to the database, and there can be many inputs.
 
 
 class _Worker:
@@ -29,7 +31,7 @@ class _Worker:
 
     def __init__(self, connection: Connection, lock_dir: Path) -> None:
         self._connection = connection
-        self._untold_s = 0.0
+        self._untold_s = self._next_search_report = 0.0
         self.cores = Cores(lock_dir, self._waited)
 
     def history(self, keys: Sequence[str]) -> dict[str, History]:
@@ -49,6 +51,11 @@ class _Worker:
 
     def stage(self, name: str) -> None:
         messages.send(self._connection, messages.Progress(stage=name))
+
+    def search(self, progress: SearchProgress) -> None:
+        if progress.done in (0, progress.total) or time.monotonic() >= self._next_search_report:
+            self._next_search_report = time.monotonic() + _SEARCH_PAUSE_S
+            messages.send(self._connection, messages.Progress(search=progress))
 
     def tuning(self, summary: TuningSummary) -> None:
         messages.send(self._connection, messages.Progress(tuning=summary))
@@ -78,7 +85,7 @@ def _work(
 ) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
-    from tunery_compiler.frontend.source import Source
+    from tunery_compiler.frontend.source import Narrowing, Source
     from tunery_compiler.packing.pack import PackOptions
     from tunery_compiler.pipeline import compile_model, verify_again
     from tunery_compiler.target import Target
@@ -93,6 +100,9 @@ def _work(
     if assignment.params is None:  # An earlier release, with weaker checks, may have stored it.
         read_onnx_in_place(assignment.model)
 
+    narrowing = Narrowing(
+        assignment.precision, assignment.calibration, assignment.max_error, assignment.keep_float32
+    )
     source = Source(
         assignment.model,
         assignment.shape_sets,
@@ -101,6 +111,7 @@ def _work(
         assignment.pin,
         assignment.params,
         assignment.limits,
+        narrowing=narrowing if assignment.precision in SEARCHED_PRECISIONS else None,
     )
     named = assignment.target
     target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)

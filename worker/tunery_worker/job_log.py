@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from tunery.documents import TuningSummary
+from tunery.documents import SearchProgress, TuningSummary
+from tunery_common.accuracy_words import describe_progress
 from tunery_common.records import Record
 from tunery_worker.messages import Progress
 
@@ -14,9 +15,12 @@ class JobLogWriter:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._tuning = self._logged = TuningSummary()
+        self._search = self._logged_search = SearchProgress()
         self._failures = 0
 
     def stage(self, name: str) -> None:
+        if self._search != self._logged_search:
+            self._log_search()
         if self._tuning != self._logged:
             self._log_tuning()
         self._note(f"{name.capitalize()}.")
@@ -24,9 +28,13 @@ class JobLogWriter:
     def progress(self, progress: Progress) -> None:
         if progress.stage:
             self.stage(progress.stage)
+        if progress.search:
+            self._search = progress.search
+            if _is_due(self._search.seconds, self._logged_search.seconds):
+                self._log_search()
         if progress.tuning:
-            self._tuning, logged_s = progress.tuning, self._logged.seconds
-            if self._tuning.seconds > logged_s + max(_FIRST_PAUSE_S, _PAUSE_SHARE * logged_s):
+            self._tuning = progress.tuning
+            if _is_due(self._tuning.seconds, self._logged.seconds):
                 self._log_tuning()
         if verdict := progress.verification:
             check = verdict.host_check or verdict
@@ -41,9 +49,17 @@ class JobLogWriter:
             self._failures += 1
             self._note(f"A candidate of {record.template} failed ({record.status}): {record.error}")
 
+    def _log_search(self) -> None:
+        done = self._logged_search = self._search
+        self._note(f"{describe_progress(done)} after {done.seconds:.0f} s.")
+
     def _log_tuning(self) -> None:
         done = self._logged = self._tuning
         self._note(
             f"{done.trials} trials in {done.seconds:.0f} s. Of {done.kernels} kernels, "
             f"{done.tuned} tuned and {done.reused} reused."
         )
+
+
+def _is_due(seconds: float, logged_s: float) -> bool:
+    return seconds > logged_s + max(_FIRST_PAUSE_S, _PAUSE_SHARE * logged_s)

@@ -7,7 +7,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from tunery.constants import Precision
-from tunery.documents import InputTensor, JobError, TuningOptions, TuningSummary, Verification
+from tunery.documents import (
+    InputTensor,
+    JobError,
+    SearchProgress,
+    TuningOptions,
+    TuningSummary,
+    Verification,
+)
 from tunery_common.limits import Limits
 from tunery_common.records import History, Lookup, Record
 from tunery_common.runtimes import RuntimeFiles
@@ -29,6 +36,9 @@ class Assignment(BaseModel):
     target: NamedTarget
     threads: int
     precision: Precision
+    calibration: dict[str, Path] = {}  # By the user's names. Verifying needs none.
+    max_error: float | None = None
+    keep_float32: list[str] = []
     tuning: TuningOptions
     spent: TuningSummary  # By earlier attempts.
     force: bool
@@ -42,6 +52,7 @@ class Assignment(BaseModel):
 class Progress(BaseModel):
     kind: Literal["progress"] = "progress"
     stage: str | None = None
+    search: SearchProgress | None = None
     tuning: TuningSummary | None = None
     verification: Verification | None = None
 

@@ -11,6 +11,7 @@ from tunery.errors import ConflictError, NotFoundError
 from tunery_api.context import dispatcher, project, store
 from tunery_api.links import files_of, linked
 from tunery_api.pages.base import blueprint
+from tunery_common import accuracy_words
 from tunery_common.scratch import scratch_folder
 
 # A report holds names from a model, so it gets no origin and runs nothing.
@@ -24,7 +25,12 @@ def show_job(job_id: str) -> str:
         seen.is_live for seen in dispatcher().worker_statuses()
     )
     return render_template(
-        "job.html", job=row.public(), log=row.public_log(), files=row.artifacts, is_stuck=is_stuck
+        "job.html",
+        job=row.public(),
+        log=row.public_log(),
+        files=row.artifacts,
+        is_stuck=is_stuck,
+        words=accuracy_words,
     )
 
 

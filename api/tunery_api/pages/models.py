@@ -8,14 +8,26 @@ from typing import Any, get_args
 from flask import redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
-from tunery.constants import HOST, Precision, TuningDefaults
+from tunery.constants import (
+    DEFAULT_MAX_ERROR,
+    FEWEST_CALIBRATION_INPUTS,
+    HOST,
+    Precision,
+    TuningDefaults,
+)
 from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, ShapeRequiredError, validated
 from tunery_api.context import dispatcher, project, store
-from tunery_api.ingestion import ingest_model_and_arrays
-from tunery_api.multipart import received_form
+from tunery_api.ingestion import ingest_calibration, ingest_model_and_arrays
+from tunery_api.multipart import Parts, received_form
 from tunery_api.pages import csrf
 from tunery_api.pages.base import blueprint
+from tunery_api.pages.calibration import (
+    CALIBRATION_FILES,
+    CALIBRATION_ID,
+    offered_calibrations,
+    precision_fields,
+)
 from tunery_api.pages.samples import FormSamples
 from tunery_api.problems import StatusError
 from tunery_api.submission import submit
@@ -74,6 +86,9 @@ def _model_page(
             dispatcher().worker_statuses(), store().settings.targets, surveying=False
         ),
         precisions=get_args(Precision),
+        calibrations=offered_calibrations(model, form),
+        default_max_error=DEFAULT_MAX_ERROR,
+        fewest_inputs=FEWEST_CALIBRATION_INPUTS,
         form=form or defaults,
         error=error,
     )
@@ -85,7 +100,9 @@ def create_job(model_id: str) -> ResponseReturnValue:
     with received_form() as (form, parts):
         csrf.check_fields(form)
         try:
-            samples.take(form, parts)  # First, so that they outlast any other field's error.
+            _take_files(
+                form, parts, samples
+            )  # First, so that they outlast any other field's error.
             wanted = _request(model, form)
             wanted.samples = samples.for_job()
             # So that a double click makes one job.
@@ -99,6 +116,16 @@ def create_job(model_id: str) -> ResponseReturnValue:
         except StatusError as error:  # The queue is full.
             return _model_page(model, form, samples, error.message), error.status
     return redirect(url_for(".show_job", job_id=job.id), 303)
+
+
+def _take_files(form: dict[str, str], parts: Parts, samples: FormSamples) -> None:
+    """Sound calibration data outlasts an error in the samples, and they outlast one in it."""
+    try:
+        if files := parts.pop(CALIBRATION_FILES, None):
+            form.pop(CALIBRATION_ID, None)  # If they are refused, no other takes their place.
+            form[CALIBRATION_ID] = ingest_calibration(files).id
+    finally:
+        samples.take(form, parts)
 
 
 def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
@@ -118,7 +145,7 @@ def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
         tuning = {"budget_s": quantities.seconds(budget)} if budget else {}
     except ValueError as error:
         raise InputError("invalid_request", f"{error}.") from error
-    fields |= {name: form[name] for name in ("target", "precision") if form.get(name)}
+    fields |= {"target": form.get("target") or HOST, **precision_fields(form)}
     fields |= {"dtypes": by_input("dtype"), "tuning": tuning}
     fields |= {name: name in form for name in ("force", "open")}
     return validated(JobRequest, {"model": model.id, **fields})

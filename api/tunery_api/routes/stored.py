@@ -1,11 +1,22 @@
-"""Listing, reading and deleting uploads. Models, samples and pins have the same three routes."""
+"""Listing, reading and deleting uploads. Each kind has the same three routes."""
 
 from typing import Any
 
 from apiflask import APIBlueprint
 from pydantic import BaseModel
 
-from tunery.documents import Model, ModelPage, Page, PageRequest, Pin, PinPage, Samples, SamplesPage
+from tunery.documents import (
+    Calibration,
+    CalibrationPage,
+    Model,
+    ModelPage,
+    Page,
+    PageRequest,
+    Pin,
+    PinPage,
+    Samples,
+    SamplesPage,
+)
 from tunery_api.context import project, store
 from tunery_storage.uploads import Uploads
 
@@ -40,4 +51,5 @@ def _add_routes(name: str, kind: type[BaseModel], page: type[Page]) -> None:
 
 _add_routes("models", Model, ModelPage)
 _add_routes("samples", Samples, SamplesPage)
+_add_routes("calibrations", Calibration, CalibrationPage)
 _add_routes("pins", Pin, PinPage)

@@ -1,16 +1,24 @@
-"""Uploading models, samples and pins."""
+"""Uploading models, samples, calibration data and pins."""
 
 from apiflask import APIBlueprint
 
-from tunery.documents import Model, ModelLookup, Pin, Samples
+from tunery.documents import Calibration, CalibrationLookup, Model, ModelLookup, Pin, Samples
 from tunery.errors import NotFoundError
 from tunery_api.context import project, store
-from tunery_api.ingestion import ingest_model, ingest_samples, known_model
-from tunery_api.multipart import received_files, wrong_parts
+from tunery_api.ingestion import (
+    ingest_calibration,
+    ingest_model,
+    ingest_samples,
+    known_calibration,
+    known_model,
+)
+from tunery_api.multipart import received_files, received_form, wrong_parts
 from tunery_common.record_files import check_entries
 from tunery_storage.uploads import PIN_FILE, content_id
 
 blueprint = APIBlueprint("uploads", __name__, url_prefix="/v1")
+
+_UNKNOWN_FILES = "The server does not have these files. Upload them."
 
 
 @blueprint.post("/models")
@@ -28,7 +36,7 @@ def look_up_model(wanted: ModelLookup) -> Model:
     """Give what an upload of these files would, if the project has sent them before."""
     if model := known_model(wanted.files):
         return model
-    raise NotFoundError("model_not_found", "The server does not have these files. Upload them.")
+    raise NotFoundError("model_not_found", _UNKNOWN_FILES)
 
 
 @blueprint.post("/samples")
@@ -37,6 +45,26 @@ def upload_samples() -> Samples:
     """Upload inputs to verify with, and optionally the outputs that they must give."""
     with received_files() as parts:
         return ingest_samples(parts)
+
+
+@blueprint.post("/calibrations")
+@blueprint.output(Calibration, status_code=201)
+def upload_calibration() -> Calibration:
+    """Upload calibration data: .npz files with one set of inputs each, or an archive of them."""
+    with received_form() as (form, parts):
+        if parts.keys() != {"file"}:
+            raise wrong_parts(parts, "parts named 'file', as in curl -F file=@calibration.zip")
+        return ingest_calibration(parts["file"], form.get("name", ""))
+
+
+@blueprint.post("/calibrations/lookup")
+@blueprint.input(CalibrationLookup, arg_name="wanted")
+@blueprint.output(Calibration)
+def look_up_calibration(wanted: CalibrationLookup) -> Calibration:
+    """Give what an upload of these files would, if the project has sent them before."""
+    if calibration := known_calibration(wanted):
+        return calibration
+    raise NotFoundError("calibration_not_found", _UNKNOWN_FILES)
 
 
 @blueprint.post("/pins")

@@ -11,7 +11,15 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from tunery.documents import OpenSize
-from tunery.documents.manifest import BUNDLE, MANIFEST, PARAMS, Graph, Manifest
+from tunery.documents.manifest import (
+    BUNDLE,
+    MANIFEST,
+    NARROWED,
+    NARROWED_DATA,
+    PARAMS,
+    Graph,
+    Manifest,
+)
 from tunery.ownership import BUNDLED_AT
 from tunery_common.runtimes import RuntimeFiles
 from tunery_common.versions import ffi_version
@@ -25,7 +33,9 @@ _PLAIN = f"{string.ascii_letters}{string.digits} _.:/<|-"
 
 
 def write_bundle(folder: Path, manifest: Manifest, graph: Graph, runtime: RuntimeFiles) -> None:
-    files = {name: folder / name for name in (*manifest.files, MANIFEST)}
+    # A host runs no ONNX, and the narrowed model would be a second copy of the weights.
+    names = [name for name in manifest.files if name not in (NARROWED, NARROWED_DATA)]
+    files = {name: folder / name for name in (*names, MANIFEST)}
     files |= {name: _BUNDLED / source for name, source in _COPIED.items()}
     files |= {f"runtime/{name}": path for name, path in sorted(runtime.items())}
     level = 1 if manifest.files[PARAMS].size < _MOST_COMPRESSED else 0

@@ -1,9 +1,9 @@
 """A client for the HTTP API."""
 
 import contextlib
-import io
 import math
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -16,14 +16,18 @@ from urllib.parse import quote
 
 import httpx
 
+from tunery.client.calibration_files import calibration_files, encodable
 from tunery.client.connection import Connection, TryAgain
 from tunery.client.gates import Gates
 from tunery.client.job_errors import JobFailedError, WaitTimeoutError
+from tunery.client.upload_body import UploadFile
 from tunery.constants import JobState
 from tunery.digests import FileDigest
 from tunery.documents import (
     Artifact,
     ArtifactList,
+    Calibration,
+    CalibrationLookup,
     Job,
     JobLog,
     JobPage,
@@ -37,6 +41,7 @@ from tunery.documents import (
     TargetList,
     check_idempotency_key,
 )
+from tunery.documents.precision_options import check_precision_for
 from tunery.documents.records import (
     ExportRequest,
     Imported,
@@ -46,17 +51,18 @@ from tunery.documents.records import (
     RecordPage,
     WorkloadRecords,
 )
+from tunery.documents.uploads import SHA256
 from tunery.errors import (
     ConflictError,
     DamagedError,
     Document,
-    InputError,
     NotFoundError,
     quoted,
+    reading_files,
     validated,
     writing_to,
 )
-from tunery.placing import check_output_folder, staged
+from tunery.placing import check_job_folder, check_output_folder, staged
 from tunery.sample_files import not_of_the_model, split_samples
 
 _Page = TypeVar("_Page", JobPage, RecordPage)
@@ -98,18 +104,29 @@ class Client:
         self,
         *files: FilePath,
         output: FilePath | None = None,
+        calibration: FilePath | None = None,
         gates: Gates | None = None,
         on_progress: OnJob | None = None,
         timeout_s: float | None = None,
         **fields: Any,
     ) -> Job:
-        """Upload, submit, wait, check the gates and download. `fields` are a `JobRequest`'s."""
-        request = validated(JobRequest, {"model": "", **fields})
+        """Upload, submit, wait, check the gates and download. `fields` are a `JobRequest`'s.
+
+        `calibration` is a folder, an archive, or the id of an earlier upload.
+        """
+        uploads = {"model": "", "calibration": None if calibration is None else ""}
+        request = validated(JobRequest, {**uploads, **fields})
         paths, samples = split_samples(list(map(Path, files)))
         if samples and request.samples:
             raise not_of_the_model([samples.name])
         if output is not None:
-            check_output_folder(Path(output))
+            check_job_folder(Path(output), paths, request.searches_precisions)
+        if calibration is not None:
+            check_targets(self, request, [request.target])
+            is_id = isinstance(calibration, str) and re.fullmatch(SHA256, calibration)
+            request.calibration = (
+                str(calibration) if is_id else self.upload_calibration(calibration).id
+            )
         request.model = self.upload_model(*paths).id
         if samples:
             request.samples = self.upload_samples(samples).id
@@ -124,20 +141,33 @@ class Client:
 
     def upload_model(self, *files: FilePath, on_progress: OnBytes | None = None) -> Model:
         """Upload a model and its companion files, in any order, unless the server has them."""
-        paths = list(map(Path, files))
-        with _reading():
-            digests = [{"name": _name(p), "sha256": FileDigest.of(p).sha256} for p in paths]
+        parts = [_part("file", file) for file in files]
+        with reading_files():
+            digests = [{"name": name, "sha256": FileDigest.of(p).sha256} for _, name, p in parts]
         with contextlib.suppress(NotFoundError):
             return self._server.call("POST", "/v1/models/lookup", Model, json={"files": digests})
-        return self._upload("/v1/models", Model, [("file", path) for path in paths], on_progress)
+        return self._upload("/v1/models", Model, parts, on_progress)
 
     def upload_samples(self, inputs: FilePath, outputs: FilePath | None = None) -> Samples:
-        parts = [("inputs", Path(inputs))] + ([("outputs", Path(outputs))] if outputs else [])
+        parts = [_part("inputs", inputs)] + ([_part("outputs", outputs)] if outputs else [])
         return self._upload("/v1/samples", Samples, parts)
+
+    def upload_calibration(
+        self, path: FilePath, *, on_progress: OnBytes | None = None
+    ) -> Calibration:
+        """Upload a folder of .npz files, or an archive of them, unless the server has them."""
+        files, route = calibration_files(Path(path)), "/v1/calibrations"
+        with reading_files():
+            wanted = CalibrationLookup.of(files).model_dump()
+        with contextlib.suppress(NotFoundError):
+            return self._server.call("POST", f"{route}/lookup", Calibration, json=wanted)
+        parts = [("file", name, file) for name, file in files]
+        name = encodable(Path(path).resolve().name)
+        return self._upload(route, Calibration, parts, on_progress, name=name)
 
     def upload_pin(self, records: FilePath) -> Pin:
         """Upload an earlier job's `records.jsonl`, for a job to be pinned to."""
-        return self._upload("/v1/pins", Pin, [("file", Path(records))])
+        return self._upload("/v1/pins", Pin, [_part("file", records)])
 
     def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """A key makes one job however often it is sent. By default each call has a new one."""
@@ -241,7 +271,7 @@ class Client:
 
     def import_records(self, *files: FilePath, pool: bool = False) -> Imported:
         route = "/v1/records/import" + "?pool=true" * pool
-        return self._upload(route, Imported, [("file", Path(file)) for file in files])
+        return self._upload(route, Imported, [_part("file", file) for file in files])
 
     def prune_records(self, **options: Any) -> Pruned:
         request = validated(PruneRequest, options).model_dump()
@@ -269,21 +299,23 @@ class Client:
         self,
         route: str,
         kind: type[Document],
-        parts: Sequence[tuple[str, Path]],
+        parts: Sequence[tuple[str, str, Path]],
         on_progress: OnBytes | None = None,
+        **fields: str,
     ) -> Document:
-        sizes: dict[Path, int] = {}
+        """A part has its own name, its file's name, and the file."""
 
-        def watch(path: Path) -> Callable[[int], None]:
-            before, sizes[path] = sum(sizes.values()), path.stat().st_size
-            return lambda read: on_progress(before + read, total) if on_progress else None
+        def report(before: int, read: int) -> None:
+            if on_progress:
+                on_progress(before + read, total)
 
         with contextlib.ExitStack() as stack:
-            with _reading():
-                opened = [stack.enter_context(_WatchedFile(p, watch(p))) for _, p in parts]
-            total = sum(sizes.values())
-            files = [(part, (_name(p), f)) for (part, p), f in zip(parts, opened, strict=True)]
-            return self._server.call("POST", route, kind, files=files)
+            files, total = [], 0
+            for part, name, path in parts:
+                file = stack.enter_context(UploadFile(path, partial(report, total)))
+                files.append((part, (name, file)))
+                total += file.size
+            return self._server.call("POST", route, kind, files=files, data=fields)
 
     def _delete(self, route: str) -> None:
         tries = 0
@@ -307,24 +339,11 @@ class Client:
             query["after"] = page.next
 
 
-class _WatchedFile(io.FileIO):
-    def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
-        super().__init__(path)
-        self._on_read = on_read
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        chunk = super().read(size)
-        self._on_read(self.tell())
-        return chunk
-
-
-@contextlib.contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        message = f"Cannot read {error.filename}: {error.strerror}."
-        raise InputError("unreadable_file", message) from error
+def check_targets(client: Client, request: JobRequest, names: Collection[str]) -> None:
+    """Refuse a precision before the uploads, as the server would after them."""
+    for target in client.targets():
+        if target.name in names:
+            check_precision_for(request.precision, target.name, target.gpu is not None)
 
 
 @contextlib.contextmanager
@@ -336,8 +355,8 @@ def _kept_by(job_id: str) -> Iterator[None]:
         raise ConflictError(error.code, message) from None
 
 
-def _name(path: Path) -> str:
-    return path.name.encode(errors="replace").decode()  # A file's name need not be UTF-8.
+def _part(part: str, file: FilePath) -> tuple[str, str, Path]:
+    return part, encodable(Path(file).name), Path(file)
 
 
 def _job_route(job_id: str) -> str:

@@ -29,6 +29,9 @@ from tunery.documents.tensors import (
 )
 from tunery.documents.tuning import Operator, TuningOptions, TuningSummary
 from tunery.documents.uploads import (
+    Calibration,
+    CalibrationLookup,
+    CalibrationPage,
     Model,
     ModelLookup,
     ModelPage,
@@ -45,6 +48,9 @@ __all__ = [
     "Accuracy",
     "Artifact",
     "ArtifactList",
+    "Calibration",
+    "CalibrationLookup",
+    "CalibrationPage",
     "Check",
     "DeviceInfo",
     "DeviceState",

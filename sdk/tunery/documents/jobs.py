@@ -8,8 +8,24 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, TypeAdapter, field_validator, model_validator
 
-from tunery.constants import HOST, MOST_THREADS, OPTION_HELP, UNFINISHED, JobState, Precision
+from tunery.constants import (
+    DEFAULT_MAX_ERROR,
+    HOST,
+    MOST_THREADS,
+    OPTION_HELP,
+    SEARCHED_PRECISIONS,
+    UNFINISHED,
+    JobState,
+    Precision,
+)
+from tunery.documents.accuracy import Accuracy, SearchProgress
 from tunery.documents.base import Page, PageRequest, Request
+from tunery.documents.precision_options import (
+    LONGEST_LAYER_NAME,
+    MOST_KEPT_LAYERS,
+    OptionNames,
+    precision_problem,
+)
 from tunery.documents.results import Speed, Verification
 from tunery.documents.sizes import Shapes
 from tunery.documents.tensors import FixedTensor, InputTensor
@@ -20,6 +36,7 @@ MOST_SHAPE_SETS = 64
 IDEMPOTENCY_KEY = "[!-~]{1,255}"
 
 _ShapeSets = Annotated[list[Shapes], Field(max_length=MOST_SHAPE_SETS)]
+_LayerName = Annotated[str, Field(min_length=1, max_length=LONGEST_LAYER_NAME)]
 
 
 def check_idempotency_key(key: str) -> str:
@@ -42,6 +59,20 @@ class JobRequest(Request):
     dtypes: dict[str, str] | None = None
     threads: int | None = Field(default=None, ge=1, le=MOST_THREADS)
     precision: Precision = Field(default="float32", description=OPTION_HELP["precision"])
+    calibration: str | None = Field(
+        default=None,
+        description="The id of the inputs that bfloat16, int8 and auto are calibrated on.",
+        exclude_if=operator.not_,
+    )
+    max_error: float | None = Field(
+        default=None, gt=0, lt=1, description=OPTION_HELP["max_error"], exclude_if=operator.not_
+    )
+    keep_float32: list[_LayerName] = Field(
+        default=[],
+        max_length=MOST_KEPT_LAYERS,
+        description=OPTION_HELP["keep_float32"],
+        exclude_if=operator.not_,
+    )
     samples: str | None = None
     force: bool = Field(default=False, description=OPTION_HELP["force"])
     pin: str | None = Field(default=None, description="Build from these records alone.")
@@ -59,6 +90,20 @@ class JobRequest(Request):
         if self.pin is not None and (self.force or self.tuning.trials):
             raise ValueError("a pinned job runs no trials, so it takes no force and no trials")
         return self
+
+    @model_validator(mode="after")
+    def _options_suit_the_precision(self) -> Self:
+        if problem := precision_problem(dict(self), OptionNames()):
+            raise ValueError(problem)
+        return self
+
+    @property
+    def searches_precisions(self) -> bool:
+        return self.precision in SEARCHED_PRECISIONS
+
+    @property
+    def effective_max_error(self) -> float | None:
+        return (self.max_error or DEFAULT_MAX_ERROR) if self.searches_precisions else None
 
     @property
     def effective_tuning(self) -> TuningOptions:
@@ -90,6 +135,9 @@ class Job(BaseModel):
     target: str
     threads: int | None
     precision: Precision = "float32"
+    calibration: str | None = None
+    max_error: float | None = Field(default=None, description="The request's, or the default.")
+    keep_float32: list[str] = []
     inputs: list[FixedTensor] = Field(description="Those of the first set of shapes.")
     shape_sets: list[list[FixedTensor]] = Field(
         default=[], description="An open size is given as its typical value."
@@ -97,8 +145,14 @@ class Job(BaseModel):
     open_shape_sets: list[list[InputTensor]] = Field(
         default=[], description="The same sets with their open sizes. Empty if none is open."
     )
+    search: SearchProgress | None = Field(
+        default=None, description="While it calibrates and chooses precisions."
+    )
     tuning: TuningSummary
     verification: Verification
+    accuracy: Accuracy | None = Field(
+        default=None, description="Once a job with bfloat16, int8 or auto has succeeded."
+    )
     latency_ms: float | None
     speed: Speed = Speed()
     warnings: list[str] = Field(default=[], description="What to know before deploying it.")

@@ -3,8 +3,8 @@
 
 const POLL_MS = 1000;
 
-function acceptDrops(field, onDropped) {
-  const hover = (isOver) => field.form.classList.toggle("hovered", isOver);
+function acceptDrops(form, fieldFor, onDropped) {
+  const hover = (isOver) => form.classList.toggle("hovered", isOver);
   // On the whole page, since a drop beside the form would make the browser open the file.
   document.addEventListener("dragover", (event) => {
     event.preventDefault();
@@ -16,8 +16,9 @@ function acceptDrops(field, onDropped) {
     hover(false);
     if (event.dataTransfer.files.length) {
       // One that is aimed at another file field goes there.
-      (event.target.type === "file" ? event.target : field).files = event.dataTransfer.files;
-      onDropped();
+      const field = event.target.type === "file" ? event.target : fieldFor(event.dataTransfer.files);
+      field.files = event.dataTransfer.files;
+      onDropped(field);
     }
   });
 }
@@ -45,7 +46,12 @@ for (const status of document.querySelectorAll("[data-busy]")) {
   addEventListener("pageshow", () => (status.textContent = ""));
 }
 const upload = document.getElementById("upload");
-if (upload) acceptDrops(upload.elements.file, () => upload.requestSubmit());
+if (upload) acceptDrops(upload, () => upload.elements.file, () => upload.requestSubmit());
 const samples = document.getElementById("inputs");
-if (samples) acceptDrops(samples, () => (samples.closest("details").open = true));
+if (samples) {
+  // Samples are at most two files, and no archive.
+  const isCalibration = (files) => files.length > 2 || /\.(zip|tar|tgz|gz|bz2|xz)$/i.test(files[0].name);
+  const fieldFor = (files) => (isCalibration(files) ? document.getElementById("calibration") : samples);
+  acceptDrops(samples.form, fieldFor, (field) => (field.closest("details").open = true));
+}
 if (document.getElementById("running")) setTimeout(follow, POLL_MS);

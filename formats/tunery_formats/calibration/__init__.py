@@ -1,0 +1,1 @@
+"""Calibration data: sets of real inputs, one in each .npz file."""

@@ -6,7 +6,15 @@ from pathlib import Path
 
 import boto3
 
-from tunery.documents import JobRequest, Model, Pin, TensorSpec, TuningSummary, Verification
+from tunery.documents import (
+    Calibration,
+    JobRequest,
+    Model,
+    Pin,
+    TensorSpec,
+    TuningSummary,
+    Verification,
+)
 from tunery_common.hardware import detect_hardware
 from tunery_common.versions import compiler_version
 from tunery_storage.blobs import FolderBlobs
@@ -37,6 +45,8 @@ def new_job(store, request=None, project="p", queue="q"):
     add_model(store, project, request.model)
     if request.pin:
         store.pins.add(project, Pin(id=request.pin, records=0), {})
+    if request.calibration:
+        store.calibrations.add(project, Calibration(id=request.calibration, sets=8, inputs=[]), {})
     return store.jobs.create(project, request, [[]], None, queue).id
 
 

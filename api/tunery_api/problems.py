@@ -22,6 +22,7 @@ MEDIA_TYPE = "application/problem+json"
 logger = logging.getLogger(__name__)
 
 _RETRY_AFTER_S = 5
+_WHOLE_BODY = "_schema"  # What APIFlask calls the field of an error that has none.
 
 
 class StatusError(TuneryError):
@@ -72,9 +73,9 @@ def register_problems(app: APIFlask) -> None:
     def invalid_body(error: HTTPError) -> Response:
         detail: Any = error.detail
         fields = [
-            f"{field}: {' '.join(complaints)}"
+            f"{field}: " * (field != _WHOLE_BODY) + " ".join(causes).removeprefix("Value error, ")
             for by_field in detail.values()
-            for field, complaints in by_field.items()
+            for field, causes in by_field.items()
         ]
         return problem(error.status_code, "invalid_request", "; ".join(fields))
 

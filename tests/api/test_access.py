@@ -6,7 +6,7 @@ import pytest
 from tests.api.calls import assert_problem, client_of
 from tests.records import record
 from tests.stored import HOST, add_model, succeeded_job
-from tunery.documents import Pin, Samples
+from tunery.documents import Calibration, Pin, Samples
 from tunery_common.record_files import as_line
 
 OPEN = {"/healthz", "/readyz", "/openapi.json"}
@@ -73,6 +73,7 @@ def test_every_answer_to_a_project_is_the_same_whatever_another_has(store):
     job, _ = succeeded_job(store, b"code", project="other")
     store.samples.add("other", Samples(id="m", inputs=[]), {})
     store.pins.add("other", Pin(id="m", records=0), {})
+    store.calibrations.add("other", Calibration(id="m", sets=8, inputs=[]), {})
     import_record(theirs)
 
     def answers(name):
@@ -81,7 +82,7 @@ def test_every_answer_to_a_project_is_the_same_whatever_another_has(store):
         return [(r.status_code, r.text.replace(f"'{name}'", "NAME")) for r in responses]
 
     assert answers(job) == answers("m") == answers("nothing")
-    for kind in ("jobs", "models", "samples", "pins"):
+    for kind in ("jobs", "models", "samples", "calibrations", "pins"):
         assert ours.get(f"/v1/{kind}").json[kind] == [] != theirs.get(f"/v1/{kind}").json[kind]
     assert ours.get("/v1/records/export").text == "" and import_record(ours).json["added"] == 1
     add_model(store, "p")

@@ -24,7 +24,7 @@ from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.measuring import artifact_race, racing
 from tunery_compiler.measuring.artifact_race import slower_than_peer
 from tunery_compiler.measuring.executor import LocalExecutor
-from tunery_compiler.packing import report
+from tunery_compiler.packing import charts
 from tunery_compiler.packing.pack import PackOptions
 from tunery_compiler.tuning import driver
 from tunery_compiler.tuning.curve import Curve
@@ -199,7 +199,7 @@ def test_a_chart_encloses_its_curve_at_any_scale(seed):
     times = sorted(
         (scale * draw.choice([1, draw.random()]) for _ in range(draw.randint(2, 9))), reverse=True
     )
-    chart = report._chart(
+    chart = charts.tuning_chart(
         [CurvePoint(trials=first + n, seconds=n, kernels_ms=ms) for n, ms in enumerate(times)]
     )
     xs, ys = (map(float, re.findall(rf"{command}([-\d.]+)", chart.path)) for command in "HV")

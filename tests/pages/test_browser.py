@@ -180,6 +180,9 @@ def test_dropped_and_chosen_samples_outlast_an_error_and_decide_the_job(page, to
     for kept in (name, "y.npz"):
         expect(page.get_by_text(f"Using {kept}")).to_be_visible()
     look_over(page, "samples")
+    drop(page, {f"{n}.npz": inputs for n in range(8)})
+    assert page.get_by_label("Calibration data").evaluate("own => own.files.length") == 8
+    page.get_by_label("Calibration data").set_input_files([])
     drop(page, {"other.npz": inputs})
     submit("later")
     expect(page.get_by_text("Using other.npz")).to_be_visible()

@@ -13,9 +13,17 @@ from tests.tar_files import untar
 from tests.uploads import written
 from tunery import ConflictError, ownership
 from tunery.digests import FileDigest
-from tunery.documents.manifest import ARTIFACTS, BUNDLE, MANIFEST, PARAMS, REPORT
+from tunery.documents.manifest import (
+    ARTIFACTS,
+    BUNDLE,
+    MANIFEST,
+    NARROWED,
+    NARROWED_DATA,
+    PARAMS,
+    REPORT,
+)
 from tunery.ownership import RECEIPT
-from tunery.placing import check_output_folder, staged
+from tunery.placing import check_job_folder, check_output_folder, staged
 
 RELEASES = sorted(Path(__file__).parents[1].glob("releases/*.tar.xz"))
 
@@ -73,7 +81,7 @@ def test_any_series_of_whole_and_partial_downloads_works_and_spares_the_users(se
         (folder / name).write_bytes(expected[name])
 
 
-@pytest.mark.parametrize("name", ARTIFACTS)
+@pytest.mark.parametrize("name", [n for n in ARTIFACTS if n not in (NARROWED, NARROWED_DATA)])
 @pytest.mark.parametrize("kind", ["file", "link", "broken link", "folder"])
 def test_what_the_user_has_put_in_the_place_of_ours_is_theirs(name, kind, jobs, tmp_path):
     place(folder := tmp_path / "out", jobs[0])
@@ -85,6 +93,23 @@ def test_what_the_user_has_put_in_the_place_of_ours_is_theirs(name, kind, jobs, 
     else:
         path.symlink_to(ours if kind == "link" else "nowhere")
     assert_refused(folder, jobs[1], name)
+
+
+@pytest.mark.parametrize("notes", [{}, {"notes.txt": b"mine"}])
+def test_a_narrowed_model_goes_with_its_artifact_unless_it_is_the_users(notes, jobs, tmp_path):
+    written(folder := tmp_path / "out", notes)
+    place(folder, jobs[0] | {NARROWED: b"graph", NARROWED_DATA: b"weights"})
+    with pytest.raises(ConflictError, match="is the model to compile"):
+        check_job_folder(folder, [folder / NARROWED], may_narrow=False)
+    place(folder, jobs[1])
+    assert contents(folder) == jobs[1] | notes
+
+    written(folder, own := {NARROWED: b"mine"})
+    with pytest.raises(ConflictError, match=NARROWED):
+        check_job_folder(folder, [], may_narrow=True)
+    check_job_folder(folder, [folder / NARROWED], may_narrow=False)
+    place(folder, jobs[0])
+    assert contents(folder) == jobs[0] | notes | own
 
 
 def test_look_alikes_and_edited_copies_are_the_users(jobs, tmp_path):

@@ -14,6 +14,7 @@ POSITIONAL = {
     "Gates.check": "self job",
     "Client": "server",
     "Client.upload_samples": "self inputs outputs",
+    "Client.upload_calibration": "self path",
     "Client.upload_pin": "self records",
     "Client.submit": "self request idempotency_key",
     "Client.job": "self id",
@@ -29,7 +30,7 @@ POSITIONAL = {
 }
 BY_NAME = {
     "Client": "token retry_s",
-    "Client.compile": "output gates on_progress timeout_s",
+    "Client.compile": "output calibration gates on_progress timeout_s",
     "Client.upload_model": "on_progress",
     "Client.import_records": "pool",
 }

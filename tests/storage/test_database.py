@@ -108,6 +108,22 @@ def test_files_from_before_the_ledger_are_served_kept_and_collected(empty, open_
     assert collect_garbage(migrated, 0).blobs == 1
 
 
+def test_a_job_from_before_calibration_data_has_no_accuracy(empty, open_store):
+    old, url = empty
+    migrate(old, "0006")
+    documents = {"request": {"model": "m"}, "inputs": [], "tuning": {}, "verification": {}}
+    row = {"id": "j", "project": "p", "queue": "q", "state": "succeeded", "stage": "done"}
+    row |= {"cache": "miss", "attempts": 1, "created_at": 1.0}
+    with old.transaction() as connection:
+        connection.execute(insert(tables.jobs), row | documents)
+
+    migrated = open_store(TUNERY_DATABASE_URL=url)
+
+    job = migrated.jobs.get("p", "j").public()
+    assert (job.state, job.accuracy, job.search, job.max_error) == ("succeeded", None, None, None)
+    assert migrated.calibrations.find("p", "c") is None
+
+
 def test_a_database_that_is_away_is_named_without_its_password(closed_port):
     database = Database(f"postgres://tunery:swordfish@127.0.0.1:{closed_port}/tunery")
     with pytest.raises(UnavailableError, match="refused") as caught:

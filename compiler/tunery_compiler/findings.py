@@ -104,7 +104,8 @@ def _race(
         if with_defaults:
             untuned = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             write_artifact(model.program, model.defaults, untuned)
-        first = next(stack.enter_context(contextlib.closing(each_shape_set(model.source))))
+        uploaded = each_shape_set(model.original or model.source)
+        first = next(stack.enter_context(contextlib.closing(uploaded)))
         return_freed_memory()
         return executor.race(ArtifactRace(folder, untuned, first.model, model.cases[0].inputs))
 

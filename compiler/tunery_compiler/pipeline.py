@@ -1,12 +1,15 @@
 """The compiler's path from a model to a verified artifact."""
 
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 from tunery.arrays import shapes_of
-from tunery.documents import SearchProgress, TuningSummary, Verification
+from tunery.documents import Check, SearchProgress, TuningSummary, Verification
+from tunery.documents.manifest import NARROWED, NARROWED_DATA
 from tunery.errors import TuneryError
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
@@ -20,6 +23,7 @@ from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.execution import LoadedModel, answers_of
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.opening import open_executor
+from tunery_compiler.narrowing.driver import narrow, narrowed_source
 from tunery_compiler.packing.pack import PackOptions, pack
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.driver import tune_model
@@ -60,9 +64,15 @@ def compile_model(
     stages.enter("importing")
     with open_executor(target, job.cores, stages.show_waiting) as executor:
         model = import_source(source, target)
+        if source.narrowing:
+            check_sample_outputs(model.source, model.cases, listener.verification)
+            folder.mkdir(parents=True, exist_ok=True)
+            model = narrow(model, executor, job, folder, stages.enter, listener.search)
         if source.pin:
             store = pinned_store(source.pin, model.tasks)
 
+        if model.accuracy:
+            job = replace(job, used_s=model.accuracy.seconds)
         tuned = tune_model(model, model.tasks, store, job, executor, stages.enter, listener.tuning)
 
         stages.enter("building")
@@ -91,17 +101,32 @@ def verify_again(
     stages, writer = _Stages(listener), ManifestWriter(folder, read_manifest(folder))
     stages.enter("verifying")
     with open_executor(target, cores, stages.show_waiting) as executor:
-        cases = [case_of(single) for single in each_shape_set(source)]
-        verify(writer, source, cases, executor, listener.verification)
+        if NARROWED in writer.manifest.files:
+            if source.sample_outputs:
+                check_sample_outputs(source, _cases(source), listener.verification)
+            source = narrowed_source(source, folder / NARROWED)
+        verify(writer, source, _cases(source), executor, listener.verification)
     stages.enter("packing")
     pack(writer, target.hardware, packing.runtime)
+
+
+def _cases(source: Source) -> list[Case]:
+    return [case_of(single) for single in each_shape_set(source)]
 
 
 def write_chosen(
     model: ImportedModel, choices: Mapping[Workload, Choice], folder: Path
 ) -> ManifestWriter:
     records = (record for choice in choices.values() for record in choice.evidence)
-    return write_artifact(model.program, selection_of(choices), folder, list(records))
+    writer = write_artifact(model.program, selection_of(choices), folder, list(records))
+    if model.accuracy:
+        writer.add_accuracy(model.accuracy)
+    for name in (NARROWED, NARROWED_DATA) if model.original else ():
+        if (file := model.source.model.with_name(name)).exists():
+            if file != folder / name:
+                shutil.copyfile(file, folder / name)
+            writer.add_file(name)
+    return writer
 
 
 def verify(
@@ -119,17 +144,34 @@ def verify(
         verification, subject = Verification(**dict(check), device=device), "The compiled model"
     else:
         # The artifact cannot be run. A build for this machine still shows a fault of the graph's.
-        for_host = import_source(source, Target(detect_hardware(), threads=1), cases)
-        with tempfile.TemporaryDirectory() as name:
-            write_artifact(for_host.program, for_host.defaults, Path(name))
-            answers, latency_ms = answers_of(LoadedModel(Path(name)), inputs), None
-        check, failure = check_outputs(answers, source, cases, in_float16=False)
+        (check, failure), latency_ms = _check_on_host(source, cases), None
         verification = Verification(host_check=check)
         subject = "The model, built for the worker's CPU,"
     report(verification)
     if failure:
         raise TuneryError("verification_failed", f"{subject} {failure} Nothing was published.")
     writer.add_verification(verification, latency_ms, shapes_of(inputs[0]))
+
+
+def check_sample_outputs(
+    source: Source, cases: Sequence[Case], report: Callable[[Verification], None]
+) -> None:
+    """A narrowed artifact does not give them, but the model that it is made from must."""
+    if source.sample_outputs:
+        check, failure = _check_on_host(source, cases)
+        if failure:
+            report(Verification(host_check=check))
+            message = f"The model, built in float32, {failure} Nothing was published."
+            raise TuneryError("verification_failed", message)
+
+
+def _check_on_host(source: Source, cases: Sequence[Case]) -> tuple[Check, str | None]:
+    for_host = import_source(source, Target(detect_hardware(), threads=1), cases)
+    inputs = [each.inputs for case in cases for each in case.at_every_size]
+    with tempfile.TemporaryDirectory() as name:
+        write_artifact(for_host.program, for_host.defaults, Path(name))
+        answers = answers_of(LoadedModel(Path(name)), inputs)
+    return check_outputs(answers, source, cases, in_float16=False)
 
 
 class _Stages:

@@ -17,6 +17,7 @@ from tunery_compiler.building.sizes import RunSizes
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.conditions import conditions_of
 from tunery_compiler.operators.control_flow import Subgraph
+from tunery_compiler.operators.elementwise import in_bfloat16
 from tunery_compiler.operators.registry import convert
 from tunery_compiler.operators.windows import unfold
 from tunery_compiler.tensors import scalars as s
@@ -135,6 +136,8 @@ class Conversion:
         elif nodes.is_own(node, nodes.UNFOLD):
             data, sizes = map(self._value, nodes.operands(node))
             results = (unfold(self.b, data, sizes, **self._attributes(node)),)
+        elif nodes.is_own(node, nodes.IN_BFLOAT16):
+            results = (in_bfloat16(self.b, self._value(*nodes.operands(node))),)
         elif _is_open_reshape(node):  # The graph's conditions have all its checks.
             data, shape = self._value(nodes.operands(node)[0]), self._sizes.shape(*node.outputs)
             results = (self.b.view(data, shape),)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tunery.constants import VERSION
 from tunery.digests import FileDigest
-from tunery.documents import Speed, Verification
+from tunery.documents import Accuracy, Speed, Verification
 from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
@@ -51,6 +51,10 @@ class ManifestWriter:
     def add_findings(self, latency_ms: float | None, speed: Speed, findings: Findings) -> None:
         manifest = self.manifest
         manifest.latency_ms, manifest.speed, manifest.findings = latency_ms, speed, findings
+        self._save()
+
+    def add_accuracy(self, accuracy: Accuracy) -> None:
+        self.manifest.accuracy = accuracy
         self._save()
 
     def add_warning(self, warning: str) -> None:

@@ -51,7 +51,7 @@ def load_graph(source: Source, measures: bool = True) -> ModelGraph:
         assert value.name == pinned.name
         nodes.set_shape(value, map(_dim, pinned.shape))
     for position, node in enumerate(graph.all_nodes()):
-        nodes.sources_of(node).append(node.name or f"{node.op_type}#{position}")
+        nodes.sources_of(node).append(nodes.name_of(node, position))
         node.version = imported_opset(graph)
         _check_opset(node)
     nodes.remove_dead_nodes(graph)

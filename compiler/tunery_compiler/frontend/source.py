@@ -34,6 +34,7 @@ class Source:
     params: Path | None = None
     limits: Limits | None = None  # A service's.
     is_converted: bool = False
+    is_narrowed: bool = False  # The file is the result of a search for precisions.
     narrowing: Narrowing | None = None
 
     @property

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from tunery.errors import quoted, unsupported_operators
 from tunery_compiler.frontend.inline_functions import is_function
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.roundings import is_round_trip
 from tunery_compiler.operators import CONVERTERS
 from tunery_formats.onnx_files import DTYPES
 
@@ -35,6 +36,8 @@ def _lacking(node: ir.Node) -> str | None:
         or nodes.misfit_of(node)
         or nodes.is_own(node, nodes.SIZES, nodes.MEASURE)
     ):
+        return None
+    if any(map(is_round_trip, (node, *node.predecessors()))):
         return None
     name = operator_of(node)
     if name not in CONVERTERS:

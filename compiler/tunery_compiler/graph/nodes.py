@@ -23,6 +23,7 @@ MEASURE = (
     "Measure"  # One that passes a tensor on, and names those of its sizes that depend on data.
 )
 UNFOLD = "Unfold"  # One that copies out the windows along an axis.
+IN_BFLOAT16 = "InBfloat16"  # One that rounds float32 to the nearest value that bfloat16 has.
 FLOATS_OF_16_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 
@@ -73,6 +74,11 @@ def is_storage_cast(node: ir.Node) -> bool:
 
 def routine_of(node: ir.Node) -> Routine | None:
     return node.meta.get("routine")
+
+
+def name_of(node: ir.Node, position: int) -> str:
+    """For users, who need one also where the file has none."""
+    return node.name or f"{node.op_type}#{position}"
 
 
 def sources_of(node: ir.Node) -> list[str]:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from tvm import tirx
 
+from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS, converted, widened
+from tunery_compiler.tir.program import Expr
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import MOST_OPERANDS, Builder
@@ -138,6 +140,13 @@ def cast(b: Builder, data: Tensor, to: int, saturate: int = 1, round_mode: str =
     if s.is_float(data.dtype) and "int" in dtype and dtype not in ("int32", "int64"):
         data = data.astype("int64")  # A number that is out of range then wraps round, as in C.
     return data.astype(dtype)
+
+
+def in_bfloat16(b: Builder, data: Tensor) -> Tensor:
+    def rounded(value: Expr) -> Expr:
+        return widened("float32", converted(BFLOAT16_BITS, value))
+
+    return b.map(lambda x: s.apply(rounded, x), data)
 
 
 @converts("BitCast")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tunery.documents import Accuracy
 from tunery_common.records import Entry
 from tunery_compiler.building.program import ModelProgram, Selection
 from tunery_compiler.frontend.source import Source
@@ -16,6 +17,8 @@ class ImportedModel:
     plan_subject: Entry
     cases: list[Case]  # One for each set of shapes.
     source: Source  # With the typical sizes that the reference has accepted.
+    accuracy: Accuracy | None = None  # After a search for precisions.
+    original: Source | None = None  # The user's, if that has narrowed it.
 
     @property
     def defaults(self) -> Selection:

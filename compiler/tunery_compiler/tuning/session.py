@@ -36,6 +36,7 @@ class TuningJob:
     cores: Cores
     spent: TuningSummary = field(default_factory=TuningSummary)  # By the job's earlier attempts.
     force: bool = False
+    used_s: float = 0.0  # Of the budget, by a search for precisions.
 
 
 def effort_for(task: Task, options: TuningOptions) -> Effort | None:
@@ -47,7 +48,7 @@ class TuningSession:
         self._tasks = tasks
         self._store = store
         self._options = options = job.options
-        self._cores = job.cores
+        self._cores, self._budget_s = job.cores, max(options.budget_s - job.used_s, 0)
         self._count, self._seconds = job.spent.trials, job.spent.seconds
         self.has_time_for_plan = False
         self._began = 0.0
@@ -89,7 +90,7 @@ class TuningSession:
         """Makes the trials. If it `wants_plan`, it may leave the last of the budget for that."""
         if not self._searches:
             return
-        budget_s, reserved_s = self._options.budget_s, 0.0
+        budget_s, reserved_s = self._budget_s, 0.0
         trials = Trials(self._store, runner, self._options, self._left_s)
         with contextlib.ExitStack() as stack:
             tuners = {
@@ -117,13 +118,13 @@ class TuningSession:
     @contextlib.contextmanager
     def planning(self) -> Iterator[TimingBudget]:
         """The rest of the budget, with the cores held."""
-        budget_s = self._options.budget_s
+        budget_s = self._budget_s
         with self._cores.held():
             yield TimingBudget(_PER_MODEL_TIMING * budget_s, self._left_s() + _OVERRUN * budget_s)
         self._seconds = self._cores.clock() - self._began
 
     def _left_s(self) -> float:
-        return self._options.budget_s - (self._cores.clock() - self._began)
+        return self._budget_s - (self._cores.clock() - self._began)
 
     def _propose(self, tuners: Mapping[str, CheckedTuner], trials: Trials, size: int) -> Batch:
         if self._options.trials is not None:
@@ -179,6 +180,6 @@ class TuningSession:
         """The time to keep for a plan, or 0 if the budget is better spent on trials."""
         seconds = {task: estimated_s(task) for task in self._tasks}
         seconds |= {search.task: search.seconds for search in self._searches}
-        budget_s = self._options.budget_s
+        budget_s = self._budget_s
         needed_s = planning_seconds(seconds, build_s, _PER_MODEL_TIMING * budget_s)
         return needed_s if needed_s <= _MOST_FOR_PLANNING * budget_s else 0

@@ -94,7 +94,7 @@ class Reference:
 
     def _load(self, optimised: bool) -> None:
         self._session = None  # Two copies of the weights may not fit.
-        self._session = _open_session(self._source.model, None, optimised)
+        self._session = open_session(self._source.model, None, optimised)
         self._name = onnxruntime_name(self._source, "" if optimised else UNOPTIMISED)
 
     def _guesses(self, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
@@ -106,6 +106,7 @@ class Reference:
 def onnxruntime_name(source: Source, manner: str) -> str:
     # A fault of the conversion would be on both sides.
     file = "on Tunery's conversion from MXNet" * source.is_converted
+    file = "on the narrowed model" if source.is_narrowed else file
     return " ".join(filter(None, ["onnxruntime", import_onnxruntime().__version__, manner, file]))
 
 
@@ -113,7 +114,7 @@ def run_model(
     model: Path, inputs: Mapping[str, Array], altered: bytes | None = None, times: int = 1
 ) -> Iterator[dict[str, Array]]:
     """With the optimiser off."""
-    session = _open_session(model, altered, optimised=False)
+    session = open_session(model, altered, optimised=False)
     names = [output.name for output in session.get_outputs()]
     for _ in range(times):
         yield dict(zip(names, session.run(names, inputs), strict=True))
@@ -126,12 +127,15 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _open_session(model: Path, altered: bytes | None, optimised: bool) -> Any:
+def open_session(
+    model: Path, altered: bytes | None, optimised: bool = True, keeps_memory: bool = True
+) -> Any:
     """`altered` is run in place of the file, with the external data that lies beside that."""
     runtime = import_onnxruntime()
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    options.enable_cpu_mem_arena = keeps_memory
     if not optimised:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its quicker ways with quantised models round otherwise, and can overflow on some CPUs.

@@ -7,11 +7,12 @@ import numpy as np
 
 from tunery.arrays import Array
 
-# With "rows", each row is first multiplied by a balance, and then takes 256 even levels from its
-# least value to its greatest.
+# With "rows", each row is first multiplied by a balance, and then rounded to multiples of a step
+# of its own. Zero must be a level: the many values near it would all be moved the same way.
 InputRounding = Literal["bfloat16", "rows"]
 
-STEPS, LEAST_STEP = 255, 1e-30
+ROW_STEPS = 254  # In a row's range. Rounding both of its ends outwards can add one.
+LEAST_STEP = 1e-30
 
 
 def in_bfloat16(values: Array) -> Array:
@@ -19,9 +20,9 @@ def in_bfloat16(values: Array) -> Array:
 
 
 def row_steps(rows: Array) -> Array:
-    return np.maximum(np.ptp(rows, axis=1, keepdims=True) / STEPS, LEAST_STEP)
+    low, high = (end(rows, axis=1, keepdims=True, initial=0) for end in (np.min, np.max))
+    return np.maximum((high - low) / ROW_STEPS, LEAST_STEP)
 
 
 def on_row_levels(rows: Array) -> Array:
-    low, step = rows.min(axis=1, keepdims=True), row_steps(rows)
-    return np.rint((rows - low) / step) * step + low
+    return np.rint(rows / (step := row_steps(rows))) * step

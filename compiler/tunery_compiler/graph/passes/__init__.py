@@ -10,6 +10,7 @@ from tunery_compiler.graph.passes.canonicalise.expand_einsum import expand_einsu
 from tunery_compiler.graph.passes.canonicalise.expand_fourier import expand_fourier
 from tunery_compiler.graph.passes.canonicalise.expand_gemm import expand_gemm
 from tunery_compiler.graph.passes.canonicalise.expand_recurrent import expand_recurrent
+from tunery_compiler.graph.passes.canonicalise.join_bfloat16_casts import join_bfloat16_casts
 from tunery_compiler.graph.passes.canonicalise.widen_float16 import widen_float16
 from tunery_compiler.graph.passes.fuse.epilogues import fuse_epilogues
 from tunery_compiler.graph.passes.fuse.fold_scales import fold_scales
@@ -43,6 +44,7 @@ from tunery_compiler.target import Target
 CANONICALISE = Phase(
     "canonicalise",
     passes=[
+        join_bfloat16_casts,
         widen_float16,
         expand_recurrent,
         expand_einsum,

@@ -1,0 +1,45 @@
+"""Splits the calibration inputs, so that no error is measured on those that led to it."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tunery.arrays import Array, read_npz
+
+_MOST_IN_A_PART = 512  # More would hardly narrow the margin.
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str  # The user's.
+    path: Path
+
+    def read(self) -> dict[str, Array]:
+        return read_npz(self.path, self.name)
+
+
+@dataclass(frozen=True)
+class Split:
+    fitting: list[InputFile]  # They give the scales, and each layer's sensitivity.
+    guiding: list[InputFile]  # The search compares its plans on them.
+    held_out: list[InputFile]  # They only accept or reject its choice.
+
+
+def split(files: Mapping[str, Path]) -> Split:
+    """In thirds, shuffled by content: files are often named by class, or by the time of day."""
+    shuffled = sorted((InputFile(*each) for each in files.items()), key=_digest)
+    first = math.ceil(len(shuffled) / 3)
+    second = first + math.ceil((len(shuffled) - first) / 2)
+    parts = shuffled[second:], shuffled[first:second], shuffled[:first]
+    return Split(*(part[:_MOST_IN_A_PART] for part in parts))
+
+
+def _digest(file: InputFile) -> bytes:
+    digest = hashlib.sha256()
+    for _, array in sorted(file.read().items()):
+        digest.update(np.ascontiguousarray(array).tobytes())
+    return digest.digest()

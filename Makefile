@@ -5,12 +5,13 @@ SERVERS := .tools/servers/installed
 PROGRAMS := .tools/programs/installed
 BOARD := .tools/aarch64/python
 GPU_INSTALLED := .tools/gpu/installed
+NNCF := .tools/nncf/installed
 
 # ONNX Runtime and OpenVINO report usage to their makers unless these are set.
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install tools servers programs board demo bench bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install tools servers programs board demo bench bench-precision bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
 
 install: $(INSTALLED)
 
@@ -25,7 +26,7 @@ board: $(BOARD)
 demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18 --keep build
 
-bench: $(INSTALLED) pytorch-models
+bench: $(INSTALLED) pytorch-models bench-precision
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.quantised
@@ -37,6 +38,9 @@ bench: $(INSTALLED) pytorch-models
 	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 	$(BIN)/python -m benchmarks.exports .tools/pytorch-models
+
+bench-precision: $(INSTALLED) $(NNCF)
+	$(BIN)/python -m benchmarks.precision
 
 bench-load: $(INSTALLED) $(SERVERS)
 	$(BIN)/python -m benchmarks.load
@@ -81,6 +85,8 @@ lock: $(INSTALLED)
 		-o tests/exporter/requirements.lock tests/exporter/requirements.in
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --constraints requirements.lock \
 		-o benchmarks/gpu-requirements.lock benchmarks/gpu-requirements.in
+	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --constraints requirements.lock \
+		-o benchmarks/nncf-requirements.lock benchmarks/nncf-requirements.in
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -94,6 +100,12 @@ $(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
 	$(BIN)/uv pip install --quiet --python .tools/gpu --compile-bytecode -r requirements.lock -e .
 	$(BIN)/uv pip uninstall --quiet --python .tools/gpu onnxruntime
 	$(BIN)/uv pip install --quiet --python .tools/gpu -r benchmarks/gpu-requirements.lock
+	touch $@
+
+# NNCF would hold NumPy back.
+$(NNCF): benchmarks/nncf-requirements.lock | $(INSTALLED)
+	$(BIN)/uv venv --quiet --clear --python=3.11 .tools/nncf
+	$(BIN)/uv pip install --quiet --python .tools/nncf -r benchmarks/nncf-requirements.lock
 	touch $@
 
 $(SERVERS): scripts/install_servers.py | $(INSTALLED)

@@ -25,21 +25,21 @@ def peers_of(model: Path, shapes: Shapes, threads: int) -> dict[str, Runner]:
     }
 
 
-def openvino_runner(model: Path, shapes: Shapes, threads: int) -> Runner:
-    """It is told the sizes that are fixed."""
+def openvino_runner(model: Path, shapes: Shapes, threads: int, in_float32: bool = True) -> Runner:
+    """It is told the sizes that are fixed. Its own default is bfloat16, where the CPU has that."""
     os.environ["CI"] = "true"  # Else OpenVINO reports usage to its makers.
     import openvino
 
     core = openvino.Core()
     network = core.read_model(model)
     network.reshape({name: [size or -1 for size in shape] for name, shape in shapes.items()})
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",  # It picks bfloat16 where the CPU has it.
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    names = [output.name for output in onnx.load(model, load_external_data=False).graph.output]
+    if model.suffix == ".onnx":
+        names = [output.name for output in onnx.load(model, load_external_data=False).graph.output]
+    else:
+        names = [output.any_name for output in network.outputs]
 
     def run_openvino(inputs: Mapping[str, Array]) -> dict[str, Array]:
         return dict(zip(names, request.infer(inputs, share_inputs=True).to_tuple(), strict=True))

@@ -12,11 +12,11 @@ from functools import partial
 from pathlib import Path
 
 import click
-import numpy as np
 
 import tunery
 from benchmarks import peak, work
 from benchmarks.models.quantised import HEADLINE, OTHERS, QuantisedModel
+from benchmarks.models.real_inputs import relative_errors
 from benchmarks.peers import OPENVINO, PEERS, openvino_runner, speed_up
 from benchmarks.service import running_service
 from benchmarks.tables import print_head, print_row
@@ -121,17 +121,9 @@ def _succeeds(load: partial[Runner]) -> bool:
 
 
 def _errors(model: QuantisedModel, runners: Mapping[str, Runner]) -> dict[str, float]:
-    """Each one's relative L2 distance from the float model, over all the real inputs."""
-
-    def outputs(run: Runner) -> np.ndarray:
-        return np.array([next(iter(run(inputs).values())) for inputs in model.tests], np.float64)
-
-    expected = outputs(racing.onnx_runtime_runner(model.original.path, threads=1))
-    exact = {"exact": lambda inputs: next(run_model(model.path, inputs))}
-    return {
-        name: float(np.linalg.norm(outputs(run) - expected) / np.linalg.norm(expected))
-        for name, run in (exact | dict(runners)).items()
-    }
+    original = racing.onnx_runtime_runner(model.original.path, threads=1)
+    exact: dict[str, Runner] = {"exact": lambda inputs: next(run_model(model.path, inputs))}
+    return relative_errors(exact | dict(runners), original, model.tests)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,16 @@ from tunery_compiler.workloads.dtypes import DTypes
 NESTS = [template for template in TEMPLATES if issubclass(template, GemmTemplate)]
 
 
+def has_narrow_weights(microkernel):
+    return microkernel.sums == "float32" and "float" not in microkernel.right
+
+
 def typed_for(microkernel, workload, draw=None):
     """Without an epilogue the sums are stored as they are, so integers must be exact."""
+    if has_narrow_weights(microkernel):
+        constants = "int8" if microkernel.right == "int8" else "bfloat16"
+        rounds = None if microkernel.left == "float32" else "bfloat16"
+        return workload.model_copy(update={"dtypes": DTypes(constants=constants), "rounds": rounds})
     if microkernel.right == "int8":
         return quantised(workload, draw or random.Random(0), microkernel.needs_small_weights)
     outputs = "float32" if workload.epilogue.steps else microkernel.sums

@@ -15,7 +15,7 @@ from benchmarks.models.writer import INPUT, BenchmarkModel, download
 from tunery_compiler.verification.reference import import_onnxruntime
 
 _CALIBRATION_INPUTS, _TEST_INPUTS = 16, 20
-_MINILM = "Xenova/all-MiniLM-L6-v2"
+MINILM = "Xenova/all-MiniLM-L6-v2"
 
 
 @dataclass(frozen=True)
@@ -52,11 +52,11 @@ def static(form: str = "QDQ", activations: str = "QUInt8", **settings: Any) -> Q
     return quantise
 
 
-def dynamic(weights: str = "QInt8") -> Quantiser:
+def dynamic(weights: str = "QInt8", **settings: Any) -> Quantiser:
     def quantise(source: Path, path: Path, _: list[Inputs]) -> None:
         tools = _quantisation()
         tools.quant_pre_process(source, path, skip_symbolic_shape=True)
-        tools.quantize_dynamic(path, path, weight_type=tools.QuantType[weights])
+        tools.quantize_dynamic(path, path, weight_type=tools.QuantType[weights], **settings)
 
     return quantise
 
@@ -74,9 +74,9 @@ def _of_images(recipe: Callable[[Path], BenchmarkModel], quantise: Quantiser) ->
 
 def hub_minilm(folder: Path, batch: int = 1, length: int = 128) -> QuantisedModel:
     """As published (Apache-2.0): dynamic quantisation, with weights of 7 bits."""
-    path = download(_MINILM, "onnx/model_quantized.onnx")
+    path = download(MINILM, "onnx/model_quantized.onnx")
     original = transformers.minilm(folder, batch, length)
-    return _with_tests(path, original, prose(_MINILM, batch, length))
+    return _with_tests(path, original, prose(MINILM, batch, length))
 
 
 def _with_tests(path: Path, original: BenchmarkModel, inputs: Iterator[Inputs]) -> QuantisedModel:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from tokenizers import Padding, Tokenizer, Truncation
 
 from benchmarks.models.writer import INPUT, download, wheel
 from tunery.arrays import Array
+from tunery_compiler.measuring.racing import Runner
 
 Inputs = dict[str, Array]
 
@@ -37,18 +38,33 @@ def photos(folder: Path, batch: int, side: int = 224) -> Iterator[Inputs]:
         yield {INPUT: np.array([crop(next(sources)) for _ in range(batch)], np.float32)}
 
 
-def prose(repository: str, batch: int, length: int) -> Iterator[Inputs]:
+def prose(repository: str, batch: int, length: int, paragraphs: int = 3) -> Iterator[Inputs]:
     """Passages of this project's manual, as the inputs of a BERT."""
     tokenizer = Tokenizer.from_file(str(download(repository, "tokenizer.json")))
     tokenizer.truncation, tokenizer.padding = Truncation(length), Padding(length=length)
     encode = tokenizer.compile().encode
     pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
-    paragraphs = (each for page in pages for each in page.read_text("utf-8").split("\n\n"))
-    texts = itertools.cycle(each for each in paragraphs if re.match(r"[A-Z][a-z]+ [a-z]", each))
+    blocks = (each for page in pages for each in page.read_text("utf-8").split("\n\n"))
+    texts = itertools.cycle(each for each in blocks if re.match(r"[A-Z][a-z]+ [a-z]", each))
     while True:
-        encodings = [encode(" ".join(itertools.islice(texts, 3))) for _ in range(batch)]
+        encodings = [encode(" ".join(itertools.islice(texts, paragraphs))) for _ in range(batch)]
         yield {
             "input_ids": np.array([each.ids for each in encodings]),
             "attention_mask": np.array([each.attention_mask for each in encodings]),
             "token_type_ids": np.array([each.type_ids for each in encodings]),
         }
+
+
+def relative_errors(
+    runners: Mapping[str, Runner], original: Runner, tests: Sequence[Inputs]
+) -> dict[str, float]:
+    """Each one's L2 distance from the float model, as a share of its norm, over all the inputs."""
+
+    def outputs(run: Runner) -> Array:
+        return np.array([next(iter(run(inputs).values())) for inputs in tests], np.float64)
+
+    expected = outputs(original)
+    return {
+        name: float(np.linalg.norm(outputs(run) - expected) / np.linalg.norm(expected))
+        for name, run in runners.items()
+    }

@@ -11,6 +11,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "x86-64-v3-vnni": {"cpu": "x86-64-v3", "cores": 4, "extensions": ["avx_vnni"]},
     "x86-64-v4": _SERVER | {"cpu": "x86-64-v4"},
     "x86-64-v4-vnni": _SERVER | {"cpu": "x86-64-v4", "extensions": ["avx512_vnni"]},
+    "x86-64-v4-bf16": _SERVER | {"cpu": "x86-64-v4", "extensions": ["avx512_vnni", "avx512_bf16"]},
     "graviton": _SERVER | {"cpu": "neoverse-n1", "model": "AWS Graviton"},
     "graviton3": _SERVER | {"cpu": "neoverse-v1", "model": "AWS Graviton3"},
     "raspberry-pi-4": {"cpu": "cortex-a72", "model": "Raspberry Pi 4", "cores": 4, "l2_kib": 256},

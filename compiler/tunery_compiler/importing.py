@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tunery.documents.manifest import Variant
 from tunery.errors import ShapeRequiredError
-from tunery_compiler.building.program import ProgramWriter
+from tunery_compiler.building.program import KernelCache, ProgramWriter
 from tunery_compiler.cases import case_of
 from tunery_compiler.frontend.loading import ModelGraph, load_graph
 from tunery_compiler.frontend.source import Source, each_shape_set
@@ -19,9 +19,11 @@ from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case
 from tunery_formats.shapes import check_sample_type
 
 
-def import_source(source: Source, target: Target, known: Sequence[Case] = ()) -> ImportedModel:
+def import_source(
+    source: Source, target: Target, known: Sequence[Case] = (), cache: KernelCache | None = None
+) -> ImportedModel:
     """All that can refuse the model, so that it comes before the budget is spent."""
-    writer, cases, structure = ProgramWriter(target), list[Case](), Structure()
+    writer, cases, structure = ProgramWriter(target, cache), list[Case](), Structure()
     for single in each_shape_set(source):
         _check_sizes(single, target)
         model = _load(single, target)

@@ -1,13 +1,24 @@
 """The compiler's steps one by one, for a program that runs no service."""
 
 import os
+import tempfile
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tunery.arrays import describe_npz
-from tunery.constants import CUDA, HOST, Precision
+from tunery.constants import CUDA, HOST, Precision, TuningDefaults
 from tunery.documents import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
-from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, RECORDS
+from tunery.documents.manifest import (
+    GRAPH,
+    LIBRARY,
+    MANIFEST,
+    NARROWED,
+    NARROWED_DATA,
+    PARAMS,
+    RECORDS,
+)
 from tunery.errors import InputError, validated
 from tunery.placing import check_output_folder, staged
 from tunery_common import plugins
@@ -20,10 +31,11 @@ from tunery_common.target_options import (
     tuning_for_target,
 )
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
-from tunery_compiler.frontend.source import Source
+from tunery_compiler.frontend.source import Narrowing, Source
 from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.opening import open_executor
-from tunery_compiler.pipeline import verify, write_chosen
+from tunery_compiler.narrowing.driver import narrow
+from tunery_compiler.pipeline import check_sample_outputs, verify, write_chosen
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.driver import tune_model
 from tunery_compiler.tuning.model import ImportedModel
@@ -32,6 +44,7 @@ from tunery_compiler.tuning.records.local_stores import RecordFile
 from tunery_compiler.tuning.session import TuningJob, effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
+from tunery_formats.calibration.local import load_calibration
 from tunery_formats.model_files import read_in_place
 from tunery_formats.shapes import resolve_shape_sets
 
@@ -49,15 +62,28 @@ def import_model(
     target: str = HOST,
     threads: int | None = None,
     precision: Precision = "float32",
+    calibration: FilePath | None = None,
+    max_error: float | None = None,
+    keep_float32: Sequence[str] = (),
+    budget_s: float = TuningDefaults.budget_s,
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
-    """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`."""
+    """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`.
+
+    With `calibration`, it searches for narrower precisions for up to `budget_s`.
+    """
     fields = {"model": "", "shapes": shapes, "open": open, "dtypes": dtypes, "threads": threads}
+    options = {
+        "target": target,
+        "precision": precision,
+        "calibration": None if calibration is None else "",
+        "max_error": max_error,
+        "keep_float32": keep_float32,
+        "tuning": {"budget_s": budget_s, "trials": 0},
+    }
     named = _named_target(target)
-    request = request_for_target(
-        validated(JobRequest, fields | {"target": target, "precision": precision}), named
-    )
+    request = request_for_target(validated(JobRequest, fields | options), named)
     inputs, outputs = (Path(file) if file else None for file in (sample_inputs, sample_outputs))
     if outputs and not inputs:
         raise InputError(
@@ -71,7 +97,25 @@ def import_model(
     source = Source(
         Path(path), shape_sets, inputs, outputs, params=Path(params) if params else None
     )
-    return import_source(source, Target(named.hardware, threads, named.setup, precision))
+    machine = Target(named.hardware, threads, named.setup, precision)
+    if calibration is None:
+        return import_source(source, machine)
+    with tempfile.TemporaryDirectory() as scratch:
+        files = load_calibration(Path(calibration), shape_sets, Path(scratch))
+        narrowing = Narrowing(precision, files, request.max_error, request.keep_float32)
+        return _narrowed(
+            import_source(replace(source, narrowing=narrowing), machine), request.tuning
+        )
+
+
+def _narrowed(model: ImportedModel, options: TuningOptions) -> ImportedModel:
+    check_sample_outputs(model.source, model.cases, _ignore)
+    cores, folder = _cores(), tempfile.TemporaryDirectory()
+    with open_executor(model.program.target, cores) as executor:
+        job = TuningJob(options, cores)
+        narrowed = narrow(model, executor, job, Path(folder.name), _ignore, _ignore)
+    weakref.finalize(narrowed, folder.cleanup)  # `build` needs the file.
+    return narrowed
 
 
 def extract_tasks(model: ImportedModel) -> list[Task]:
@@ -123,7 +167,8 @@ def build(
             "invalid_request", "The kernels were chosen for another target or thread count."
         )
     folder, verdicts = Path(directory), list[Verification]()
-    check_output_folder(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, MANIFEST))
+    narrowed = (NARROWED, NARROWED_DATA) if model.original else ()
+    check_output_folder(folder, (LIBRARY, PARAMS, GRAPH, RECORDS, *narrowed, MANIFEST))
     folder.mkdir(parents=True, exist_ok=True)
     with (
         open_executor(target, _cores()) as executor,

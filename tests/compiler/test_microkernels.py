@@ -8,7 +8,7 @@ import pytest
 from tests.compiling import HOST
 from tests.devices import preset
 from tests.kernels import hardware
-from tests.microkernels import NESTS, check_microkernel, typed_for
+from tests.microkernels import NESTS, check_microkernel, has_narrow_weights, typed_for
 from tests.tuning import SMALL
 from tests.workloads import workload_for
 from tunery_compiler.kernels import micro
@@ -32,7 +32,7 @@ CASES = [
     for listed in (*MICROKERNELS, PAIRS)
     for each in dict.fromkeys([listed, listed.portable])
     for nest in NESTS
-    if nest.name != "matmul" or not each.needs_small_weights  # It has no weights.
+    if nest.name != "matmul" or not (each.needs_small_weights or has_narrow_weights(each))
     if each.instruction is None or each.runs_on(HOST)  # `test_integer_targets` emulates others.
 ]
 

@@ -24,7 +24,7 @@ def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
     outputs = [
         graph.Bernoulli(x, name="first"),
         graph.Bernoulli(graph.Relu(x), name="second"),
-        graph.Cast(graph.Cast(x, to=onnx.TensorProto.BFLOAT16, name="narrow"), to=1, name="wide"),
+        graph.Cast(graph.Cast(x, to=onnx.TensorProto.BFLOAT16, name="narrow"), to=7, name="wide"),
         graph.Dropout(x, 0.5, True, name="training"),
         graph.Relu(x, name="lookalike", domain="com.example"),
         graph.RandomNormal(shape=[2], name="noise"),

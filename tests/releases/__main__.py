@@ -17,6 +17,7 @@ import numpy as np
 import psutil
 
 from benchmarks.service import running_service
+from tests.calibration_data import dense_model
 from tests.commands import tunery_command, wait_for
 from tests.devices import ELF_MACHINES, Lab
 from tests.emulator import emulated_gpu
@@ -42,7 +43,15 @@ LIBRARIES += ["tvm_ffi/lib/libtvm_ffi.so"]
 
 
 def routes_of(jobs):
-    lists = ["jobs", "models", "samples", "pins", "records?limit=1000", "records?pool=true"]
+    lists = [
+        "jobs",
+        "models",
+        "samples",
+        "pins",
+        "calibrations",
+        "records?limit=1000",
+        "records?pool=true",
+    ]
     lists += [f"jobs/{job.id}/logs" for job in jobs]
     lists += [f"jobs/{job.id}/artifacts" for job in jobs if job.state == "succeeded"]
     return [f"/v1/{name}" for name in lists]
@@ -113,6 +122,11 @@ def use_other_models(client, folder):
     jobs.append(run(rows | {"shapes": {"x": ["1..64", 24]}}))
     assert [job.state for job in jobs] == [*["succeeded"] * 2, "failed", *["succeeded"] * 2]
     download("open", jobs[4], [(x, run_onnxruntime(files[0], x)) for x in inputs])
+    (searched := folder / "searched").mkdir()
+    auto = {"model": client.upload_model(dense_model(searched)[0]).id, "precision": "auto"}
+    auto["calibration"] = client.upload_calibration(searched / "inputs").id
+    jobs.append(run(auto | PORTABLE | {"max_error": 0.05, "keep_float32": ["head"]}))
+    assert jobs[-1].accuracy.error > 0
     client.delete_job(run(rows).id)
     client.delete_model(client.upload_model(small_cnn(folder / "deleted.onnx", seed=1)[0]).id)
     return routes_of(jobs), {

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from tests.graphs import Graph
+from tests.narrow_graphs import float_layers, narrowed
 from tests.quantised_graphs import integer_operators
 
 
@@ -64,6 +65,16 @@ def open_layers(path):
 
 def quantised_layers(path):
     return integer_operators(path)[0]
+
+
+def narrow_layers(path):
+    return narrowed(*float_layers(path.with_stem("float")), path, "int8_rows", "bfloat16")[0]
+
+
+def narrow_weights(path):
+    return narrowed(
+        *float_layers(path.with_stem("float")), path, "int8_weights", "bfloat16_weights"
+    )[0]
 
 
 def long_sums(path):

@@ -19,6 +19,8 @@ CASES = [
     ("quantised_layers", {"target": "x86-64-v3", "threads": 1}, False),
     ("quantised_layers", {"target": "x86-64-v4-vnni", "threads": 2}, False),
     ("quantised_layers", {"target": "graviton3", "threads": 2}, False),
+    ("narrow_layers", {"target": "x86-64-v4-bf16", "threads": 2}, False),
+    ("narrow_weights", {"target": "x86-64-v3", "threads": 1}, False),
     ("long_sums", {"target": "x86-64-v3", "threads": 4}, True),
     ("long_sums", {"target": "cuda-sm80"}, True),
 ]

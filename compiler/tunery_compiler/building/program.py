@@ -37,13 +37,21 @@ class Function:
 
 
 @dataclass
+class KernelCache:
+    """Programs for one target can share it. A kernel's name is part of its code."""
+
+    names: dict[KernelInstance, str] = field(default_factory=dict)
+    built: dict[tuple[str, str, bool], ObjectFile] = field(default_factory=dict)
+
+
+@dataclass
 class ModelProgram:
     bytecode: Embedded
     objects: list[ObjectFile]  # The kernels that have no template.
     kernels: dict[KernelInstance, str]
     functions: list[Function]
     target: Target
-    _built: dict[tuple[str, str, bool], ObjectFile] = field(default_factory=dict)
+    cache: KernelCache
 
     def linked(
         self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True
@@ -60,26 +68,25 @@ class ModelProgram:
             return selection[kernel.workload].function(self.kernels[kernel], signature)
 
         keys = {k: (name, selection[k.workload].id, checked) for k, name in self.kernels.items()}
-        missing = [kernel for kernel, key in keys.items() if key not in self._built]
+        missing = [kernel for kernel, key in keys.items() if key not in self.cache.built]
         built = compile_objects(list(map(function, missing)), self.target, checked)
-        self._built.update(zip((keys[kernel] for kernel in missing), built, strict=True))
-        kernels = [self._built[key] for key in keys.values()]
+        self.cache.built.update(zip((keys[kernel] for kernel in missing), built, strict=True))
+        kernels = [self.cache.built[key] for key in keys.values()]
         return library([*self.objects, *kernels], self.target, self.bytecode)
 
 
 class ProgramWriter:
     """Takes a graph for each set of shapes. They share their kernels."""
 
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, cache: KernelCache | None = None) -> None:
+        self._target, self._cache = target, cache or KernelCache()
         self._program = relax.ExecBuilder()
         self._kernels = DefaultKernels()
-        self._templates: dict[KernelInstance, str] = {}
         self._functions: list[Function] = []
 
     def add(self, model: ModelGraph) -> Variant:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
-        results = Conversion(b, self._templates).convert(model.graph, model.inputs)
+        results = Conversion(b, self._cache.names).convert(model.graph, model.inputs)
         b.finish(self._program, name, [result.register for result in results])
         outputs = [
             TensorSpec(name=output, dtype=result.dtype, shape=_described(value, result, model))
@@ -99,7 +106,9 @@ class ProgramWriter:
     def finish(self) -> ModelProgram:
         objects = compile_defaults(self.default_kernels(), self._target)
         bytecode = Embedded.of(self._program.get().mod)
-        return ModelProgram(bytecode, objects, self._templates, self._functions, self._target)
+        called = {call.kernel for each in self._functions for call in each.variant.calls}
+        kernels = {kernel: name for kernel, name in self._cache.names.items() if name in called}
+        return ModelProgram(bytecode, objects, kernels, self._functions, self._target, self._cache)
 
 
 def _described(value: ir.Value, result: Result, model: ModelGraph) -> list[int | str | None]:

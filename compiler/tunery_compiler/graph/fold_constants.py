@@ -15,7 +15,15 @@ from tunery_compiler.graph.inference import infer
 from tunery_compiler.workloads import dims
 
 READ_ROUNDED = ("BitCast", "Cast", "IsInf")  # They see a float16 as the model has it.
-_KEEP_ORIGIN = (quantisers.DEQUANTISE, "Cast", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_KEEP_ORIGIN = (
+    quantisers.DEQUANTISE,
+    "Cast",
+    "Identity",
+    "Reshape",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+)
 
 
 def infer_and_fold(node: ir.Node, limits: Limits | None = None) -> list[ir.Value]:

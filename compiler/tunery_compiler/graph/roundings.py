@@ -79,7 +79,7 @@ def _by_rows(value: ir.Value) -> Rounding:
         named = nodes.constant(given[0]) if given else nodes.attribute(members[0], "axes")
         is_kept = nodes.attribute(members[0], "keepdims", 1)
         _require(source is rows and is_kept and named is not None and len(named) == 1)
-        axes += np.ravel(named).tolist()
+        axes += np.ravel(np.asarray(named)).tolist()
     data, balance = inputs(rows, "Mul")
     _require(axes[0] == axes[1] and balance.const_value is not None)
     return Rounding("rows", data, members, rounder, axes[0], nodes.constant(balance))

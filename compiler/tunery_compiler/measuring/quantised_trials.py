@@ -42,7 +42,7 @@ def weights(workload: Workload, random: np.random.Generator) -> Array:
     return values
 
 
-def keep_from_ties(rows: Array, balance: Array, random: np.random.Generator) -> None:
+def keep_from_ties(random: np.random.Generator, rows: Array, balance: Array) -> None:
     """Moves values that are rounded row by row close to their levels, so that all kernels agree."""
     balance[...] = random.uniform(0.5, 2, balance.shape)
     rows[...] = on_row_levels(rows) + row_steps(rows) * random.uniform(-0.1, 0.1, rows.shape)

@@ -61,7 +61,7 @@ class TrialData:
             outputs=tuple(aligned_empty(fixed(t.shape), t.dtype) for t in signature.outputs),
         )
         if workload.rounds == "rows":
-            quantised_trials.keep_from_ties(*self.arrays.inputs, random)
+            quantised_trials.keep_from_ties(random, *self.arrays.inputs)
         result, epilogue = workload.result(self._widened()), workload.epilogue
         if workload.is_quantised:
             quantised_trials.fit_operands(epilogue, result, self.arrays.operands)

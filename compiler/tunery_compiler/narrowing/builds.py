@@ -16,6 +16,7 @@ from tunery.runtime.shape_sets import ShapeSets
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.artifact import write_artifact
+from tunery_compiler.building.program import KernelCache
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.executor import Executor
@@ -85,11 +86,13 @@ class Builder:
         self._inputs, self._folder, self._target = inputs, folder, model.program.target
         self._is_local, self._count = self._target.hardware.is_local, 0
         self._variant = ShapeSets(model.source.shape_sets).position_for(inputs)
+        self._host_cache = KernelCache()
         self.float32 = self._written(model, None)
         self._float32_s: float | None = None
 
     def build(self, source: Source) -> Build:
-        return self._written(import_source(source, self._target, self._model.cases), source)
+        cases, cache = self._model.cases, self._model.program.cache
+        return self._written(import_source(source, self._target, cases, cache), source)
 
     def error(self, build: Build, examples: Sequence[Example]) -> ModelError:
         return self._forked(_Artifacts.error, build.on_host, examples)
@@ -98,7 +101,10 @@ class Builder:
         """The seconds of each."""
         everyone = [self.float32, *builds]
         if self._is_local:
-            folders, rounds = [each.folder for each in everyone], _LAST_ROUNDS if is_last else _ROUNDS
+            folders, rounds = (
+                [each.folder for each in everyone],
+                _LAST_ROUNDS if is_last else _ROUNDS,
+            )
             with self._cores.held():
                 first, *others = self._forked(_Artifacts.seconds, folders, self._inputs, rounds)
         else:
@@ -107,7 +113,7 @@ class Builder:
         return [self._float32_s * median_ratio(own, first) for own in others]
 
     def by_layer(self, build: Build, total_s: float, layers: Sequence[Layer]) -> dict[Layer, float]:
-        """A layer's share of `total_s`. It includes its conversions, and all since the layer before."""
+        """A layer's share of `total_s`. It has its conversions, and all since the last layer."""
         calls, each_s = build.calls, build.estimates
         if self._is_local:
             with self._cores.held():
@@ -133,11 +139,14 @@ class Builder:
         if self._executor:
             write_artifact(model.program, model.defaults, folder)
         if source and not self._is_local:  # Its kernels round as the target's do.
-            twin = import_source(source, Target(detect_hardware(), threads=1), model.cases)
+            host = Target(detect_hardware(), threads=1)
+            twin = import_source(source, host, model.cases, self._host_cache)
             write_artifact(twin.program, twin.defaults, on_host := folder / "host")
         seconds = {task.workload: estimated_s(task) for task in model.tasks}
         estimates = {name: seconds[k.workload] for k, name in model.program.kernels.items()}
-        return Build(folder, on_host, model.program.functions[self._variant].variant.calls, estimates)
+        return Build(
+            folder, on_host, model.program.functions[self._variant].variant.calls, estimates
+        )
 
     def _forked(
         self,

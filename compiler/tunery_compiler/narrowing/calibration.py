@@ -78,7 +78,9 @@ class Calibration:
         )
         return guiding, held_out
 
-    def statistics(self, pieces: PiecewiseModel, layers: Sequence[Layer]) -> dict[Layer, Statistics]:
+    def statistics(
+        self, pieces: PiecewiseModel, layers: Sequence[Layer]
+    ) -> dict[Layer, Statistics]:
         def observe(file: InputFile) -> list[Statistics]:
             values, found = file.read(), []
             try:

@@ -42,9 +42,15 @@ _SHARE_BESIDE_TUNING = 0.8  # Of the budget, at most.
 
 def narrowed_source(source: Source, path: Path) -> Source:
     """Its outputs are not the user's sample outputs, which are those of the float32 model."""
-    is_converted = source.params is not None
-    changes = {"params": None, "sample_outputs": None, "narrowing": None}
-    return replace(source, model=path, is_converted=is_converted, is_narrowed=True, **changes)
+    return replace(
+        source,
+        model=path,
+        params=None,
+        sample_outputs=None,
+        narrowing=None,
+        is_converted=source.params is not None,
+        is_narrowed=True,
+    )
 
 
 def narrow(
@@ -73,11 +79,13 @@ def narrow(
         except NothingToGain as nothing:
             result.float32_reason = str(nothing)
         except CallFailed as failure:
+            budget.has_cut_short |= failure.status == "timeout"
             result.float32_reason = f"The model could not be measured. {failure.message}"
     result.seconds = round(budget.spent_s, 3)
     result.cut_short_at_s = job.options.budget_s if budget.has_cut_short else None
     if result.float32_reason:
         return replace(model, accuracy=result)
+    # With none of the search's kernels, so that the file alone repeats the build.
     narrowed = import_source(narrowed_source(model.source, folder / NARROWED), target)
     return replace(narrowed, accuracy=result, original=model.source)
 
@@ -86,7 +94,12 @@ class _Narrowing:
     """It fills in the `result` as it goes, so that an early end leaves what was found."""
 
     def __init__(
-        self, model: ImportedModel, request: Narrowing, budget: Budget, result: Accuracy, folder: Path
+        self,
+        model: ImportedModel,
+        request: Narrowing,
+        budget: Budget,
+        result: Accuracy,
+        folder: Path,
     ) -> None:
         self._model, self._request, self._budget = model, request, budget
         self._result, self._folder = result, folder
@@ -99,7 +112,9 @@ class _Narrowing:
         """Returns the chosen plan's file."""
         model, layers, budget, folder = self._model, self._layers, self._budget, self._folder
         if not layers:
-            raise NothingToGain("The model has no convolution or matrix product with float32 weights.")
+            raise NothingToGain(
+                "The model has no convolution or matrix product with float32 weights."
+            )
         if len(self._pinned) == len(layers):
             raise NothingToGain("All of the model's layers are to be kept in float32.")
         enter(CALIBRATING)

@@ -72,12 +72,12 @@ class OutputError:
     def bound(self, inputs: int, extra: float = 0) -> float:
         """With the margin that so many inputs leave, and `extra` standard errors."""
         quantile = float(scipy.special.stdtrit(inputs - 1, _CONFIDENCE))
-        ratio = self.ratio + (quantile + extra) * self.deviation / math.sqrt(inputs)
-        if not self.is_of_labels:
-            return math.sqrt(ratio)
+        margin = (quantile + extra) * self.deviation / math.sqrt(inputs)
+        if not self.is_of_labels:  # On a logarithmic scale, since a few inputs have large errors.
+            return math.sqrt(self.ratio * math.exp(margin / self.ratio)) if self.ratio else 0
         # That none of a few labels has changed says little, so the next one is taken to change.
         labels = inputs * self.size
-        return min((ratio * labels + 1) / (labels + 1), 1) if labels else 0
+        return min(((self.ratio + margin) * labels + 1) / (labels + 1), 1) if labels else 0
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from onnx_ir.passes import common
 
 from tunery.documents import InputTensor, OpenSize
 from tunery.errors import last_line
+from tunery_compiler.frontend.loading import imported_opset, load_graph
 from tunery_compiler.frontend.source import Source, as_onnx
 from tunery_compiler.graph import nodes
 from tunery_compiler.narrowing.budget import NothingToGain
@@ -90,12 +91,24 @@ def _save_simplified(source: Source, path: Path) -> None:
     common.RemoveInitializersFromInputsPass()(model)
     for position, node in enumerate(model.graph.all_nodes()):
         node.name = nodes.name_of(node, position)
+    _mark_last_axes(model.graph, source)
     common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _fold_moves(model.graph)
     common.RemoveUnusedNodesPass()(model)
     common.NameFixPass()(model)
     data = f"{path.name}.data"
     ir.save(model, path, external_data=data, size_threshold_bytes=_LEAST_EXTERNAL_BYTES)
+
+
+def _mark_last_axes(graph: ir.Graph, source: Source) -> None:
+    """Else the upgrade would wrap a Softmax of unknown rank in reshapes, and hide its attention."""
+    found = {node.name: node for node in nodes.find(graph, "Softmax", "LogSoftmax")}
+    if not found or imported_opset(graph) >= _LEAST_OPSET:
+        return
+    for node in nodes.find(load_graph(source).graph, "Softmax", "LogSoftmax"):
+        own, shape = found.get(nodes.sources_of(node)[0]), node.outputs[0].shape
+        if own and shape is not None and nodes.attribute(own, "axis", 1) == len(shape) - 1:
+            own.attributes["axis"] = ir.AttrInt64("axis", -1)
 
 
 def _fold_moves(graph: ir.Graph) -> None:

@@ -1,12 +1,9 @@
 """Splits the calibration inputs, so that no error is measured on those that led to it."""
 
-import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from tunery.arrays import Array, read_npz
 
@@ -30,16 +27,9 @@ class Split:
 
 
 def split(files: Mapping[str, Path]) -> Split:
-    """In thirds, shuffled by content: files are often named by class, or by the time of day."""
-    shuffled = sorted((InputFile(*each) for each in files.items()), key=_digest)
+    """In thirds. They come in the order of their digests, which is as good as shuffled."""
+    shuffled = [InputFile(*each) for each in files.items()]
     first = math.ceil(len(shuffled) / 3)
     second = first + math.ceil((len(shuffled) - first) / 2)
     parts = shuffled[second:], shuffled[first:second], shuffled[:first]
     return Split(*(part[:_MOST_IN_A_PART] for part in parts))
-
-
-def _digest(file: InputFile) -> bytes:
-    digest = hashlib.sha256()
-    for _, array in sorted(file.read().items()):
-        digest.update(np.ascontiguousarray(array).tobytes())
-    return digest.digest()

@@ -3,7 +3,8 @@
 import collections
 import logging
 import math
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,8 +33,9 @@ _UNIFORM: list[tuple[LayerPrecision, ...]] = [
 ]
 _MOST_STEPS = 5  # Along the frontier.
 _LEAST_STEP = 1.01  # A plan that promises less is not worth its build.
+_LEAST_SHARE = 0.04  # Of the time, in the layers that can take a precision.
 _AIM = 0.98  # Of the limit.
-_CAUTION = 0.8  # The second choice has at most this share of the first one's error.
+_CAUTION = 0.9  # The second choice has at most this share of the first one's error.
 _FINALISTS = 3
 _LARGEST_ERROR = 1000.0  # JSON has no infinity.
 
@@ -67,8 +69,8 @@ class PlanSearch:
     def run(self, squared_errors: Table) -> tuple[Trial, ModelError]:
         """The choice, and its error on the held-out inputs."""
         seconds = self._layer_seconds(squared_errors)
-        self._walk(frontier(self._layers, seconds, squared_errors))
-        return self._choose()
+        self._walk(forecasts := frontier(self._layers, seconds, squared_errors))
+        return self._tested(self._choices(forecasts))
 
     def plans(self, chosen: Trial | None) -> list[MeasuredPlan]:
         def described(plan: Plan, seconds: float, error: float, is_chosen: bool) -> MeasuredPlan:
@@ -101,15 +103,18 @@ class PlanSearch:
         Those that are likely to keep the limit go first.
         """
         found, layers, builder = Table(), self._layers, self.builder
-        offered = {each for choices in self.choices.values() for each in choices}
-        plans = {order[0]: self._uniform(*order) for order in _UNIFORM if order[0] in offered}
+        for layer, seconds in builder.by_layer(builder.float32, self.float32_s, layers).items():
+            found[layer, "float32"] = seconds
+
+        def matters(precision: LayerPrecision) -> bool:
+            able = (layer for layer in layers if precision in self.choices[layer])
+            return sum(found[layer, "float32"] for layer in able) > _LEAST_SHARE * self.float32_s
 
         def is_beyond(plan: Plan) -> bool:
             keys = zip(layers, plan, strict=True)
             return sum(squared_errors.get(key, 0) for key in keys) > self.limit**2
 
-        for layer, seconds in builder.by_layer(builder.float32, self.float32_s, layers).items():
-            found[layer, "float32"] = seconds
+        plans = {order[0]: self._uniform(*order) for order in _UNIFORM if matters(order[0])}
         self._total += len(plans)
         for precision, plan in sorted(plans.items(), key=lambda item: is_beyond(item[1])):
             # Beyond the limit, a plan is of use only if there is time for a mixed one after it.
@@ -153,34 +158,52 @@ class PlanSearch:
 
     def _try(self, plan: Plan) -> Trial | None:
         if plan not in self._trials:
+            for rejected in (trial for trial in self._measured if trial.bound > self.limit):
+                shutil.rmtree(rejected.build.folder, ignore_errors=True)
             start_s, self._trials[plan] = self.budget.spent_s, None
             try:
                 build = self.builder.build(source := self.write(plan))
-                error, (seconds,) = self.builder.error(build, self.guiding), self.builder.race([build])
+                error, (seconds,) = (
+                    self.builder.error(build, self.guiding),
+                    self.builder.race([build]),
+                )
             except (CallFailed, TuneryError) as failure:
                 logging.getLogger(__name__).warning("A plan failed: %s", failure.message)
                 self._failure = failure.message
             else:
                 bound = error.foreseen_bound(len(self.held_out))
                 self._trials[plan] = Trial(plan, source, build, seconds, error, bound)
-            self.trial_s = self.budget.spent_s - start_s
-            self.budget.report(SearchProgress(done=len(self._trials), total=self._total, unit="plans"))
+            self.trial_s, done = self.budget.spent_s - start_s, len(self._trials)
+            self.budget.report(
+                SearchProgress(done=done, total=max(done, self._total), unit="plans")
+            )
         return self._trials[plan]
 
-    def _choose(self) -> tuple[Trial, ModelError]:
-        """Both choices are made before the held-out inputs are seen."""
-        allowed = [trial for trial in self._measured if trial.bound <= self.limit]
-        finalists = sorted(allowed, key=lambda trial: trial.seconds)[:_FINALISTS]
-        if finalists:
+    def _choices(self, forecasts: list[Forecast]) -> Iterator[Trial]:
+        """The fastest within the limit, and a more cautious one. No held-out input decides."""
+        finalists = self._allowed(gain=0)[:_FINALISTS]
+        if finalists and self.budget.allows(self.trial_s):
             times = self.builder.race([trial.build for trial in finalists], is_last=True)
             for trial, seconds in zip(finalists, times, strict=True):
                 trial.seconds = seconds
-        faster = [trial for trial in allowed if LEAST_GAIN * trial.seconds < self.float32_s]
-        if not faster:
+        if not self._allowed():
             raise NothingToGain(self._why_none())
-        first, *others = sorted(faster, key=lambda trial: trial.seconds)
-        cautious = [t for t in others if t.error.measured <= _CAUTION * first.error.measured]
-        for trial in (first, *cautious[:1]):
+        yield (first := self._allowed()[0])
+        own = next((each.error for each in forecasts if each.plan == first.plan), math.inf)
+        cautious = [each.plan for each in forecasts[1:] if each.error <= _CAUTION**2 * own]
+        if cautious and math.isfinite(own) and self._has_time():
+            self._try(cautious[-1])
+        most = _CAUTION * first.error.measured
+        yield from [trial for trial in self._allowed() if trial.error.measured < most][:1]
+
+    def _allowed(self, gain: float = LEAST_GAIN) -> list[Trial]:
+        """The fastest first."""
+        within = (trial for trial in self._measured if trial.bound <= self.limit)
+        faster = (trial for trial in within if gain * trial.seconds < self.float32_s)
+        return sorted(faster, key=lambda trial: trial.seconds)
+
+    def _tested(self, choices: Iterator[Trial]) -> tuple[Trial, ModelError]:
+        for trial in choices:
             error = self.builder.error(trial.build, self.held_out)
             if error.bound <= self.limit:
                 return trial, error

@@ -39,7 +39,9 @@ class Sensitivity:
     def squared_errors(self, files: Sequence[InputFile], run_s: float) -> Table:
         """`run_s` is the time of a whole run, with as many inputs as go side by side."""
         layers, budget = list(self.choices), self.budget
-        pass_s = run_s * sum(1 - layer.number / len(layers) for layer in layers if self.choices[layer])
+        pass_s = run_s * sum(
+            1 - layer.number / len(layers) for layer in layers if self.choices[layer]
+        )
         count = width() * budget.count(_SHARE, pass_s, 1, math.ceil(_MOST_INPUTS / width()))
         stride = math.ceil(pass_s / (_SHARE * budget.total_s))  # Those between take the last gain.
         with in_pieces():
@@ -52,12 +54,16 @@ class Sensitivity:
                 states = side_by_side(partial(self.pieces.through, layer), before)
                 if self.choices[layer]:
                     found |= self._of_layer(layer, before, states, layer.number % stride == 0)
-                budget.report(SearchProgress(done=layer.number + 1, total=len(layers), unit="layers"))
+                budget.report(
+                    SearchProgress(done=layer.number + 1, total=len(layers), unit="layers")
+                )
         return found
 
     def _outputs(self, inputs: Values) -> Values:
         first = next(iter(self.choices))
-        return self.pieces.after(first, self.pieces.through(first, self.pieces.up_to(first, inputs)))
+        return self.pieces.after(
+            first, self.pieces.through(first, self.pieces.up_to(first, inputs))
+        )
 
     def _of_layer(
         self, layer: Layer, before: list[Values], after: list[Values], is_carried: bool
@@ -81,7 +87,9 @@ class Sensitivity:
             for each, error in own.items()
         }
 
-    def _narrowed(self, layer: Layer, precision: LayerPrecision, states: list[Values]) -> list[Values]:
+    def _narrowed(
+        self, layer: Layer, precision: LayerPrecision, states: list[Values]
+    ) -> list[Values]:
         fragment, names = self.writer.fragment(layer, precision), {layer.output: layer.output}
         if precision == "int8" and layer.shares_image:
             names[fragment.rounded_input] = layer.input

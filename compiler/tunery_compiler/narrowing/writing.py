@@ -121,7 +121,9 @@ class NarrowWriter:
             if balances:
                 data = new.node("Mul", data, layer.by_channel(numbers.balance))
             if precision == "int8":
-                settings = list(map(new.constant, scale_and_zero(self._seen[layer], numbers.balance)))
+                settings = list(
+                    map(new.constant, scale_and_zero(self._seen[layer], numbers.balance))
+                )
                 data = new.node("QuantizeLinear", data, *settings)
                 data = new.node("DequantizeLinear", data, *settings)
             elif precision == "int8_rows":

@@ -9,12 +9,12 @@ import numpy as np
 from tvm import tirx
 
 from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS, converted, widened
-from tunery_compiler.tir.program import Expr
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import MOST_OPERANDS, Builder
 from tunery_compiler.tensors.scalars import Value
 from tunery_compiler.tensors.tensor import Tensor
+from tunery_compiler.tir.program import Expr
 
 
 def _sign(x: Value) -> Value:

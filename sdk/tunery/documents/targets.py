@@ -30,7 +30,7 @@ class TargetInfo(BaseModel):
     cpu: str | None = None
     triple: str | None = None
     features: list[str] = []
-    extensions: list[str] = Field(default=[], description="For the kernels of quantised models.")
+    extensions: list[str] = Field(default=[], description="For kernels in int8 and bfloat16.")
     cores: int | None = None
     workers: int = Field(default=0, description="Live workers that can take its jobs.")
     gpu: Gpu | None = None

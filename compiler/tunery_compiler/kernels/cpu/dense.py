@@ -21,6 +21,7 @@ from tunery_compiler.workloads.dims import greatest
 
 _SHORTEST_SLICE = 192
 _SLICE_SIZES = (384, 768)
+_CYCLES_TO_ROUND = {"bfloat16": 4, "rows": 8}  # One vector of the input.
 
 
 class DenseTemplate(GemmTemplate[Dense]):
@@ -48,6 +49,9 @@ class DenseTemplate(GemmTemplate[Dense]):
         cycles = slices * costs.cycles(product, product.depth) + revisits
         if self._crowds_cache(product.depth, knobs):
             cycles *= 1.05
+        if dense.rounds:
+            vectors = product.rows * dense.depth / self.target.lanes
+            cycles += _CYCLES_TO_ROUND[dense.rounds] * vectors
         return costs.on_threads(product, cycles)
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
@@ -67,7 +71,9 @@ class DenseTemplate(GemmTemplate[Dense]):
             first = part * product.depth
             return Left(matrix, lambda row: row * self.workload.depth + first, [(product.depth, 1)])
 
-        self.multiply(program, buffers, product, left, slices=knobs["slices"], correction=correction)
+        self.multiply(
+            program, buffers, product, left, slices=knobs["slices"], correction=correction
+        )
 
     def _crowds_cache(self, depth: int, knobs: Knobs) -> bool:
         """The cache also holds the next panel, and rows of the left side."""

@@ -1,6 +1,6 @@
 """A product of floats on integer instructions. Each left row gets bytes with a scale of its own.
 
-    x = step * (bytes - zero),  so  sum(x * w) = step * (sum(bytes * w) - zero * sum(w))
+x = step * (bytes - zero),  so  sum(x * w) = step * (sum(bytes * w) - zero * sum(w))
 """
 
 import functools

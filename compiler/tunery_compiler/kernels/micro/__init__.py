@@ -58,6 +58,9 @@ def _is_exact(microkernel: Microkernel, workload: Workload) -> bool:
         is_safe = is_small or not microkernel.needs_small_weights
         return (microkernel.right, microkernel.sums) == ("int8", "int32") and is_safe
     signature = workload.signature
-    left, right = workload.rounds or signature.inputs[0].dtype, signature.constants or signature.inputs
+    left, right = (
+        workload.rounds or signature.inputs[0].dtype,
+        signature.constants or signature.inputs,
+    )
     types = tuple(BFLOAT16_BITS if each == "bfloat16" else each for each in (left, right[-1].dtype))
     return (microkernel.left, microkernel.right) == types

@@ -9,7 +9,15 @@ from pathlib import Path
 
 from tunery.arrays import describe_npz
 from tunery.constants import CUDA, HOST, Precision, TuningDefaults
-from tunery.documents import JobRequest, Model, Samples, TuningOptions, TuningSummary, Verification
+from tunery.documents import (
+    JobRequest,
+    Model,
+    Samples,
+    SearchProgress,
+    TuningOptions,
+    TuningSummary,
+    Verification,
+)
 from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
@@ -66,6 +74,7 @@ def import_model(
     max_error: float | None = None,
     keep_float32: Sequence[str] = (),
     budget_s: float = TuningDefaults.budget_s,
+    on_progress: Callable[[SearchProgress], None] | None = None,
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
@@ -103,17 +112,18 @@ def import_model(
     with tempfile.TemporaryDirectory() as scratch:
         files = load_calibration(Path(calibration), shape_sets, Path(scratch))
         narrowing = Narrowing(precision, files, request.max_error, request.keep_float32)
-        return _narrowed(
-            import_source(replace(source, narrowing=narrowing), machine), request.tuning
-        )
+        imported = import_source(replace(source, narrowing=narrowing), machine)
+        return _narrowed(imported, request.tuning, on_progress or _ignore)
 
 
-def _narrowed(model: ImportedModel, options: TuningOptions) -> ImportedModel:
+def _narrowed(
+    model: ImportedModel, options: TuningOptions, report: Callable[[SearchProgress], None]
+) -> ImportedModel:
     check_sample_outputs(model.source, model.cases, _ignore)
     cores, folder = _cores(), tempfile.TemporaryDirectory()
     with open_executor(model.program.target, cores) as executor:
         job = TuningJob(options, cores)
-        narrowed = narrow(model, executor, job, Path(folder.name), _ignore, _ignore)
+        narrowed = narrow(model, executor, job, Path(folder.name), _ignore, report)
     weakref.finalize(narrowed, folder.cleanup)  # `build` needs the file.
     return narrowed
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import tunery
-from tests.compiling import HOST, Notebook, open_source, source_of
-from tests.devices import preset
+from tests.compiling import HOST, Notebook, open_source, source_of, unverified_source
+from tests.devices import Lab, preset
 from tests.graphs import Graph, run_onnxruntime
 from tests.mxnet_models.cases import CASES
 from tests.narrow_graphs import distance
@@ -25,6 +25,7 @@ from tunery_compiler import RecordFile, apply_history_best, build, import_model
 from tunery_compiler.building.manifest import read_manifest
 from tunery_compiler.frontend.source import Narrowing, Source
 from tunery_compiler.importing import import_source
+from tunery_compiler.narrowing import writing
 from tunery_compiler.narrowing.driver import narrow
 from tunery_compiler.narrowing.inputs import split
 from tunery_compiler.packing.pack import PackOptions
@@ -68,7 +69,10 @@ def precisions(accuracy):
     return {layer.name: layer.precision for layer in accuracy.layers}
 
 
-def test_a_sensitive_layer_stays_wide_and_the_error_holds_on_new_inputs_of_any_size(tmp_path):
+def test_a_sensitive_layer_stays_wide_and_the_error_holds_on_new_inputs_of_any_size(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(writing, "_LARGEST_FILE_BYTES", 0)  # As for a model of over 2 GB.
     path, notebook, out = branches(tmp_path / "m.onnx", "rows"), Notebook(), tmp_path / "out"
     files = saved(tmp_path / "inputs", (drawn(seed, 20 + seed) for seed in range(12)))
     source = replace(open_source(path, drawn(0)), narrowing=Narrowing("auto", files, 0.002))
@@ -91,6 +95,10 @@ def test_a_sensitive_layer_stays_wide_and_the_error_holds_on_new_inputs_of_any_s
     results += [tunery.load(out).run(new)] if "avx2" in cpu_features() else []
     for result in results:
         assert 0.7 * accuracy.error < distance(result["y"], expected) < 1.1 * accuracy.error
+
+    assert "narrowed.onnx.data" in manifest.files
+    unverified_source(open_source(out / "narrowed.onnx", drawn(0)), tmp_path / "again", 1, TARGET)
+    assert read_manifest(tmp_path / "again").files.items() <= manifest.files.items()
 
     # A user's sample outputs are the float32 model's.
     write_npz(tmp_path / "x.npz", new)
@@ -211,11 +219,24 @@ def test_the_library_times_on_this_machine_and_hands_the_model_back(tmp_path):
     with pytest.raises(InputError, match="calibration"):
         import_model(path, **options)
 
-    model = import_model(path, **options, calibration=tmp_path / "inputs")
+    steps = []
+    model = import_model(path, **options, calibration=tmp_path / "inputs", on_progress=steps.append)
     verdict = build(model, apply_history_best(model, RecordFile(tmp_path / "r.jsonl")), out)
 
     accuracy = read_manifest(out).accuracy
-    assert verdict.status == "passed" and accuracy == model.accuracy
+    assert verdict.status == "passed" and accuracy == model.accuracy and steps[0].total == 8
     assert not accuracy.times_are_estimates and precisions(accuracy)["loud"] == "float32"
     assert all(plan.ms > 0 and plan.error < 0.01 for plan in accuracy.plans) and accuracy.plans[1:]
     assert (out / "narrowed.onnx").exists() == (accuracy.float32_reason is None)
+
+
+def test_plans_are_timed_on_a_remote_device(tmp_path, monkeypatch):
+    saved(tmp_path / "inputs", map(drawn, range(8)))
+    options = {"precision": "int8", "calibration": tmp_path / "inputs", "keep_float32": ["loud"]}
+    with Lab(tmp_path) as lab:
+        lab.device()
+        monkeypatch.setenv("TUNERY_TARGETS", str(lab.targets_file()))
+        model = import_model(branches(tmp_path / "m.onnx"), target="lab", threads=1, **options)
+    accuracy = model.accuracy
+    assert not accuracy.times_are_estimates and accuracy.plans[1:]
+    assert all(plan.ms > 0 and 0 < plan.error < 0.01 for plan in accuracy.plans[1:])

@@ -87,6 +87,16 @@ def test_open_sizes(shell, tmp_path):
     ]
 
 
+def test_a_model_with_nothing_to_narrow_stays_in_float32(shell, tmp_path):
+    (tmp_path / "inputs").mkdir()
+    for number in range(8):
+        np.savez(tmp_path / f"inputs/{number}.npz", image=shell.inputs["image"] + number)
+    summary = shell.run(example("precision.md#trading-accuracy-for-speed"))
+    assert "all in float32. The model has no convolution or matrix product" in summary
+    assert_is_a_verified_artifact(tmp_path / "out")
+    assert manifest(tmp_path / "out")["accuracy"]["limit"] == 0.05
+
+
 def test_several_sets_of_shapes(shell, tmp_path):
     graph = Graph()
     ids = graph.input("ids", [1, 4], "int64", declared=["batch", "length"])

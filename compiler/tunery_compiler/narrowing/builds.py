@@ -19,9 +19,10 @@ from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.program import KernelCache
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source
+from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.forked import Forked
-from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio, timed
+from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio
 from tunery_compiler.narrowing.budget import Budget
 from tunery_compiler.narrowing.calibration import Example
 from tunery_compiler.narrowing.errors import ModelError, gaps
@@ -33,8 +34,9 @@ from tunery_compiler.tuning.search import estimated_s
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
 
-_ROUNDS = Rounds(fewest=3, most=100, duration_s=0.5)
-_LAST_ROUNDS = Rounds(fewest=7, most=200, duration_s=1)
+_PROFILES = Rounds(fewest=3, most=100, duration_s=0.5)
+_MOST_ROUNDS, _TURN_S, _RACE_S = 30, 0.002, 0.6
+_SHARE_OF_LAST_RACE = 0.025  # Of the budget.
 _GRACE_S = 5  # A measurement that has begun may end after the budget.
 
 
@@ -59,14 +61,13 @@ class _Artifacts:
         return ModelError.of([gaps(run(e.inputs.read()), read_npz(e.outputs)) for e in examples])
 
     def seconds(
-        self, folders: Sequence[Path], inputs: Mapping[str, Array], rounds: Rounds
+        self, folders: Sequence[Path], inputs: Mapping[str, Array], threads: int, limit_s: float
     ) -> list[list[float]]:
-        runs = [partial(timed, load(folder).run, inputs) for folder in folders]
-        by_turns(runs, Rounds(1, 1, 0))
-        return by_turns(runs, rounds)
+        runs = {str(n): partial(load(folder).run, inputs) for n, folder in enumerate(folders)}
+        return list(racing.race(runs, threads, _MOST_ROUNDS, _TURN_S, limit_s).seconds.values())
 
     def profile(self, folder: Path, inputs: Mapping[str, Array]) -> dict[str, float]:
-        (profiles,) = by_turns([partial(load(folder).profile, inputs)], _ROUNDS)
+        (profiles,) = by_turns([partial(load(folder).profile, inputs)], _PROFILES)
         return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
 
 
@@ -101,12 +102,12 @@ class Builder:
         """The seconds of each."""
         everyone = [self.float32, *builds]
         if self._is_local:
-            folders, rounds = (
-                [each.folder for each in everyone],
-                _LAST_ROUNDS if is_last else _ROUNDS,
-            )
+            folders, threads = [each.folder for each in everyone], self._target.concurrency
+            limit_s = max(_RACE_S, _SHARE_OF_LAST_RACE * self._budget.total_s * is_last)
             with self._cores.held():
-                first, *others = self._forked(_Artifacts.seconds, folders, self._inputs, rounds)
+                first, *others = self._forked(
+                    _Artifacts.seconds, folders, self._inputs, threads, limit_s
+                )
         else:
             first, *others = ([self._elsewhere_s(each)] for each in everyone)
         self._float32_s = self._float32_s or statistics.median(first)

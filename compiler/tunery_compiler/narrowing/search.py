@@ -34,6 +34,7 @@ _UNIFORM: list[tuple[LayerPrecision, ...]] = [
 _MOST_STEPS = 5  # Along the frontier.
 _LEAST_STEP = 1.01  # A plan that promises less is not worth its build.
 _LEAST_SHARE = 0.04  # Of the time, in the layers that can take a precision.
+_CORRECTIONS = 0.5, 16  # The least and the greatest factor of a squared error.
 _AIM = 0.98  # Of the limit.
 _CAUTION = 0.9  # The second choice has at most this share of the first one's error.
 _FINALISTS = 3
@@ -69,7 +70,7 @@ class PlanSearch:
     def run(self, squared_errors: Table) -> tuple[Trial, ModelError]:
         """The choice, and its error on the held-out inputs."""
         seconds = self._layer_seconds(squared_errors)
-        self._walk(forecasts := frontier(self._layers, seconds, squared_errors))
+        self._walk(forecasts := frontier(self._layers, seconds, self._corrected(squared_errors)))
         return self._tested(self._choices(forecasts))
 
     def plans(self, chosen: Trial | None) -> list[MeasuredPlan]:
@@ -124,6 +125,21 @@ class PlanSearch:
                         found[layer, precision] = seconds
         return found
 
+    def _corrected(self, squared_errors: Table) -> Table:
+        """Scaled to add up to the uniform plans' bounds. Those show clipping, and the margin."""
+        found = dict(squared_errors)
+        for order in reversed(_UNIFORM):
+            trial = self._trials.get(plan := self._uniform(*order))
+            if trial is None or any(each.is_of_labels for each in trial.error.outputs.values()):
+                continue
+            keys = [key for key in zip(self._layers, plan, strict=True) if key in found]
+            own = [key for key in keys if key[1] == order[0]]
+            left = trial.bound**2 - sum(found[key] for key in keys if key not in own)
+            if 0 < (total := sum(found[key] for key in own)) < math.inf:
+                factor = float(np.clip(left / total, *_CORRECTIONS))
+                found |= {key: factor * found[key] for key in own}
+        return found
+
     def _walk(self, forecasts: list[Forecast]) -> None:
         """Closes in on the last plan within the limit. Each one measured corrects the forecasts."""
         within, beyond = 0, len(forecasts)
@@ -132,7 +148,7 @@ class PlanSearch:
             known = sorted(factors) or [1.0]
 
             def bound(error: float, known: list[float] = known) -> float:
-                return error * float(np.interp(error, known, [factors.get(n, 1.1) for n in known]))
+                return error * float(np.interp(error, known, [factors.get(n, 1) for n in known]))
 
             between = range(within + 1, beyond)
             likely = [n for n in between if bound(forecasts[n].error) <= _AIM * self.limit]

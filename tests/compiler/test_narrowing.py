@@ -240,3 +240,19 @@ def test_plans_are_timed_on_a_remote_device(tmp_path, monkeypatch):
     accuracy = model.accuracy
     assert not accuracy.times_are_estimates and accuracy.plans[1:]
     assert all(plan.ms > 0 and 0 < plan.error < 0.01 for plan in accuracy.plans[1:])
+
+
+def test_after_a_rejection_a_more_cautious_plan_is_tried(tmp_path):
+    """The held-out inputs exceed the calibrated range, which a scale for each row does not mind."""
+    graph = Graph()
+    y = graph.MatMul(graph.input("x", [24, WIDTH]), graph.weights(WIDTH, WIDTH), name="only")
+    sets = [drawn(seed) for seed in range(12)]
+    for file in split({f"{n}": None for n in sorted(range(12), key=str)}).held_out:
+        sets[int(file.name)]["x"] *= 3
+    source = source_of(graph.save(tmp_path / "m.onnx", y), graph.values)
+
+    accuracy = search(source, tmp_path, sets, max_error=0.1).accuracy
+
+    fastest = min(accuracy.plans, key=lambda plan: plan.ms)
+    assert fastest.layers == {"int8": 1} and fastest.error < 0.05 and not fastest.chosen
+    assert precisions(accuracy) == {"only": "int8_rows"} and accuracy.error < 0.02

@@ -11,7 +11,9 @@ import scipy
 from tunery.arrays import Array
 from tunery.documents.accuracy import OutputAccuracy
 
-_CONFIDENCE = 0.975  # Of each of the two tests that the held-out inputs may be put to.
+_CONFIDENCE = 0.975
+# One odd input makes a margin huge, though other inputs will seldom have one like it.
+_FORESEEN_MARGINS = 1.05, 1.3
 
 
 class Gap(NamedTuple):
@@ -101,7 +103,13 @@ class ModelError:
     def foreseen_bound(self, inputs: int) -> float:
         """One that as many other inputs will mostly keep. Both samples have their own luck."""
         extra = math.sqrt(1 + inputs / self.inputs)
-        return max(each.bound(inputs, extra) for each in self.outputs.values())
+
+        def foreseen(error: OutputError) -> float:
+            least, most = (factor * error.measured for factor in _FORESEEN_MARGINS)
+            bound = error.bound(inputs, extra)
+            return bound if error.is_of_labels else min(max(bound, least), most)
+
+        return max(map(foreseen, self.outputs.values()))
 
     def described(self) -> list[OutputAccuracy]:
         return [

@@ -36,7 +36,8 @@ _LEAST_STEP = 1.01  # A plan that promises less is not worth its build.
 _LEAST_SHARE = 0.04  # Of the time, in the layers that can take a precision.
 _CORRECTIONS = 0.5, 16  # The least and the greatest factor of a squared error.
 _AIM = 0.98  # Of the limit.
-_CAUTION = 0.9  # The second choice has at most this share of the first one's error.
+_CAUTIONS = 0.75, 0.4  # The errors to aim for after a rejection, as shares of the first choice's.
+_LEAST_CAUTION = 0.85  # Each choice has at most this share of the error of the one before.
 _FINALISTS = 3
 _LARGEST_ERROR = 1000.0  # JSON has no infinity.
 
@@ -196,7 +197,7 @@ class PlanSearch:
         return self._trials[plan]
 
     def _choices(self, forecasts: list[Forecast]) -> Iterator[Trial]:
-        """The fastest within the limit, and a more cautious one. No held-out input decides."""
+        """The fastest within the limit, then more cautious ones. No held-out input picks them."""
         finalists = self._allowed(gain=0)[:_FINALISTS]
         if finalists and self.budget.allows(self.trial_s):
             times = self.builder.race([trial.build for trial in finalists], is_last=True)
@@ -205,12 +206,16 @@ class PlanSearch:
         if not self._allowed():
             raise NothingToGain(self._why_none())
         yield (first := self._allowed()[0])
-        own = next((each.error for each in forecasts if each.plan == first.plan), math.inf)
-        cautious = [each.plan for each in forecasts[1:] if each.error <= _CAUTION**2 * own]
-        if cautious and math.isfinite(own) and self._has_time():
-            self._try(cautious[-1])
-        most = _CAUTION * first.error.measured
-        yield from [trial for trial in self._allowed() if trial.error.measured < most][:1]
+        own = next((each.error for each in forecasts if each.plan == first.plan), first.bound)
+        last = first
+        for share in _CAUTIONS:
+            cautious = [each.plan for each in forecasts[1:] if each.error <= share * own]
+            if cautious and self._has_time():
+                self._try(cautious[-1])
+            most = _LEAST_CAUTION * last.error.measured
+            safer = [trial for trial in self._allowed() if trial.error.measured < most]
+            if safer and self.budget.allows(0):
+                yield (last := safer[0])
 
     def _allowed(self, gain: float = LEAST_GAIN) -> list[Trial]:
         """The fastest first."""

@@ -19,7 +19,8 @@ class Narrowing:
     """A request to search for narrower precisions."""
 
     precision: Precision
-    calibration: Mapping[str, Path]  # Distinct sets of inputs that fit, by the user's file names.
+    # Distinct sets of inputs that fit, by the user's file names, in the order of their digests.
+    calibration: Mapping[str, Path]
     max_error: float | None = None
     keep_float32: Sequence[str] = ()  # Names of layers, or patterns of them.
 

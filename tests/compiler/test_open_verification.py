@@ -87,7 +87,7 @@ def test_typical_sizes_that_the_model_rejects_are_moved(tmp_path):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=["crash", "hang"])
 def test_a_size_that_ends_the_reference_is_left_out(ending, tmp_path, monkeypatch):
-    run, sessions, start = reference._most_finite, [], reference._open_session
+    run, sessions, start = reference._most_finite, [], reference.open_session
 
     def fragile(session, guesses, **options):
         if not (first := next(iter(guesses)))["ids"].shape[0]:
@@ -95,7 +95,7 @@ def test_a_size_that_ends_the_reference_is_left_out(ending, tmp_path, monkeypatc
         return run(session, [first], **options)
 
     monkeypatch.setattr(reference, "_most_finite", fragile)
-    monkeypatch.setattr(reference, "_open_session", lambda *a: sessions.append(a) or start(*a))
+    monkeypatch.setattr(reference, "open_session", lambda *a: sessions.append(a) or start(*a))
     monkeypatch.setattr(cases, "_PATIENCE_S", 2)
     sizes = [BATCH, LENGTH]
     case = case_of(sized_source(*text_model(tmp_path / "m.onnx"), ids=sizes, mask=sizes))

@@ -99,7 +99,7 @@ def change_size(graph):
     ("phase", "fault", "check"),
     [
         ("CANONICALISE", lower_matmuls, "is_no_kernel"),
-        ("LOWER", move_last_to_front, "is_in_order"),
+        ("MATCH", move_last_to_front, "is_in_order"),
         ("LAYOUT", fuse_epilogues, "has_no_epilogue"),
         ("FUSE", change_type, "fits_signature"),
         ("FUSE", change_size, "fits_signature"),

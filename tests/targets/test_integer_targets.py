@@ -116,7 +116,7 @@ def test_float_models_neither_need_extensions_nor_have_them_in_their_records(tmp
     ("text", "extensions"),
     [
         ('cpu = "skylake-avx512"', ()),
-        ('cpu = "znver4"', ("avx512_vnni",)),
+        ('cpu = "znver4"', ("avx512_vnni", "avx512_bf16")),
         ('cpu = "alderlake"', ("avx_vnni",)),
         ('cpu = "neoverse-v2"', ("i8mm",)),
         ('cpu = "neoverse-v2"\nextensions = []', ()),

@@ -73,9 +73,11 @@ class ArtifactRace:
         return RaceResult(times, not_compared, kernel_seconds(model, self.inputs))
 
 
-def kernel_seconds(model: CompiledModel, inputs: Mapping[str, Array]) -> dict[str, float]:
+def kernel_seconds(
+    model: CompiledModel, inputs: Mapping[str, Array], rounds: Rounds = _PROFILES
+) -> dict[str, float]:
     """The medians of a few runs."""
-    (profiles,) = by_turns([partial(model.profile, inputs)], _PROFILES)
+    (profiles,) = by_turns([partial(model.profile, inputs)], rounds)
     return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
 
 

@@ -29,8 +29,8 @@ class Budget:
         self.has_cut_short |= self.left_s <= seconds
         return self.left_s > seconds
 
-    def require(self, seconds: float = 0) -> None:
-        if not self.allows(seconds):
+    def require(self) -> None:
+        if not self.allows(0):
             raise NothingToGain("The budget ended before a narrower model could be measured.")
 
     def count(self, share: float, each_s: float, fewest: int, most: int) -> int:

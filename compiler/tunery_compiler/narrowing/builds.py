@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from tunery.arrays import Array, read_npz
 from tunery.documents.manifest import KernelCall
@@ -20,9 +20,10 @@ from tunery_compiler.building.program import KernelCache
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.importing import import_source
 from tunery_compiler.measuring import racing
+from tunery_compiler.measuring.artifact_race import kernel_seconds
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.forked import Forked
-from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio
+from tunery_compiler.measuring.timing import Rounds, median_ratio
 from tunery_compiler.narrowing.budget import Budget
 from tunery_compiler.narrowing.calibration import Example
 from tunery_compiler.narrowing.errors import ModelError, gaps
@@ -48,11 +49,6 @@ class Build:
     estimates: dict[str, float]  # Of one call of each kernel with a template.
 
 
-class Timing(NamedTuple):
-    seconds: float
-    by_kernel: Mapping[str, float]  # For one call of each.
-
-
 class _Artifacts:
     """In a fork, where a crash does no harm, and from where their memory is returned."""
 
@@ -67,8 +63,7 @@ class _Artifacts:
         return list(racing.race(runs, threads, _MOST_ROUNDS, _TURN_S, limit_s).seconds.values())
 
     def profile(self, folder: Path, inputs: Mapping[str, Array]) -> dict[str, float]:
-        (profiles,) = by_turns([partial(load(folder).profile, inputs)], _PROFILES)
-        return {name: statistics.median(each[name] for each in profiles) for name in profiles[0]}
+        return kernel_seconds(load(folder), inputs, _PROFILES)
 
 
 class Builder:

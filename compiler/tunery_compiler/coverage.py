@@ -10,12 +10,11 @@ from pydantic import BaseModel
 from tunery.errors import InputError, unsupported_operators
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.program import ProgramWriter
-from tunery_compiler.frontend.inline_functions import is_function
 from tunery_compiler.frontend.loading import imported_opset, load_graph
 from tunery_compiler.frontend.source import Source, each_shape_set
-from tunery_compiler.frontend.support import lacking_operators, operator_of
+from tunery_compiler.frontend.support import is_known, lacking_operators
+from tunery_compiler.graph.nodes import operator_of
 from tunery_compiler.graph.passes import optimise
-from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Structure, structure_of, tasks_of
 from tunery_formats.mxnet import signature
@@ -86,7 +85,7 @@ def _onnx_operators(path: Path) -> tuple[Counter[str], set[str]]:
     for node in model.graph.all_nodes():
         node.version, name = imported_opset(model.graph), operator_of(node)
         counts[name] += 1
-        if not (name in CONVERTERS or name == "Constant" or is_function(node)):
+        if not is_known(node):
             unknown.add(name)
     return counts, unknown
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from tunery.errors import InputError
 from tunery_common.limits import Limits
 from tunery_compiler.frontend.data_sizes import Measurer
-from tunery_compiler.frontend.expand_quantised import expand_quantised, is_quantised_extension
+from tunery_compiler.frontend.expansions import can_expand, expand
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import infer_and_fold
@@ -56,8 +56,8 @@ def _simplify_node(graph: ir.Graph, node: ir.Node, walk: Simplifier) -> None:
         _simplify_branches(graph, node, walk)
     elif nodes.is_operator(node, "Loop", "Scan"):
         _simplify_loop(node, walk)
-    elif is_typed and is_quantised_extension(node):
-        expand_quantised(node)
+    elif is_typed and can_expand(node):
+        expand(node)
     else:
         infer_and_fold(node, walk.limits)
         if is_typed and node.graph and node.op_type not in CONVERTERS and is_function(node):

@@ -5,6 +5,7 @@ from collections import defaultdict
 import onnx_ir as ir
 
 from tunery.errors import quoted, unsupported_operators
+from tunery_compiler.frontend.expansions import EXPANSIONS
 from tunery_compiler.frontend.inline_functions import is_function
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.roundings import is_round_trip
@@ -17,8 +18,10 @@ def check_operators(graph: ir.Graph) -> None:
         raise unsupported_operators(lacking)
 
 
-def operator_of(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}".lstrip(".")
+def is_known(node: ir.Node) -> bool:
+    """By its name alone."""
+    name = nodes.operator_of(node)
+    return name in CONVERTERS or name in EXPANSIONS or name == "Constant" or is_function(node)
 
 
 def lacking_operators(graph: ir.Graph) -> dict[str, list[str]]:
@@ -39,13 +42,14 @@ def _lacking(node: ir.Node) -> str | None:
         return None
     if any(map(is_round_trip, (node, *node.predecessors()))):
         return None
-    name = operator_of(node)
-    if name not in CONVERTERS:
-        # A function is left as it is behind an unknown operator, which hides its inputs' types.
-        is_hidden = is_function(node) and any(v.type is None for v in nodes.operands(node))
-        return None if is_hidden else name
-    if unknown := sorted(node.attributes.keys() - CONVERTERS[name].attributes):
+    name = nodes.operator_of(node)
+    taker = CONVERTERS.get(name) or EXPANSIONS.get(name)
+    if taker and (unknown := sorted(node.attributes.keys() - taker.attributes)):
         return f"{name} with the attribute {quoted(unknown)}"
+    if name not in CONVERTERS:
+        # It is left as it is behind an unknown operator, which hides its inputs' types.
+        is_hidden = is_known(node) and any(v.type is None for v in nodes.operands(node))
+        return None if is_hidden else name
     for value in (*nodes.operands(node), *filter(nodes.is_used, node.outputs)):
         if value.dtype is not None and value.dtype not in DTYPES:
             return f"{name} on {value.dtype.name.lower()}"

@@ -137,6 +137,10 @@ def schema_of(node: ir.Node) -> Any:
     return onnx.defs.get_schema(node.op_type, opset_of(node)) if is_known else None
 
 
+def operator_of(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}".lstrip(".")
+
+
 def is_operator(node: ir.Node, *op_types: str) -> bool:
     return node.domain == "" and node.op_type in op_types
 

@@ -147,8 +147,11 @@ class Rewrite:
         self._insert(node).meta["kernel"] = kernel
         return output
 
-    def finish(self, *results: ir.Value) -> None:
+    def finish(self, *results: ir.Value | None) -> None:
+        """None stands for a result that nothing uses."""
         for output, result in zip(self._old.outputs, results, strict=False):
+            if result is None:
+                continue
             if nodes.has_shape(output) and not all(map(nodes.is_fixed, (output, result))):
                 result = self.reshape(result, nodes.shape(output))  # Its readers know it so.
             nodes.redirect(output, result)

@@ -1,0 +1,1 @@
+"""The numeric part of ai.onnx.ml."""

@@ -1,0 +1,1 @@
+"""What ONNX Runtime's model builder writes for decoders."""

@@ -222,8 +222,8 @@ def scales_of(resize: ir.Node) -> Array | None:
 
 def number(value: ir.Value) -> float | None:
     """Its value, if it is a constant with one element."""
-    data = constant(value)
-    return float(data.item()) if data is not None and data.size == 1 else None
+    tensor = value.const_value
+    return float(tensor.numpy().item()) if tensor is not None and tensor.size == 1 else None
 
 
 def with_number(node: ir.Node) -> tuple[ir.Value, float] | None:

@@ -56,6 +56,13 @@ class Rewrite:
         node = ir.node(op_type, inputs, attributes, outputs=[_new_value()], version=opset)
         return infer_and_fold(self._insert(node))[0]
 
+    def results(self, op_type: str, count: int, *inputs: ir.Value) -> list[ir.Value]:
+        """Of an operator that has several."""
+        outputs = [_new_value() for _ in range(count)]
+        return infer_and_fold(
+            self._insert(ir.node(op_type, inputs, outputs=outputs, version=_OPSET))
+        )
+
     def sizes(self, sizes: Sequence[Dim]) -> ir.Value:
         """A list of int64, as a shape or the bounds of a slice."""
         if dims.is_fixed(*sizes):
@@ -101,6 +108,12 @@ class Rewrite:
         if dims.product(nodes.shape(value)) != dims.product(shape):
             value = self.operator("Expand", value, self.sizes(shape))
         return value if dims.is_fixed(*nodes.shape(value), *shape) else self.reshape(value, shape)
+
+    def conformed(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+        """A view repeats only an axis that is 1 in every run. Where one may be, this is a copy."""
+        own = nodes.shape(value)
+        pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
+        return self.broadcast(value, [1 if size == 1 else wanted for size, wanted in pairs])
 
     def stored_as(self, value: ir.Value, dtype: str) -> ir.Value:
         """For a kernel that keeps its tensors in another type than the graph's."""

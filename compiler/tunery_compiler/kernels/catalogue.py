@@ -6,6 +6,8 @@ from typing import Any
 from tunery_common.records import PLAN
 from tunery_compiler.kernels.candidates import Candidates
 from tunery_compiler.kernels.cpu.attention import AttentionTemplate
+from tunery_compiler.kernels.cpu.attention_steps import AttentionStepTemplate
+from tunery_compiler.kernels.cpu.block_dense import BlockDenseTemplate
 from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.kernels.cpu.depthwise_conv import DepthwiseConvTemplate
@@ -18,6 +20,7 @@ from tunery_compiler.kernels.cpu.pooling import (
     ByteMaxPoolTemplate,
     MaxPoolTemplate,
 )
+from tunery_compiler.kernels.cpu.rotary import RotaryTemplate
 from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
@@ -31,6 +34,7 @@ from tunery_compiler.workloads import Workload
 
 TEMPLATES: list[type[Template[Any]]] = [
     DenseTemplate,
+    BlockDenseTemplate,
     MatMulTemplate,
     DirectConvTemplate,
     WinogradConvTemplate,
@@ -42,6 +46,8 @@ TEMPLATES: list[type[Template[Any]]] = [
     ByteMaxPoolTemplate,
     AveragePoolTemplate,
     AttentionTemplate,
+    AttentionStepTemplate,
+    RotaryTemplate,
     SoftmaxTemplate,
     NormaliseTemplate,
     ConcatenateTemplate,

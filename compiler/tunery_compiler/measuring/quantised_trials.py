@@ -1,11 +1,12 @@
 """Trial data for quantised workloads, whose outputs would otherwise all saturate."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import BlockDense, Workload
 from tunery_compiler.workloads.epilogue import (
     RESULT,
     ROUNDINGS,
@@ -13,7 +14,12 @@ from tunery_compiler.workloads.epilogue import (
     operand_name,
     step_name,
 )
-from tunery_compiler.workloads.rounding import on_row_levels, row_steps
+from tunery_compiler.workloads.rounding import (
+    block_steps,
+    on_block_levels,
+    on_row_levels,
+    row_steps,
+)
 from tunery_compiler.workloads.signature import fixed
 from tunery_compiler.workloads.small_weights import MOST_IN_A_PAIR, have_small_sums
 
@@ -40,6 +46,18 @@ def weights(workload: Workload, random: np.random.Generator) -> Array:
     while workload.small_sums and not have_small_sums(values):
         values *= random.random(shape) < 0.5
     return values
+
+
+def blocks(workload: BlockDense, random: np.random.Generator) -> Array:
+    shape, levels = (workload.columns, workload.blocks), 2**workload.bits
+    steps = random.integers(0, 256, (*shape, *workload.record["steps"].shape), np.uint8)
+    scales = random.uniform(-4, 4, shape) / levels / math.sqrt(workload.depth)
+    return workload.constant_of(steps, scales, random.uniform(0, levels, shape))
+
+
+def keep_blocks_from_ties(random: np.random.Generator, rows: Array, size: int) -> None:
+    offsets = block_steps(rows, size) * random.uniform(-0.1, 0.1, rows.shape)
+    rows[...] = on_block_levels(rows, size) + offsets
 
 
 def keep_from_ties(random: np.random.Generator, rows: Array, balance: Array) -> None:

@@ -13,7 +13,7 @@ from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import quantised_trials
 from tunery_compiler.measuring.forked import CallFailed
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import BlockDense, Workload
 from tunery_compiler.workloads.dtypes import BYTE
 from tunery_compiler.workloads.samples import Sample, samples_of, sized
 from tunery_compiler.workloads.signature import Arguments, TensorType, fixed
@@ -43,6 +43,8 @@ class TrialData:
             return stored(random.standard_normal(fixed(tensor.shape), np.float32) * spread, tensor)
 
         def constant(tensor: TensorType) -> Array:
+            if isinstance(workload, BlockDense):
+                return stored(quantised_trials.blocks(workload, random), tensor)
             if workload.multiplies_integers:
                 return stored(quantised_trials.weights(workload, random), tensor)
             return drawn(tensor, 1 / math.sqrt(math.prod(fixed(tensor.shape[:-1]))))
@@ -62,6 +64,8 @@ class TrialData:
         )
         if workload.rounds == "rows":
             quantised_trials.keep_from_ties(random, *self.arrays.inputs)
+        if isinstance(workload, BlockDense) and workload.rounds:
+            quantised_trials.keep_blocks_from_ties(random, *self.arrays.inputs, workload.block)
         result, epilogue = workload.result(self._widened()), workload.epilogue
         if workload.is_quantised:
             quantised_trials.fit_operands(epilogue, result, self.arrays.operands)

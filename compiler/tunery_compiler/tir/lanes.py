@@ -66,3 +66,15 @@ def transposed(program: Program, square: Sequence[Expr]) -> list[Expr]:
             rows[first] = program.let(tirx.Shuffle(pair, upper))
             rows[first + distance] = program.let(tirx.Shuffle(pair, lower))
     return rows
+
+
+def sums_of_lanes(program: Program, square: Sequence[Expr]) -> Expr:
+    """A vector with the sum of each one's lanes."""
+    rows, size = [program.let(row) for row in square], len(square)
+    while half := len(rows) // 2:
+        # Each row holds partial sums in runs of `2 * half` lanes, whose halves are added.
+        low = [n - half + size if n & half else n for n in range(size)]
+        high = [n + size if n & half else n + half for n in range(size)]
+        pairs = zip(rows[:half], rows[half:], strict=True)
+        rows = [program.let(tirx.Shuffle(pair, low) + tirx.Shuffle(pair, high)) for pair in pairs]
+    return rows[0]

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 
 from tunery_compiler.workloads.attention import Attention, View
+from tunery_compiler.workloads.blocks import BlockDense
 from tunery_compiler.workloads.copies import Concatenate, Transpose
 from tunery_compiler.workloads.products import Dense, MatMul
+from tunery_compiler.workloads.rotary import Rotary
 from tunery_compiler.workloads.row_wise import Normalise, RowWise, Softmax
 from tunery_compiler.workloads.windowed import Axis, Conv, Pool, Windowed
 from tunery_compiler.workloads.workload import Workload
@@ -18,12 +20,14 @@ from tunery_compiler.workloads.workload import Workload
 __all__ = [
     "Attention",
     "Axis",
+    "BlockDense",
     "Concatenate",
     "Conv",
     "Dense",
     "MatMul",
     "Normalise",
     "Pool",
+    "Rotary",
     "RowWise",
     "Softmax",
     "Transpose",
@@ -36,7 +40,17 @@ __all__ = [
 
 _ANY_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(
     Annotated[
-        Dense | MatMul | Attention | Softmax | Normalise | Transpose | Concatenate | Conv | Pool,
+        Dense
+        | BlockDense
+        | MatMul
+        | Attention
+        | Rotary
+        | Softmax
+        | Normalise
+        | Transpose
+        | Concatenate
+        | Conv
+        | Pool,
         Field(discriminator="operator"),
     ]
 )

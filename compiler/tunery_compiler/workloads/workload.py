@@ -66,7 +66,7 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
 
     @property
     def multiplies_integers(self) -> bool:
-        return self.is_integer_product or self.rounds == "rows"
+        return self.is_integer_product or self.rounds in ("rows", "blocks")
 
     @property
     def has_narrow_weights(self) -> bool:

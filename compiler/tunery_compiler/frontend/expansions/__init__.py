@@ -4,6 +4,7 @@ from tunery_compiler.frontend.expansions import (  # noqa: F401 (importing regis
     classical,
     decoders,
     microsoft,
+    retired,
 )
 from tunery_compiler.frontend.expansions.registry import EXPANSIONS, can_expand, expand
 

@@ -6,7 +6,7 @@ result that the model does not use.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,20 +15,24 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike
 
 from tunery.errors import InputError, unsupported_operators
+from tunery_compiler.frontend.data_sizes import Measurer
 from tunery_compiler.graph import conditions, nodes
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
+from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Shared = TypeVar("Shared")
 
 
 @dataclass(frozen=True)
 class Expansion:
     expand: Callable[..., Any]
     attributes: frozenset[str]
+    applies: Callable[[ir.Node], bool]
 
 
 EXPANSIONS: dict[str, Expansion] = {}
@@ -37,9 +41,32 @@ EXPANSIONS: dict[str, Expansion] = {}
 class Spelling(Rewrite):
     """The nodes that stand for one. No schema has checked its inputs."""
 
-    def __init__(self, node: ir.Node) -> None:
+    def __init__(self, node: ir.Node, measurer: Measurer | None) -> None:
         super().__init__(node)
-        self.node = node
+        self.node, self._measurer = node, measurer
+
+    def once(self, key: Hashable, make: Callable[[], Shared]) -> Shared:
+        """What many layers need alike, such as a mask, is written by the first."""
+        made = self._graph.meta.setdefault("spelled", {})
+        if (self._graph, key) not in made:  # A copy of the graph has its meta too.
+            made[self._graph, key] = make()
+        return made[self._graph, key]
+
+    def size_in(self, value: ir.Value) -> Dim:
+        """The one integer that it holds. If that is data, it gets a name."""
+        self.require(dims.product(self.shape(value)) == 1, "a length is not a single number")
+        if (known := nodes.integers(value)) is not None:
+            return known.item()
+        if self._measurer is None:
+            raise self.unsupported("a length that depends on data, on a GPU")
+        shape = self.reshape(self.operator("Cast", value, to=ir.DataType.INT64), [1])
+        reader = self.operator(
+            "Identity", zeros := self.operator("ConstantOfShape", shape)
+        ).producer()
+        assert reader is not None
+        nodes.set_shape(zeros, [None])
+        self._measurer.measure(zeros, self._graph)
+        return nodes.shape(*nodes.operands(reader))[0]
 
     def wants(self, result: int) -> bool:
         return any(map(nodes.is_used, self.node.outputs[result : result + 1]))
@@ -52,6 +79,8 @@ class Spelling(Rewrite):
         return nodes.shape(value)
 
     def number(self, value: ArrayLike, like: ir.Value) -> ir.Value:
+        if like.dtype in nodes.FLOATS_OF_16_BITS:  # A folded Cast keeps the unrounded number.
+            return self.operator("Cast", new_constant(np.float32(value)), to=like.dtype)
         return new_constant(np.asarray(value, nodes.dtype(like)))
 
     def require(self, holds: object, problem: str) -> None:
@@ -68,14 +97,20 @@ class Spelling(Rewrite):
 
 
 def expands(
-    domain: str, *operators: str, also: Iterable[str] = ()
+    domain: str,
+    *operators: str,
+    also: Iterable[str] = (),
+    when: Callable[[ir.Node], bool] = lambda _: True,
 ) -> Callable[[Function], Function]:
-    """`also` are attributes that the function takes without naming them."""
+    """`also` are attributes that the function takes without naming them.
+
+    `when` picks the nodes to expand, of an operator that ONNX has too.
+    """
 
     def register(function: Function) -> Function:
         attributes = frozenset([*inspect.signature(function).parameters, *also])
         names = (f"{domain}.{operator}".lstrip(".") for operator in operators)
-        EXPANSIONS.update(dict.fromkeys(names, Expansion(function, attributes)))
+        EXPANSIONS.update(dict.fromkeys(names, Expansion(function, attributes, when)))
         return function
 
     return register
@@ -83,12 +118,14 @@ def expands(
 
 def can_expand(node: ir.Node) -> bool:
     expansion = EXPANSIONS.get(nodes.operator_of(node))
-    return expansion is not None and node.attributes.keys() <= expansion.attributes
+    if expansion is None or not expansion.applies(node):
+        return False
+    return node.attributes.keys() <= expansion.attributes
 
 
-def expand(node: ir.Node) -> None:
+def expand(node: ir.Node, measurer: Measurer | None = None) -> None:
     """Its inputs must have their types. One that is left out is None."""
-    spelling, inputs = Spelling(node), list(node.inputs)
+    spelling, inputs = Spelling(node, measurer), list(node.inputs)
     while inputs and inputs[-1] is None:
         inputs.pop()
     attributes = {name: each.value for name, each in node.attributes.items()}

@@ -26,12 +26,16 @@ from tunery_compiler.graph.passes.layout.lower_transposes import lower_transpose
 from tunery_compiler.graph.passes.layout.remove_copies import remove_copies
 from tunery_compiler.graph.passes.layout.sink_transposes import sink_transposes
 from tunery_compiler.graph.passes.lower.attention import lower_attention
+from tunery_compiler.graph.passes.lower.block_products import lower_block_products
+from tunery_compiler.graph.passes.lower.caches import lower_caches
 from tunery_compiler.graph.passes.lower.convolutions import lower_convolutions
 from tunery_compiler.graph.passes.lower.fold_padding import fold_padding
 from tunery_compiler.graph.passes.lower.matmuls import lower_matmuls
 from tunery_compiler.graph.passes.lower.narrow_products import lower_narrow_products
 from tunery_compiler.graph.passes.lower.pooling import lower_pooling
+from tunery_compiler.graph.passes.lower.regions import lower_regions
 from tunery_compiler.graph.passes.lower.resizing import lower_resizing
+from tunery_compiler.graph.passes.lower.rotary import lower_rotary
 from tunery_compiler.graph.passes.lower.row_wise import lower_row_wise
 from tunery_compiler.graph.passes.lower.run_time_filters import lower_run_time_filters
 from tunery_compiler.graph.passes.lower.single_filters import split_single_filters
@@ -67,6 +71,7 @@ MATCH = Phase(
         lower_row_wise,
         lower_transposed_convolutions,
         lower_resizing,
+        lower_regions,
         fold_padding,
         lower_volumes,
         lower_run_time_filters,
@@ -98,6 +103,15 @@ QUANTISE = Phase(
 )
 
 
+def _decoders(target: Target) -> Phase:
+    on_cpu = [] if target.is_gpu else [lower_rotary, lower_caches]
+    return Phase(
+        "decoders",
+        passes=[functools.partial(lower_block_products, target=target), *on_cpu],
+        ensures=[checks.is_in_order, checks.fits_signature, checks.has_no_epilogue],
+    )
+
+
 def _lower(target: Target) -> Phase:
     return Phase(
         "lower",
@@ -116,8 +130,9 @@ def _lower(target: Target) -> Phase:
 def optimise(graph: ir.Graph, target: Target) -> None:
     # A GPU has no kernels for bytes. Without this phase, the later ones leave quantisers alone.
     quantised = [] if target.is_gpu else [NORMALISE]
+    phases = CANONICALISE, _decoders(target), *quantised, MATCH, _lower(target), LAYOUT, FUSE
     for each in (graph, *graph.subgraphs()):
-        for phase in (CANONICALISE, *quantised, MATCH, _lower(target), LAYOUT, FUSE):
+        for phase in phases:
             phase.run(each, is_subgraph=each is not graph)
         mark_small_weights(each, target)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.

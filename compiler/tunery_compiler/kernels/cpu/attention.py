@@ -9,15 +9,15 @@ import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from tvm import tirx
 
 from tunery_compiler.kernels.bandwidth import (
     L2_BYTES_PER_CYCLE,
 )
+from tunery_compiler.kernels.cpu.attention_steps import FEWEST_IN_A_PANEL, attend_singly, is_step
+from tunery_compiler.kernels.cpu.heads import LOWEST, Head, Matrix
 from tunery_compiler.kernels.gemm import costs
 from tunery_compiler.kernels.gemm.loops import GemmLoops, Left, Store
 from tunery_compiler.kernels.gemm.packing import Panel
@@ -25,7 +25,7 @@ from tunery_compiler.kernels.gemm.tiling import Gemm, Tilings
 from tunery_compiler.kernels.micro.floats import FLOAT32
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile
-from tunery_compiler.tir.lanes import across_lanes, interleaved, resized, transposed
+from tunery_compiler.tir.lanes import across_lanes, resized, transposed
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -35,17 +35,14 @@ from tunery_compiler.tir.program import (
     Register,
     as_index,
     ceil_div,
-    divided,
-    equal,
     is_known,
     smaller,
     spans,
     splat,
 )
 from tunery_compiler.tir.vector_math import VectorMath
-from tunery_compiler.workloads import Attention, View, Workload, dims
+from tunery_compiler.workloads import Attention, Workload, dims
 
-_LOWEST = float(np.finfo(np.float32).min)  # Unlike -inf, it can be subtracted from itself.
 _CYCLES_PER_POWER = 8
 _NARROW_ROWS = 8  # With one vector in each, fewer rows would wait for their sums.
 
@@ -56,7 +53,7 @@ class AttentionTemplate(ProgramTemplate[Attention]):
 
     @staticmethod
     def accepts(workload: Workload) -> bool:
-        return isinstance(workload, Attention)
+        return isinstance(workload, Attention) and not is_step(workload)
 
     def space(self) -> Space:
         work = self.workload
@@ -94,11 +91,22 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         return self.on_threads(total, heads * self._parts)
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        # Where the keys are the queries' own, a few of both take no time anyway.
+        may_step = (
+            not dims.is_fixed(self.workload.queries) and self.workload.keys != self.workload.queries
+        )
+        for steps in program.cases(may_step and buffers.sizes.workload.queries < FEWEST_IN_A_PANEL):
+            if steps:
+                attend_singly(program, buffers, self.workload, self.target)
+            else:
+                self._emit_panels(program, buffers, knobs)
+
+    def _emit_panels(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         work, parts = buffers.sizes.workload, self._parts
         width = knobs["vectors"] * self.target.lanes
         panels = ceil_div(work.queries, width)
         with program.loop("job", math.prod(work.batch) * parts, parallel=True) as job:
-            head, upcoming = (self._head(program, buffers, n // parts) for n in (job, job + 1))
+            head, upcoming = (Head.of(program, buffers, n // parts) for n in (job, job + 1))
             if knobs["copy"]:
                 head.keys = self._copy(program, head.keys, work.keys, work.depth)
                 head.values = self._copy(program, head.values, work.keys, work.columns)
@@ -134,71 +142,17 @@ class AttentionTemplate(ProgramTemplate[Attention]):
         heads = dims.evaluate(dims.product(self.workload.batch), lambda _: 1)
         return 1 if heads >= 8 * threads else threads // math.gcd(threads, heads)
 
-    def _head(self, program: Program, buffers: Buffers, number: Index) -> "_Head":
-        work = buffers.sizes.workload
-        memories = [buffers.output.memory, *buffers.inputs]
-        pairs = zip(memories, [work.output, *work.views], strict=True)
-        output, queries, keys, values, *masks = (
-            _Matrix.of(program, *pair, work.batch, number) for pair in pairs
-        )
-        return _Head(output, queries, keys, values, masks)
-
     def _product(self, rows: Index, depth: Index, columns: int, knobs: Knobs) -> Gemm:
         return Gemm(
             rows, depth, columns, knobs | {"prefetch": 0, "unroll": 2}, FLOAT32, self.target
         )
 
-    def _copy(self, program: Program, matrix: "_Matrix", keys: Index, columns: int) -> "_Matrix":
-        copy = _Matrix(program.scratch("copy", keys * columns), 0, columns, 1)
+    def _copy(self, program: Program, matrix: Matrix, keys: Index, columns: int) -> Matrix:
+        copy = Matrix(program.scratch("copy", keys * columns), 0, columns, 1)
         with program.loop("key", keys) as key:
             for column, lanes in program.pieces("vector", columns, self.target.lanes):
                 copy.memory.store(copy.at(key, column), matrix.load(key, column, lanes))
         return copy
-
-
-@dataclass
-class _Matrix:
-    """One head's share of a tensor."""
-
-    memory: Memory
-    start: Index
-    row_stride: Index
-    column_stride: Index
-
-    @classmethod
-    def of(
-        cls, program: Program, memory: Memory, view: View, batch: tuple[Index, ...], head: Index
-    ) -> "_Matrix":
-        start: Index = view.offset
-        for axis, size in enumerate(batch):
-            outer, _ = divided(head, math.prod(batch[axis + 1 :]))
-            start += divided(outer, size)[1] * view.strides[axis]
-        return cls(memory, program.let(start), view.strides[-2], view.strides[-1])
-
-    def at(self, row: Index, column: Index) -> Index:
-        return self.start + row * self.row_stride + column * self.column_stride
-
-    def load_some(self, row: Index, column: Index, count: Index, lanes: int) -> Expr:
-        """Lanes beyond the `count` repeat the last."""
-        if is_known(count) or equal(self.column_stride, 0) is True:
-            return resized(self.load(row, column, count if is_known(count) else 1), lanes)
-        return interleaved(
-            [self.load(row, column + smaller(n, count - 1), 1) for n in range(lanes)]
-        )
-
-    def load(self, row: Index, column: Index, lanes: int) -> Expr:
-        if equal(self.column_stride, 0) is True:
-            return splat(self.memory.load(self.at(row, 0)), lanes)
-        return self.memory.load(self.at(row, column), lanes)
-
-
-@dataclass
-class _Head:
-    output: _Matrix
-    queries: _Matrix
-    keys: _Matrix
-    values: _Matrix
-    masks: list[_Matrix]
 
 
 class _Panel:
@@ -223,12 +177,12 @@ class _Panel:
         self._queries = program.scratch("queries", ceil_div(work.depth, lanes) * lanes * width)
         self._scores = program.scratch("scores", knobs["chunk"] * width)
         self._results = program.scratch("results", work.columns * width)
-        self._peaks = [Register(program, splat(_LOWEST, lanes)) for _ in self._vectors]
+        self._peaks = [Register(program, splat(LOWEST, lanes)) for _ in self._vectors]
         self._totals = [Register(program, splat(0, lanes)) for _ in self._vectors]
         with program.loop("clear", work.columns * len(self._vectors)) as vector:
             self._results.store(vector * lanes, splat(0, lanes))
 
-    def load(self, queries: _Matrix) -> None:
+    def load(self, queries: Matrix) -> None:
         for query, count, column, length in self._squares(self._work.depth):
             # Lanes beyond the last query repeat it.
             rows = [self._first + query + smaller(n, count - 1) for n in range(self._lanes)]
@@ -236,7 +190,7 @@ class _Panel:
             for n, vector in enumerate(transposed(self._program, square)):
                 self._queries.store((column + n) * self._width + query, vector * self._work.scale)
 
-    def attend(self, head: _Head, first_key: Index, length: Index, upcoming: _Head) -> None:
+    def attend(self, head: Head, first_key: Index, length: Index, upcoming: Head) -> None:
         keys, values = head.keys, head.values
         program, work, lanes, width = self._program, self._work, self._lanes, self._width
         maths = VectorMath(program.let)
@@ -275,7 +229,7 @@ class _Panel:
         left = Left(values.memory, lambda column: values.at(first_key, column), walk)
         self._multiply(left, work.columns, length, self._scores, add_result)
 
-    def store(self, head: _Head) -> None:
+    def store(self, head: Head) -> None:
         program, lanes, output = self._program, self._lanes, head.output
         totals = [program.let(total.get()) for total in self._totals]
         if self._work.zeroes_nan:
@@ -295,7 +249,7 @@ class _Panel:
                     at = output.at(self._first + query + n, column)
                     output.memory.store(at, resized(vector, length))
 
-    def _weigh_by_zeros(self, values: _Matrix, totals: list[Expr]) -> None:
+    def _weigh_by_zeros(self, values: Matrix, totals: list[Expr]) -> None:
         """For queries whose total is NaN. Where it is 0, all their weights were 0 already."""
         program, work, lanes = self._program, self._work, self._lanes
         has_nan = tirx.isnan(
@@ -311,7 +265,7 @@ class _Panel:
                 old, new = self._results.load(at, lanes), splat(product.get(), lanes)
                 self._results.store(at, tirx.Select(tirx.isnan(total), new, old))
 
-    def _prefetch(self, head: _Head, step: Index) -> None:
+    def _prefetch(self, head: Head, step: Index) -> None:
         """A line of this panel's rows in the next head. They are too short for the CPU to guess."""
         lines = ceil_div(self._work.depth, CACHE_LINE)
         with self._program.when(as_index(step) < lines * self._width):

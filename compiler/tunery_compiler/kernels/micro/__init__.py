@@ -48,6 +48,16 @@ def microkernel_of(left: str, right: str, target: Target) -> Microkernel:
     return next(m for m in MICROKERNELS if (m.left, m.right) == (left, right) and m.runs_on(target))
 
 
+def microkernel_for_blocks(bits: int, target: Target) -> Microkernel:
+    """Its left side takes unsigned weights of so many bits, and its right one signed bytes."""
+
+    def suits(each: Microkernel) -> bool:
+        is_exact = each.sums == "int32" and (bits < 8 or not each.needs_small_weights)
+        return is_exact and each.rows == 1 and (each.left == "int16") == (each.right == "int16")
+
+    return next(each for each in MICROKERNELS if suits(each) and each.runs_on(target))
+
+
 def multiplies_bfloat16(target: Target) -> bool:
     return any(each.left == BFLOAT16_BITS and each.runs_on(target) for each in MICROKERNELS)
 

@@ -2,11 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tunery_compiler.kernels.micro.conversions import widened
 from tunery_compiler.target import Target
 from tunery_compiler.tir.lanes import joined, padded, shuffled
 from tunery_compiler.tir.program import Expr, Program, lanes_of
+
+
+class InWords(NamedTuple):
+    """The halves of an instruction that sums in int16 first. Small products can stay there."""
+
+    multiply_add: Callable[[Expr, Expr, Expr], Expr]
+    widen: Callable[[Expr, Expr], Expr]  # Takes such sums, and those that they are added to.
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Microkernel:
     # With 2, a step works on two rows. Its sums are squares: two columns of one, then of the other.
     rows: int = 1
     needs_small_weights: bool = False  # With others, its instruction would saturate.
+    in_words: InWords | None = None
     spare_registers: int = 1  # Beside the sums and a row of the right side.
     # For estimates only. These are a typical core's for a fused multiply-add.
     steps_per_cycle: float = 2
@@ -38,7 +47,7 @@ class Microkernel:
     @property
     def portable(self) -> "Microkernel":
         """Its twin, with the same packing, loops and results on any machine."""
-        return replace(self, instruction=None, llvm_ir="", features=())
+        return replace(self, instruction=None, in_words=None, llvm_ir="", features=())
 
     def runs_on(self, target: Target) -> bool:
         has_features = set(self.features) <= {

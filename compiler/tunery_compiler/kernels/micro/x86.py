@@ -6,8 +6,8 @@ from tvm import tirx
 
 from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS
 from tunery_compiler.kernels.micro.integers import integer_microkernel, intrinsic
-from tunery_compiler.kernels.micro.microkernel import Microkernel
-from tunery_compiler.tir.program import Expr, cast, lanes_of, reinterpreted, splat
+from tunery_compiler.kernels.micro.microkernel import InWords, Microkernel
+from tunery_compiler.tir.program import Expr, cast, dtype_of, lanes_of, reinterpreted, splat
 
 # By the lanes of their sums.
 _WORDS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
@@ -41,19 +41,34 @@ def _vpdpwssd(left: Expr, right: Expr, sums: Expr) -> Expr:
     return intrinsic(f"x86.avx512.vpdpwssd.{32 * lanes}", f"int32x{lanes}", sums, left, right)
 
 
+def _fenced(sums: Expr) -> Expr:
+    """Else LLVM regroups the additions of an unrolled loop, and runs out of registers."""
+    bits = reinterpreted("float32", sums)
+    fenced = intrinsic("arithmetic.fence", f"float32x{lanes_of(bits)}", bits)
+    return reinterpreted(dtype_of(sums), fenced)
+
+
 def _pmaddwd(left: Expr, right: Expr, sums: Expr) -> Expr:
     lanes = lanes_of(sums)
-    total = sums + intrinsic(_WORDS[lanes], f"int32x{lanes}", left, cast("int16", right))
-    # Else LLVM regroups the additions of an unrolled loop, and runs out of registers.
-    fenced = intrinsic("arithmetic.fence", f"float32x{lanes}", reinterpreted("float32", total))
-    return reinterpreted("int32", fenced)
+    return _fenced(sums + intrinsic(_WORDS[lanes], f"int32x{lanes}", left, cast("int16", right)))
+
+
+def _pairs(left: Expr, right: Expr) -> Expr:
+    """It adds two products in 16 bits, with saturation."""
+    words = lanes_of(left) // 2
+    return intrinsic(_PAIRS[words // 2], f"int16x{words}", left, right)
+
+
+def _add_words(words: Expr, sums: Expr) -> Expr:
+    return _pmaddwd(words, splat(1, lanes_of(words), "int16"), sums)
 
 
 def _pmaddubsw(left: Expr, right: Expr, sums: Expr) -> Expr:
-    """It adds two products in 16 bits, with saturation."""
-    words = 2 * lanes_of(sums)
-    pairs = intrinsic(_PAIRS[words // 2], f"int16x{words}", left, right)
-    return _pmaddwd(pairs, splat(1, words, "int16"), sums)
+    return _add_words(_pairs(left, right), sums)
+
+
+def _add_pairs(left: Expr, right: Expr, words: Expr) -> Expr:
+    return _fenced(words + _pairs(left, right))
 
 
 AVX512_BF16 = Microkernel(
@@ -94,6 +109,7 @@ AVX512_PAIRS, AVX2_PAIRS = (
         features=(flag,),
         lanes=lanes,
         needs_small_weights=True,
+        in_words=InWords(_add_pairs, _add_words),
         spare_registers=3,
         steps_per_cycle=1,
         latency=1,

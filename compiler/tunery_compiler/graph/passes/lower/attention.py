@@ -1,6 +1,7 @@
 """softmax(Q K' * scale + mask) V becomes one kernel, with the copies around it left out."""
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,14 +10,13 @@ from tunery_compiler.graph import nodes, views
 from tunery_compiler.graph.kernel_sizes import KernelSizes
 from tunery_compiler.graph.passes.lower.row_wise import softmax_axes
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
-from tunery_compiler.workloads import Attention, dims
+from tunery_compiler.workloads import Attention, View, dims
 from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
 
-_FEWEST_QUERIES = 4  # They share a vector, so fewer would leave most of it empty.
 _HIDING = -1e30  # A Where that fills with less than this is taken for a mask.
 
-_Copies = dict[tuple[ir.Value, Shape], ir.Value]  # Layers share a mask, and so its transposed copy.
+_Copies = dict[Hashable, ir.Value | None]  # Layers share a mask, and so its transposed copy.
 
 
 @dataclass
@@ -33,11 +33,7 @@ def lower_attention(graph: ir.Graph) -> None:
         if not nodes.suits_templates(softmax):
             continue
         shape = nodes.shape(softmax.outputs[0])
-        if (
-            len(shape) < 2
-            or dims.greatest(shape[-2]) < _FEWEST_QUERIES
-            or softmax_axes(softmax) != [len(shape) - 1]
-        ):
+        if len(shape) < 2 or softmax_axes(softmax) != [len(shape) - 1]:
             continue
         _zero_rows_later(softmax.outputs[0])
         match = _Match([softmax])
@@ -134,6 +130,16 @@ def _mask(rewrite: Rewrite, maskings: list[tuple[ir.Value, ir.Node]]) -> ir.Valu
     return mask
 
 
+def _identity(masking: tuple[ir.Value, ir.Node]) -> Hashable:
+    """The same for the layers that mask alike."""
+    scores, node = masking
+
+    def described(value: ir.Value) -> Hashable:
+        return value if nodes.number(value) is None else (nodes.number(value), nodes.shape(value))
+
+    return node.op_type, *(None if v is scores else described(v) for v in nodes.operands(node))
+
+
 def _comes_from_product(value: ir.Value, reach: int = 3) -> bool:
     node = nodes.producer(value)
     if node is None or not nodes.is_operator(node, "MatMul", "Add", "Mul", "Div", "Where"):
@@ -174,6 +180,8 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
     own_batch = tuple(own.shared(f"batch{axis or ''}", size) for axis, size in enumerate(batch))
     if any(own.express(size) is None for size in (*batch, queries, keys)):
         return
+    if (group := _group_of(values) if batch[-1:] == [*nodes.shape(values)[-3:-2]] else 1) > 1:
+        own_batch = (*own_batch[:-1], own_batch[-1] // group, group)
     output = views.destination_view(second.outputs[0], own)
     last = [second, *output.passed][-1]
     rewrite = Rewrite(last)
@@ -184,9 +192,16 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
         rank = len(nodes.shape(stacked))
         return rewrite.transpose(stacked, [*range(rank - 2), rank - 1, rank - 2])
 
+    def grouped(found: views.Viewed) -> views.Viewed:
+        return found if group == 1 else replace(found, view=_in_groups(found.view, group))
+
     def viewed(value: ir.Value, *matrix: Dim, scales: bool = False) -> views.Viewed:
         shape = (*batch, *matrix)
-        return views.source_view(_conformed(rewrite, value, shape), shape, own, scales)
+        value = rewrite.conformed(value, shape)
+        if group == 1 or nodes.shape(value) != shape:
+            return grouped(views.source_view(value, shape, own, scales))
+        shape = (*batch[:-1], batch[-1] // group, group, *matrix)
+        return views.source_view(rewrite.reshape(value, shape), shape, own, scales)
 
     inputs = [
         viewed(left, queries, depth, scales=True),
@@ -196,13 +211,12 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
     early = Rewrite(match.members[0])  # Before every later layer, which may share the copy.
 
     def mask_of(maskings: list[tuple[ir.Value, ir.Node]]) -> views.Viewed | None:
-        mask = _mask(early, maskings)
-        if (known := nodes.constant(mask)) is not None and not known.any():
-            return None
         shape = (*batch, keys, queries)
-        if (mask, shape) not in flipped:
-            flipped[mask, shape] = _conformed(early, flip(mask, early), shape)
-        return views.source_view(flipped[mask, shape], shape, own)
+        if (key := (shape, *map(_identity, maskings))) not in flipped:
+            mask = _mask(early, maskings)
+            is_idle = (known := nodes.constant(mask)) is not None and not known.any()
+            flipped[key] = None if is_idle else early.conformed(flip(mask, early), shape)
+        return (found := flipped[key]) and grouped(views.source_view(found, shape, own))
 
     # A Where is no addition: the score that it hides may be NaN, infinite or huge.
     choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]
@@ -219,7 +233,7 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
         columns=columns,
         scale=match.scale * inputs[0].factor * inputs[1].factor,
         inputs=tuple(found.view for found in inputs),
-        output=output.view,
+        output=grouped(output).view,
         zeroes_nan=match.zeroes_nan,
         selects=selects,
         selector=selector.view if selector else None,
@@ -231,8 +245,21 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
     rewrite.finish(rewrite.kernel(kernel, sources, nodes.shape(output.value)))
 
 
-def _conformed(rewrite: Rewrite, value: ir.Value, shape: Shape) -> ir.Value:
-    """A view repeats only an axis that is 1 in every run. Where one may be, this is a copy."""
-    own = nodes.shape(value)
-    pairs = zip(own, shape[len(shape) - len(own) :], strict=True)
-    return rewrite.broadcast(value, [1 if size == 1 else wanted for size, wanted in pairs])
+def _group_of(values: ir.Value) -> int:
+    """How many neighbouring heads have the same ones, where an exporter has repeated them."""
+    merging = nodes.producer(values, "Reshape")
+    repeating = merging and nodes.producer(nodes.operands(merging)[0], "Expand")
+    if not repeating or not all(
+        map(nodes.has_shape, (*repeating.outputs, *nodes.operands(repeating)))
+    ):
+        return 1
+    shape, repeated = nodes.shape(values), nodes.shape(repeating.outputs[0])
+    if len(shape) < 3 or len(repeated) != len(shape) + 1 or not dims.is_fixed(*repeated[-4:-2]):
+        return 1
+    return dims.typical(repeated[-3]) if dims.product(repeated[-4:-2]) == shape[-3] else 1
+
+
+def _in_groups(view: View, group: int) -> View:
+    """With its axis of heads split in two."""
+    *outer, head, row, column = view.strides
+    return view.model_copy(update={"strides": (*outer, head * group, head, row, column)})

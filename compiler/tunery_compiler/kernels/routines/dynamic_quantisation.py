@@ -46,6 +46,13 @@ class DynamicQuantisation(Routine):
             )
 
 
+def scale_and_zero(program: Program, low: Expr, high: Expr) -> tuple[Expr, Expr]:
+    """For bytes that span this range, which must hold 0. Both are floats."""
+    maths, span = VectorMath(program.let, program.hold), program.let(high - low)
+    step = program.let(maths.where(tirx.EQ(span, 0.0), 1.0, span / 255.0))
+    return step, OPERATIONS["round"](maths, (splat(0, 1) - low) / step, splat(0, 1), splat(255, 1))
+
+
 @dataclass
 class _Passes:
     program: Program
@@ -56,10 +63,7 @@ class _Passes:
     def emit(self, data: Memory, result: Memory, scale: Memory, zero: Memory) -> None:
         program = self.program
         maths = VectorMath(program.let, program.hold)
-        low, high = self._range(data)
-        span = program.let(high - low)
-        step = program.let(maths.where(tirx.EQ(span, 0.0), 1.0, span / 255.0))
-        offset = OPERATIONS["round"](maths, (splat(0, 1) - low) / step, splat(0, 1), splat(255, 1))
+        step, offset = scale_and_zero(program, *self._range(data))
         scale.store(0, step)
         zero.store(0, cast("uint8", offset))
         settings = step, splat(0, 1) - offset, splat(255, 1) - offset, offset

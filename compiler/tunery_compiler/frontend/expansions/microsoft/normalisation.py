@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tunery_compiler.frontend.expansions.registry import MICROSOFT, Spelling, expands
+from tunery_compiler.frontend.expansions.retired import before_opset
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import new_constant
 
@@ -13,11 +14,15 @@ _LAYER_NORM_OPSET, _RMS_NORM_OPSET = 17, 23
 Results = tuple[ir.Value | None, ...]
 
 
-@expands("", "LayerNormalization", also=("axis", "epsilon", "stash_type"))
+@expands(
+    "",
+    "LayerNormalization",
+    also=("axis", "epsilon", "stash_type"),
+    when=before_opset(_LAYER_NORM_OPSET),
+)
 def layer_norm(spelling: Spelling, *inputs: ir.Value | None, **_: float) -> Results:
     """ONNX Runtime had it before ONNX did, and writes it into files of any opset."""
-    opset = max(nodes.opset_of(spelling.node), _LAYER_NORM_OPSET)
-    return tuple(spelling.like_old(inputs, opset=opset))
+    return tuple(spelling.like_old(inputs, opset=_LAYER_NORM_OPSET))
 
 
 @expands("", "SimplifiedLayerNormalization")

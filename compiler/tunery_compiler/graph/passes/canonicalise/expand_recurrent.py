@@ -24,22 +24,28 @@ def expand_recurrent(graph: ir.Graph) -> None:
     for node in nodes.find(graph, *GATES):
         inputs = nodes.operands(node)
         is_plain = inputs[0].dtype == ir.DataType.FLOAT and all(map(nodes.has_elements, inputs))
-        if is_plain and all(map(nodes.is_fixed, inputs[1:3])) and (form := _form(node)):
-            _Layer(node, form).lower()
+        if (
+            is_plain
+            and all(map(nodes.is_fixed, inputs[1:3]))
+            and (form := form_of(node, node.op_type))
+        ):
+            rewrite, sizes = Rewrite(node), (nodes.fixed_shape(each)[-1] for each in inputs[1:3])
+            rewrite.finish(*Layer(rewrite, node, form, *sizes).results())
 
 
-def _form(node: ir.Node) -> Recurrence | None:
+def form_of(node: ir.Node, cell: str) -> Recurrence | None:
+    """None unless the routine can compute it."""
     backwards = BACKWARDS.get(nodes.attribute(node, "direction", "forward"))
     if backwards is None or nodes.attribute(node, "input_forget", 0):
         return None
-    ways, defaults = len(backwards), DEFAULT_ACTIVATIONS[node.op_type]
+    ways, defaults = len(backwards), DEFAULT_ACTIVATIONS[cell]
     names = tuple(name.lower() for name in nodes.attribute(node, "activations", defaults * ways))
     each_way = names[: len(defaults)]
     is_alike = len(each_way) == len(defaults) and names[: len(defaults) * ways] == each_way * ways
     if not is_alike or not set(each_way) <= ACTIVATIONS.keys():
         return None
     return Recurrence(
-        cell=node.op_type,
+        cell=cell,
         backwards=backwards,
         activations=each_way,
         clip=nodes.attribute(node, "clip"),
@@ -48,21 +54,22 @@ def _form(node: ir.Node) -> Recurrence | None:
     )
 
 
-class _Layer:
+class Layer:
     """Weights are rearranged by ordinary operators, which fold where they are constant."""
 
-    def __init__(self, node: ir.Node, form: Recurrence) -> None:
-        self._node, self._form, self._rewrite = node, form, Rewrite(node)
+    def __init__(
+        self, rewrite: Rewrite, node: ir.Node, form: Recurrence, depth: int, units: int
+    ) -> None:
+        self._node, self._form, self._rewrite = node, form, rewrite
         self._batch_first = bool(nodes.attribute(node, "layout", 0))
-        data, weights, recurrent = nodes.operands(node)[:3]
-        self._data = self._time_first(data)
+        self._data = self._time_first(nodes.operands(node)[0])
         self._steps, self._batch, _ = nodes.shape(self._data)
-        self._ways, self._gates = len(self._form.backwards), GATES[node.op_type]
-        self._depth, self._units = (nodes.fixed_shape(each)[-1] for each in (weights, recurrent))
-        self._state_inputs = (5, 6) if node.op_type == "LSTM" else (5,)
+        self._ways, self._gates = len(form.backwards), GATES[form.cell]
+        self._depth, self._units = depth, units
+        self._state_inputs = (5, 6) if form.cell == "LSTM" else (5,)
         self._width = ceil_div(self._units, BLOCK) * BLOCK
 
-    def lower(self) -> None:
+    def results(self) -> tuple[ir.Value, ...]:
         rewrite, ways = self._rewrite, self._ways
         bias, vectors = self._bias_and_vectors()
         states = self._first_states()
@@ -84,7 +91,7 @@ class _Layer:
             for n in range(len(self._state_inputs))
         )
         order = (1, 0, 2, 3) if self._batch_first else (0, 2, 1, 3)
-        rewrite.finish(rewrite.transpose(sequence, order), *map(self._time_first, finals))
+        return rewrite.transpose(sequence, order), *map(self._time_first, finals)
 
     def _from_input(self, bias: ir.Value) -> ir.Value:
         rewrite, shape = self._rewrite, (self._ways, self._gates, self._width)
@@ -105,16 +112,19 @@ class _Layer:
         by_source = rewrite.transpose(
             rewrite.reshape(weights, (ways, gates, units, units)), (0, 3, 1, 2)
         )
-        blocks = rewrite.reshape(
-            self._padded(by_source), (ways, units, gates, self._width // BLOCK, BLOCK)
-        )
-        return rewrite.transpose(blocks, (0, 3, 1, 2, 4))
+        return self._in_blocks(by_source)
+
+    def _in_blocks(self, weights: ir.Value) -> ir.Value:
+        """From [ways, units that are read, gates, units]."""
+        shape = (self._ways, self._units, self._gates, self._width // BLOCK, BLOCK)
+        blocks = self._rewrite.reshape(self._padded(weights), shape)
+        return self._rewrite.transpose(blocks, (0, 3, 1, 2, 4))
 
     def _bias_and_vectors(self) -> tuple[ir.Value, ir.Value]:
         rewrite, ways, gates, units = self._rewrite, self._ways, self._gates, self._units
         both = rewrite.reshape(self._input(3, ways, 2 * gates * units), (ways, 2 * gates, units))
         outer, inner = (rewrite.slice(both, 1, start, start + gates) for start in (0, gates))
-        if self._node.op_type == "GRU":  # The reset gate may act on the last inner bias.
+        if self._form.cell == "GRU":  # The reset gate may act on the last inner bias.
             vectors = rewrite.slice(inner, 1, 2, 3)
             inner = rewrite.operator("Mul", inner, new_constant(np.array([[1], [1], [0]], "f4")))
         else:

@@ -37,7 +37,10 @@ def test_branches_have_templates_and_may_differ_in_shape(tmp_path):
 def test_a_branch_that_shapes_decide_is_dropped_with_what_it_holds(tmp_path):
     g = Graph()
     x = g.input("x", [1, 5], declared=["batch", 5])
-    then, otherwise = g.body(lambda: [g.Squeeze(x, [0])]), g.body(lambda: [g.Bernoulli(x)])
+    then, otherwise = (
+        g.body(lambda: [g.Squeeze(x, [0])]),
+        g.body(lambda: [g.OptionalGetElement(g.Optional(x))]),
+    )
     y = g.If(g.Equal(g.Gather(g.Shape(x), 0), 1), then_branch=then, else_branch=otherwise)
     assert operators(check_graph(g, [g.MatMul(y, g.weights(5, 8))], tmp_path)) == ["dense"]
 

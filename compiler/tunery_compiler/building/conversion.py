@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx_ir as ir
@@ -16,9 +16,13 @@ from tunery.errors import TuneryError, last_line, quoted
 from tunery_compiler.building.sizes import RunSizes
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.conditions import conditions_of
+from tunery_compiler.graph.inference import element_pattern
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.operators.elementwise import in_bfloat16
+from tunery_compiler.operators.guards import GUARD, guard
 from tunery_compiler.operators.registry import convert
+from tunery_compiler.operators.sampling import ALIGN_REGIONS, align_regions
+from tunery_compiler.operators.sequences import Items, Listed, as_packed
 from tunery_compiler.operators.windows import unfold
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
@@ -54,7 +58,7 @@ class Weights:
 class Conversion:
     b: Builder
     templates: dict[KernelInstance, str]
-    _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or lists of tensors.
+    _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or sequences.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -67,10 +71,12 @@ class Conversion:
         for value, tensor in zip(graph.inputs, inputs, strict=True):
             self._sizes.bind(value, tensor)
         results = self._run(graph, *inputs)
+        if not all(isinstance(result, Result) for result in results):
+            raise self.b.unsupported("a sequence among its results")
         _store(results)
         return results
 
-    def _run(self, graph: ir.Graph, *inputs: Tensor) -> list[Result]:
+    def _run(self, graph: ir.Graph, *inputs: Tensor | Items) -> list[Any]:
         self.b.require(len(inputs) == len(graph.inputs), "its body has another number of inputs")
         conditions = self._sizes.check(conditions_of(graph))
         for value, tensor in zip(graph.inputs, inputs, strict=True):
@@ -82,10 +88,7 @@ class Conversion:
                     conditions = self._sizes.check(conditions)
                 else:
                     self._add(node)
-        results = [self._value(value) for value in graph.outputs]
-        if not all(isinstance(result, Result) for result in results):
-            raise self.b.unsupported("a sequence among its results")
-        return results
+        return [self._value(value) for value in graph.outputs]
 
     def _measure(self, given: ir.Value, named: ir.Value) -> None:
         tensor = self._value(given)
@@ -138,6 +141,13 @@ class Conversion:
             results = (unfold(self.b, data, sizes, **self._attributes(node)),)
         elif nodes.is_own(node, nodes.IN_BFLOAT16):
             results = (in_bfloat16(self.b, self._value(*nodes.operands(node))),)
+        elif nodes.is_own(node, GUARD):
+            data, holds = map(self._value, nodes.operands(node))
+            results = (guard(self.b, data, holds, **self._attributes(node)),)
+        elif nodes.is_own(node, ALIGN_REGIONS):
+            data, regions, images = map(self._value, nodes.operands(node))
+            with self.b.working_on(replace(self.b.node, operator="RoiAlign")):
+                results = (align_regions(self.b, data, regions, images, **self._attributes(node)),)
         elif _is_open_reshape(node):  # The graph's conditions have all its checks.
             data, shape = self._value(nodes.operands(node)[0]), self._sizes.shape(*node.outputs)
             results = (self.b.view(data, shape),)
@@ -181,9 +191,9 @@ class Conversion:
 
     def _subgraph(self, graph: ir.Graph) -> Subgraph:
         self._store_inputs(graph.all_nodes())
-        patterns = [nodes.pattern(value) for value in graph.inputs]
+        patterns = [element_pattern(value) for value in graph.inputs]
 
-        def run(*inputs: Tensor) -> list[Result]:
+        def run(*inputs: Tensor | Items) -> list[Result | Items]:
             with self._sizes.scoped():
                 return self._run(graph, *inputs)
 
@@ -192,7 +202,11 @@ class Conversion:
     def _store_inputs(self, users: Iterable[ir.Node]) -> None:
         for node in users:
             for value in nodes.operands(node):
-                _store(t for t in _tensors(self._values.get(value)) if t.is_in_scope)
+                held = self._values.get(value)
+                if isinstance(held, Listed) and _packs(node):  # Once, and not in each round.
+                    self._values[value] = as_packed(self.b, held)
+                else:
+                    _store(t for t in _tensors(held) if t.is_in_scope)
 
     def _value(self, value: ir.Value) -> Any:
         if value not in self._values:
@@ -246,8 +260,15 @@ def _without_names(tensor: TensorType) -> TensorType:
     )
 
 
-def _tensors(value: Result | list[Tensor] | None) -> list[Tensor]:
-    return [value] if isinstance(value, Tensor) else value if isinstance(value, list) else []
+def _packs(node: ir.Node) -> bool:
+    """Whether it reads a sequence at a position that only a run shows."""
+    return nodes.is_operator(node, "SequenceAt") and nodes.constant(node.inputs[1]) is None
+
+
+def _tensors(value: Result | Items | None) -> list[Tensor]:
+    if isinstance(value, Listed):
+        return value.tensors
+    return [value] if isinstance(value, Tensor) else []
 
 
 def _store(results: Iterable[Result]) -> None:

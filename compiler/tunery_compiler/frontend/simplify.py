@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import onnx_ir as ir
 
@@ -11,13 +12,16 @@ from tunery_common.limits import Limits
 from tunery_compiler.frontend.data_sizes import Measurer
 from tunery_compiler.frontend.expansions import can_expand, expand
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
+from tunery_compiler.frontend.sequence_loops import collect_concatenations, expand_sequence_map
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import infer_and_fold
+from tunery_compiler.graph.inference import IS_EMPTY, element_pattern
 from tunery_compiler.kernels.routines.suppression import Suppression
 from tunery_compiler.operators import CONVERTERS
 from tunery_compiler.tensors.frame import is_misfit
 
-_Pattern = list[int | None] | None
+# That of a tensor, or of a sequence's elements. An empty sequence has none yet.
+_Pattern = list[int | None] | Literal["empty"] | None
 _BRANCHES = ("then_branch", "else_branch")
 
 
@@ -56,8 +60,10 @@ def _simplify_node(graph: ir.Graph, node: ir.Node, walk: Simplifier) -> None:
         _simplify_branches(graph, node, walk)
     elif nodes.is_operator(node, "Loop", "Scan"):
         _simplify_loop(node, walk)
+    elif is_typed and nodes.is_operator(node, "SequenceMap"):
+        expand_sequence_map(node, _body(node, "body", len(node.inputs), len(node.outputs)))
     elif is_typed and can_expand(node):
-        expand(node)
+        expand(node, walk.measurer)
     else:
         infer_and_fold(node, walk.limits)
         if is_typed and node.graph and node.op_type not in CONVERTERS and is_function(node):
@@ -96,7 +102,7 @@ def _simplify_open_branches(node: ir.Node, branches: dict[str, ir.Graph], walk: 
     if not fitting:
         raise errors[0]
     for output, *results in zip(node.outputs, *(each.outputs for each in fitting), strict=True):
-        _describe(output, results[0], functools.reduce(_common, map(nodes.pattern, results)))
+        _describe(output, results[0], functools.reduce(_common, map(_pattern, results)))
         # A size that only one branch has may be one that it has measured.
         if len(results) == 2 and all(map(nodes.has_shape, results)) and output.shape is not None:
             pairs = zip(*map(nodes.shape, results), strict=True)
@@ -126,7 +132,11 @@ def _simplify_loop(node: ir.Node, walk: Simplifier) -> None:
     inputs = nodes.operands(node) if not is_loop else [v for v in node.inputs[2:] if v]
     count = len(inputs) - (0 if is_loop else nodes.attribute(node, "num_scan_inputs", 0))
     body = _body(node, "body", len(inputs) + 2 * is_loop, len(node.outputs) + is_loop)
-    patterns, rounds = [nodes.pattern(value) for value in inputs], None
+    if is_loop:
+        for start in collect_concatenations(node, body):
+            infer_and_fold(start)
+        inputs = [value for value in node.inputs[2:] if value]
+    patterns, rounds = [_pattern(value) for value in inputs], None
     if is_loop:
         for value, dtype in zip(body.inputs, (ir.DataType.INT64, ir.DataType.BOOL), strict=False):
             value.shape = ir.Shape([1] if nodes.pattern(value) == [1] else [])
@@ -136,7 +146,7 @@ def _simplify_loop(node: ir.Node, walk: Simplifier) -> None:
     else:
         axes = nodes.attribute(node, "scan_input_axes", [0] * (len(inputs) - count))
         for pattern, axis in zip(patterns[count:], axes, strict=False):
-            if pattern and -len(pattern) <= axis < len(pattern):
+            if isinstance(pattern, list) and -len(pattern) <= axis < len(pattern):
                 rounds = pattern.pop(axis)
     while True:
         for inner, outer, pattern in zip(body.inputs[2 * is_loop :], inputs, patterns, strict=True):
@@ -151,8 +161,8 @@ def _simplify_loop(node: ir.Node, walk: Simplifier) -> None:
         rounds = max(int(nodes.number(nodes.operands(node)[0]) or 0), 0)
     axes = nodes.attribute(node, "scan_output_axes", [0] * len(node.outputs))
     for n, (output, result) in enumerate(zip(node.outputs, body.outputs[is_loop:], strict=True)):
-        pattern = patterns[n] if n < count else nodes.pattern(result)
-        if n >= count and pattern is not None:
+        pattern = patterns[n] if n < count else _pattern(result)
+        if n >= count and isinstance(pattern, list):
             pattern.insert(axes[n - count] % (len(pattern) + 1), rounds)
         _describe(output, result, None if is_batched and not is_loop else pattern)
 
@@ -163,7 +173,7 @@ def _outcome(body: ir.Graph, walk: Simplifier) -> list[_Pattern]:
     for old, new in zip(body.all_nodes(), trial.all_nodes(), strict=True):
         new.meta["sources"] = nodes.sources_of(old)
     walk.simplify(trial)
-    patterns = [nodes.pattern(value) for value in trial.outputs]
+    patterns = [_pattern(value) for value in trial.outputs]
     for node in list(trial):
         nodes.remove(node)
     return patterns
@@ -176,7 +186,13 @@ def _runs_to_its_count(loop: ir.Node, body: ir.Graph) -> bool:
     return bool(goes_on and starts) and nodes.constant(count) is not None
 
 
+def _pattern(value: ir.Value) -> _Pattern:
+    return "empty" if value.meta.get(IS_EMPTY) else element_pattern(value)
+
+
 def _common(one: _Pattern, other: _Pattern) -> _Pattern:
+    if one == "empty" or other == "empty":
+        return other if one == "empty" else one
     if one is None or other is None or len(one) != len(other):
         return None
     return [size if size == same else None for size, same in zip(one, other, strict=True)]
@@ -184,11 +200,14 @@ def _common(one: _Pattern, other: _Pattern) -> _Pattern:
 
 def _widened(before: _Pattern, after: _Pattern) -> _Pattern:
     """The rank stays, or the loop is refused later."""
+    if before == "empty":
+        return after
     return before and (_common(before, after) or [None] * len(before))
 
 
-def _describe(value: ir.Value, like: ir.Value, pattern: Sequence[int | None] | None) -> None:
-    value.type, value.shape = like.type, None if pattern is None else ir.Shape(pattern)
+def _describe(value: ir.Value, like: ir.Value, pattern: _Pattern) -> None:
+    value.type, value.shape = like.type, ir.Shape(pattern) if isinstance(pattern, list) else None
+    value.meta[IS_EMPTY] = pattern == "empty"
 
 
 def _bypass_identities(graph: ir.Graph) -> None:

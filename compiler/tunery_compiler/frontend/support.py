@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from tunery.errors import quoted, unsupported_operators
 from tunery_compiler.frontend.expansions import EXPANSIONS
-from tunery_compiler.frontend.inline_functions import is_function
+from tunery_compiler.frontend.inline_functions import RANDOM_OPERATORS, is_function
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.roundings import is_round_trip
 from tunery_compiler.operators import CONVERTERS
+from tunery_compiler.operators.guards import GUARD
 from tunery_formats.onnx_files import DTYPES
 
 
@@ -21,7 +22,8 @@ def check_operators(graph: ir.Graph) -> None:
 def is_known(node: ir.Node) -> bool:
     """By its name alone."""
     name = nodes.operator_of(node)
-    return name in CONVERTERS or name in EXPANSIONS or name == "Constant" or is_function(node)
+    is_replaced = name in ("Constant", "ai.onnx.ml.ZipMap", *RANDOM_OPERATORS)
+    return name in CONVERTERS or name in EXPANSIONS or is_replaced or is_function(node)
 
 
 def lacking_operators(graph: ir.Graph) -> dict[str, list[str]]:
@@ -37,7 +39,7 @@ def _lacking(node: ir.Node) -> str | None:
     if (
         nodes.routine_of(node)
         or nodes.misfit_of(node)
-        or nodes.is_own(node, nodes.SIZES, nodes.MEASURE)
+        or nodes.is_own(node, nodes.SIZES, nodes.MEASURE, GUARD)
     ):
         return None
     if any(map(is_round_trip, (node, *node.predecessors()))):
@@ -55,11 +57,4 @@ def _lacking(node: ir.Node) -> str | None:
             return f"{name} on {value.dtype.name.lower()}"
     if any(v.graph is None and v.const_value is None for v in nodes.operands(node)):
         return f"{name} on a sparse tensor"
-    carried = (*nodes.operands(node), *node.outputs) if nodes.subgraphs(node) else ()
-    if any(isinstance(value.type, ir.SequenceType) for value in carried):
-        return f"{name} on a sequence"
-    if name == "Dropout":
-        ratio, is_training = [*node.inputs, None, None][1:3]
-        if nodes.constant(is_training) and nodes.constant(ratio) != 0:
-            return "Dropout in training mode"
     return None

@@ -11,6 +11,7 @@ from tunery_compiler.graph.shape_rules import RULES
 from tunery_compiler.graph.transposed_shapes import correct_transposed_shape
 from tunery_compiler.graph.window_rules import POOLS
 
+IS_EMPTY = "is_empty"  # Marks a sequence that has no elements in any run.
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
 
 
@@ -35,6 +36,8 @@ def infer(node: ir.Node) -> None:
             del kind.tensor_type.shape.dim[:]
         for tensor in data.values():
             del tensor.dims[:]
+    if nodes.is_operator(node, "STFT") and len(nodes.pattern(inputs[0]) or ()) == 2:
+        types[str(inputs[0].name)].tensor_type.shape.dim.add(dim_value=1)  # A real signal.
     try:
         inferred = onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, opset),
@@ -55,6 +58,42 @@ def infer(node: ir.Node) -> None:
         correct_transposed_shape(node)
     if not all(map(nodes.is_fixed, (*inputs, *node.outputs))):
         _infer_open_sizes(node)
+    if nodes.is_operator(node, "SplitToSequence"):
+        _infer_parts(node)
+    elif nodes.is_operator(node, "SequenceEmpty"):
+        node.outputs[0].meta[IS_EMPTY] = True
+    elif inputs and inputs[0].meta.get(IS_EMPTY):
+        _infer_from_nothing(node)
+
+
+def element_pattern(value: ir.Value) -> list[int | None] | None:
+    """As much as is fixed of a tensor's shape, or of that of a sequence's elements."""
+    return None if value.shape is None else [n if isinstance(n, int) else None for n in value.shape]
+
+
+def _infer_parts(node: ir.Node) -> None:
+    """Exporters cut an axis of open size by a list that they fill with one number."""
+    (_, *given), result = nodes.operands(node), node.outputs[0]
+    if not given or result.shape is None or len(nodes.pattern(given[0]) or ()) != 1:
+        return
+    sizes = nodes.constant(given[0])
+    if filler := nodes.producer(given[0], "ConstantOfShape"):
+        sizes = np.asarray(nodes.attribute(filler, "value", 0))
+    elif filler := nodes.producer(given[0], "Expand", "Tile"):
+        sizes = nodes.constant(filler.inputs[0])
+    if sizes is not None and len(distinct := np.unique(sizes)) == 1:
+        shape = nodes.known_sizes(result)
+        shape[nodes.attribute(node, "axis", 0)] = int(distinct[0])
+        nodes.set_shape(result, shape)
+
+
+def _infer_from_nothing(node: ir.Node) -> None:
+    """ONNX takes an empty sequence for one whose elements may have any shape."""
+    node.outputs[0].meta[IS_EMPTY] = nodes.is_operator(node, "Identity")
+    if nodes.is_operator(node, "SequenceInsert"):
+        node.outputs[0].shape = nodes.operands(node)[1].shape
+    elif nodes.is_operator(node, "SequenceAt", "SequenceErase", "ConcatFromSequence"):
+        raise nodes.invalid(node, "its sequence", "it is empty")
 
 
 def _infer_open_sizes(node: ir.Node) -> None:

@@ -84,6 +84,18 @@ def _span(start: Size, stop: Size, step: Size, size: Size) -> tuple[Size, Size]:
     return start, s.maximum(s.ceil_divide(distance, s.absolute(step)), 0)
 
 
+def _of_one_length(b: Builder, data: Tensor, settings: list[Setting]) -> list[Setting]:
+    """One whose length depends on data must have that of the others. A list has only one axis."""
+    sizes = [each.size for each in settings if isinstance(each, Tensor)] + [1] * (data.rank == 1)
+    length = next(filter(s.is_known, sizes), None)
+    return [
+        each.reshape([length])
+        if isinstance(each, Tensor) and length and not s.is_known(each.size)
+        else each
+        for each in settings
+    ]
+
+
 @converts("Slice")
 def slice_(
     b: Builder,
@@ -93,6 +105,7 @@ def slice_(
     axes: Setting = None,
     steps: Setting = None,
 ) -> Tensor:
+    starts, ends, axes, steps = _of_one_length(b, data, [starts, ends, axes, steps])
     firsts, rank = numbers(starts), data.rank
     named = axes_of(b, numbers(axes) or range(len(firsts)), rank)
     given = [s.clamp(step, -_FAR, _FAR) for step in numbers(steps)] or [1] * len(firsts)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tunery_compiler.operators.axes import mirrored
 from tunery_compiler.operators.registry import converts, option
@@ -11,6 +12,12 @@ from tunery_compiler.tensors.combiners import SUM
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 
+ALIGN_REGIONS = "AlignRegions"  # A node that is RoiAlign with the channels last.
+
+_REGION_SETTINGS = (
+    *("coordinate_transformation_mode", "mode", "sampling_ratio", "spatial_scale"),
+    *("output_height", "output_width"),
+)
 _MOST_SAMPLES = 2**12  # Along one side of a region's cell.
 
 
@@ -94,8 +101,15 @@ def grid_sample(
     return b.reduce(SUM, (batch, channels, *outputs), [taps] * rank, data.dtype, term)
 
 
-@converts("RoiAlign")
-def roi_align(
+@converts("RoiAlign", also=_REGION_SETTINGS)
+def roi_align(b: Builder, data: Tensor, regions: Tensor, images: Tensor, **settings: Any) -> Tensor:
+    if b.node.opset < 16:
+        settings["coordinate_transformation_mode"] = "output_half_pixel"
+    pixels = data.transpose((0, 2, 3, 1))
+    return align_regions(b, pixels, regions, images, **settings).transpose((0, 3, 1, 2))
+
+
+def align_regions(
     b: Builder,
     data: Tensor,
     regions: Tensor,
@@ -107,27 +121,28 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Tensor:
-    (batch, channels, *sizes), cells = data.shape, (output_height, output_width)
-    shifts = {"half_pixel": 0.5 * (b.node.opset >= 16), "output_half_pixel": 0.0}
-    shift = option(b, coordinate_transformation_mode, shifts)
+    """RoiAlign with the channels last, so that they share each sample's pixels and weights."""
+    (batch, *sizes, channels), cells = data.shape, (output_height, output_width)
+    shift = option(b, coordinate_transformation_mode, {"half_pixel": 0.5, "output_half_pixel": 0.0})
     is_mean = option(b, mode, {"avg": True, "max": False})
     b.require_shape(regions.shape, (*images.shape, 4), "the list of regions")
     b.require(s.all_of(size > 0 for size in sizes), "the image is empty")
     b.require_within(images, 0, batch, "a batch index")
-    result = b.empty((*images.shape, channels, *cells), data.dtype)
+    result = b.empty((*images.shape, *cells, channels), data.dtype)
 
     def real(number: Size) -> Value:
         return s.cast(number, data.dtype)
 
-    with b.serial() as code, code.loop(result.shape[0]) as region:
-        starts, spans, counts = [], [], []
+    with b.serial() as code, code.loop(result.shape[0], parallel=True) as region:
+        image, starts, spans, counts = code.let(images[region]), [], [], []
         for n, count in enumerate(cells):
             low, high = (regions[region, side - n] * spatial_scale - shift for side in (1, 3))
             starts.append(code.let(low))
             spans.append(code.let((high - low if shift else s.maximum(1.0, high - low)) / count))
             counts.append(code.let(sampling_ratio or s.whole(s.ceil(spans[-1]), _MOST_SAMPLES)))
-        with code.each(result.shape[1:]) as (channel, *cell):
-            total = code.variable(real(0))
+        with code.each(cells) as cell:
+            with code.loop(channels) as channel:
+                code.store(result, (region, *cell, channel), 0)
             with code.each(counts) as sample:
                 is_near, sides = True, []
                 for n, size in enumerate(sizes):
@@ -137,16 +152,24 @@ def roi_align(
                     place = code.let(s.clamp(place, 0.0, real(size - 1)))
                     pairs = (nearby(place, tap) for tap in (0, 1))
                     sides.append([(code.let(s.clamp(at, 0, size - 1)), w) for at, w in pairs])
-                corners = [
-                    code.let(s.where(is_near, data[images[region], channel, y, x] * high * wide, 0))
+                share = 1 / real(math.prod(counts)) if is_mean else 1
+                taps = [
+                    (y, x, code.let(high * wide * share))
                     for y, high in sides[0]
                     for x, wide in sides[1]
                 ]
-                if is_mean:
-                    total.add(sum(corners) / real(math.prod(counts)))
-                else:
-                    total.set(s.where(sum(sample) == 0, corners[0], total.get()))
-                    for corner in corners:
-                        total.set(s.maximum(total.get(), corner))
-            code.store(result, (region, channel, *cell), total.get())
+                is_near = code.let(is_near)
+                with code.loop(channels) as channel:
+                    total = result[(region, *cell, channel)]
+                    corners = [
+                        code.let(s.where(is_near, data[image, y, x, channel] * weight, 0))
+                        for y, x, weight in taps
+                    ]
+                    if is_mean:
+                        total += sum(corners)
+                    else:
+                        total = code.let(s.where(sum(sample) == 0, corners[0], total))
+                        for corner in corners:
+                            total = code.let(s.maximum(total, corner))
+                    code.store(result, (region, *cell, channel), total)
     return result

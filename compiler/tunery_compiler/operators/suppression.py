@@ -1,12 +1,17 @@
 """Non-maximum suppression."""
 
 import math
+from collections.abc import Sequence
 
+from tunery_compiler.kernels.routines.top_k import Heap
 from tunery_compiler.operators.registry import converts
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import Builder
-from tunery_compiler.tensors.scalars import Index, Value
+from tunery_compiler.tensors.scalars import Index, Size, Value
+from tunery_compiler.tensors.serial import Code
 from tunery_compiler.tensors.tensor import Tensor
+
+_CHUNK = 64  # A box is compared with so many others at a time, in vectors.
 
 
 def _corners(b: Builder, boxes: Tensor, are_centred: bool) -> Tensor:
@@ -22,19 +27,30 @@ def _corners(b: Builder, boxes: Tensor, are_centred: bool) -> Tensor:
     return b.compute((*boxes.shape[:2], 2, 2), boxes.dtype, element)
 
 
-def _overlap(corners: Tensor, one: Index, other: Index) -> Value:
-    """The intersection over the union."""
+def _overlap(one: Sequence[Value], other: Sequence[Value]) -> Value:
+    """The intersection over the union, of boxes that are given by their corners."""
     sides = [
-        s.minimum(corners[(*one, 1, n)], corners[(*other, 1, n)])
-        - s.maximum(corners[(*one, 0, n)], corners[(*other, 0, n)])
+        s.where(one[n + 2] < other[n + 2], one[n + 2], other[n + 2])
+        - s.where(one[n] > other[n], one[n], other[n])
         for n in range(2)
     ]
-    first, second = (
-        math.prod(corners[(*box, 1, n)] - corners[(*box, 0, n)] for n in range(2))
-        for box in (one, other)
-    )
+    first, second = (math.prod(box[n + 2] - box[n] for n in range(2)) for box in (one, other))
     shared = sides[0] * sides[1]
     return s.where((sides[0] > 0) & (sides[1] > 0), shared / (first + second - shared), 0)
+
+
+def _is_covered(
+    code: Code, box: Sequence[Value], kept: Tensor, count: Size, allowed: Value
+) -> Value:
+    """By one of the first `count` columns of `kept`."""
+    done, hits = code.variable(0), code.variable(s.cast(0, "int32"))
+    with code.as_long_as((done.get() < count) & (hits.get() == 0)):
+        first = code.let(done.get())
+        with code.loop(s.minimum(count - first, _CHUNK)) as n:
+            other = [code.let(kept[corner, first + n]) for corner in range(4)]
+            hits.add(s.cast(_overlap(box, other) > allowed, "int32"))
+        done.add(_CHUNK)
+    return hits.get() > 0
 
 
 @converts("NonMaxSuppression")
@@ -56,30 +72,34 @@ def suppress(
     threshold = least_score.number() if least_score else None
     corners = _corners(b, boxes, bool(center_point_box))
     selected, found = b.empty((batch * classes * limit, 3), "int64"), b.empty((), "int64")
-    waiting = b.empty([count], "int64")
+    kept = b.empty((4, limit), boxes.dtype)
+    keys, waiting = b.empty([count], scores.dtype), b.empty([count], "int64")
     with b.serial() as code:
-        total = code.variable(0)
+        # Its root is its least entry. With scores and positions negated, that is the first best.
+        heap = Heap(code.program, code.memory(keys), code.memory(waiting), 0, largest=True)
+        total, allowed = code.variable(0), code.let(allowed)
         with code.each((batch, classes)) as (image, kind):
-            left, end = code.variable(0), code.let(total.get() + limit)
+            left, taken = code.variable(0), code.variable(0)
             with code.loop(count) as box:
-                is_good = True if threshold is None else scores[image, kind, box] > threshold
-                with code.when(is_good):
-                    code.store(waiting, left.get(), box)
+                score = code.let(scores[image, kind, box])
+                with code.when(True if threshold is None else score > threshold):
+                    code.store(keys, left.get(), -score)
+                    code.store(waiting, left.get(), -box)
                     left.add(1)
-            with code.as_long_as((left.get() > 0) & (total.get() < end)):
-                best, before = code.variable(waiting[0]), code.let(left.get())
-                with code.loop(before) as place:
-                    wins = scores[image, kind, waiting[place]] > scores[image, kind, best.get()]
-                    best.set(s.where(wins, waiting[place], best.get()))
-                for column, value in enumerate((image, kind, best.get())):
-                    code.store(selected, (total.get(), column), value)
-                total.add(1)
-                left.set(0)
-                with code.loop(before) as place:
-                    box = code.let(waiting[place])
-                    is_covered = _overlap(corners, (image, box), (image, best.get())) > allowed
-                    with code.when(s.negate(is_covered | (box == best.get()))):
-                        code.store(waiting, left.get(), box)
-                        left.add(1)
+            with code.loop(left.get()) as step:
+                place = code.let(left.get() - 1 - step).expression
+                heap.sink(heap.get(place), place, left.get().expression)
+            with code.as_long_as((left.get() > 0) & (taken.get() < limit)):
+                box = code.let(-waiting[0])
+                left.add(-1)
+                heap.sink(heap.get(left.get().expression), 0, left.get().expression)
+                own = [code.let(corners[image, box, n // 2, n % 2]) for n in range(4)]
+                with code.when(s.negate(_is_covered(code, own, kept, taken.get(), allowed))):
+                    for column, value in enumerate((image, kind, box)):
+                        code.store(selected, (total.get(), column), value)
+                    for corner, value in enumerate(own):
+                        code.store(kept, (corner, taken.get()), value)
+                    total.add(1)
+                    taken.add(1)
         code.store(found, (), total.get())
     return b.view(selected, (found[()], 3))

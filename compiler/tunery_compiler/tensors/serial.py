@@ -57,9 +57,10 @@ class Code:
         self.program.add(refusal(self.expression(condition), message))
 
     @contextlib.contextmanager
-    def loop(self, count: Size) -> Iterator[Size]:
+    def loop(self, count: Size, parallel: bool = False) -> Iterator[Size]:
         count = self.let(count)
-        with self.program.loop("n", count if s.is_known(count) else count.expression) as step:
+        extent = count if s.is_known(count) else count.expression
+        with self.program.loop("n", extent, parallel) as step:
             yield step if isinstance(step, int) else s.Scalar(step)
 
     @contextlib.contextmanager

@@ -29,7 +29,7 @@ class TopK(Routine):
         count = values.shape[-1]
         row_count = tirx.Select(as_index(count) > 0, as_index(math.prod(rows)), as_index(0))
         with program.loop("row", row_count, parallel=True) as row:
-            heap = _Heap(program, values, positions, row * count, self.largest)
+            heap = Heap(program, values, positions, row * count, self.largest)
 
             def entry(position: Index) -> _Entry:
                 return program.let(data.load(row * length + position)), as_index(position)
@@ -56,7 +56,7 @@ class TopK(Routine):
 
 
 @dataclass
-class _Heap:
+class Heap:
     """It lies in one row of the results, and has the worst entry at its root."""
 
     program: Program

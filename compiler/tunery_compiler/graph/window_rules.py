@@ -90,7 +90,7 @@ def _frames(node: ir.Node, shape: Shape) -> list[Sizes]:
     window = [*node.inputs, None][2]
     step = nodes.fixed_setting(node, 1)
     length = nodes.setting(node, 3, "", nodes.shape(window) if window else shape[1:2])
-    if len(shape) != 3 or not (step and length) or step[0] < 1:
+    if len(shape) not in (2, 3) or not (step and length) or step[0] < 1:
         return []
     require_at_most(node, length[0], shape[1], "the frames do not fit the signal")
     bins = length[0] // 2 + 1 if nodes.attribute(node, "onesided", 1) else length[0]

@@ -72,7 +72,9 @@ def short_time_fourier(
     frame_length: Tensor | None = None,
     onesided: int = 1,
 ) -> Tensor:
-    b.require(signal.rank == 3, "the signal does not have three axes")
+    b.require(signal.rank in (2, 3), "the signal does not have two or three axes")
+    if signal.rank == 2:
+        signal = signal.reshape((*signal.shape, 1))
     batch, samples, parts = signal.shape
     length = frame_length.number() if frame_length else window.size if window else samples
     length, step = b.fixed(length, frame_step.number())

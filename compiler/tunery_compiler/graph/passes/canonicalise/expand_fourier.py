@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes, windows
+from tunery_compiler.graph.passes.canonicalise import short_frames
 from tunery_compiler.graph.rewrite import Rewrite, new_constant
 from tunery_compiler.workloads import Axis, dims
 from tunery_compiler.workloads.dims import Dim
@@ -28,13 +29,15 @@ def expand_fourier(graph: ir.Graph) -> None:
         data = nodes.operands(node)[0]
         if data.dtype == ir.DataType.FLOAT and nodes.has_elements(data):
             shape = nodes.shape(data)
+            if node.op_type == "STFT" and len(shape) == 2:  # A real signal.
+                shape = (*shape, 1)
             if len(shape) > 1 and shape[-1] in (1, 2):
-                (_expand_dft if node.op_type == "DFT" else _expand_stft)(node)
+                (_expand_dft if node.op_type == "DFT" else _expand_stft)(node, shape)
 
 
-def _expand_dft(node: ir.Node) -> None:
+def _expand_dft(node: ir.Node, shape: Shape) -> None:
     data, given = nodes.operands(node)[0], [*node.inputs, None, None]
-    shape, default = nodes.shape(data), -2 if nodes.opset_of(node) >= 20 else 1
+    default = -2 if nodes.opset_of(node) >= 20 else 1
     axes = nodes.fixed_setting(node, 2) if given[2] else [nodes.attribute(node, "axis", default)]
     if not axes or not -len(shape) <= axes[0] < len(shape) - 1 or axes[0] == -1:
         return
@@ -56,9 +59,9 @@ def _expand_dft(node: ir.Node) -> None:
     rewrite.finish(rewrite.transpose(result, np.argsort(order).tolist()))
 
 
-def _expand_stft(node: ir.Node) -> None:
+def _expand_stft(node: ir.Node, shape: Shape) -> None:
     signal, _, window, *_ = [*node.inputs, None]
-    if signal is None or not nodes.suits_templates(node) or len(nodes.shape(signal)) != 3:
+    if signal is None or not nodes.suits_templates(node) or len(shape) != 3:
         return
     if window and not nodes.is_fixed(window):
         return
@@ -66,17 +69,23 @@ def _expand_stft(node: ir.Node) -> None:
     length = nodes.fixed_setting(node, 3, "", nodes.fixed_shape(window) if window else None)
     if not step or not length or step[0] < 1 or (window and list(nodes.shape(window)) != length):
         return
-    (batch, samples, parts), frames = nodes.shape(signal), nodes.shape(node.outputs[0])[1]
+    (batch, samples, parts), frames = shape, nodes.shape(node.outputs[0])[1]
     if _is_small([batch, frames], length[0]) or dims.greatest(samples) < length[0]:
         return
     rewrite = Rewrite(node)
     bins = length[0] // 2 + 1 if nodes.attribute(node, "onesided", 1) else length[0]
     axis = Axis(size=samples, kernel=length[0], stride=step[0], outputs=frames)
-    rows = windows.unfolded(rewrite, signal, 1, axis)
-    if window:
-        rows = rewrite.operator("Mul", rows, rewrite.reshape(window, (*length, 1)))
-    rows = rewrite.reshape(rows, (batch * frames, *length, parts))
-    rewrite.finish(rewrite.reshape(_transform(rewrite, rows, bins, -1), (batch, frames, bins, 2)))
+    rows = windows.unfolded(rewrite, rewrite.reshape(signal, shape), 1, axis)
+    weights = nodes.constant(window) if window else np.ones(length)
+    if length[0] <= short_frames.LONGEST and weights is not None:
+        factors = short_frames.factors(length[0])[:, :bins] * weights[:, None]
+        result = _product(rewrite, rewrite.reshape(rows, (batch * frames, *length, parts)), factors)
+    else:
+        if window:
+            rows = rewrite.operator("Mul", rows, rewrite.reshape(window, (*length, 1)))
+        rows = rewrite.reshape(rows, (batch * frames, *length, parts))
+        result = _transform(rewrite, rows, bins, -1)
+    rewrite.finish(rewrite.reshape(result, (batch, frames, bins, 2)))
 
 
 def _is_small(rows: Sequence[Dim], length: int) -> bool:
@@ -88,11 +97,7 @@ def _transform(rewrite: Rewrite, rows: ir.Value, bins: int, sign: int) -> ir.Val
     count, length, parts = nodes.shape(rows)
     assert isinstance(length, int) and isinstance(parts, int)
     if length <= _LONGEST_BASIS:
-        basis = _as_matrices(_roots(np.outer(range(length), range(bins)), length, sign))[:parts]
-        matrix = basis.transpose(2, 0, 3, 1).reshape(length * parts, bins * 2)
-        flat = rewrite.reshape(rows, (count, length * parts))
-        product = rewrite.operator("MatMul", flat, new_constant(matrix))
-        return rewrite.reshape(product, (count, bins, 2))
+        return _product(rewrite, rows, _roots(np.outer(range(length), range(bins)), length, sign))
     radices = [n for n in range(2, _LONGEST_BASIS + 1) if length % n == 0]
     if not radices:
         return _by_convolution(rewrite, rows, length, bins, sign)
@@ -112,6 +117,15 @@ def _transform(rewrite: Rewrite, rows: ir.Value, bins: int, sign: int) -> ir.Val
     inner = _transform(rewrite, rewrite.reshape(inner, (count * radix, rest, 2)), rest_bins, sign)
     result = rewrite.transpose(rewrite.reshape(inner, (count, radix, rest_bins, 2)), (0, 2, 1, 3))
     return _with_length(rewrite, rewrite.reshape(result, (count, rest_bins * radix, 2)), bins)
+
+
+def _product(rewrite: Rewrite, rows: ir.Value, factors: Array) -> ir.Value:
+    """`factors` are complex, by sample and bin."""
+    (count, length, parts), bins = nodes.shape(rows), factors.shape[1]
+    matrix = _as_matrices(factors)[: dims.typical(parts)].transpose(2, 0, 3, 1)
+    flat = rewrite.reshape(rows, (count, length * parts))
+    product = rewrite.operator("MatMul", flat, new_constant(matrix.reshape(-1, bins * 2)))
+    return rewrite.reshape(product, (count, bins, 2))
 
 
 def _by_convolution(

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery_compiler.graph import nodes
+from tunery_compiler.graph.blocks import note_blocks
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 BYTE_TYPES = (ir.DataType.UINT8, ir.DataType.INT8)
@@ -103,7 +104,10 @@ def pass_origin_on(node: ir.Node) -> None:
         result.meta[_WAS_BFLOAT16] = True
     elif node.op_type == DEQUANTISE:
         scale = np.asarray(nodes.constant(others[0]))
-        if nodes.attribute(node, "block_size") or (scale.ndim > 1 and scale.size > 1):
+        if nodes.attribute(node, "block_size"):
+            note_blocks(node)
+            return
+        if scale.ndim > 1 and scale.size > 1:
             return
         after = len(shape) - 1 - nodes.attribute(node, "axis", 1) % max(len(shape), 1)
         set_scales(result, scale.reshape((-1, *[1] * after) if scale.size > 1 else ()))

@@ -10,14 +10,14 @@ from tunery_compiler.kernels.cpu.winograd.template import WinogradTemplate
 from tunery_compiler.kernels.micro import microkernel_for
 from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.target import Target
-from tunery_compiler.workloads import Conv, Workload
+from tunery_compiler.workloads import BlockDense, Conv, Workload
 from tunery_compiler.workloads.small_weights import are_few_large, are_small, have_small_sums
 
 
 def mark_small_weights(graph: ir.Graph, target: Target) -> None:
     for kernel in filter(None, map(nodes.kernel_of, graph)):
         work, weights = kernel.workload, kernel.weights
-        if weights is None or not work.multiplies_integers:
+        if weights is None or not work.multiplies_integers or isinstance(work, BlockDense):
             continue
         marks = {"small_sums": WinogradTemplate.accepts(work) and have_small_sums(weights)}
         if pairs := _saturating(work, target):

@@ -1,6 +1,6 @@
 """Seeded workloads with open sizes, for each template."""
 
-from tests.workloads import view, workload_for
+from tests.workloads import rotary, view, workload_for
 from tunery_compiler.workloads import Axis, Windowed, dims
 from tunery_compiler.workloads.samples import sized
 
@@ -34,8 +34,8 @@ def _axis(draw, like, name):
     return like.model_copy(update={"size": size, "outputs": outputs, **changes})
 
 
-def _windowed(draw, work):
-    changes = _some(draw, work, "batch", "y", "x")
+def _windowed(draw, work, axes=("y", "x")):
+    changes = _some(draw, work, "batch", *axes)
     is_global = work.operator.endswith("pool") and draw.random() < 0.3
     for name in sorted(changes.keys() & {"y", "x"}):
         size = symbol(name, 16)
@@ -63,6 +63,7 @@ def _attention(draw, work):
 
 _OPEN_FIELDS = {
     "dense": ["rows"],
+    "block_dense": ["rows"],
     "concatenate": ["rows"],
     "softmax": ["rows", "channels"],
     "normalise": ["rows", "channels"],
@@ -73,6 +74,10 @@ _OPEN_FIELDS = {
 
 def open_workload_for(name, draw):
     work = workload_for(name, draw)
+    if name == "signal_conv":
+        return work.model_copy(update=_windowed(draw, work, axes=["x"]))
+    if name == "rotary":
+        return rotary(draw, [symbol("batch", 1), 3, symbol("length", 8)])
     if name in _OPEN_FIELDS:
         return work.model_copy(update=_some(draw, work, *_OPEN_FIELDS[name]))
     return work.model_copy(update=(_attention if name == "attention" else _windowed)(draw, work))

@@ -4,19 +4,26 @@ from tunery_compiler.kernels.catalogue import TEMPLATES
 from tunery_compiler.workloads import (
     Attention,
     Axis,
+    BlockDense,
     Concatenate,
     Conv,
     Dense,
     MatMul,
     Normalise,
     Pool,
+    Rotary,
     Softmax,
     Transpose,
     View,
 )
 from tunery_compiler.workloads.epilogue import Epilogue, Step
 
-FLOAT_TEMPLATES = [template for template in TEMPLATES if "float32" in template.input_types]
+DECODER_TEMPLATES = ("attention_step", "block_dense", "rotary")  # They have tests of their own.
+FLOAT_TEMPLATES = [
+    template
+    for template in TEMPLATES
+    if "float32" in template.input_types and template.name not in DECODER_TEMPLATES
+]
 
 RESIDUAL = Epilogue(
     operands=("channel", "element"),
@@ -73,9 +80,10 @@ def view(draw, shape, may_repeat=(), gap=0):
     return View(size=step + gap, offset=gap, strides=strides)
 
 
-def attention(draw):
+def attention(draw, most_queries=200):
     batch = [draw.randint(1, 3) for _ in range(draw.randint(0, 2))]
     queries, keys = (draw.choice([1, 4, 17, 50, 130, 200]) for _ in "qk")
+    queries = max(queries, 5) if most_queries > 3 else draw.randint(1, most_queries)
     depth, columns = (draw.choice([1, 8, 20, 64]) for _ in "dc")
     shapes = [(queries, depth), (keys, depth), (keys, columns)]
     inputs = [view(draw, (*batch, *s), range(len(batch)), draw.choice([0, 5])) for s in shapes]
@@ -98,6 +106,12 @@ def attention(draw):
     )
 
 
+def rotary(draw, batch):
+    shape = (*batch, draw.choice([2, 20, 64, 80]))
+    views = [view(draw, shape, range(len(batch))) for _ in range(3)]
+    return Rotary(batch=batch, depth=shape[-1], inputs=views)
+
+
 def workload_for(name, draw):
     def size():
         return draw.choice([1, 3, 8, 17, 32, 50, 96])
@@ -107,6 +121,23 @@ def workload_for(name, draw):
         return Dense(rows=size(), depth=size() * draw.choice([1, 24]), columns=size(), **common)
     if name == "attention":
         return attention(draw)
+    if name == "attention_step":
+        return attention(draw, most_queries=3)
+    if name == "rotary":
+        return rotary(draw, [size(), 3, size()])
+    if name == "block_dense":
+        zeros = draw.choice([None, "uint8", "float32"])
+        return BlockDense(
+            rows=size(),
+            depth=size() * 4,
+            columns=size(),
+            bits=draw.choice([4, 8]),
+            block=draw.choice([16, 32, 128]),
+            scales=draw.choice(["float32", "bfloat16"]),
+            zeros=zeros,
+            rounds=None if zeros == "float32" else draw.choice([None, "blocks"]),
+            **common,
+        )
     if name == "softmax":
         return Softmax(rows=size(), channels=size() + 1, **common)
     if name == "normalise":
@@ -124,6 +155,10 @@ def workload_for(name, draw):
     if name == "winograd_conv":
         y, x = axis(draw, 3, 1, 1), axis(draw, 3, 1, 1)
         return Conv(y=y, x=x, channels=size() + 7, filters=size() + 7, **common)
+    if name == "signal_conv":
+        x = axis(draw, kernel=draw.choice([3, 5, 35]))
+        x = x.model_copy(update={"before": x.before + x.stride, "outputs": x.outputs + 1})
+        return Conv(y=Axis(size=1, outputs=1), x=x, channels=size(), filters=size(), **common)
     if name.endswith("pool"):
         y, x = (axis(draw, ceil_mode=draw.random() < 0.5) for _ in "yx")
         counts_padding = draw.random() < 0.5

@@ -10,7 +10,7 @@ import tunery
 from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.tuning import SMALL
-from tests.workloads import FLOAT_TEMPLATES, workload_for
+from tests.workloads import DECODER_TEMPLATES, FLOAT_TEMPLATES, workload_for
 from tunery.documents import Operator
 from tunery.runtime import native
 from tunery_compiler.importing import import_source
@@ -50,6 +50,10 @@ def test_a_trace_of_any_workload_replays_from_its_knobs_and_is_right(name, seed)
     assert_right(candidate)
 
 
+def test_rotary_embedding_can_be_scheduled():
+    assert_right(sampled(AutoScheduleTemplate(workload_for("rotary", random.Random(0)), HOST))[0])
+
+
 def test_every_step_of_an_epilogue_can_be_scheduled():
     steps, previous = [], "result"
     for name, operation in OPERATIONS.items():
@@ -64,7 +68,8 @@ def test_every_step_of_an_epilogue_can_be_scheduled():
 
 
 def test_every_workload_can_be_named_in_ops_and_read_from_its_record():
-    workloads = [workload_for(template.name, random.Random(0)) for template in FLOAT_TEMPLATES]
+    names = [*(template.name for template in FLOAT_TEMPLATES), *DECODER_TEMPLATES]
+    workloads = [workload_for(name, random.Random(0)) for name in names]
     assert {workload.operator for workload in workloads} == set(typing.get_args(Operator))
     assert [parse_workload(w.model_dump(mode="json")) for w in workloads] == workloads
 

@@ -88,6 +88,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
 def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
     target, seed = on_gpu(precision), random.Random(precision)
     workloads = [workload_for(template.name, seed) for template in FLOAT_TEMPLATES]
+    workloads.append(workload_for("attention_step", seed))
     workloads += REDUCTIONS_OF_ONE_TERM if precision == "float32" else []
     tasks = [
         Task(each.model_copy(update={"dtypes": DTypes.all(precision)}), target, 1)

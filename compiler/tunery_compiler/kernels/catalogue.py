@@ -22,6 +22,7 @@ from tunery_compiler.kernels.cpu.pooling import (
 )
 from tunery_compiler.kernels.cpu.rotary import RotaryTemplate
 from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
+from tunery_compiler.kernels.cpu.signal_conv import SignalConvTemplate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
 from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
 from tunery_compiler.kernels.cpu.winograd.integers import IntegerWinogradTemplate
@@ -37,6 +38,7 @@ TEMPLATES: list[type[Template[Any]]] = [
     BlockDenseTemplate,
     MatMulTemplate,
     DirectConvTemplate,
+    SignalConvTemplate,
     WinogradConvTemplate,
     IntegerWinogradTemplate,
     DepthwiseConvTemplate,

@@ -30,7 +30,7 @@ def input_guesses(graph: ir.Graph, inputs: list[InputTensor]) -> Iterator[dict[s
     settings = {
         str(value.name): np.full(_shape(value, named), number, nodes.dtype(value))
         for value in graph.inputs
-        if (number := _awaited_setting(value)) is not None
+        if (number := 1 if _is_counted(value) else _awaited_setting(value)) is not None
     }
     for caution in range(4):
         random = np.random.default_rng(0)
@@ -94,6 +94,17 @@ def _draw(
     if caution < 2:
         return random.integers(1, 10, shape)
     return np.full(shape, 1 if caution == 2 else 0)
+
+
+def _is_counted(value: ir.Value) -> bool:
+    """Whether it is a mask of which only the sum is read, as a length. It can have no gaps."""
+
+    def is_summed(node: ir.Node) -> bool:
+        users = list(node.successors()) if nodes.is_operator(node, "Cast") else []
+        return nodes.is_operator(node, "ReduceSum") or (bool(users) and all(map(is_summed, users)))
+
+    users = value.consumers()
+    return "mask" in str(value.name).lower() and bool(users) and all(map(is_summed, users))
 
 
 def _awaited_setting(value: ir.Value) -> float | None:

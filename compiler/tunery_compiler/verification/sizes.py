@@ -2,15 +2,17 @@
 
 import itertools
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from tunery.arrays import Array
 from tunery.documents import InputTensor, OpenSize, open_sizes_of
 from tunery_compiler.graph import nodes
-from tunery_compiler.graph.conditions import conditions_of
+from tunery_compiler.graph.conditions import Condition, conditions_of
 from tunery_compiler.graph.window_rules import POOLS
 from tunery_compiler.workloads import dims
 
@@ -45,6 +47,17 @@ def size_at(dim: dims.Dim, sizes: Sizes) -> int:
     return dims.evaluate(dim, lambda symbol: sizes.get(symbol.name, symbol.typical))
 
 
+def _pinned(condition: Condition) -> tuple[str, int] | None:
+    """A size that the file leaves open, though only one value fits its weights."""
+    excess, symbols = condition.excess, dims.symbols(condition.excess)
+    if not condition.is_exact or len(symbols) != 1:
+        return None
+    for sign in (1, -1):
+        if isinstance(value := dims.named(symbols[0]) - sign * excess, int):
+            return symbols[0].name, value
+    return None
+
+
 class Activations:
     """The tensors of a graph, which show what a run at some sizes would be like."""
 
@@ -53,7 +66,9 @@ class Activations:
         shapes = (nodes.shape(value) for value in values if nodes.has_shape(value))
         self._shapes = [shape for shape in shapes if not dims.is_fixed(*shape)]
         self._dims = {dim for shape in self._shapes for dim in shape}
+        self._symbols = dims.symbols(*self._dims)
         self._slacks = [c.excess for c in conditions_of(graph) if c.node.operator in POOLS]
+        self.pinned = dict(filter(None, map(_pinned, conditions_of(graph))))
 
     def elements(self, sizes: Sizes) -> list[int]:
         """Of each tensor that has open sizes."""
@@ -65,8 +80,32 @@ class Activations:
         return all(size_at(slack, sizes) >= 0 for slack in self._slacks)
 
     def is_modest(self, sizes: Sizes) -> bool:
-        elements = self.elements(sizes)
+        elements = self.elements(self._with_data_sizes(sizes))
         return sum(elements) <= _MOST_IN_ALL and max(elements, default=0) <= _MOST_IN_ONE
+
+    def _with_data_sizes(self, sizes: Sizes) -> Sizes:
+        """They may grow as the inputs do, as a waveform does with its sentence."""
+        given = (each for each in self._symbols if each.name in sizes)
+        growth = max((sizes[each.name] / max(each.typical, 1) for each in given), default=1)
+        return {each.name: int(each.typical * growth) for each in self._symbols} | sizes
+
+
+class _Lengths(NamedTuple):
+    new: str
+    cached: str
+    total: str | None
+
+
+def _decoder_lengths(inputs: Sequence[InputTensor]) -> _Lengths | None:
+    """By the names that Hugging Face's and ONNX Runtime's exporters give a decoder's inputs."""
+
+    def length(pattern: str, axis: int) -> str | None:
+        named = (spec.shape for spec in inputs if re.fullmatch(pattern, spec.name))
+        size = next((shape[axis] for shape in named if len(shape) > 1), None)
+        return size.name if isinstance(size, OpenSize) else None
+
+    new, cached = length("input_ids|inputs_embeds", 1), length("past(?!.*encoder).*", -2)
+    return _Lengths(new, cached, length("attention_mask", -1)) if new and cached else None
 
 
 class SizeSearch:
@@ -80,43 +119,52 @@ class SizeSearch:
     ) -> None:
         self._open = {size.name: size for size in open_sizes_of(inputs)}
         self._activations, self._asked = activations, accepts
-        self._typical = {name: size.typical for name, size in self._open.items()}
-        self._lengths = [name for name, n in self._typical.items() if n >= _SHORTEST_LENGTH]
+        self._pinned = {name: n for name, n in activations.pinned.items() if name in self._open}
+        self._typical = {name: size.typical for name, size in self._open.items()} | self._pinned
+        free = {name: n for name, n in self._typical.items() if name not in self._pinned}
+        self._lengths = [name for name, n in free.items() if n >= _SHORTEST_LENGTH]
         # Sizes of other names may still have to be equal, as an unnamed text's and its mask's.
         alike: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
         for spec in inputs:
             for axis, size in enumerate(spec.shape):
-                if isinstance(size, OpenSize):
+                if isinstance(size, OpenSize) and size.name in free:
                     alike[axis, size.typical][size.name] = None
         self._groups = [list(group) for group in alike.values()]
         # A decoder's mask is as long as its cache and its new tokens together.
         self._sums = {
             name: pair
-            for pair in itertools.combinations(self._typical, 2)
-            for name, n in self._typical.items()
-            if name not in pair and n == sum(map(self._typical.__getitem__, pair)) > 2
+            for pair in itertools.combinations(free, 2)
+            for name, n in free.items()
+            if name not in pair and n == sum(map(free.__getitem__, pair)) > 2
         }
+        self._decoder = _decoder_lengths(inputs)
 
     def other_typical(self) -> Sizes | None:
         """For a model that does not take the typical sizes."""
         movable = (self._lengths, *self._groups, list(self._open))
         tries = (self._typical | dict.fromkeys(names, n) for n in _COMMON for names in movable)
-        return self._first_accepted(filter(self._is_affordable, tries))
+        first = [self._typical] * bool(self._pinned)
+        return self._first_accepted(filter(self._is_affordable, itertools.chain(first, tries)))
 
     def to_verify(self) -> list[Sizes]:
-        """The least, odd ones, a large one, and 0 for each size that may be 0."""
+        """The least, odd ones, a large one, 0 wherever it may be, and a decoder's two calls."""
         least = self._climb({name: list(self._least(name)) for name in self._open})
         few = {name: (least[name] + 2 * n) | 1 for n, name in enumerate(self._open, 1)}
         odd = self._climb({name: list(self._odd(name, n)) for n, name in enumerate(self._open)})
         large = self._climb(self._large())
         empty = [least | dict.fromkeys(group, 0) for group in self._groups]
-        found = [
-            self._typical,
-            *filter(None, map(self._accepted, (least, few, odd, large, *empty))),
-        ]
+        wanted = [least, few, odd, large, *empty]
+        if lengths := self._decoder:
+            prompt = {lengths.new: max(self._typical[lengths.new], 2), lengths.cached: 0}
+            step = {lengths.new: 1, lengths.cached: max(odd[lengths.new], odd[lengths.cached])}
+            wanted += [self._typical | prompt, self._typical | step]
+        found = [self._typical, *filter(None, map(self._accepted, wanted))]
         return [sizes for n, sizes in enumerate(found) if sizes not in found[:n]][1:]
 
     def _accepted(self, wanted: Sizes) -> Sizes | None:
+        wanted = wanted | self._pinned
+        if (lengths := self._decoder) and lengths.total:  # Others may run, but make no sense.
+            wanted[lengths.total] = wanted[lengths.new] + wanted[lengths.cached]
         sums = {name: wanted[one] + wanted[other] for name, (one, other) in self._sums.items()}
         for sizes in (wanted, wanted | sums):
             is_in_range = all(self._open[name].allows(n) for name, n in sizes.items())

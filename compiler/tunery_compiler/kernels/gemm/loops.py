@@ -49,6 +49,8 @@ class Left:
     run: tuple[Index, int] = (1, 0)  # Rows come in runs of this length, at this stride.
     # Integers may be read past the end of the last loop, if there is memory: their weights are 0.
     reads_whole_steps: bool = False
+    # Called in each step of a whole tile, with where its first row starts and the step's number.
+    on_step: Callable[[Index, Index], None] = lambda start, step: None
 
     def tile_starts(self, program: Program, first: Index, rows: int, height: int) -> list[Index]:
         length, stride = self.run
@@ -268,6 +270,8 @@ class GemmLoops:
             near = as_index(_NEAR_BYTES // panel.memory.itemsize)
             distance = tirx.Select(as_index(tiles) > 1, as_index(distance), near)
         for step, offset, count in self._steps(left.walk, unrolls=not is_short):
+            if not is_short:
+                left.on_step(starts[0], step)
             if self._knobs["prefetch"]:
                 # Each tile of the block fetches its share of the next panel, a little per step.
                 share = ceil_div(stride, tiles)

@@ -21,8 +21,10 @@ from tunery_compiler.workloads import (
     MatMul,
     Normalise,
     Pool,
+    Rotary,
     Softmax,
     Transpose,
+    View,
     Windowed,
     Workload,
 )
@@ -163,9 +165,7 @@ def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
 @_result.register
 def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
     def read(number: int, at: Sequence[Expr]) -> Expr:
-        view = work.views[number]
-        steps = (index * stride for index, stride in zip(at, view.strides, strict=True))
-        return inputs[number][sum(steps, view.offset)]
+        return _through(inputs[number], work.views[number], at)
 
     def product(*at: Expr) -> Expr:
         (*head, query, key), k = at, _across(work.depth, "depth")
@@ -192,6 +192,23 @@ def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
     powers, totals = _powers_and_totals(te.compute(products.shape, score, "scores"), sums)
     shares = te.compute(products.shape, share, "shares")
     return te.compute([by_head[axis] for axis in order], element, work.operator)
+
+
+@_result.register
+def _rotary(work: Rotary, sums: Sums, *inputs: Tensor) -> Tensor:
+    def element(*at: Expr) -> Expr:
+        (*row, channel), half = at, work.depth // 2
+        data, cosines, sines = zip(inputs, work.inputs, strict=True)
+        partner = _through(*data, [*row, (channel + half) % work.depth])
+        swapped = tirx.Select(channel < half, partner * -1.0, partner)
+        return _through(*data, at) * _through(*cosines, at) + swapped * _through(*sines, at)
+
+    return _output(work, element)
+
+
+def _through(source: Tensor, view: View, at: Sequence[Expr]) -> Expr:
+    steps = (index * stride for index, stride in zip(at, view.strides, strict=True))
+    return source[sum(steps, view.offset)]
 
 
 def _padded(work: Windowed, image: Callable[..., Expr], padding: float) -> Callable[..., Expr]:

@@ -6,12 +6,14 @@ PROGRAMS := .tools/programs/installed
 BOARD := .tools/aarch64/python
 GPU_INSTALLED := .tools/gpu/installed
 NNCF := .tools/nncf/installed
+PYTORCH := .tools/pytorch/installed
+EXPORT := HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore
 
 # ONNX Runtime and OpenVINO report usage to their makers unless these are set.
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install tools servers programs board demo bench bench-precision bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models lint lock
+.PHONY: install tools servers programs board demo bench bench-precision bench-decoders bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models decoders lint lock
 
 install: $(INSTALLED)
 
@@ -26,11 +28,13 @@ board: $(BOARD)
 demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18 --keep build
 
-bench: $(INSTALLED) pytorch-models bench-precision
+bench: $(INSTALLED) pytorch-models bench-precision bench-decoders
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.quantised
 	$(BIN)/python -m benchmarks.open_sizes
+	$(BIN)/python -m benchmarks.optimised
+	$(BIN)/python -m benchmarks.speech
 	$(BIN)/python -m benchmarks.cliffs
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python -m benchmarks.reuse
@@ -41,6 +45,9 @@ bench: $(INSTALLED) pytorch-models bench-precision
 
 bench-precision: $(INSTALLED) $(NNCF)
 	$(BIN)/python -m benchmarks.precision
+
+bench-decoders: $(INSTALLED) decoders
+	$(BIN)/python -m benchmarks.decoders .tools/decoders/*
 
 bench-load: $(INSTALLED) $(SERVERS)
 	$(BIN)/python -m benchmarks.load
@@ -58,10 +65,12 @@ test test-all: $(INSTALLED) tools
 conformance: $(INSTALLED)
 	$(BIN)/python -m tests.conformance
 
-pytorch-models: $(INSTALLED)
-	$(BIN)/uv venv --quiet --python=3.11 --allow-existing .tools/pytorch
-	$(BIN)/uv pip install --quiet --python .tools/pytorch -r tests/exporter/requirements.lock
-	HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore tests/exporter/models.py .tools/pytorch-models
+pytorch-models: $(PYTORCH)
+	$(EXPORT) tests/exporter/models.py .tools/pytorch-models
+	$(EXPORT) tests/exporter/detectors.py .tools/pytorch-models
+
+decoders: $(PYTORCH)
+	$(EXPORT) tests/exporter/decoders.py .tools/decoders
 
 mxnet-fixtures: $(INSTALLED)
 	$(BIN)/python scripts/mxnet_cases.py tests/mxnet_models/cases.tar.xz
@@ -106,6 +115,11 @@ $(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
 $(NNCF): benchmarks/nncf-requirements.lock | $(INSTALLED)
 	$(BIN)/uv venv --quiet --clear --python=3.11 .tools/nncf
 	$(BIN)/uv pip install --quiet --python .tools/nncf -r benchmarks/nncf-requirements.lock
+	touch $@
+
+$(PYTORCH): tests/exporter/requirements.lock | $(INSTALLED)
+	$(BIN)/uv venv --quiet --python=3.11 --allow-existing .tools/pytorch
+	$(BIN)/uv pip install --quiet --python .tools/pytorch -r tests/exporter/requirements.lock
 	touch $@
 
 $(SERVERS): scripts/install_servers.py | $(INSTALLED)

@@ -1,9 +1,9 @@
-"""Loops of nothing but multiply-adds: the speed that no product can beat on this core."""
+"""Loops of nothing but multiply-adds or reads: the speeds that no product can beat on this core."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tunery.arrays import aligned_empty
+from tunery.arrays import aligned_empty, on_huge_pages
 from tunery.runtime import native
 from tunery_common.hardware import Hardware, detect_hardware
 from tunery_compiler.codegen.native import compile_objects, load_kernel
@@ -13,12 +13,13 @@ from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.target import Target
 from tunery_compiler.tir.functions import FEATURES
 from tunery_compiler.tir.lanes import resized
-from tunery_compiler.tir.program import Expr, Program, Register, reinterpreted
+from tunery_compiler.tir.program import Expr, Program, Register, reinterpreted, splat
 from tunery_compiler.workloads import Dense
 from tunery_compiler.workloads.dtypes import BYTE, DTypes
 
 _STEPS = 2_000_000
 _CHAINS = 12  # Enough independent sums to hide the latency of each step.
+_STREAMS, _STREAM = 4, 2**25 + 272  # A core reads a few streams faster than one.
 
 
 class Loop(NamedTuple):
@@ -37,6 +38,23 @@ def integer_loop(hardware: Hardware) -> Loop:
     microkernel = microkernel_for(product, target)
     assert microkernel
     return _loop(microkernel, target)
+
+
+def reading_loop() -> Loop:
+    """Its operations are bytes, of far more memory than any cache holds."""
+    program, target = Program(threaded=False), Target(detect_hardware(), threads=1)
+    (values,), lanes = on_huge_pages([((_STREAMS, _STREAM), "float32")]), target.lanes
+    values.fill(0)
+    memory = program.parameter("values", values.shape)
+    sums = [Register(program, splat(0, lanes)) for _ in range(_STREAMS)]
+    with program.loop("vector", _STREAM // lanes) as vector:
+        for n, total in enumerate(sums):
+            total.set(total.get() + memory.load(n * _STREAM + vector * lanes, lanes))
+    for n, total in enumerate(sums):
+        memory.store(n * lanes, total.get())
+    (code,) = compile_objects([program.finish("peak")], target)
+    function, argument = load_kernel(code, "peak", target), native.ffi().from_dlpack(values)
+    return Loop(lambda: function(argument), values.nbytes)
 
 
 def _loop(microkernel: Microkernel, target: Target) -> Loop:

@@ -21,7 +21,10 @@ class Sample(NamedTuple):
 
 
 def samples_of(workload: Workload) -> list[Sample]:
-    """The typical sizes, which weigh as much as two others, and then odd ones, small and large."""
+    """The typical sizes, which weigh as much as two others, and then odd ones, small and large.
+
+    A decoder's step weighs as much as the typical sizes.
+    """
     usual = tuple(symbol.typical for symbol in workload.symbols)
     weights = {usual: 2}
     if usual:
@@ -32,6 +35,8 @@ def samples_of(workload: Workload) -> list[Sample]:
             sizes = tuple(int(n * growth ** (1 / degree)) | 1 for n in usual)
             if sized(workload, sizes).has_work:
                 weights.setdefault(sizes, 1)
+        if workload.takes_steps:
+            weights.setdefault((1,) * len(usual), 2)
     return [Sample(sizes, weight / sum(weights.values())) for sizes, weight in weights.items()]
 
 

@@ -35,6 +35,8 @@ class Workload(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias
     few_large_weights: bool = Field(default=False, exclude_if=lambda few: not few)
     # No column's sum can overflow 26 bits, whichever bytes and zero point come.
     small_sums: bool = Field(default=False, exclude_if=lambda small: not small)
+    # It is a decoder's, and so most of its calls have a single row.
+    takes_steps: bool = Field(default=False, exclude_if=lambda steps: not steps)
     takes_epilogue: ClassVar[bool] = True
     is_product: ClassVar[bool] = False
 

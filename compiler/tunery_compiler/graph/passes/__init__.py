@@ -27,7 +27,7 @@ from tunery_compiler.graph.passes.layout.remove_copies import remove_copies
 from tunery_compiler.graph.passes.layout.sink_transposes import sink_transposes
 from tunery_compiler.graph.passes.lower.attention import lower_attention
 from tunery_compiler.graph.passes.lower.block_products import lower_block_products
-from tunery_compiler.graph.passes.lower.caches import lower_caches
+from tunery_compiler.graph.passes.lower.caches import lower_caches, mark_steps
 from tunery_compiler.graph.passes.lower.convolutions import lower_convolutions
 from tunery_compiler.graph.passes.lower.fold_padding import fold_padding
 from tunery_compiler.graph.passes.lower.matmuls import lower_matmuls
@@ -135,6 +135,7 @@ def optimise(graph: ir.Graph, target: Target) -> None:
         for phase in phases:
             phase.run(each, is_subgraph=each is not graph)
         mark_small_weights(each, target)
+        mark_steps(each)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.
     if target.precision == "float16":
         for each in (graph, *graph.subgraphs()):

@@ -169,8 +169,14 @@ class GemmLoops:
         if product.has_open_rows or not is_known(panel.columns):
             first, count = (program.let(as_index(each)) for each in product.rows_of(block))
             done = Register(program, as_index(0))
-            for stretch in left.stretches(program, first, count):
-                yield from self._open_tiles(*stretch, panel, done)
+            for is_step in program.cases(product.takes_steps and equal(count, 1)):
+                if is_step:
+                    starts = [program.let(left.row_start(first))]
+                    sums = self._sum_tile(left, starts, panel, 0, 1, is_short=True)
+                    yield self._finished(sums, first, panel.columns)._replace(is_short=True)
+                    continue
+                for stretch in left.stretches(program, first, count):
+                    yield from self._open_tiles(*stretch, panel, done)
             return
         height, size, tiles = self._knobs["rows"], product.block_tiles, product.tiles
         count = size if tiles % size == 0 else tirx.min(as_index(tiles - block * size), size)

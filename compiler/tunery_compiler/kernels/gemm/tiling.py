@@ -33,9 +33,10 @@ class Gemm:
         target: Target,
         runs: int = 1,
         shares_blocks: bool | None = None,
+        takes_steps: bool = False,
     ) -> None:
         """Threads share out blocks or panels: unless `shares_blocks` says, whichever is fairer."""
-        self.has_open_rows = not is_known(rows)
+        self.has_open_rows, self.takes_steps = not is_known(rows), takes_steps
         self.rows: Index = typical(rows)
         self.depth: Index = typical(depth)
         self.columns: Index = typical(columns)

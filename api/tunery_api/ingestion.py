@@ -147,6 +147,17 @@ def _read_before(uploads: list[Upload], digests: list[NamedDigest]) -> Model | N
     return None
 
 
+def with_optional_inputs(stored: Stored[Model]) -> Model:
+    """For a model whose upload an earlier release has read, which did not list them."""
+    with scratch_folder(store().settings.scratch, "upload-") as folder:
+        uploads = [Upload(name=name, path=folder / str(n)) for n, name in enumerate(stored.files)]
+        for upload in uploads:
+            store().files.get(stored.files[upload.name], upload.path)
+        (unpacked := folder / "unpacked").mkdir()
+        contents = inspect_model(uploads, unpacked, store().settings.limits)
+    return stored.document.model_copy(update={"optional_inputs": contents.optional_inputs})
+
+
 def _new_model(contents: ModelContents) -> Model:
     files = {name: store().files.put(path) for name, path in contents.files.items()}
     model = Model(
@@ -155,5 +166,6 @@ def _new_model(contents: ModelContents) -> Model:
         format=contents.format,
         inputs=contents.inputs,
         outputs=contents.outputs,
+        optional_inputs=contents.optional_inputs,
     )
     return store().models.add(project(), model, files)

@@ -6,7 +6,9 @@ from structlog.contextvars import bind_contextvars
 
 from tunery.digests import FileDigest
 from tunery.documents import Calibration, InputTensor, JobRequest, Model, check_idempotency_key
+from tunery.errors import InputError
 from tunery_api.context import dispatcher, project, store
+from tunery_api.ingestion import with_optional_inputs
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
@@ -106,4 +108,11 @@ def _shape_sets(
     model: Model, wanted: JobRequest, calibration: Calibration | None
 ) -> list[list[InputTensor]]:
     samples = store().samples.get(project(), wanted.samples).document if wanted.samples else None
+    try:
+        return resolve_shape_sets(model, wanted, samples, calibration)
+    except InputError as error:
+        is_listed = model.format != "onnx" or model.optional_inputs is not None
+        if is_listed or error.code not in ("unknown_input", "invalid_samples"):
+            raise
+    model = with_optional_inputs(store().models.get(project(), model.id))
     return resolve_shape_sets(model, wanted, samples, calibration)

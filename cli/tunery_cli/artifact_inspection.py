@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from tunery.documents.manifest import GRAPH, MANIFEST, Graph, Manifest
+from tunery.errors import some
 from tunery.runtime.model import read_document
 from tunery_cli.summaries import input_table, labelled, latency_of, target_of
 from tunery_cli.tables import table
@@ -27,6 +28,9 @@ def inspect_artifact(folder: Path, as_json: bool) -> None:
         ("Target", target_of(manifest.target.name, manifest.target.threads)),
         ("Verified", "yes" if manifest.verification.status == "passed" else "no"),
     ]
+    rows += (("Note", note) for note in manifest.verification.notes)
+    for name, labels in manifest.labels.items():
+        rows.append(("Labels", f"{name}: {some(list(map(str, labels)))}"))
     if manifest.latency_ms:
         rows.append(("Latency", latency_of(manifest.latency_ms, manifest.speed)))
     if accuracy := manifest.accuracy:

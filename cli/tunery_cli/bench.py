@@ -62,7 +62,7 @@ def bench_artifact(
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
             raise InputError("no_reference", message)
-        agreement = check_artifact(directory, artifact.run(case.inputs), case)
+        agreement = check_artifact(directory, artifact.run_as_verified(case.inputs), case)
         runs: dict[str, racing.Run] = {
             racing.TUNERY: partial(artifact.run, case.inputs),
             racing.ONNX_RUNTIME: racing.onnx_runtime(onnx.model, case.inputs, artifact.threads),
@@ -118,7 +118,8 @@ def _chosen_inputs(
         pairs = zip(map(ShapeSet, artifact.shape_sets), tries, strict=True)
         arrays = next((each for specs, each in pairs if not specs.misfit(each)), tries[0])
         ShapeSets(artifact.shape_sets).position_for(arrays)  # So does this.
-    return [s.model_copy(update={"shape": list(arrays[s.name].shape)}) for s in artifact.inputs]
+    given = (spec for spec in artifact.inputs if spec.name in arrays)  # Else it has its default.
+    return [spec.model_copy(update={"shape": list(arrays[spec.name].shape)}) for spec in given]
 
 
 def _stand_ins(specs: Sequence[InputTensor], shapes: Mapping[str, list[int]]) -> dict[str, Array]:
@@ -159,7 +160,9 @@ def _check_model(model: Model, specs: Sequence[InputTensor]) -> None:
             )
         )
 
-    if len(model.inputs) != len(specs) or not all(map(fits, model.inputs, specs)):
+    names = {spec.name for spec in specs}
+    declared = [*model.inputs, *(s for s in model.optional_inputs or () if s.name in names)]
+    if len(declared) != len(specs) or not all(map(fits, declared, specs)):
         taken = ", ".join(f"{spec.name!r} as {spec.describe()}" for spec in model.inputs)
         message = f"The artifact is not of this model, which takes {taken}."
         raise InputError("invalid_shape", message)

@@ -11,7 +11,7 @@ import click
 
 from tunery.arrays import describe_npz
 from tunery.documents import InputTensor, JobRequest, Model, Samples
-from tunery.errors import ShapeRequiredError, TuneryError
+from tunery.errors import ShapeRequiredError, TuneryError, some
 from tunery_cli.local_model import local_model
 from tunery_cli.options import name_sole_input
 from tunery_cli.summaries import input_table
@@ -64,8 +64,12 @@ def _start_confined(confinement: Confinement) -> None:
 def _tables(model: Model, shape_sets: list[list[InputTensor]], coverage: Coverage) -> list[str]:
     uses = ((o.name, str(o.nodes), "yes" if o.supported else "NO") for o in coverage.operators)
     declared = table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.inputs))
+    taken = {spec.name for inputs in shape_sets for spec in inputs}
+    weights = [spec.name for spec in model.optional_inputs or () if spec.name not in taken]
+    remark = f"These stay weights, unless --shape or the samples name them: {some(weights)}."
     return [
         *(list(map(input_table, shape_sets)) or [declared]),
+        *[printable(remark)] * bool(weights),
         table(("OUTPUT", "TYPE"), ((spec.name, spec.describe()) for spec in model.outputs)),
         table(("OPERATOR", "NODES", "SUPPORTED"), uses),
     ]

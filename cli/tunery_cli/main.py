@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tunery.constants import HOST, OPTION_HELP, VERSION
+from tunery.constants import HOST, MOST_SEED, OPTION_HELP, VERSION
 from tunery.errors import TuneryError, validated, writing_to
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
@@ -213,14 +213,17 @@ def doctor(server: str | None, as_json: bool) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="The .npz to write.",
 )
-def run(directory: Path, inputs: Path, outputs: Path) -> None:
+@click.option(
+    "--seed", type=click.IntRange(0, MOST_SEED), metavar="N", help="Makes random operators repeat."
+)
+def run(directory: Path, inputs: Path, outputs: Path, seed: int | None) -> None:
     """Run the artifact in DIRECTORY."""
     from tunery.arrays import read_npz, write_npz
     from tunery.runtime.model import load
     from tunery_cli.output_files import check_outputs
 
     check_outputs(outputs, inputs, directory)
-    results = load(directory).run(read_npz(inputs))
+    results = load(directory, seed=seed).run(read_npz(inputs))
     with writing_to(outputs):
         write_npz(outputs, results)
 

@@ -43,9 +43,13 @@ def latency_of(latency_ms: float, speed: Speed) -> str:
 
 def input_table(inputs: Sequence[InputTensor]) -> str:
     if not any(spec.is_open for spec in inputs):
-        return table(("INPUT", "TYPE"), ((spec.name, spec.describe()) for spec in inputs))
-    rows = ((spec.name, spec.describe(), str(spec.typical_shape)) for spec in inputs)
+        return table(("INPUT", "TYPE"), ((spec.name, _kind(spec)) for spec in inputs))
+    rows = ((spec.name, _kind(spec), str(spec.typical_shape)) for spec in inputs)
     return table(("INPUT", "TYPE", "TYPICAL SHAPE"), rows)
+
+
+def _kind(spec: InputTensor) -> str:
+    return spec.describe() + ", optional" * spec.optional
 
 
 def _open_sizes(inputs: Sequence[InputTensor]) -> str:
@@ -60,10 +64,12 @@ def _results(job: Job) -> list[tuple[str, str]]:
         return [
             ("Verified", "no: the target has no device, so the artifact has not been run"),
             ("Checked", _checked(on_host, "a build for the worker's CPU ")),
+            *(("Note", note) for note in on_host.notes),
         ]
     place = f"on {verification.device} " if verification.device else ""
     verified = _checked(verification, place)
-    rows = [("Verified", verified), ("Latency", latency_of(job.latency_ms or 0, speed))]
+    rows = [("Verified", verified), *(("Note", note) for note in verification.notes)]
+    rows.append(("Latency", latency_of(job.latency_ms or 0, speed)))
     rivals = [
         ("ONNX Runtime", speed.speedup, speed.onnxruntime_ms),
         (

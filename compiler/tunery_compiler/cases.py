@@ -9,6 +9,7 @@ from tunery.errors import InputError
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.source import Source
 from tunery_compiler.measuring.forked import CallFailed, Forked
+from tunery_compiler.verification.data_sizes import with_data_sizes
 from tunery_compiler.verification.reference import Case, Reference, reference_case
 from tunery_compiler.verification.sizes import Activations, Sizes, SizeSearch, with_typical
 
@@ -17,6 +18,14 @@ _PATIENCE_S, _SLOWEST_ELEMENTS_PER_S = 10, 2e6
 
 
 def case_of(source: Source, graph: ir.Graph | None = None) -> Case:
+    """With a `graph`, the case's source also has the sizes that depend on data."""
+    case = _case_of(source, graph)
+    if graph is None:
+        return case
+    return replace(case, source=with_data_sizes(case.source, graph, case.inputs))
+
+
+def _case_of(source: Source, graph: ir.Graph | None) -> Case:
     """If the reference rejects the typical sizes, the case's source has others."""
     if not any(spec.is_open for spec in source.inputs):
         return reference_case(source, graph)

@@ -3,7 +3,6 @@
 from collections import Counter
 from pathlib import Path
 
-import onnx_ir as ir
 from onnx_ir.passes import common
 from pydantic import BaseModel
 
@@ -11,6 +10,7 @@ from tunery.errors import InputError, unsupported_operators
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.program import ProgramWriter
 from tunery_compiler.frontend.loading import imported_opset, load_graph
+from tunery_compiler.frontend.reading import read_model
 from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.frontend.support import is_known, lacking_operators
 from tunery_compiler.graph.nodes import operator_of
@@ -79,7 +79,7 @@ def _count_kernels(source: Source, lacking: set[str]) -> int:
 
 
 def _onnx_operators(path: Path) -> tuple[Counter[str], set[str]]:
-    model = ir.load(path, format="protobuf")
+    model = read_model(path)
     common.InlinePass()(model)
     counts, unknown = Counter[str](), set()
     for node in model.graph.all_nodes():

@@ -28,7 +28,7 @@ def import_source(
         _check_sizes(single, target)
         model = _load(single, target)
         cases.append(known[len(cases)] if known else case_of(single, model.graph))
-        if (accepted := cases[-1].source).inputs != single.inputs:
+        if (accepted := cases[-1].source).inputs != single.inputs or accepted.data_shapes:
             model = _load(accepted, target)
         optimise(model.graph, target)
         structure += structure_of(model.graph)

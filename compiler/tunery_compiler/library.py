@@ -99,7 +99,7 @@ def import_model(
             "invalid_samples", "sample_outputs needs the sample_inputs that gave them."
         )
     contents = read_in_place(Path(path), Path(params) if params else None)
-    model = Model(id="", format=contents.format, inputs=contents.inputs, outputs=contents.outputs)
+    model = Model(id="", **contents.model_dump(exclude={"name", "files"}))
     shape_sets = resolve_shape_sets(model, request, _samples(inputs, outputs) if inputs else None)
     check_sizes_for_target(shape_sets, named)
     threads = threads or named.hardware.cores

@@ -11,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tunery.documents import TensorSpec
+from tunery.documents.tensors import STRING
 from tunery.errors import InputError, last_line, quoted
 from tunery_common.limits import Limits
 from tunery_formats.graph_size import check_graph_size
@@ -20,6 +21,8 @@ from tunery_formats.sniffing import ONNX_START, describe_placeholder, describe_u
 from tunery_formats.uploads import MAIN_FILE, SYMBOL_FILE, ModelContents, Upload
 
 _Finder = Callable[[PurePosixPath], list[Path]]  # The files that a location may mean.
+
+ML, ZIP_MAP = "ai.onnx.ml", "ZipMap"
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 DTYPES: dict[int, str] = {
@@ -77,13 +80,19 @@ def _read(main: Upload, find: _Finder, limits: Limits | None) -> ModelContents:
             _check_inline_data(tensor, main.name)
     _check_distinct(files)
     # Old exporters list the weights as inputs too.
-    weights = {tensor.name for tensor in graph.initializer}
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    with_defaults = (value for value in graph.input if value.name in weights)
     return ModelContents(
         name=main.name,
         format="onnx",
         files=files,
         inputs=[_spec(value) for value in graph.input if value.name not in weights],
-        outputs=[_spec(value) for value in graph.output],
+        outputs=[_output_spec(value, model) for value in graph.output],
+        optional_inputs=[
+            _spec(value)
+            for value in with_defaults
+            if value.type.tensor_type.elem_type == weights[value.name].data_type in DTYPES
+        ],
     )
 
 
@@ -200,12 +209,26 @@ def _check_distinct(files: dict[str, Path]) -> None:
             )
 
 
-def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
+def _output_spec(value: onnx.ValueInfoProto, model: onnx.ModelProto) -> TensorSpec:
+    """A classifier may give labels too: as strings, or as a ZipMap's keys to its scores."""
+    if all(opset.domain != ML for opset in model.opset_import):
+        return _spec(value)
+    if value.type.HasField("tensor_type"):
+        return _spec(value, {**DTYPES, onnx.TensorProto.STRING: STRING})
+    for node in model.graph.node:
+        if value.name in node.output and (node.domain, node.op_type) == (ML, ZIP_MAP):
+            count = sum(len(each.ints) + len(each.strings) for each in node.attribute)
+            scores = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, [None, count])
+            value.type.CopyFrom(scores)
+    return _spec(value)
+
+
+def _spec(value: onnx.ValueInfoProto, dtypes: dict[int, str] = DTYPES) -> TensorSpec:
     tensor = value.type.tensor_type
     if not all(isinstance(t, str) for t in (value.name, *(d.dim_param for d in tensor.shape.dim))):
         message = f"The model is damaged: the names of {value.name!r} are not text."
         raise InputError("invalid_model", message)
-    if tensor.elem_type not in DTYPES:
+    if tensor.elem_type not in dtypes:
         names = {code: name.lower() for name, code in onnx.TensorProto.DataType.items() if code}
         kind = names.get(tensor.elem_type, value.type.WhichOneof("value") or "unknown")
         raise InputError(
@@ -220,6 +243,6 @@ def _spec(value: onnx.ValueInfoProto) -> TensorSpec:
     ]
     return TensorSpec(
         name=value.name,
-        dtype=DTYPES[tensor.elem_type],
+        dtype=dtypes[tensor.elem_type],
         shape=shape if tensor.HasField("shape") else None,
     )

@@ -12,7 +12,8 @@ from tunery.documents import (
     SizeRange,
     TensorSpec,
 )
-from tunery.errors import InputError, ShapeRequiredError, quoted
+from tunery.documents.tensors import STRING
+from tunery.errors import InputError, ShapeRequiredError, quoted, some
 from tunery_formats.mxnet.params import DTYPES
 from tunery_formats.size_names import Axis, named_sizes
 from tunery_formats.typical_sizes import typical_sizes
@@ -39,6 +40,9 @@ def resolve_shape_sets(
             f"Sample {name!r} has shape {sampled[name]}, but the job asks for "
             f"{_listed(wanted[0][name])}. Make them agree, or leave the shape out.",
         )
+    named = {*sampled, *(name for shapes in wanted for name in shapes)}
+    optional = [spec for spec in model.optional_inputs or () if spec.name in named]
+    model = model.model_copy(update={"inputs": [*model.inputs, *optional]})
     _check_names(model, [*(name for shapes in wanted for name in shapes), *dtypes])
     if model.format == "mxnet":
         model = _with_types(model, dtypes, samples, calibration)
@@ -46,6 +50,8 @@ def resolve_shape_sets(
         _check_samples(model, samples)
     _check_types(model, dtypes)
     resolved = [_resolve(model.inputs, shapes, sampled, request.open) for shapes in wanted]
+    for spec in (spec for inputs in resolved for spec in inputs[len(inputs) - len(optional) :]):
+        spec.optional = True
     return [inputs for n, inputs in enumerate(resolved) if inputs not in resolved[:n]]
 
 
@@ -144,7 +150,7 @@ def _check_types(model: Model, dtypes: Mapping[str, str]) -> None:
 
 
 def check_sample_type(name: str, dtype: str, expected: str) -> None:
-    if dtype != expected:
+    if dtype != expected and not (expected == STRING and dtype.startswith("str")):
         raise InputError(
             "invalid_samples",
             f"Sample {name!r} is {dtype}, but the model's is {expected}. Convert it before saving.",
@@ -185,8 +191,14 @@ def _check_names(model: Model, names: Iterable[str]) -> None:
     if unknown := [name for name in names if name not in inputs]:
         raise InputError(
             "unknown_input",
-            f"The model has no input {quoted(unknown)}. Its inputs are {quoted(inputs)}.",
+            f"The model has no input {quoted(unknown)}. Its inputs are {quoted(inputs)}."
+            + _optional_inputs(model),
         )
+
+
+def _optional_inputs(model: Model) -> str:
+    names = [spec.name for spec in model.optional_inputs or () if spec not in model.inputs]
+    return f" A shape or a sample can also make an input of {some(names)}." if names else ""
 
 
 def _check_samples(model: Model, samples: Samples) -> None:
@@ -197,7 +209,9 @@ def _check_samples(model: Model, samples: Samples) -> None:
         if arrays is None:
             continue
         dtypes = {spec.name: spec.dtype for spec in specs}
-        if {array.name for array in arrays} != dtypes.keys():
+        optional = model.optional_inputs if role == "inputs" else None
+        needed = dtypes.keys() - {spec.name for spec in optional or ()}
+        if not needed <= {array.name for array in arrays} <= dtypes.keys():
             raise InputError(
                 "invalid_samples",
                 f"The sample {role} are named {quoted(array.name for array in arrays)}, but the "

@@ -34,6 +34,7 @@ class ModelContents(BaseModel):
     files: dict[str, Path]
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    optional_inputs: list[TensorSpec] = []
 
     def unused_arrays(self, uploads: list[Upload]) -> list[Upload]:
         """The files of arrays among them that are not the model's external data."""

@@ -92,15 +92,19 @@ def aligned_empty(shape: tuple[int, ...] | list[int], dtype: str = "float32") ->
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
+def is_aligned(array: Array) -> bool:
+    return array.ctypes.data % _ALIGNMENT == 0
+
+
 def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype.name)
     copy[...] = array
     return copy
 
 
-def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    """Aligned float32 arrays, one after another, on huge pages where the system grants them."""
-    sizes = [4 * math.prod(shape) for shape in shapes]
+def on_huge_pages(types: Sequence[tuple[tuple[int, ...], str]]) -> list[Array]:
+    """Aligned arrays, one after another, on huge pages where the system grants them."""
+    sizes = [np.dtype(dtype).itemsize * math.prod(shape) for shape, dtype in types]
     *starts, total = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()
     block = mmap.mmap(-1, total + 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
     if total >= _HUGE_PAGE // 2:  # Small arrays would waste most of one.
@@ -109,8 +113,8 @@ def on_huge_pages(shapes: Sequence[tuple[int, ...]]) -> list[Array]:
     memory = np.frombuffer(block, np.uint8)
     memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
     return [
-        memory[start : start + size].view(np.float32).reshape(shape)
-        for start, size, shape in zip(starts, sizes, shapes, strict=True)
+        memory[start : start + size].view(dtype).reshape(shape)
+        for start, size, (shape, dtype) in zip(starts, sizes, types, strict=True)
     ]
 
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 VERSION = "0.1.0"
 
+MOST_SEED = 2**64 - 1  # For random operators.
+
 HOST, CUDA = "host", "cuda"  # The workers' own CPU, and their own GPU.
 MOST_THREADS = 1024
 

@@ -70,7 +70,7 @@ def test_compile_and_run_with_awkward_names_external_data_and_samples(home, tmp_
         ("cut off", [], "cut off"),
         ("open dimension", ["--target", "cuda-sm80"], "--shape image=1,3,12,12"),
         (None, ["--shape", "?,3,12,12"], "Only open dimensions"),
-        ("unsupported operator", [], "Bernoulli"),
+        ("unsupported operator", [], "com.example.Sparkle"),
         (None, ["--target", "mars"], "no target 'mars'"),
         (None, ["--budget", "soon"], "90s"),
         (None, ["--shape", "1,3", "--shape", "image=1"], "NAME="),
@@ -82,7 +82,7 @@ def test_bad_input_exits_with_2_and_says_why(fault, options, words, command, tmp
     path, _ = small_cnn(tmp_path / "m.onnx", batch="n" if fault == "open dimension" else 1)
     if fault == "unsupported operator":
         graph = Graph()
-        graph.save(path, graph.Bernoulli(graph.input("x", [2, 2])))
+        graph.save(path, graph.Sparkle(graph.input("x", [2, 2]), domain="com.example"))
     elif fault in ("not a model", "cut off"):
         path.write_bytes(b"hello" if fault == "not a model" else path.read_bytes()[:500])
 

@@ -154,12 +154,12 @@ def test_doctor_names_each_fault_and_tries_the_rest(command, monkeypatch, closed
 def test_inspect_tells_names_from_the_full_check_and_steers_no_terminal(command, tmp_path):
     graph = Graph()
     x = graph.input("\x1b[2J\n::error::", [2, 2])
-    model = graph.model(graph.Bernoulli(graph.Relu(graph.Relu(x))))
+    model = graph.model(graph.Sparkle(graph.Relu(graph.Relu(x)), domain="com.example"))
     model.graph.input[0].type.tensor_type.ClearField("shape")
     onnx.save(model, path := tmp_path / "m.onnx")
     uses = [
         {"name": "Relu", "nodes": 2, "supported": True},
-        {"name": "Bernoulli", "nodes": 1, "supported": False},
+        {"name": "com.example.Sparkle", "nodes": 1, "supported": False},
     ]
     for shapes in ([], ["--shape=?,2"]):
         status, found, _ = command("inspect", path, *shapes, "--json")

@@ -8,6 +8,9 @@ from tests.compiling import Notebook, build
 from tests.graphs import Graph
 from tunery.errors import InputError
 
+UNIGRAMS = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+UNIGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0], "pool_int64s": [1]}
+
 
 def refusal(graph, outputs, tmp_path, **samples):
     notebook = Notebook()
@@ -22,21 +25,19 @@ def test_every_unsupported_operator_is_named_with_its_nodes(tmp_path):
     graph = Graph()
     x = graph.input("x", [2, 2])
     outputs = [
-        graph.Bernoulli(x, name="first"),
-        graph.Bernoulli(graph.Relu(x), name="second"),
+        graph.Sparkle(x, name="first", domain="com.example"),
+        graph.Sparkle(graph.Relu(x), name="second", domain="com.example"),
         graph.Cast(graph.Cast(x, to=onnx.TensorProto.BFLOAT16, name="narrow"), to=7, name="wide"),
-        graph.Dropout(x, 0.5, True, name="training"),
         graph.Relu(x, name="lookalike", domain="com.example"),
-        graph.RandomNormal(shape=[2], name="noise"),
+        graph.TfIdfVectorizer(graph.Cast(x, to=7), name="grams", **UNIGRAMS),
     ]
     error = refusal(graph, outputs, tmp_path)
     assert error.code == "unsupported_operator"
     for part in (
-        "Bernoulli ('first', 'second')",
+        "com.example.Sparkle ('first', 'second')",
         "Cast on bfloat16 ('narrow', 'wide')",
-        "Dropout in training mode ('training')",
         "com.example.Relu ('lookalike')",
-        "RandomNormal ('noise')",
+        "TfIdfVectorizer ('grams')",
     ):
         assert part in error.message
 
@@ -77,17 +78,14 @@ def test_a_cycle(tmp_path):
     assert refusal(graph, [y], tmp_path).code == "invalid_model"
 
 
-def test_sparse_tensors_and_carried_sequences_are_named(tmp_path):
+def test_a_sparse_tensor_is_named(tmp_path):
     graph = Graph()
-    x = graph.input("x", [4])
-    body = graph.loop_body(lambda _, going, items: [going, graph.SequenceInsert(items, x)], "f4")
-    items = graph.Loop(3, True, graph.SequenceEmpty(), body=body, name="collect")
-    model = graph.model(graph.Add(graph.ConcatFromSequence(items, axis=0), "w", name="shift"))
+    model = graph.model(graph.Add(graph.input("x", [12]), "w", name="shift"))
     parts = (
         onnx.numpy_helper.from_array(np.ones(1, "f4"), "w"),
         onnx.numpy_helper.from_array(np.array([2])),
     )
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [12]))
     onnx.save(model, tmp_path / "m.onnx")
-    with pytest.raises(InputError, match=r"Add on a sparse tensor \('shift'\); Loop on a sequence"):
+    with pytest.raises(InputError, match=r"Add on a sparse tensor \('shift'\)"):
         build(tmp_path / "m.onnx", graph.values, tmp_path / "out")

@@ -103,7 +103,8 @@ def use_other_models(client, folder):
     recurrent["shapes"] = {name: list(array.shape) for name, array in mxnet.inputs.items()}
     recurrent["dtypes"] = {name: array.dtype.name for name, array in mxnet.inputs.items()}
     recurrent["samples"] = client.upload_samples(mxnet.samples["sample_inputs"]).id
-    random = graph.save(folder / "random.onnx", graph.Bernoulli(graph.input("x", [2, 2])))
+    unknown = graph.Sparkle(graph.input("x", [2, 2]), domain="com.example")
+    refused = graph.save(folder / "refused.onnx", unknown)
 
     def run(request, key=None):
         return client.wait(client.submit(JobRequest(**request), idempotency_key=key).id)
@@ -114,7 +115,7 @@ def use_other_models(client, folder):
             np.savez(folder / f"downloads/{name}.x{number}.npz", **x)
             np.savez(folder / f"downloads/{name}.y{number}.npz", **y)
 
-    jobs = [run(rows), run(recurrent), run({"model": client.upload_model(random).id})]
+    jobs = [run(rows), run(recurrent), run({"model": client.upload_model(refused).id})]
     download("rows", jobs[0], [(x, run_onnxruntime(files[0], x)) for x in inputs])
     download("recurrent", jobs[1], [(mxnet.inputs, mxnet.expected)])
     pinned = rows | {"pin": client.upload_pin(folder / "downloads/rows/records.jsonl").id}

@@ -71,10 +71,11 @@ def test_sigterm_hands_a_job_back_and_its_attempts_share_one_budget(shared, cnn)
 def test_an_unsupported_operator_is_the_inputs_fault(shared, tmp_path):
     _, client = shared
     graph = Graph()
-    path = graph.save(tmp_path / "m.onnx", graph.Bernoulli(graph.input("x", [2, 2]), name="volume"))
+    y = graph.Sparkle(graph.input("x", [2, 2]), name="volume", domain="com.example")
+    path = graph.save(tmp_path / "m.onnx", y)
     error = client.wait(submit(client, path)).error
     assert (error.code, error.fault) == ("unsupported_operator", "input")
-    assert "Bernoulli ('volume')" in error.message
+    assert "com.example.Sparkle ('volume')" in error.message
 
 
 def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):

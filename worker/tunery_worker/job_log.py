@@ -43,6 +43,8 @@ class JobLogWriter:
             error = "" if check.max_error is None else f", with an error of {check.max_error:.1e}"
             gaps = f", but {check.gaps}" if check.gaps else ""
             self._note(f"{subject} {status} against {check.reference}{error}{gaps}.")
+            for note in check.notes:
+                self._note(note)
 
     def record(self, record: Record) -> None:
         if record.error and self._failures < _MOST_FAILURES:

@@ -13,7 +13,9 @@ from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
     PARAMS,
+    RANDOM_STATE,
     RECORDS,
+    Default,
     Graph,
 )
 from tunery_common.record_files import as_text
@@ -39,6 +41,15 @@ class _Parameters:
             self.tensors[name] = tvm.runtime.tensor(values)
         return self._names[key]
 
+    def add_state(self, values: Array) -> str:
+        """No constant shares it, since a call replaces it."""
+        self.tensors[RANDOM_STATE] = tvm.runtime.tensor(values)
+        return RANDOM_STATE
+
+    def add_default(self, values: Array) -> Default:
+        name = self.add("constant", values) if values.size else None  # TVM reads no empty tensor.
+        return Default(shape=list(values.shape), parameter=name)
+
 
 def write_artifact(
     program: ModelProgram, selection: Selection, folder: Path, records: Iterable[Record] = ()
@@ -47,15 +58,19 @@ def write_artifact(
     folder.mkdir(parents=True, exist_ok=True)
     parameters, packed_types, variants = _Parameters(), {}, []
     for function in program.functions:
-        names = []
+        names = list[str]()
         for each in function.parameters:
             if isinstance(each, Weights):
                 packed = selection[each.kernel.workload].pack(each.values)
                 packed_types[each] = TensorType.of(packed)
                 names.append(parameters.add("weights", packed))
+            elif function.is_random and not names:
+                names.append(parameters.add_state(each))
             else:
                 names.append(parameters.add("constant", each))
-        variants.append(function.variant.model_copy(update={"parameters": names}))
+        defaults = {name: parameters.add_default(each) for name, each in function.defaults.items()}
+        stored = {"parameters": names, "defaults": defaults}
+        variants.append(function.variant.model_copy(update=stored))
     tvm.runtime.save_param_dict_to_file(parameters.tensors, str(folder / PARAMS))
 
     (folder / LIBRARY).write_bytes(program.linked(selection, packed_types))
@@ -64,4 +79,4 @@ def write_artifact(
     (folder / RECORDS).write_text(as_text(records), "utf-8")
     templates = (selection[kernel.workload].template for kernel in program.kernels)
     used = (feature for template in templates for feature in template.cpu_features)
-    return ManifestWriter.start(folder, program.target, used)
+    return ManifestWriter.start(folder, program.target, used, program.labels)

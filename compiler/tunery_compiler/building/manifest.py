@@ -13,6 +13,7 @@ from tunery.documents.manifest import (
     PARAMS,
     RECORDS,
     Findings,
+    Labels,
     Manifest,
     ManifestTarget,
 )
@@ -33,9 +34,12 @@ class ManifestWriter:
         self.folder, self.manifest = folder, manifest
 
     @classmethod
-    def start(cls, folder: Path, target: Target, used: Iterable[str]) -> "ManifestWriter":
+    def start(
+        cls, folder: Path, target: Target, used: Iterable[str], labels: Labels
+    ) -> "ManifestWriter":
         """For the files that have just been built. Their kernels have `used` some CPU features."""
         writer = cls(folder, _manifest(folder, target, sorted({*target.hardware.features, *used})))
+        writer.manifest.labels = labels
         writer._save()
         return writer
 

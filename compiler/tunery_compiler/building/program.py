@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.documents import OpenSize, TensorSpec
-from tunery.documents.manifest import Variant
+from tunery.documents import InputTensor, OpenSize, TensorSpec
+from tunery.documents.manifest import RANDOM_STATE, Labels, Variant
+from tunery.errors import InputError
 from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
 from tunery_compiler.codegen.embedding import Embedded
@@ -17,6 +19,7 @@ from tunery_compiler.codegen.native import ObjectFile, compile_defaults, compile
 from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.routines.append import Append
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import Result, usual_pattern
 from tunery_compiler.tensors.builder import Builder
@@ -27,6 +30,8 @@ from tunery_compiler.workloads.signature import TensorType
 Parameter = Weights | Array
 Selection = Mapping[Workload, Candidate]  # A kernel for each of a model's workloads.
 
+_STATE = InputTensor(name=RANDOM_STATE, dtype="int64", shape=[2])
+
 
 @dataclass
 class Function:
@@ -34,6 +39,8 @@ class Function:
 
     variant: Variant
     parameters: list[Parameter]
+    defaults: Mapping[str, Array]
+    is_random: bool  # Its first parameter is then the random state.
 
 
 @dataclass
@@ -52,6 +59,7 @@ class ModelProgram:
     functions: list[Function]
     target: Target
     cache: KernelCache
+    labels: Labels
 
     def linked(
         self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True
@@ -83,10 +91,12 @@ class ProgramWriter:
         self._program = relax.ExecBuilder()
         self._kernels = DefaultKernels()
         self._functions: list[Function] = []
+        self._labels = Labels()
 
     def add(self, model: ModelGraph) -> Variant:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
-        results = Conversion(b, self._cache.names).convert(model.graph, model.inputs)
+        state = [_STATE] * model.is_random
+        results = Conversion(b, self._cache.names).convert(model.graph, [*model.inputs, *state])
         b.finish(self._program, name, [result.register for result in results])
         outputs = [
             TensorSpec(name=output, dtype=result.dtype, shape=_described(value, result, model))
@@ -95,9 +105,17 @@ class ProgramWriter:
             )
         ]
         variant = Variant(
-            function=name, inputs=model.inputs, outputs=outputs, parameters=[], calls=b.calls
+            function=name,
+            inputs=model.inputs,
+            outputs=outputs,
+            parameters=[],
+            calls=b.calls,
+            caches=_caches(model),
         )
-        self._functions.append(Function(variant, b.parameters))
+        _check_labels(outputs, model.labels)
+        parameters = [*(np.zeros(spec.typical_shape, spec.dtype) for spec in state), *b.parameters]
+        self._functions.append(Function(variant, parameters, model.defaults, model.is_random))
+        self._labels = model.labels
         return variant
 
     def default_kernels(self) -> list[Any]:
@@ -108,7 +126,30 @@ class ProgramWriter:
         bytecode = Embedded.of(self._program.get().mod)
         called = {call.kernel for each in self._functions for call in each.variant.calls}
         kernels = {kernel: name for kernel, name in self._cache.names.items() if name in called}
-        return ModelProgram(bytecode, objects, kernels, self._functions, self._target, self._cache)
+        return ModelProgram(
+            bytecode, objects, kernels, self._functions, self._target, self._cache, self._labels
+        )
+
+
+def _check_labels(outputs: list[TensorSpec], labels: Labels) -> None:
+    for spec in (spec for spec in outputs if spec.name in labels and spec.dtype != "int64"):
+        count, columns = len(labels[spec.name]), (spec.shape or [0])[-1]
+        if isinstance(columns, int) and columns != count:
+            raise InputError(
+                "invalid_model",
+                f"The ZipMap of output {spec.name!r} has {count} labels for scores of "
+                f"{spec.describe()}. Export the model again.",
+            )
+
+
+def _caches(model: ModelGraph) -> list[str]:
+    results = list(model.graph.outputs)
+    return [
+        name
+        for name, value in zip(model.output_names, results, strict=True)
+        if (node := value.producer()) and isinstance(nodes.routine_of(node), Append)
+        if results.count(value) == 1
+    ]
 
 
 def _described(value: ir.Value, result: Result, model: ModelGraph) -> list[int | str | None]:

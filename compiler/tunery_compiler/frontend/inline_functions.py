@@ -20,8 +20,6 @@ RANDOM_OPERATORS = (
 
 def is_function(node: ir.Node) -> bool:
     schema = nodes.schema_of(node)
-    if node.op_type in RANDOM_OPERATORS:  # So that it is refused by its own name.
-        return False
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 

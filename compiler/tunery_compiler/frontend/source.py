@@ -37,6 +37,8 @@ class Source:
     is_converted: bool = False
     is_narrowed: bool = False  # The file is the result of a search for precisions.
     narrowing: Narrowing | None = None
+    # Of values whose sizes depend on data, in one run.
+    data_shapes: Mapping[str, Sequence[int]] | None = None
 
     @property
     def inputs(self) -> list[InputTensor]:

@@ -31,13 +31,13 @@ class Execution(NamedTuple):
 
 
 class LoadedModel:
-    """On this machine, as a user would run it."""
+    """On this machine, through `tunery.load`."""
 
     def __init__(self, folder: Path) -> None:
         self._model = load(folder)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        return self._model.run(inputs)
+        return self._model.run_as_verified(inputs)
 
     def timer(self, inputs: Mapping[str, Array]) -> Callable[[], float]:
         return functools.partial(timed, self._model.run, inputs)

@@ -3,14 +3,15 @@
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from tunery.arrays import Array
 from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio, timed
-from tunery_compiler.verification.reference import import_onnxruntime
+from tunery_compiler.verification.reference import import_onnxruntime, look_for_data_beside
+from tunery_compiler.verification.reference_model import rival_model
 
 Run = Callable[[], dict[str, Array]]
 Runner = Callable[[Mapping[str, Array]], dict[str, Array]]
@@ -29,11 +30,15 @@ def onnx_runtime(
     provider: str = _CPU_PROVIDER,
     **settings: str,
 ) -> Run:
-    return partial(onnx_runtime_runner(model, threads, provider, **settings), inputs)
+    return partial(onnx_runtime_runner(model, threads, provider, inputs, **settings), inputs)
 
 
 def onnx_runtime_runner(
-    model: Path, threads: int, provider: str = _CPU_PROVIDER, **settings: str
+    model: Path,
+    threads: int,
+    provider: str = _CPU_PROVIDER,
+    optional_inputs: Collection[str] = (),
+    **settings: str,
 ) -> Runner:
     """With its default options, as a user would have it."""
     onnxruntime = import_onnxruntime()
@@ -42,7 +47,9 @@ def onnx_runtime_runner(
     options.log_severity_level = 3
     if provider != _CPU_PROVIDER:
         onnxruntime.preload_dlls()  # From NVIDIA's Python packages.
-    session = onnxruntime.InferenceSession(model, options, [(provider, settings)])
+    if altered := rival_model(Path(model), optional_inputs):
+        look_for_data_beside(Path(model), options)
+    session = onnxruntime.InferenceSession(altered or model, options, [(provider, settings)])
     if provider not in session.get_providers():  # It falls back to the CPU.
         raise RuntimeError(f"ONNX Runtime cannot start its {provider}.")
     names = [output.name for output in session.get_outputs()]

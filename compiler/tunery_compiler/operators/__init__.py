@@ -12,6 +12,7 @@ from tunery_compiler.operators import (  # noqa: F401 (importing registers them)
     pooling,
     products,
     quantisation,
+    random,
     recurrent,
     reductions,
     resizing,

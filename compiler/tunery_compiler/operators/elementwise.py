@@ -9,6 +9,7 @@ import numpy as np
 from tvm import tirx
 
 from tunery_compiler.kernels.micro.conversions import BFLOAT16_BITS, converted, widened
+from tunery_compiler.operators import wrapping
 from tunery_compiler.operators.registry import converts, option, type_named
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.builder import MOST_OPERANDS, Builder
@@ -28,7 +29,7 @@ def _in_floats(function: Callable[[Value], Value]) -> Callable[[Value], Value]:
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Abs": s.absolute,
-    "Add": operator.add,
+    "Add": wrapping.add,
     "And": operator.and_,
     "BitwiseAnd": operator.and_,
     "BitwiseNot": s.function("bitwise_not"),
@@ -42,7 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Floor": s.floor,
     "Log": s.log,
     "Log1p": s.log1p,
-    "Mul": operator.mul,
+    "Mul": wrapping.multiply,
     "Neg": operator.neg,
     "Not": s.negate,
     "Or": operator.or_,
@@ -220,21 +221,3 @@ def clip(
     bounds = (limits.min if min is None else min, limits.max if max is None else max)
     low, high = (x if isinstance(x, Tensor) else b.constant(x, data.dtype) for x in bounds)
     return b.map(s.clamp, data, low.reshape(()), high.reshape(()))
-
-
-@converts("Dropout")
-def dropout(
-    b: Builder,
-    data: Tensor,
-    ratio: Tensor | float | None = None,
-    training_mode: Tensor | None = None,
-    seed: int = 0,
-) -> tuple[Tensor, Tensor]:
-    if training_mode is not None:
-        drops = training_mode.number() & (
-            ratio.number() != 0 if isinstance(ratio, Tensor) else True
-        )
-        if drops is True:
-            raise b.unsupported("training mode, in which it is random")
-        b.require(s.negate(drops), "training mode is on, and Tunery has no random operators")
-    return data, b.compute(data.shape, "bool" if b.node.opset >= 10 else data.dtype, lambda _: 1)

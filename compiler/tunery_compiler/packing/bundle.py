@@ -70,6 +70,7 @@ def _texts(manifest: Manifest, graph: Graph) -> dict[str, str]:
         c_string=_c_string, c_size=_c_size, npy_type=lambda dtype: np.dtype(dtype).str
     )
     about = {"target": manifest.target, "versions": manifest.versions, "variants": graph.variants}
+    about["labels"] = manifest.labels
     texts = {name: templates.get_template(t).render(about) for name, t in _RENDERED.items()}
     return texts | {"requirements.txt": f"apache-tvm-ffi=={ffi_version()}\nnumpy>=2\n"}
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tunery.arrays import Array
 from tunery.errors import quoted
+from tunery_compiler.verification.magnification import Magnification, judge_magnified
 from tunery_compiler.verification.scales import like_scales, most_among_like, outliers
 
 _TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 1e-2
@@ -21,6 +22,10 @@ class Comparison:
     mismatch: str | None = None
     spread: float = 0.0  # As a share, like the error. Zero unless it was needed.
     allowance_used: float = 0.0  # By the value that comes nearest to its limit, which is 1.
+    magnified: tuple[
+        Magnification, ...
+    ] = ()  # Outputs that match by that rule, or but for its cap.
+    is_beyond_cap: bool = False  # That cap is the only reason for the mismatch.
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Rounding:
     spreads: Mapping[str, Spread] = field(default_factory=dict)
     # A quantised model's labels, as the reference gives them without noise and then with it.
     labels: Mapping[str, Sequence[Array]] = field(default_factory=dict)
+    # Of floats, in each run with noise that is no larger than rounding.
+    fine_moves: Mapping[str, Sequence[Array]] = field(default_factory=dict)
 
 
 def compare(
@@ -53,11 +60,14 @@ def compare(
 
 def combined(results: Sequence[Comparison]) -> Comparison:
     errors = [result.max_error for result in results if result.max_error is not None]
+    failed = [result for result in results if result.mismatch]
     return Comparison(
         max(errors, default=0.0) if len(errors) == len(results) else None,
         "; ".join(result.mismatch for result in results if result.mismatch) or None,
         max((result.spread for result in results), default=0.0),
         max((result.allowance_used for result in results), default=0.0),
+        tuple(each for result in results for each in result.magnified),
+        bool(failed) and all(result.is_beyond_cap for result in failed),
     )
 
 
@@ -82,7 +92,44 @@ def _compare_one(output: str, actual: Array, expected: Array, rounding: Rounding
     tolerance = _FLOAT16_TOLERANCE if is_half else _TOLERANCE
     if not finite.all():
         actual, expected = np.where(finite, actual, 0), np.where(finite, expected, 0)
-    return _compare_amounts(name, actual, expected, tolerance, spread)
+    result = _compare_amounts(name, actual, expected, tolerance, spread)
+    if result.mismatch and result.max_error and (moves := rounding.fine_moves.get(output)):
+        return _compare_magnified(output, actual, expected, tolerance, moves, result)
+    return result
+
+
+@np.errstate(over="ignore", under="ignore")
+def _compare_magnified(
+    output: str,
+    actual: Array,
+    expected: Array,
+    tolerance: float,
+    moves: Sequence[Array],
+    failure: Comparison,
+) -> Comparison:
+    actual, expected = (np.atleast_1d(each).astype(np.float64) for each in (actual, expected))
+    magnitudes, counts = np.abs(expected), (expected != 0) | (actual != 0)
+    is_outlier = outliers(magnitudes)
+    ordinary = np.where(is_outlier, 0, magnitudes)
+    largest = float(ordinary.max()) or 1
+    scales = largest * like_scales(ordinary / largest, counts & ~is_outlier)
+    sizes = np.where(is_outlier, magnitudes, scales)
+
+    def scaled(amounts: Array) -> Array:
+        return (amounts / sizes)[counts]
+
+    errors, runs = scaled(np.abs(actual - expected)), list(map(scaled, moves))
+    found = judge_magnified(output, errors, runs, scaled(magnitudes), tolerance)
+    spread = max(float(each.max()) for each in moves) / largest
+    if found.allowance_used <= 1 and not found.is_beyond_cap:
+        return Comparison(failure.max_error, None, spread, found.allowance_used, (found,))
+    if not found.is_beyond_cap:
+        return failure
+    problem = (
+        f"output {output!r} magnifies rounding too much to be checked: rounding alone moves a "
+        f"typical value of the reference by {found.spread:.0%}"
+    )
+    return Comparison(failure.max_error, problem, spread, found.allowance_used, (found,), True)
 
 
 def _compare_labels(

@@ -1,24 +1,13 @@
-"""Opens the uploaded file so as to alter it for ONNX Runtime. None of our own passes see it."""
+"""Alters the uploaded model for ONNX Runtime. None of our own passes see it."""
 
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import onnx_ir as ir
-from onnx_ir.passes import common
 
 from tunery_compiler.graph import nodes
 
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
-
-
-def load_typed(path: Path) -> ir.Model:
-    """With its functions inlined, and the types of its values as far as ONNX infers them."""
-    model = ir.load(path, format="protobuf")
-    common.InlinePass()(model)
-    common.TopologicalSortPass()(model)
-    common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
-    return model
 
 
 def serialised(model: ir.Model) -> bytes:

@@ -4,7 +4,7 @@ ONNX's own evaluator would not do, since it is wrong on several operators. Here 
 ONNX Runtime has only in float32, as Conv, runs in that, and the model's own casts still round.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from tunery_compiler.frontend.loading import imported_opset
 from tunery_compiler.graph import nodes
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.editing import constant_before, insert_before
+from tunery_compiler.verification.reference_model import load_typed
 
 _NARROW, _WIDE = (ir.DataType.FLOAT16, ir.DataType.FLOAT), ir.DataType.DOUBLE
 # ONNX Runtime has these in float64 for every opset.
@@ -28,9 +29,9 @@ _NO_POOLING = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 0}
 _DEFAULT_EPSILON = 1e-5
 
 
-def in_float64(path: Path) -> bytes:
+def in_float64(path: Path, inputs: Collection[str] = ()) -> bytes:
     """The model with the same inputs and outputs, and with wider values between them."""
-    model = editing.load_typed(path)
+    model = load_typed(path, inputs)
     widening = _Widening(imported_opset(model.graph))
     for node in list(model.graph.all_nodes()):
         if _computes_narrow_floats(node):

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +14,20 @@ import onnx_ir as ir
 from tunery.arrays import Array, read_npz
 from tunery.documents import InputTensor
 from tunery.errors import InputError, last_line
+from tunery.runtime.shape_sets import ShapeSet
 from tunery_compiler.frontend.loading import load_graph
+from tunery_compiler.frontend.optional_inputs import read_defaults
+from tunery_compiler.frontend.randomness import STATE
 from tunery_compiler.frontend.source import Source
+from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.generated_inputs import input_guesses, with_samples
+from tunery_compiler.verification.reference_model import ReferenceModel, reference_model
 from tunery_compiler.verification.sizes import Sizes, sizes_of, with_typical
 
 SAMPLE_OUTPUTS = "sample outputs"
 UNOPTIMISED, IN_FLOAT64 = "with its optimiser off", "in float64"
+
+_MOST_STATES = 32  # An output that is the same with so many does not depend on the draws.
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,8 @@ class Case:
     reference: str
     source: Source  # If its file is a conversion, that does not last.
     others: tuple["Case", ...] = ()  # At other values of the open sizes.
+    random_operators: tuple[str, ...] = ()  # ONNX Runtime has the artifact's draws for them.
+    unsampled: tuple[str, ...] = ()  # Sample outputs of other draws, which ONNX Runtime's replace.
 
     @property
     def at_every_size(self) -> tuple["Case", ...]:
@@ -47,6 +57,10 @@ class Reference:
         self._source, self._graph = source, graph
         self._samples = read_npz(source.sample_inputs) if source.sample_inputs else None
         self._session: Any = None
+        optional = [spec.name for spec in source.inputs if spec.optional]
+        self._defaults = read_defaults(source.model, optional)
+        if self._samples is not None:
+            self._samples = self._with_defaults(self._samples)
         self._name = ""
 
     @property
@@ -59,11 +73,8 @@ class Reference:
     def typical_case(self) -> Case:
         source, samples = self._source, self._samples
         if samples is not None and source.sample_outputs:
-            return Case(samples, read_npz(source.sample_outputs), "samples", SAMPLE_OUTPUTS, source)
-        try:
-            return self._onnxruntime_case(optimised=True)
-        except InputError:  # Its optimiser breaks some valid models.
-            return self._onnxruntime_case(optimised=False)
+            return self._sampled_case(samples, read_npz(source.sample_outputs))
+        return self._computed_case()
 
     def can_load(self) -> bool:
         for optimised in (True, False):
@@ -82,25 +93,100 @@ class Reference:
         has_only_floats = all(np.dtype(spec.dtype).kind == "f" for spec in inputs)
         most_errors = (2 if self._samples else 1) if has_only_floats else None
         found = _most_finite(self._session, guesses, most_errors=most_errors)
-        return Case(*found, "generated", self._name, self._source)
+        return self._case(*found, "generated")
+
+    def _sampled_case(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Case:
+        case = Case(inputs, outputs, "samples", SAMPLE_OUTPUTS, self._source)
+        try:
+            model = self._model
+        except InputError:
+            return case
+        indices = {n: _indices(n, outputs[n], labels) for n, labels in model.strings.items()}
+        case = replace(case, expected=outputs | indices, random_operators=model.random_operators)
+        if model.random_operators:
+            with contextlib.suppress(InputError):
+                return self._without_other_draws(case, self._computed_case())
+        return case
+
+    def _without_other_draws(self, sampled: Case, own: Case) -> Case:
+        """No artifact can give a sample output that these inputs leave to chance."""
+
+        def differing(names: Iterable[str], outputs: Mapping[str, Array]) -> set[str]:
+            return {n for n in names if compare({n: outputs[n]}, {n: own.expected[n]}).mismatch}
+
+        names = list(own.expected)
+        unexplained = missed = differing(names, sampled.expected)
+        for number in range(1, _MOST_STATES):
+            if not unexplained:
+                break
+            with contextlib.suppress(Exception):  # Other draws may give sizes that do not fit.
+                found = self._session.run(names, own.inputs | {STATE: np.full(2, number, np.int64)})
+                varying = differing(unexplained, dict(zip(names, found, strict=True)))
+                unexplained = unexplained - varying
+        drawn = tuple(name for name in names if name in missed - unexplained)
+        if len(drawn) == len(names):
+            return replace(own, unsampled=drawn)
+        expected = sampled.expected | {name: own.expected[name] for name in drawn}
+        return replace(sampled, expected=expected, unsampled=drawn)
+
+    def _computed_case(self) -> Case:
+        try:
+            return self._onnxruntime_case(optimised=True)
+        except InputError:  # Its optimiser breaks some valid models.
+            return self._onnxruntime_case(optimised=False)
+
+    def _case(
+        self,
+        inputs: dict[str, Array],
+        expected: dict[str, Array],
+        origin: Literal["samples", "generated"],
+    ) -> Case:
+        random = self._model.random_operators
+        return Case(inputs, expected, origin, self._name, self._source, random_operators=random)
+
+    @cached_property
+    def _model(self) -> ReferenceModel:
+        with _loading(self._source.model):
+            return reference_model(self._source.model, [spec.name for spec in self._source.inputs])
+
+    def _with_defaults(self, samples: dict[str, Array]) -> dict[str, Array]:
+        arrays = self._defaults | samples
+        if problem := self._defaults and ShapeSet(self._source.inputs).misfit(arrays):
+            message = f"The samples lack an input whose default does not fit. {problem}"
+            raise InputError("invalid_samples", message)
+        return arrays
 
     def _onnxruntime_case(self, optimised: bool) -> Case:
         self._load(optimised)
         if self._samples is None:
             found = _most_finite(self._session, self._guesses(self.inputs))
-            return Case(*found, "generated", self._name, self._source)
+            return self._case(*found, "generated")
         found = _most_finite(self._session, [self._samples], are_samples=True)
-        return Case(*found, "samples", self._name, self._source)
+        return self._case(*found, "samples")
 
     def _load(self, optimised: bool) -> None:
         self._session = None  # Two copies of the weights may not fit.
-        self._session = open_session(self._source.model, None, optimised)
+        self._session = open_session(self._source.model, self._model.altered, optimised)
         self._name = onnxruntime_name(self._source, "" if optimised else UNOPTIMISED)
 
     def _guesses(self, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
         if self._graph is None:
             self._graph = load_graph(self._source).graph
-        return input_guesses(self._graph, inputs)
+        shapes = {spec.name: spec.typical_shape for spec in inputs}
+        fitting = {n: array for n, array in self._defaults.items() if [*array.shape] == shapes[n]}
+        for guess in input_guesses(self._graph, inputs):
+            yield guess
+            if fitting:  # An optional input is often a setting, which few values suit.
+                yield guess | fitting
+
+
+def _indices(name: str, strings: Array, labels: Sequence[int | str]) -> Array:
+    try:
+        found = [labels.index(each) for each in strings.ravel().tolist()]
+    except ValueError as error:
+        message = f"Sample {name!r} holds a value that is none of the model's labels ({error})."
+        raise InputError("invalid_samples", message) from error
+    return np.array(found, np.int64).reshape(strings.shape)
 
 
 def onnxruntime_name(source: Source, manner: str) -> str:
@@ -114,6 +200,7 @@ def run_model(
     model: Path, inputs: Mapping[str, Array], altered: bytes | None = None, times: int = 1
 ) -> Iterator[dict[str, Array]]:
     """With the optimiser off."""
+    altered = altered or reference_model(model, inputs).altered
     session = open_session(model, altered, optimised=False)
     names = [output.name for output in session.get_outputs()]
     for _ in range(times):
@@ -141,12 +228,22 @@ def open_session(
     # Its quicker ways with quantised models round otherwise, and can overflow on some CPUs.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     options.add_session_config_entry("session.x64quantprecision", "1")
-    folder_setting = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(folder_setting, str(model.absolute().parent))
-    try:
+    look_for_data_beside(model, options)
+    with _loading(model):
         return runtime.InferenceSession(
             altered or str(model), options, providers=["CPUExecutionProvider"]
         )
+
+
+def look_for_data_beside(model: Path, options: Any) -> None:
+    setting = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(setting, str(model.absolute().parent))
+
+
+@contextlib.contextmanager
+def _loading(model: Path) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         cause = last_line(error).replace(str(model), "the upload")
         raise InputError(

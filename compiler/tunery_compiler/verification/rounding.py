@@ -14,8 +14,9 @@ import numpy as np
 from tunery.arrays import Array
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.comparison import Rounding, Spread
-from tunery_compiler.verification.noise import Flow
+from tunery_compiler.verification.noise import FINE, Flow
 from tunery_compiler.verification.reference import Case, run_model
+from tunery_compiler.verification.reference_model import load_typed
 
 _DRAWS = 8
 _QUANTISED_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
@@ -25,7 +26,7 @@ def rounding_of(case: Case, in_float16: bool) -> Rounding:
     """`in_float16` if the artifact keeps in float16 what the model has in float32."""
     rounding = Rounding(frozenset(case.expected if in_float16 else ()))
     with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
-        model = editing.load_typed(case.source.model)
+        model = load_typed(case.source.model, case.inputs)
         flow = Flow(model.graph, case.inputs, in_float16)
         rounding = replace(rounding, through_float16=flow.outputs_among(flow.float16_values))
         quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
@@ -34,6 +35,32 @@ def rounding_of(case: Case, in_float16: bool) -> Rounding:
         draws = run_model(case.source.model, case.inputs, editing.serialised(model), _DRAWS)
         return _measured(rounding, case, plain, draws, quantised, amounts)
     return rounding
+
+
+def finer_roundings(case: Case, in_float16: bool) -> Iterator[Rounding]:
+    """With the moves of one more run each time. Quantised outputs have a rule of their own."""
+    with contextlib.suppress(Exception):
+        path, inputs = case.source.model, case.inputs
+        model = load_typed(path, inputs)
+        flow = Flow(model.graph, inputs, in_float16)
+        rounding = Rounding(flow.outputs_among(flow.float16_values))
+        quantised = flow.outputs_among(flow.quantised)
+        names = [n for n, a in case.expected.items() if a.dtype.kind == "f" and n not in quantised]
+        if not names:
+            return
+        flow.disturb(FINE)
+        (plain,), moves = run_model(path, inputs), dict[str, list[Array]]()
+        for draw in run_model(path, inputs, editing.serialised(model), _DRAWS):
+            for name in names:
+                if draw[name].shape == plain[name].shape == case.expected[name].shape:
+                    moves = moves | {name: [*moves.get(name, ()), _gaps(draw[name], plain[name])]}
+            yield replace(rounding, fine_moves=moves)
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def _gaps(draw: Array, plain: Array) -> Array:
+    gaps = np.abs(np.subtract(draw, plain, dtype=np.result_type(plain, np.float32)))
+    return np.where(np.isfinite(gaps), gaps, 0)
 
 
 def _measured(
@@ -57,9 +84,7 @@ def _measured(
             if name in labels:
                 labels[name].append(draw[name])
             elif name in moves:
-                with np.errstate(invalid="ignore", over="ignore"):
-                    gaps = np.abs(np.subtract(draw[name], plain[name], dtype=moves[name].dtype))
-                np.maximum(moves[name], gaps, out=moves[name], where=np.isfinite(gaps))
+                np.maximum(moves[name], _gaps(draw[name], plain[name]), out=moves[name])
     spreads = {
         name: Spread(most, _step(plain[name], most) if name in amounts else None)
         for name, most in moves.items()

@@ -1,6 +1,8 @@
 """Judges the outputs for one set of inputs, and asks again before it fails them."""
 
 import contextlib
+import copy
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +20,7 @@ from tunery_compiler.verification.reference import (
     reference_case,
     run_model,
 )
-from tunery_compiler.verification.rounding import rounding_of
+from tunery_compiler.verification.rounding import finer_roundings, rounding_of
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,22 @@ class Verdict:
 class Verifier:
     """The case's file must still be there. It is read only for outputs that miss the plain rule."""
 
-    def __init__(self, case: Case, in_float16: bool = False) -> None:
-        self._case, self._in_float16 = case, in_float16
+    def __init__(self, case: Case, in_float16: bool = False, magnifies: bool = False) -> None:
+        """If the model is known to magnify rounding, that rule is tried first, to save time."""
+        self._case, self._in_float16, self._magnifies = case, in_float16, magnifies
+        (self._finer,) = itertools.tee(finer_roundings(case, in_float16), 1)  # It keeps its items.
 
     def judge(self, outputs: Mapping[str, Array]) -> Verdict:
         case = self._case
         if not (comparison := compare(outputs, case.expected)).mismatch:
             return Verdict(comparison, case.reference)
+        if self._magnifies:
+            comparison = self._as_magnified(outputs, case, None)
+            if comparison.is_beyond_cap or not comparison.mismatch:
+                return Verdict(comparison, case.reference, comparison.is_beyond_cap)
         if case.reference != SAMPLE_OUTPUTS:
             return self._against_onnxruntime(outputs, case)
-        if not (comparison := compare(outputs, case.expected, self._rounding)).mismatch:
+        if not (comparison := self._as_magnified(outputs, case, self._rounding)).mismatch:
             return Verdict(comparison, case.reference)
         # The user's outputs are not overruled. But it matters whose fault the failure is.
         try:
@@ -57,7 +65,20 @@ class Verifier:
             manner, expected = self._second_opinion
             if not (second := compare(outputs, expected, self._rounding)).mismatch:
                 return Verdict(second, onnxruntime_name(case.source, manner))
-        return Verdict(first, case.reference, onnxruntime_disagrees=True)
+        last = self._as_magnified(outputs, case, self._rounding)
+        return Verdict(last, case.reference, onnxruntime_disagrees=bool(last.mismatch))
+
+    def _as_magnified(
+        self, outputs: Mapping[str, Array], case: Case, known: Rounding | None
+    ) -> Comparison:
+        """More runs can only widen the spread, so it stops at the first that is enough."""
+        comparison, runs = compare(outputs, case.expected, known), copy.copy(self._finer)
+        while comparison.mismatch and comparison.max_error and (finer := next(runs, None)):
+            rounding = replace(known or finer, fine_moves=finer.fine_moves)
+            comparison = compare(outputs, case.expected, rounding)
+            if comparison.is_beyond_cap:
+                break
+        return comparison
 
     @cached_property
     def _rounding(self) -> Rounding:
@@ -68,7 +89,7 @@ class Verifier:
         """Only the most exact that can be had: each further one is a chance for a wrong result."""
         path, inputs = self._case.source.model, self._case.inputs
         with contextlib.suppress(Exception):
-            return IN_FLOAT64, next(run_model(path, inputs, in_float64(path)))
+            return IN_FLOAT64, next(run_model(path, inputs, in_float64(path, inputs)))
         with contextlib.suppress(Exception):
             return UNOPTIMISED, next(run_model(path, inputs))
         return None

@@ -23,10 +23,22 @@ REPORT = "report.html"
 BUNDLE = "bundle.tar.gz"
 ARTIFACTS = (LIBRARY, PARAMS, GRAPH, RECORDS, NARROWED, NARROWED_DATA, REPORT, BUNDLE, MANIFEST)
 
+RANDOM_STATE = "random_state"  # A parameter: a seed and the call's number. Each call gives its own.
+
+# By output: the class of each column of its scores, or the strings that it has the indices of.
+Labels = dict[str, list[int | str]]
+
 
 class KernelCall(BaseModel):
     kernel: str
     nodes: list[str]
+
+
+class Default(BaseModel):
+    """The value of an optional input."""
+
+    shape: list[int]
+    parameter: str | None  # None if it is empty.
 
 
 class Variant(BaseModel):
@@ -37,19 +49,27 @@ class Variant(BaseModel):
     outputs: list[TensorSpec]
     parameters: list[str]
     calls: list[KernelCall]
+    defaults: dict[str, Default] = {}
+    caches: list[str] = []  # Outputs with memory of their own, which a caller is to pass back.
 
     @property
     def is_open(self) -> bool:
         return any(spec.is_open for spec in self.inputs)
 
+    @property
+    def is_random(self) -> bool:
+        return RANDOM_STATE in self.parameters
+
 
 class Graph(BaseModel):
-    format: Literal[1, 2] = 1
+    format: Literal[1, 2, 3] = 1
     variants: list[Variant]
 
     @model_validator(mode="after")
-    def _open_sizes_need_format_2(self) -> Self:
-        self.format = 2 if any(variant.is_open for variant in self.variants) else 1
+    def _least_format(self) -> Self:
+        """A runtime that knows nothing of open sizes, or of the random state, must refuse them."""
+        needed = (3 if each.is_random else 2 if each.is_open else 1 for each in self.variants)
+        self.format = max(needed, default=1)  # type: ignore[assignment]
         return self
 
 
@@ -100,6 +120,7 @@ class Manifest(BaseModel):
     files: dict[str, FileDigest]
     target: ManifestTarget
     versions: dict[str, str]
+    labels: Labels = {}
     verification: Verification = Verification()
     accuracy: Accuracy | None = None
     latency_ms: float | None = None

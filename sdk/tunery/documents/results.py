@@ -27,6 +27,11 @@ class Check(BaseModel):
     empty_outputs: list[str] = Field(
         default=[], description="Those with no elements, of which only the shape was compared."
     )
+    notes: list[str] = Field(
+        default=[],
+        description="What was done about random operators, or about a model that magnifies "
+        "rounding, in sentences.",
+    )
     onnxruntime_disagrees: bool | None = Field(
         default=None,
         description="After a failure: whether ONNX Runtime disagrees with the artifact too. "

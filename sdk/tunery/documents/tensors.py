@@ -1,8 +1,20 @@
 """Descriptions of tensors."""
 
+import operator
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 from pydantic import BaseModel, Field
+
+STRING = "string"  # The type of an output that holds a classifier's labels.
+
+_Optional = Annotated[
+    bool,
+    Field(
+        exclude_if=operator.not_,
+        description="An input that a call may leave out. It then has the model's own value.",
+    ),
+]
 
 
 class TensorSpec(BaseModel):
@@ -33,6 +45,7 @@ class FixedTensor(BaseModel):
     name: str
     dtype: str
     shape: list[int]
+    optional: _Optional = False
 
 
 class OpenSize(BaseModel, frozen=True):
@@ -62,6 +75,7 @@ class InputTensor(BaseModel):
     name: str
     dtype: str
     shape: list[int | OpenSize]
+    optional: _Optional = False
 
     @property
     def is_open(self) -> bool:
@@ -75,7 +89,7 @@ class InputTensor(BaseModel):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     def at_typical_sizes(self) -> FixedTensor:
-        return FixedTensor(name=self.name, dtype=self.dtype, shape=self.typical_shape)
+        return FixedTensor(**dict(self, shape=self.typical_shape))
 
 
 def open_sizes_of(inputs: Sequence[InputTensor]) -> list[OpenSize]:

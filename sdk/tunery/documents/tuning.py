@@ -10,12 +10,14 @@ from tunery.documents.base import Request
 Operator = Literal[
     "attention",
     "average_pool",
+    "block_dense",
     "concatenate",
     "conv",
     "dense",
     "matmul",
     "max_pool",
     "normalise",
+    "rotary",
     "softmax",
     "transpose",
 ]

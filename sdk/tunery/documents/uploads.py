@@ -20,6 +20,11 @@ class Model(BaseModel):
     format: str
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]
+    optional_inputs: list[TensorSpec] | None = Field(
+        default=None,
+        description="Inputs that have a value in the file. Each stays a weight, unless a job's "
+        "shapes or samples name it. Null for an upload of an earlier release.",
+    )
 
 
 class Samples(BaseModel):

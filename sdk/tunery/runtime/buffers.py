@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tunery.arrays import Array, aligned_empty
+from tunery.arrays import Array, aligned_empty, is_aligned
 from tunery.documents import InputTensor
 from tunery.runtime import native
 
@@ -28,6 +28,9 @@ class GrowingBuffer:
         self._values = aligned_empty([1], spec.dtype)
 
     def holding(self, array: Array) -> Any:
+        # As a cache from the last call is. Indices must not change after they have been checked.
+        if array.dtype.kind == "f" and array.flags.carray and is_aligned(array):
+            return native.as_tensor(array)
         if array.size > self._values.size:
             self._values = aligned_empty([2 * array.size], self._values.dtype.name)
         values = self._values[: array.size].reshape(array.shape)

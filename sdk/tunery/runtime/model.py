@@ -12,19 +12,33 @@ from pydantic import ValidationError
 
 from tunery.arrays import Array
 from tunery.digests import FileDigest
-from tunery.documents.manifest import GRAPH, LIBRARY, MANIFEST, PARAMS, Graph, Manifest, Variant
+from tunery.documents.manifest import (
+    GRAPH,
+    LIBRARY,
+    MANIFEST,
+    PARAMS,
+    RANDOM_STATE,
+    Graph,
+    Manifest,
+    Variant,
+)
+from tunery.documents.tensors import STRING
 from tunery.errors import Document, InputError, TuneryError, invalid_fields, last_line, quoted
 from tunery.hardware.cpu import allowed_cores
 from tunery.runtime import native
 from tunery.runtime.buffers import FixedBuffer, GrowingBuffer
 from tunery.runtime.compatibility import check_host
 from tunery.runtime.profiling import KernelClock
+from tunery.runtime.randomness import RandomStates
 from tunery.runtime.shape_sets import ShapeSets, listed
 from tunery.runtime.weights import load_weights
 
 
-def load(directory: str | os.PathLike[str]) -> "CompiledModel":
-    """Open the artifact in `directory`, after checking its digests, versions and hardware."""
+def load(directory: str | os.PathLike[str], *, seed: int | None = None) -> "CompiledModel":
+    """Open the artifact in `directory`, after checking its digests, versions and hardware.
+
+    With a `seed`, its random operators give the same sequence of calls after every load.
+    """
     folder = Path(directory)
     manifest = read_document(folder / MANIFEST, Manifest)
     check_host(manifest)
@@ -33,7 +47,7 @@ def load(directory: str | os.PathLike[str]) -> "CompiledModel":
             raise _damaged(folder / name, "is missing")
         if FileDigest.of(folder / name) != manifest.files.get(name):
             raise _damaged(folder / name, f"does not match its digest in {MANIFEST}")
-    return CompiledModel(folder, manifest)
+    return CompiledModel(folder, manifest, seed)
 
 
 class _Entry:
@@ -46,14 +60,25 @@ class _Entry:
             for spec in variant.inputs
         }
         self._weights = [weights[name] for name in variant.parameters]
+        self._caches = set(variant.caches)
+        self._state_at = variant.parameters.index(RANDOM_STATE) if variant.is_random else None
 
-    def compute(self, function: Any, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    def compute(
+        self, function: Any, arrays: Mapping[str, Array], states: RandomStates | None
+    ) -> dict[str, Array]:
+        """Without `states`, the random state is the stored one."""
         try:
+            weights = self._weights
+            if states and self._state_at is not None:
+                weights = weights.copy()
+                weights[self._state_at] = self._memory.place(native.as_tensor(states.next()))
             inputs = [buffer.holding(arrays[name]) for name, buffer in self._buffers.items()]
-            results = map(self._memory.fetch, function(*inputs, *self._weights))
-            # Copies, because the VM reuses its memory in the next call.
+            results = map(self._memory.fetch, function(*inputs, *weights))
+            # Another result may be an input or a weight, or hold more memory than it needs.
             return {
-                spec.name: np.from_dlpack(result).copy()
+                spec.name: np.from_dlpack(result)
+                if spec.name in self._caches
+                else np.from_dlpack(result).copy()
                 for spec, result in zip(self.variant.outputs, results, strict=True)
             }
         except Exception as error:
@@ -74,16 +99,28 @@ class _Entry:
 class CompiledModel:
     """A loaded artifact. Get one from `load`. Calls from several threads take turns."""
 
-    def __init__(self, folder: Path, manifest: Manifest) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, seed: int | None = None) -> None:
         variants = read_document(folder / GRAPH, Graph).variants
-        self.inputs, self.outputs = variants[0].inputs, variants[0].outputs
+        self.labels, self._states = manifest.labels, RandomStates(seed)
+        self._strings = {
+            spec.name: np.array(manifest.labels[spec.name])
+            for spec in variants[0].outputs
+            if spec.name in manifest.labels and spec.dtype == "int64"
+        }
+        self.inputs = variants[0].inputs
+        self.outputs = [
+            spec.model_copy(update={"dtype": STRING}) if spec.name in self._strings else spec
+            for spec in variants[0].outputs
+        ]
         self.shape_sets = [variant.inputs for variant in variants]
         self.threads = min(manifest.target.threads, allowed_cores())
 
         self._library = native.open_library((folder / LIBRARY).read_bytes())
         self._gpu, self._memory = manifest.target.gpu, native.Memory(manifest.target.gpu)
         self._machine = native.start_machine(self._library, self._gpu)
-        weights = {name: self._memory.place(w) for name, w in load_weights(folder / PARAMS).items()}
+        stored = load_weights(folder / PARAMS)
+        self._defaults = _defaults(variants[0], stored)
+        weights = {name: self._memory.place(tensor) for name, tensor in stored.items()}
         self._entries = [_Entry(variant, weights, self._memory) for variant in variants]
         self._functions = {entry: self._machine[entry.variant.function] for entry in self._entries}
         self._choices = ShapeSets(self.shape_sets)
@@ -93,6 +130,14 @@ class CompiledModel:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """Compute the outputs, by the model's own names and in its order."""
+        entry, arrays = self._checked(inputs)
+        outputs = self._call(entry, self._functions[entry], arrays, self._states)
+        for name, strings in self._strings.items():
+            outputs[name] = np.asarray(strings[outputs[name]])
+        return outputs
+
+    def run_as_verified(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """With the draws of the first call after `seed=0`, and with indices in place of strings."""
         entry, arrays = self._checked(inputs)
         return self._call(entry, self._functions[entry], arrays)
 
@@ -106,19 +151,43 @@ class CompiledModel:
         self._call(entry, machine[entry.variant.function], arrays)
         return dict(sorted(clock.seconds.items(), key=lambda item: -item[1]))
 
-    def _call(self, entry: _Entry, function: Any, arrays: dict[str, Array]) -> dict[str, Array]:
+    def _call(
+        self,
+        entry: _Entry,
+        function: Any,
+        arrays: dict[str, Array],
+        states: RandomStates | None = None,
+    ) -> dict[str, Array]:
         with self._turn:
             if self._pool is None:
-                return entry.compute(function, arrays)
-            return self._pool.call(lambda: entry.compute(function, arrays))
+                return entry.compute(function, arrays, states)
+            return self._pool.call(lambda: entry.compute(function, arrays, states))
 
     def _checked(self, inputs: Mapping[str, ArrayLike]) -> tuple[_Entry, dict[str, Array]]:
         names = [spec.name for spec in self.inputs]
-        if inputs.keys() != set(names):
-            message = f"The model's inputs are {quoted(names)}, but it got {quoted(inputs)}."
-            raise InputError("invalid_inputs", message)
-        arrays = {name: _as_array(name, inputs[name]) for name in names}
-        return self._entries[self._choices.position_for(arrays)], arrays
+        given = {**self._defaults, **inputs} if self._defaults else inputs
+        if given.keys() != set(names):
+            optional = f", of which {quoted(self._defaults)} may be left out" * bool(self._defaults)
+            message = f"The model's inputs are {quoted(names)}{optional}, but it got "
+            raise InputError("invalid_inputs", f"{message}{quoted(inputs)}.")
+        arrays = {name: _as_array(name, given[name]) for name in names}
+        try:
+            return self._entries[self._choices.position_for(arrays)], arrays
+        except InputError as error:
+            if not (left_out := [name for name in names if name not in inputs]):
+                raise
+            message = f"{error.message} The call took the default of {quoted(left_out)}."
+            raise InputError(error.code, message) from error
+
+
+def _defaults(variant: Variant, weights: Mapping[str, Any]) -> dict[str, Array]:
+    dtypes = {spec.name: spec.dtype for spec in variant.inputs}
+    return {
+        name: np.from_dlpack(weights[default.parameter])
+        if default.parameter
+        else np.empty(default.shape, dtypes[name])
+        for name, default in variant.defaults.items()
+    }
 
 
 def _as_array(name: str, value: ArrayLike) -> Array:

@@ -15,10 +15,12 @@ class ShapeSet:
         self._inputs = [(spec, np.dtype(spec.dtype), tuple(spec.shape)) for spec in specs]
 
     def misfit(self, arrays: Mapping[str, Array]) -> str | None:
-        """Why it does not take them. There must be an array for each input."""
+        """Why it does not take them. Only an optional input may be missing."""
         seen: dict[str, tuple[int, str, int]] = {}
         for spec, dtype, sizes in self._inputs:
             name = spec.name
+            if spec.optional and name not in arrays:
+                continue
             array = arrays[name]
             if array.dtype != dtype or array.ndim != len(sizes):
                 return _of_another_kind(spec, array)

@@ -11,12 +11,13 @@ from typing import Any, BinaryIO
 from tunery.arrays import on_huge_pages
 from tunery.runtime import native
 
-_FLOAT32 = (2, 32, 1)  # DLPack's code, bits and lanes.
+# Those of packed weights, by DLPack's code, bits and lanes.
+_STREAMED = {(2, 32, 1): "float32", (0, 8, 1): "int8", (1, 8, 1): "uint8", (1, 16, 1): "uint16"}
 _FILE_HEADER, _TENSOR_HEADER = 16, 24  # Magic numbers, reserved space and a device.
 
 
 def load_weights(path: Path) -> dict[str, Any]:
-    tensors, floats = {}, {}
+    tensors, starts, types = {}, {}, []
     with path.open("rb") as file:
         header = file.read(_FILE_HEADER)
         names = [file.read(_count(file)).decode() for _ in range(_count(file))]
@@ -25,15 +26,15 @@ def load_weights(path: Path) -> dict[str, Any]:
             start = file.tell()
             rank, *kind = _read(file, f"{_TENSOR_HEADER}xiBBH")
             *shape, size = _read(file, f"{rank + 1}q")
-            if tuple(kind) == _FLOAT32:
-                floats[name] = file.tell(), tuple(shape)
+            if dtype := _STREAMED.get((kind[0], kind[1], kind[2])):
+                starts[name] = file.tell()
+                types.append((tuple(shape), dtype))
                 file.seek(size, os.SEEK_CUR)
             else:
                 end = file.tell() + size
                 file.seek(start)
                 tensors[name] = _read_by_tvm(header, file.read(end - start))
-        places = on_huge_pages([shape for _, shape in floats.values()])
-        for (name, (start, _)), place in zip(floats.items(), places, strict=True):
+        for (name, start), place in zip(starts.items(), on_huge_pages(types), strict=True):
             file.seek(start)
             file.readinto(place.reshape(-1).data)
             tensors[name] = native.ffi().from_dlpack(place)

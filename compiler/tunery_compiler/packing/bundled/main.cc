@@ -10,11 +10,14 @@
 #include <tvm/ffi/function.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <iterator>
+#include <optional>
+#include <random>
 #include <set>
 #include <sstream>
 #include <stdexcept>
@@ -73,9 +76,22 @@ ffi::Tensor On(int device, const ffi::Tensor& tensor) {
   return Runtime("vm.builtin.to_device")(tensor, device, 0).cast<ffi::Tensor>();
 }
 
+struct AlignedMemory {
+  void AllocData(DLTensor* tensor) {
+    tensor->data = std::aligned_alloc(kAlignment, (ffi::GetDataSize(*tensor) / kAlignment + 1) * kAlignment);
+    if (!tensor->data) throw std::bad_alloc();
+  }
+  void FreeData(DLTensor* tensor) { std::free(tensor->data); }
+};
+
+ffi::Tensor Allocate(const std::vector<int64_t>& shape, const std::string& dtype) {
+  return ffi::Tensor::FromNDAlloc(AlignedMemory(), ffi::Shape(shape), ffi::StringToDLDataType(dtype), DLDevice{kDLCPU, 0});
+}
+
 class Model {
  public:
-  explicit Model(const Path& bundle) {
+  // With a seed, random operators give the same sequence of calls every time.
+  explicit Model(const Path& bundle, std::optional<uint64_t> seed = std::nullopt) : seed_(seed) {
     CheckCpu();
     LoadLibrary(bundle / "runtime/lib/libtvm_runtime.so");
     if (model::kDevice == kDLCUDA) LoadLibrary(bundle / "runtime/lib/libtvm_runtime_cuda.so");
@@ -90,10 +106,16 @@ class Model {
     }
   }
 
+  // What to pass for an optional input that is left out.
+  ffi::Tensor Default(const model::Input& input) const {
+    const auto& [parameter, shape] = input.fallback.value();
+    return parameter.empty() ? Allocate(shape, input.dtype) : parameters_[parameter];
+  }
+
   // One call at a time, from the thread that made it. The results last until the next call.
   std::vector<ffi::Tensor> Run(const model::Variant& variant, std::vector<ffi::Tensor> tensors) {
     for (auto& input : tensors) input = On(model::kDevice, input);
-    for (const auto& name : variant.parameters) tensors.push_back(parameters_[name]);
+    for (const auto& name : variant.parameters) tensors.push_back(name == "random_state" ? NextState() : parameters_[name]);
     const std::vector<ffi::AnyView> arguments(tensors.begin(), tensors.end());
     ffi::Any returned;
     Function(variant.function).CallPacked(arguments.data(), arguments.size(), &returned);
@@ -105,16 +127,19 @@ class Model {
  private:
   ffi::Function Function(const std::string& name) { return machine_.value()->GetFunction(name).value(); }
 
+  ffi::Tensor NextState() {
+    const ffi::Tensor state = Allocate({2}, "int64");
+    uint64_t* const numbers = static_cast<uint64_t*>(state.data_ptr());
+    std::random_device entropy;
+    numbers[0] = seed_ ? *seed_ : std::uniform_int_distribution<uint64_t>()(entropy);
+    numbers[1] = calls_++;
+    return On(model::kDevice, state);
+  }
+
+  std::optional<uint64_t> seed_;
+  uint64_t calls_ = 0;
   ffi::Optional<ffi::Module> machine_;
   ffi::Map<ffi::String, ffi::Tensor> parameters_;
-};
-
-struct AlignedMemory {
-  void AllocData(DLTensor* tensor) {
-    tensor->data = std::aligned_alloc(kAlignment, (ffi::GetDataSize(*tensor) / kAlignment + 1) * kAlignment);
-    if (!tensor->data) throw std::bad_alloc();
-  }
-  void FreeData(DLTensor* tensor) { std::free(tensor->data); }
 };
 
 // As numpy.save writes it, up to the sizes.
@@ -150,7 +175,7 @@ class NpyFile {
     double bytes = type.bits / 8;  // A damaged header must not overflow it.
     for (const int64_t size : shape_) bytes *= size;
     if (bytes <= std::filesystem::file_size(path_)) {
-      const auto tensor = ffi::Tensor::FromNDAlloc(AlignedMemory(), ffi::Shape(shape_), type, DLDevice{kDLCPU, 0});
+      const auto tensor = Allocate(shape_, input.dtype);
       if (file_.read(static_cast<char*>(tensor.data_ptr()), ffi::GetDataSize(tensor))) return tensor;
     }
     throw std::runtime_error(path_.string() + " is cut off.");
@@ -166,15 +191,19 @@ class NpyFile {
 // The best comes first. For a size outside its range, the model itself says what is wrong.
 enum class Fit { kFixed, kOpen, kOutOfRange, kNone };
 
-Fit FitOf(const model::Variant& variant, const std::vector<NpyFile>& files) {
+using Files = std::vector<std::optional<NpyFile>>;  // By input. An optional one may have none.
+
+Fit FitOf(const model::Variant& variant, const Files& files) {
   if (files.size() != variant.inputs.size()) return Fit::kNone;
   Fit fit = Fit::kFixed;
   for (size_t n = 0; n < files.size(); ++n) {
     const model::Input& input = variant.inputs[n];
-    if (!files[n].HasType(input) || files[n].shape().size() != input.shape.size()) return Fit::kNone;
+    if (files[n] ? !files[n]->HasType(input) : !input.fallback) return Fit::kNone;
+    const std::vector<int64_t>& shape = files[n] ? files[n]->shape() : input.fallback->shape;
+    if (shape.size() != input.shape.size()) return Fit::kNone;
     for (size_t axis = 0; axis < input.shape.size(); ++axis) {
       const auto [min, max] = input.shape[axis];
-      const int64_t size = files[n].shape()[axis];
+      const int64_t size = shape[axis];
       if (min == max && size != min) return Fit::kNone;
       if (min < max) fit = std::max(fit, min <= size && size <= max ? Fit::kOpen : Fit::kOutOfRange);
     }
@@ -193,6 +222,7 @@ std::string Wanted() {
         if (min < max) sizes += ".." + (max == INT64_MAX ? "" : std::to_string(max));
       }
       text += "\n  " + input.name + ": " + NpyStart(input.npy_dtype) + sizes + ")}";
+      if (input.fallback) text += ", or - for its default";
     }
   }
   return text;
@@ -218,7 +248,7 @@ void CheckOutput(const Path& path, const std::vector<Path>& inputs) {
                              ", and would be overwritten. Move it away, or run in another folder.");
   };
   for (const Path& input : inputs) {
-    if (std::filesystem::equivalent(path, input)) refuse(" is an input");
+    if (input != "-" && std::filesystem::equivalent(path, input)) refuse(" is an input");
   }
   std::ifstream file(path, std::ios::binary);
   std::string start(kNpyMagic.size() + 2, '\0'), header;
@@ -227,16 +257,21 @@ void CheckOutput(const Path& path, const std::vector<Path>& inputs) {
   if (header.empty() || header.back() != '}') refuse(" is not from an earlier run");
 }
 
-void RunOnFiles(const Path& bundle, const std::vector<Path>& paths) {
-  std::vector<NpyFile> files(paths.begin(), paths.end());
+void RunOnFiles(const Path& bundle, const std::vector<Path>& paths, std::optional<uint64_t> seed) {
+  Files files(std::max(paths.size(), model::kVariants[0].inputs.size()));
+  for (size_t n = 0; n < paths.size(); ++n) {
+    if (paths[n] != "-") files[n].emplace(paths[n]);
+  }
   const auto& variant = *std::min_element(model::kVariants.begin(), model::kVariants.end(), [&](auto& one, auto& other) {
     return FitOf(one, files) < FitOf(other, files);
   });
   if (FitOf(variant, files) == Fit::kNone) throw std::runtime_error("The model takes a file for each of" + Wanted());
-  std::vector<ffi::Tensor> inputs;
-  for (size_t n = 0; n < files.size(); ++n) inputs.push_back(files[n].Read(variant.inputs[n]));
   for (size_t n = 0; n < variant.outputs.size(); ++n) CheckOutput(OutputPath(n), paths);
-  Model model(bundle);
+  Model model(bundle, seed);
+  std::vector<ffi::Tensor> inputs;
+  for (size_t n = 0; n < files.size(); ++n) {
+    inputs.push_back(files[n] ? files[n]->Read(variant.inputs[n]) : model.Default(variant.inputs[n]));
+  }
   const auto results = model.Run(variant, inputs);
   for (size_t n = 0; n < results.size(); ++n) {
     WriteNpy(OutputPath(n), results[n]);
@@ -244,12 +279,24 @@ void RunOnFiles(const Path& bundle, const std::vector<Path>& paths) {
   }
 }
 
+uint64_t Seed(const std::string& text) {
+  uint64_t seed = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (error != std::errc() || *end) throw std::runtime_error("A seed is a whole number, and not negative.");
+  return seed;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
   try {
+    std::optional<uint64_t> seed;
+    if (count > 2 && arguments[1] == std::string("--seed")) {
+      seed = Seed(arguments[2]);
+      count -= 2, arguments += 2;
+    }
     if (count < 2) throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
-    RunOnFiles(std::filesystem::absolute(arguments[1]), {arguments + 2, arguments + count});
+    RunOnFiles(std::filesystem::absolute(arguments[1]), {arguments + 2, arguments + count}, seed);
     return 0;
   } catch (const ffi::Error& error) {  // Its kind is TuneryRefusal if the inputs are at fault.
     std::cerr << "Error: " << error.message() << "\n";

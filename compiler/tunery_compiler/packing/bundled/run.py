@@ -14,6 +14,7 @@ import argparse
 import contextlib
 import ctypes
 import hashlib
+import itertools
 import json
 import os
 import platform
@@ -42,9 +43,17 @@ class InputError(ValueError):
 
 
 class Model:
-    """Calls from several threads take turns. After a fork, make a new one."""
+    """Calls from several threads take turns. After a fork, make a new one.
 
-    def __init__(self, folder: str | os.PathLike[str] = Path(__file__).parent) -> None:
+    With a `seed`, the model's random operators give the same sequence of calls every time.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str] = Path(__file__).parent, *, seed: int | None = None
+    ) -> None:
+        if seed is not None and not (isinstance(seed, (int, np.integer)) and 0 <= seed < 2**64):
+            raise InputError(f"A seed is a whole number from 0 to {2**64 - 1}, not {seed!r}.")
+        self._seed, self._calls = seed, itertools.count()
         folder = Path(folder).resolve()
         manifest = json.loads((folder / "manifest.json").read_bytes())
         target, digests = manifest["target"], manifest["files"]
@@ -53,6 +62,7 @@ class Model:
             if _sha256(folder / name) != digests[name]["sha256"]:
                 raise InputError(f"{folder / name} does not match its digest. Unpack it again.")
         self.variants = json.loads((folder / "graph.json").read_bytes())["variants"]
+        self.labels = manifest.get("labels", {})
         self._device = _GPUS[target["gpu"]["api"]] if target["gpu"] else _CPU
 
         for library in sorted((folder / "runtime/lib").glob("libtvm_runtime*.so")):
@@ -67,11 +77,18 @@ class Model:
         self._machine["vm_initialization"](*devices)
         stored = _runtime("runtime.LoadParamsFromFile")(str(folder / "model.params"))
         self._parameters = {str(name): self._on(self._device, t) for name, t in stored.items()}
+        dtypes = {spec["name"]: spec["dtype"] for spec in self.variants[0]["inputs"]}
+        self._defaults = {
+            name: np.from_dlpack(stored[default["parameter"]])
+            if default["parameter"]
+            else np.empty(default["shape"], dtypes[name])
+            for name, default in self.variants[0].get("defaults", {}).items()
+        }
         self._thread = ThreadPoolExecutor(1, "model", _start_threads, (target["threads"],))
 
     def run(self, inputs: Arrays) -> Arrays:
         """The outputs, by the model's own names and in its order."""
-        arrays = {name: np.asarray(value) for name, value in inputs.items()}
+        arrays = {name: np.asarray(value) for name, value in {**self._defaults, **inputs}.items()}
         fitting = [variant for variant in self.variants if _fits(variant, arrays)]
         if not fitting:
             wanted = "; or ".join(map(_wanted, self.variants))
@@ -89,13 +106,24 @@ class Model:
 
     def _call(self, variant: dict[str, Any], arrays: Arrays) -> Arrays:
         tensors = [self._on(self._device, _aligned(arrays[i["name"]])) for i in variant["inputs"]]
-        tensors += [self._parameters[name] for name in variant["parameters"]]
+        tensors += map(self._parameter, variant["parameters"])
         results = self._machine[variant["function"]](*tensors)
         # Copies, because the VM reuses its memory in the next call.
-        return {
+        outputs = {
             output["name"]: np.from_dlpack(self._on(_CPU, results[number])).copy()
             for number, output in enumerate(variant["outputs"])
         }
+        for name, labels in self.labels.items():
+            if outputs[name].dtype == np.int64:  # The model gives the indices of its strings.
+                outputs[name] = np.asarray(np.array(labels)[outputs[name]])
+        return outputs
+
+    def _parameter(self, name: str) -> Any:
+        if name != "random_state":
+            return self._parameters[name]
+        seed = int.from_bytes(os.urandom(8), "little") if self._seed is None else int(self._seed)
+        state = np.array([seed, next(self._calls)], np.uint64).view(np.int64)
+        return self._on(self._device, _aligned(state))
 
     def _on(self, device: int, tensor: Any) -> Any:
         return (
@@ -130,6 +158,7 @@ def _wanted(variant: dict[str, Any]) -> str:
 
     return ", ".join(
         f"{spec['name']!r} as {spec['dtype']}[{', '.join(map(size, spec['shape']))}]"
+        + " (optional)" * spec.get("optional", False)
         for spec in variant["inputs"]
     )
 
@@ -238,12 +267,13 @@ def main() -> None:
         "--inputs", required=True, type=Path, help="an .npz with an array per input"
     )
     parser.add_argument("--outputs", required=True, type=Path, help="the .npz to write")
+    parser.add_argument("--seed", type=int, help="makes random operators repeat")
     options = parser.parse_args()
     try:
         if reason := _why_keep(options.outputs, options.inputs):
             problem = f"{options.outputs} {reason}, and would be overwritten."
             raise InputError(f"{problem} Name another file.")
-        _write_npz(options.outputs, Model().run(_read_npz(options.inputs)))
+        _write_npz(options.outputs, Model(seed=options.seed).run(_read_npz(options.inputs)))
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

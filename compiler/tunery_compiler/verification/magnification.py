@@ -1,0 +1,44 @@
+"""The rule for an output that magnifies rounding, as an oscillator does with its phase.
+
+Where such an output is off is a matter of chance. So its errors are ranked, and are compared with
+the moves of the same rank that the reference makes when its own rounding is a little different.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunery.arrays import Array
+
+_RANKS = (0.5, 0.75, 0.9, 0.99, 1.0)
+_SPREADS = np.array([2, 3, 3, 3, 4])  # The higher the rank, the more it varies between runs.
+_MEDIAN_CAP = 0.5  # Of the median magnitude. An output of zeros is off by 1.
+# No rank may be off by more times the median's share. So a tie that tips earns nothing.
+_TAIL_CAP = 10
+
+
+@dataclass(frozen=True)
+class Magnification:
+    """The shares are medians, over the median magnitude."""
+
+    output: str
+    error: float
+    spread: float
+    allowance_used: float  # By the rank that comes nearest to its limit, which is 1.
+    is_beyond_cap: bool  # It is as near as the reference is to itself, but that shows nothing.
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def judge_magnified(
+    output: str, errors: Array, moves: Sequence[Array], magnitudes: Array, tolerance: float
+) -> Magnification:
+    """All are flat, and in units of each value's scale. There are `moves` for each noisy run."""
+    error, size = np.quantile(errors, _RANKS), np.quantile(magnitudes, _RANKS)
+    spread = np.max([np.quantile(each, _RANKS) for each in moves], axis=0)
+    share = float(spread[0] / size[0]) if size[0] else 0.0
+    uncapped = tolerance + np.minimum(_SPREADS * spread, _TAIL_CAP * share * size)
+    allowed = np.array([min(uncapped[0], tolerance + _MEDIAN_CAP * size[0]), *uncapped[1:]])
+    used = float((error / allowed).max())
+    is_beyond_cap = bool((error <= uncapped).all()) and (used > 1 or share > _MEDIAN_CAP)
+    return Magnification(output, float(error[0] / (size[0] or 1)), share, used, is_beyond_cap)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from tests.compiling import source_of
-from tests.graphs import Graph
+from tests.graphs import Graph, run_onnxruntime
 from tests.narrow_graphs import distance, narrowed
 from tunery.arrays import write_npz
 from tunery_compiler.narrowing import quantising
-from tunery_compiler.narrowing.budget import Budget
+from tunery_compiler.narrowing.budget import Budget, NothingToGain
 from tunery_compiler.narrowing.calibration import Calibration
 from tunery_compiler.narrowing.errors import Gap, OutputError, gap
 from tunery_compiler.narrowing.float_model import FloatModel
@@ -119,6 +119,30 @@ def test_each_plan_of_the_frontier_is_the_fastest_for_its_error():
     for plan, *forecast in found:
         assert tuple(forecast) == totals(plan)
         assert forecast[0] == min(time for time, error in everything if error <= forecast[1])
+
+
+def test_a_model_that_breaks_the_optimiser_is_calibrated_without_it(tmp_path):
+    graph = Graph()
+    x = graph.Clip(graph.Relu(graph.input("x", [2, 4], "float64")), np.array(-1.0), np.array(0.5))
+    y = graph.MatMul(graph.Cast(x, to=1), graph.weights(4, 4))
+    path = graph.save(tmp_path / "m.onnx", y)
+    with pytest.raises(Exception, match="FuseReluClip"):
+        run_onnxruntime(path, graph.values)
+    write_npz(file := tmp_path / "x.npz", graph.values)
+    model = FloatModel(source_of(path, graph.values), tmp_path)
+    inputs, layers = split(dict.fromkeys("abc", file)), layers_of(model)
+    calibration = Calibration(inputs, Budget(600, time.monotonic, id), path, tmp_path)
+
+    assert all(calibration.examples())
+    assert calibration.statistics(PiecewiseModel(model, layers, []), layers)[layers[0]].rows == 2
+
+
+def test_an_operator_that_no_newer_opset_has_is_named_as_the_obstacle(tmp_path):
+    graph = Graph(opset=8)
+    path = graph.save(tmp_path / "m.onnx", graph.Scale(graph.input("x", [2]), scale=2.0))
+
+    with pytest.raises(NothingToGain, match="opset 13, which has no Scale"):
+        FloatModel(source_of(path, graph.values), tmp_path)
 
 
 def test_calibrating_on_more_inputs_takes_no_more_memory(tmp_path):

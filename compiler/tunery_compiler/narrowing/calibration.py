@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tunery.arrays import Array, write_npz
 from tunery.documents import SearchProgress
@@ -99,20 +99,26 @@ class Calibration:
         return dict(zip(layers, totals, strict=True))
 
     def _reference(self) -> Callable[[InputFile], dict[str, Array]]:
-        try:
-            session = open_session(self._original, None)
-        except InputError as error:
-            raise NothingToGain("ONNX Runtime cannot load the model to calibrate it.") from error
-        names = [output.name for output in session.get_outputs()]
+        @functools.cache
+        def session(optimised: bool) -> Any:
+            with contextlib.suppress(InputError):
+                return open_session(self._original, None, optimised)
+            return None
 
         def run(file: InputFile) -> dict[str, Array]:
-            inputs = file.read()
-            try:
-                return dict(zip(names, session.run(names, inputs), strict=True))
-            except Exception as error:
-                message = f"The model cannot run on the calibration file {file.name!r}: "
-                raise InputError("invalid_calibration", message + last_line(error)) from error
+            inputs, problem = file.read(), ""
+            # Its optimiser breaks some valid models.
+            for each in filter(None, map(session, (True, False))):
+                names = [output.name for output in each.get_outputs()]
+                try:
+                    return dict(zip(names, each.run(names, inputs), strict=True))
+                except Exception as error:
+                    problem = last_line(error)
+            message = f"The model cannot run on the calibration file {file.name!r}: {problem}"
+            raise InputError("invalid_calibration", message)
 
+        if not (session(True) or session(False)):
+            raise NothingToGain("ONNX Runtime cannot load the model to calibrate it.")
         return run
 
     def _batches(

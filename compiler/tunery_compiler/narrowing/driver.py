@@ -2,17 +2,19 @@
 
 import gc
 import itertools
+import math
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tunery.arrays import Array
+from tunery.arrays import Array, describe_npz
 from tunery.constants import DEFAULT_MAX_ERROR
 from tunery.documents import Accuracy, SearchProgress, accuracy
 from tunery.documents.accuracy import LayerPrecision
 from tunery.documents.manifest import NARROWED
 from tunery_common.processes import return_freed_memory
+from tunery_compiler.frontend.expansions.registry import MICROSOFT
 from tunery_compiler.frontend.source import Narrowing, Source
 from tunery_compiler.graph.passes.lower.narrow_products import MOST_ROWS_FOR_NARROW_WEIGHTS
 from tunery_compiler.importing import import_source
@@ -101,6 +103,11 @@ class _Narrowing:
         result: Accuracy,
         folder: Path,
     ) -> None:
+        function = model.program.functions[0]
+        if function.is_random or function.defaults or model.program.labels:
+            raise NothingToGain(
+                "Tunery cannot narrow a model with random operators, optional inputs or labels."
+            )
         self._model, self._request, self._budget = model, request, budget
         self._result, self._folder = result, folder
         self._float = FloatModel(model.source, folder)
@@ -112,8 +119,10 @@ class _Narrowing:
         """Returns the chosen plan's file."""
         model, layers, budget, folder = self._model, self._layers, self._budget, self._folder
         if not layers:
+            is_fused = any(n.domain.startswith(MICROSOFT) for n in self._float.graph.node)
             raise NothingToGain(
-                "The model has no convolution or matrix product with float32 weights."
+                "The model has no convolution or matrix product with float32 weights"
+                + (", other than any that ONNX Runtime has fused." if is_fused else ".")
             )
         if len(self._pinned) == len(layers):
             raise NothingToGain("All of the model's layers are to be kept in float32.")
@@ -201,6 +210,6 @@ def _typical(examples: list[Example]) -> Mapping[str, Array]:
     """The inputs of the median size."""
 
     def size(example: Example) -> int:
-        return sum(array.size for array in example.inputs.read().values())
+        return sum(math.prod(each.shape) for each in describe_npz(example.inputs.path))
 
     return sorted(examples, key=size)[len(examples) // 2].inputs.read()

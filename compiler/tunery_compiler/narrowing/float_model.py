@@ -130,6 +130,12 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     opsets = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
     if max(opsets, default=0) >= _LEAST_OPSET:
         return model
+    own = (node.op_type for node in model.graph.node if node.domain in ("", "ai.onnx"))
+    if unknown := next((name for name in own if not onnx.defs.has(name, _LEAST_OPSET)), None):
+        raise NothingToGain(
+            f"Narrow layers need ONNX opset {_LEAST_OPSET}, which has no {unknown}. Export the "
+            "model with a newer opset, and leave it unoptimised."
+        )
     try:
         return version_converter.convert_version(model, _LEAST_OPSET)
     except Exception as error:

@@ -3,6 +3,7 @@
 Each layer is a piece, and so are the nodes between two layers.
 """
 
+import functools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from tunery.errors import InputError
 from tunery_compiler.narrowing.float_model import FloatModel, reads
 from tunery_compiler.narrowing.layers import Layer
 from tunery_compiler.verification.reference import open_session
@@ -45,7 +47,13 @@ class Piece:
         outputs = [onnx.ValueInfoProto(name=name) for name in self._results]
         inputs = [_described(*each) for each in feed.items()]
         variant = self._model.variant(self._members, self._constants, inputs, outputs)
-        return open_session(self._model.path, variant.SerializeToString(), keeps_memory=False)
+        opened = functools.partial(
+            open_session, self._model.path, variant.SerializeToString(), keeps_memory=False
+        )
+        try:
+            return opened()
+        except InputError:  # Its optimiser breaks some valid models.
+            return opened(optimised=False)
 
 
 def _described(name: str, value: Any) -> onnx.ValueInfoProto:

@@ -94,6 +94,11 @@ def blocked_convolution(folder, filters, block, between="Relu"):
     return open_source(saved(graph, [x], folder), graph.values)
 
 
+def filters_of(source):
+    (convolution,) = (node for node in load_graph(source).graph if node.op_type == "Conv")
+    return convolution.inputs[1].const_value.numpy()
+
+
 def trained_filters():
     graph = Graph()
     return graph.weights(256, 32, 3, 3) * np.exp(graph.weights(256, 1, 1, 1))
@@ -103,10 +108,19 @@ def trained_filters():
 def test_filters_of_unequal_magnitudes_show_the_size_of_their_blocks(block, tmp_path):
     filters = trained_filters()
 
-    graph = load_graph(blocked_convolution(tmp_path, filters, block)).graph
+    np.testing.assert_array_equal(
+        filters_of(blocked_convolution(tmp_path, filters, block)), filters
+    )
 
-    (convolution,) = (node for node in graph if node.op_type == "Conv")
-    np.testing.assert_array_equal(convolution.inputs[1].const_value.numpy(), filters)
+
+@pytest.mark.parametrize("block", [8, 16])
+def test_filters_of_zeros_that_fill_the_last_block_show_its_size(block, tmp_path):
+    filters = Graph().weights(16, 16, 1, 1)
+    filters[13:] = 0
+
+    np.testing.assert_array_equal(
+        filters_of(blocked_convolution(tmp_path, filters, block)), filters
+    )
 
 
 def test_a_blocked_layout_is_never_guessed(tmp_path):

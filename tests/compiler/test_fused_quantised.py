@@ -60,7 +60,7 @@ def quantised_lstm(graph, x, ways, *inputs, dtype=np.int8, scales=(), **attribut
 
 def test_a_quantised_lstm_rounds_each_step_as_onnxruntime_does(tmp_path):
     graph = Graph()
-    x = graph.input("x", [6, 3, 3], declared=["steps", 3, 3])
+    x = graph.input("x", [6, 3, 3])
     lengths = graph.input("lengths", [3], "int32", values=[2, 5, 4])
     graph.values["x"][5] *= 9  # No sequence reads it, so it must not widen the range.
     # The first sequence ends early with the largest states.
@@ -68,9 +68,9 @@ def test_a_quantised_lstm_rounds_each_step_as_onnxruntime_does(tmp_path):
     both = {"direction": "bidirectional", "dtype": np.uint8, "scales": [20]}
     outputs = quantised_lstm(graph, x, 2, lengths, *states, graph.weights(2, 15), **both)
     outputs += quantised_lstm(graph, graph.Slice(x, [0], [1], [1]), 1)
-    shorter = {"x": graph.values["x"][:3], "lengths": np.int32([3, 0, 1])}
+    other = graph.values | {"lengths": np.int32([6, 0, 1])}
 
-    calls = check(saved(graph, outputs, tmp_path), graph.values, shorter)
+    calls = check(saved(graph, outputs, tmp_path), graph.values, other)
 
     assert calls.count("dense") == calls.count("recurrence") == 2
 

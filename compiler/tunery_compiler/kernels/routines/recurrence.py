@@ -1,16 +1,13 @@
 """The steps of a recurrent layer. What the input adds to each gate is computed beforehand."""
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tvm import tirx
 
-from tunery_compiler.kernels.routines.dynamic_quantisation import scale_and_zero
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.target import Target
-from tunery_compiler.tir.lanes import across_lanes
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -19,13 +16,11 @@ from tunery_compiler.tir.program import (
     Program,
     Register,
     as_index,
-    cast,
     equal,
     is_known,
     splat,
 )
 from tunery_compiler.tir.vector_math import VectorMath
-from tunery_compiler.workloads.epilogue import OPERATIONS
 
 BLOCK = CACHE_LINE  # The units are padded to whole blocks.
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
@@ -41,7 +36,6 @@ ACTIVATIONS: dict[str, Callable[[VectorMath, Expr], Expr]] = {
     "tanh": VectorMath.tanh,
 }
 
-_PEEPHOLES = 3
 _LEAST_PARALLEL_WORK = 100_000  # Products in a step. Below it, the threads' meeting costs more.
 _SPARE_REGISTERS = 4
 _MOST_ROWS = 12  # At an open batch, each number up to this has code of its own.
@@ -72,25 +66,11 @@ class Recurrence(Routine):
         return [(3, shapes[0][0] + 1, "a sequence's length")]
 
     def emit(self, program: Program, target: Target, tensors: Sequence[Memory]) -> None:
-        for sizes in _batches(program, target, tensors):
-            _Layer(self, program, target, *sizes, *tensors).emit()
+        for sizes in batches(program, target, tensors):
+            Layer(self, program, target, *sizes, *tensors).emit()
 
 
-@dataclass(frozen=True)
-class QuantisedRecurrence(Recurrence):
-    """An LSTM that rounds each step's hidden states to bytes, with one scale for the whole batch.
-
-    Its weights are integers. In `vectors`, their scales follow the peepholes, a row for each gate.
-    """
-
-    forgets_finished: bool  # Whether a sequence that has ended adds nothing to later steps' ranges.
-
-    def emit(self, program: Program, target: Target, tensors: Sequence[Memory]) -> None:
-        for sizes in _batches(program, target, tensors):
-            _QuantisedLayer(self, program, target, *sizes, *tensors).emit()
-
-
-def _batches(
+def batches(
     program: Program, target: Target, tensors: Sequence[Memory]
 ) -> Iterator[tuple[Index, int]]:
     """A batch and the lanes for it, once for each kind that needs code of its own."""
@@ -111,7 +91,7 @@ class _Place:
 
 
 @dataclass
-class _Layer:
+class Layer:
     form: Recurrence
     program: Program
     target: Target
@@ -202,7 +182,7 @@ class _Layer:
                     for _ in program.only_if(equal(rows, count)):
                         sums = self._sums(hidden, first, count, block, part, gates)
                         for number, total in enumerate(sums):
-                            spilled.store(number * lanes, total.get())
+                            spilled.store(number * lanes, total)
                 with program.loop("row", rows) as row:
                     starts = ((row * len(gates) + n) * lanes for n in range(len(gates)))
                     products = [spilled.load(at, lanes) for at in starts]
@@ -217,19 +197,18 @@ class _Layer:
         block: Index,
         part: Index,
         gates: Sequence[int],
-    ) -> list[Register]:
+    ) -> list[Expr]:
         """By row, and then by gate."""
         program, lanes = self.program, self.lanes
         sums = [[Register(program, splat(0, lanes)) for _ in gates] for _ in range(rows)]
         with program.loop("source", self.units) as source:
             start = (block * self.units + source) * self.gates * BLOCK + part * lanes
-            loads = (self.weights.load(start + gate * BLOCK, lanes) for gate in gates)
-            weights = [cast("float32", each) for each in loads]
+            weights = [self.weights.load(start + gate * BLOCK, lanes) for gate in gates]
             for row, row_sums in enumerate(sums):
                 factor = program.let(splat(hidden.load(first + row * self.width + source), lanes))
                 for total, weight in zip(row_sums, weights, strict=True):
                     total.set(factor * weight + total.get())
-        return [total for row_sums in sums for total in row_sums]
+        return [total.get() for row_sums in sums for total in row_sums]
 
     def _time(self, step: Index, way: Index, row: Index) -> Index:
         first, *other = (
@@ -282,57 +261,3 @@ class _Layer:
     def _copy(self, source: Memory, destination: Memory, size: Index) -> None:
         with self.program.loop("line", size // BLOCK) as line:
             destination.store(line * BLOCK, source.load(line * BLOCK, BLOCK))
-
-
-class _QuantisedLayer(_Layer):
-    """Both sides of its products are whole numbers, whose sums float32 holds up to 2**24."""
-
-    form: QuantisedRecurrence
-
-    def emit(self) -> None:
-        program = self.program
-        self._copy(self.first, self.states, self.states.shape[0] * self.state_size)
-        rounded, scales = (
-            program.scratch("before", self.state_size),
-            program.scratch("scales", self.ways),
-        )
-        with program.loop("step", self.steps) as step:
-            with program.loop("way", self.ways) as way:
-                scales.store(way, self._quantise(step, way, rounded))
-            for place, sums in self._products(step, rounded, range(self.gates)):
-                scale = splat(scales.load(place.way), self.lanes)
-                factors = (scale * self._vector(place, _PEEPHOLES + n) for n in range(self.gates))
-                self._finish(place, *self._lstm(place, *map(operator.mul, sums, factors)))
-
-    def _quantise(self, step: Index, way: Index, rounded: Memory) -> Expr:
-        """Stores the hidden states in steps from the zero point, and returns the size of a step."""
-        program, maths, lanes = self.program, self.maths, self.lanes
-        low, high = (Register(program, splat(0, lanes)) for _ in range(2))
-        with program.loop("row", self.batch) as row:
-            counts = self._length(row) >= as_index(step) if self.form.forgets_finished else True
-            for _ in program.only_if(counts):
-                with program.loop("vector", self.width // lanes) as vector:
-                    at = (way * self.batch + row) * self.width + vector * lanes
-                    units = tirx.Ramp(as_index(vector * lanes), as_index(1), lanes)
-                    # Some activations leave no zeros in the padding.
-                    values = program.let(
-                        maths.where(units < self.units, self.states.load(at, lanes), 0)
-                    )
-                    low.set(tirx.Min(low.get(), values))
-                    high.set(tirx.Max(high.get(), values))
-        ends = (
-            across_lanes(program, low.get(), tirx.Min),
-            across_lanes(program, high.get(), tirx.Max),
-        )
-        scale, zero = scale_and_zero(program, *map(program.let, ends))
-        with program.loop("vector", self.batch * self.width // lanes) as vector:
-            at = way * self.batch * self.width + vector * lanes
-            steps = program.let(self.states.load(at, lanes) / splat(scale, lanes))
-            bounds = (splat(splat(end, 1) - zero, lanes) for end in (0, 255))
-            rounded.store(at, OPERATIONS["round"](maths, steps, *bounds))
-        return scale
-
-    def _from_end(self, step: Index, row: Index) -> Index:
-        """Sequences start together, each from its end. That decides which states share a scale."""
-        step, length = as_index(step), self._length(row)
-        return self.program.let(tirx.Select(step < length, length - 1 - step, step))

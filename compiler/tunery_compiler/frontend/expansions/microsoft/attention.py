@@ -150,7 +150,8 @@ def _self_attention(
     )
     if mask and spelling.shape(mask)[1:] == (1,):  # One number for all keys hides none of them.
         mask = None
-    present, earlier = None, 0
+    present = None
+    earlier: Dim = 0
     if past or spelling.wants(1):
         spelling.require(keys.shape == values.shape, "a cache needs keys and values of one size")
         depth = nodes.shape(keys)[3]

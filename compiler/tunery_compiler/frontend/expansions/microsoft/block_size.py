@@ -3,7 +3,7 @@
 They have 16 channels if the CPU that saved it had AVX-512, and else 8. The file does not say which.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -18,9 +18,8 @@ _LEAST_LEAD_IN_DEVIATIONS = 6.5
 _LEAST_MAJORITY = 0.8
 
 
-def block_size(graph: ir.Graph) -> int | None:
-    """None unless the file shows it."""
-    members = [node for node in graph if node.domain == NCHWC]
+def block_size(members: Sequence[ir.Node]) -> int | None:
+    """Of these NCHWc nodes. None unless they show it."""
     shown = {size for node in members for size in _shown_by_shapes(node)}
     values = dict.fromkeys(node.inputs[1] for node in members if _has_filters(node))
     filters = [np.asarray(nodes.constant(value)) for value in values]

@@ -21,6 +21,7 @@ _BY_ELEMENT = (
     *("Tanh", "Gelu", "FastGelu", "QuickGelu", "Swish"),
 )
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
+_BLOCK = "channel_block"
 _POOLING_OPSET = 19  # The first in which AveragePool has dilations.
 
 
@@ -85,21 +86,23 @@ def upsample(
 
 
 def _block(spelling: Spelling) -> int:
-    """The first node that asks has its whole graph examined, while that is as it was saved."""
+    """The first node that asks has all others examined too, while they are as they were saved."""
     graph = spelling.node.graph
     assert isinstance(graph, ir.Graph)
-    if "channel_block" not in graph.meta:
-        if (size := block_size(graph)) is None:
+    if _BLOCK not in spelling.node.meta:  # Those of an inlined branch come later than the others.
+        members = [node for node in graph if node.domain == NCHWC and _BLOCK not in node.meta]
+        if (size := block_size(members)) is None:
             raise _refusal("does not show which layout that was")
-        _unblock_readers(graph)
-        graph.meta["channel_block"] = size
-    return graph.meta["channel_block"]
+        _unblock_readers(graph, set(members))
+        for node in members:
+            node.meta[_BLOCK] = size
+    return spelling.node.meta[_BLOCK]
 
 
-def _unblock_readers(graph: ir.Graph) -> None:
+def _unblock_readers(graph: ir.Graph, members: set[ir.Node]) -> None:
     blocked = set[ir.Value]()
     for node in graph:
-        if node.domain == NCHWC:
+        if node in members:
             blocked.update(node.outputs if node.op_type != "ReorderOutput" else ())
         elif not blocked.isdisjoint(nodes.operands(node)):
             if _splits_blocks(node):

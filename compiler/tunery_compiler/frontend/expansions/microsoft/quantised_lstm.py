@@ -13,7 +13,8 @@ from tunery_compiler.frontend.expansions.registry import MICROSOFT, Spelling, ex
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.passes.canonicalise.expand_recurrent import Layer, form_of
 from tunery_compiler.graph.rewrite import new_constant
-from tunery_compiler.kernels.routines.recurrence import QuantisedRecurrence
+from tunery_compiler.kernels.routines.quantised_recurrence import PAIR, QuantisedRecurrence
+from tunery_compiler.kernels.routines.recurrence import BLOCK
 
 _ATTRIBUTES = (
     "activation_alpha",
@@ -40,8 +41,10 @@ def quantised_lstm(
     if not (isinstance(depth, int) and all(map(nodes.has_elements, nodes.operands(node)))):
         raise spelling.unsupported("an empty input, or one whose width is open")
     # ONNX Runtime reads the states back from the sequence that it writes, if it is asked for that.
-    fields = dataclasses.asdict(plain) | {"forgets_finished": bool(node.outputs[0].name)}
-    return _Layer(spelling, node, QuantisedRecurrence(**fields), depth, hidden_size).results()
+    form = QuantisedRecurrence(
+        **dataclasses.asdict(plain), units=hidden_size, forgets_finished=bool(node.outputs[0].name)
+    )
+    return _Layer(spelling, node, form, depth, hidden_size).results()
 
 
 class _Layer(Layer):
@@ -51,7 +54,7 @@ class _Layer(Layer):
         spelling, shape = self._rewrite, (self._ways, self._gates, self._width)
 
         def by_column(values: Array) -> ir.Value:
-            """Padded with copies, since a zero among the weights could widen their type."""
+            """The padding repeats a unit, so that its weights fit its zero point."""
             padding = [(0, 0)] * 3 + [(0, self._width - self._units)]
             padded = np.pad(values, padding, "edge").swapaxes(0, 1)
             return new_constant(padded.reshape(-1, math.prod(shape)))
@@ -75,9 +78,11 @@ class _Layer(Layer):
 
     def _weights(self) -> ir.Value:
         weights, _, zeros = self._stored(_RECURRENT, self._units)
-        steps = weights.astype(np.int16) - zeros
-        fits = np.array_equal(steps.astype(np.int8), steps)
-        return self._in_blocks(new_constant(steps.astype(np.int8) if fits else steps))
+        padding = [(0, 0), (0, self._units % PAIR), (0, 0), (0, self._width - self._units)]
+        steps = np.pad(weights.astype(np.int16) - zeros, padding)
+        blocks = steps.reshape(self._ways, -1, PAIR, self._gates, self._width // BLOCK, BLOCK)
+        dtype = np.int8 if np.array_equal(steps.astype(np.int8), steps) else np.int16
+        return new_constant(blocks.transpose(0, 4, 1, 3, 5, 2).astype(dtype, order="C"))
 
     def _bias_and_vectors(self) -> tuple[ir.Value, ir.Value]:
         bias, peepholes = super()._bias_and_vectors()

@@ -112,13 +112,10 @@ class Layer:
         by_source = rewrite.transpose(
             rewrite.reshape(weights, (ways, gates, units, units)), (0, 3, 1, 2)
         )
-        return self._in_blocks(by_source)
-
-    def _in_blocks(self, weights: ir.Value) -> ir.Value:
-        """From [ways, units that are read, gates, units]."""
-        shape = (self._ways, self._units, self._gates, self._width // BLOCK, BLOCK)
-        blocks = self._rewrite.reshape(self._padded(weights), shape)
-        return self._rewrite.transpose(blocks, (0, 3, 1, 2, 4))
+        blocks = rewrite.reshape(
+            self._padded(by_source), (ways, units, gates, self._width // BLOCK, BLOCK)
+        )
+        return rewrite.transpose(blocks, (0, 3, 1, 2, 4))
 
     def _bias_and_vectors(self) -> tuple[ir.Value, ir.Value]:
         rewrite, ways, gates, units = self._rewrite, self._ways, self._gates, self._units

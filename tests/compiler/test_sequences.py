@@ -46,7 +46,7 @@ def test_a_loop_changes_a_sequence_anywhere_and_others_that_share_it_stay(tmp_pa
 
     def step(number, going, items):
         longer = g.SequenceInsert(
-            items, g.Neg(g.SequenceAt(parts, number)), g.Min(g.Mul(number, at), 1)
+            items, g.Neg(g.SequenceAt(parts, number)), g.Mul(g.Min(number, 1), at)
         )
         drop, keep = g.body(lambda: [g.SequenceErase(longer, at)]), g.body(lambda: [longer])
         return [going, g.If(g.Equal(number, 2), then_branch=drop, else_branch=keep)]

@@ -16,7 +16,6 @@ from tunery_compiler.tensors.packed import PART_PATTERNS, Packed
 from tunery_compiler.tensors.scalars import Size
 from tunery_compiler.tensors.tensor import Tensor
 
-
 _Elements = Sequence[Pattern] | None  # The shapes of a sequence's elements. None for a tensor.
 
 

@@ -153,23 +153,24 @@ def align_regions(
                     pairs = (nearby(place, tap) for tap in (0, 1))
                     sides.append([(code.let(s.clamp(at, 0, size - 1)), w) for at, w in pairs])
                 share = 1 / real(math.prod(counts)) if is_mean else 1
+                # In variables: TVM would write a `let` out wherever it is used.
+                counted = code.variable(s.count_of([is_near]))
                 taps = [
-                    (y, x, code.let(high * wide * share))
+                    (y, x, code.variable(high * wide * share))
                     for y, high in sides[0]
                     for x, wide in sides[1]
                 ]
-                is_near = code.let(is_near)
                 with code.loop(channels) as channel:
-                    total = result[(region, *cell, channel)]
+                    total = code.variable(result[(region, *cell, channel)])
                     corners = [
-                        code.let(s.where(is_near, data[image, y, x, channel] * weight, 0))
+                        s.where(counted.get() > 0, data[image, y, x, channel] * weight.get(), 0)
                         for y, x, weight in taps
                     ]
                     if is_mean:
-                        total += sum(corners)
+                        total.add(sum(corners))
                     else:
-                        total = code.let(s.where(sum(sample) == 0, corners[0], total))
+                        total.set(s.where(sum(sample) == 0, corners[0], total.get()))
                         for corner in corners:
-                            total = code.let(s.maximum(total, corner))
-                    code.store(result, (region, *cell, channel), total)
+                            total.set(s.maximum(total.get(), corner))
+                    code.store(result, (region, *cell, channel), total.get())
     return result

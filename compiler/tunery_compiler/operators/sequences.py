@@ -1,6 +1,6 @@
 """Sequences of tensors, as exporters write for lists.
 
-One stays a list of tensors while its length and the positions are known, and is packed from then on.
+One stays a list while its length and the positions are known, and is packed from then on.
 """
 
 from dataclasses import dataclass

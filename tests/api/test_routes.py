@@ -6,12 +6,13 @@ import pytest
 from openapi_spec_validator import validate
 
 from tests.api.calls import assert_problem, client_of, upload
-from tests.graphs import small_cnn
+from tests.graphs import Graph, small_cnn
 from tests.mxnet_models.cases import CASES
 from tests.records import record
 from tests.stored import new_job
 from tunery_common.hardware import detect_hardware
 from tunery_common.record_files import as_line
+from tunery_storage.tables import models
 from tunery_storage.workers import Host
 
 
@@ -37,6 +38,26 @@ def test_a_models_identity_is_its_content_and_its_name_is_no_path(api, model, tm
         {"name": "image", "dtype": "float32", "shape": ["batch", 3, 12, 12]}
     ]
     assert not list(tmp_path.rglob("other name.onnx"))
+
+
+@pytest.mark.parametrize("is_earlier", [False, True])
+def test_a_shape_makes_an_initialiser_an_optional_input(api, store, is_earlier, tmp_path):
+    g = Graph()
+    y = g.Mul(g.input("x", [2]), g.weights(2))
+    g.input("w0", [2])
+    model = upload(api, g.save(tmp_path / "m.onnx", y)).json
+    assert model["optional_inputs"] == [{"name": "w0", "dtype": "float32", "shape": [2]}]
+    if is_earlier:  # Releases before did not list them.
+        with store.database.transaction() as connection:
+            connection.execute(models.update().values(document=model | {"optional_inputs": None}))
+
+    def inputs(**shapes):
+        job = submit(api, model["id"], shapes=shapes).json
+        return [(spec["name"], spec.get("optional")) for spec in job["inputs"]]
+
+    assert inputs() == [("x", None)]
+    assert inputs(w0=[2]) == [("x", None), ("w0", True)]
+    assert_problem(submit(api, model["id"], shapes={"w": [2]}), 422, "unknown_input", "of 'w0'")
 
 
 def test_an_mxnet_upload_lists_its_inputs_and_a_job_names_those_without_a_shape(api):

@@ -25,11 +25,10 @@ def run(name):
 
 
 def kind_of(schema):
-    if schema.name in CONVERTERS or schema.name in ("Constant", *RANDOM_OPERATORS):
+    if schema.name in CONVERTERS or schema.name in ("Constant", "SequenceMap", *RANDOM_OPERATORS):
         return "yes"
     is_function = schema.has_function or schema.has_context_dependent_function
-    needs_more = schema.name == "SequenceMap"
-    return "as ONNX's function" if is_function and not needs_more else "no"
+    return "as ONNX's function" if is_function else "no"
 
 
 def table(*rows):

@@ -14,6 +14,7 @@ _TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 1e-2
 _SPREADS = 2  # A spread is the largest of a few draws, which one more draw can pass.
 # However far a quantised reference moves: shares of the largest value, the norm, and the labels.
 _QUANTISED_CAP, _QUANTISED_NORM_CAP, _LABELS_CAP = 0.25, 1 / 3, 0.25
+_MOST_TOLD = 4  # Mismatches, of outputs or of sizes. A decoder has dozens of outputs.
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ def compare(
 def combined(results: Sequence[Comparison]) -> Comparison:
     errors = [result.max_error for result in results if result.max_error is not None]
     failed = [result for result in results if result.mismatch]
+    problems, more = [str(result.mismatch) for result in failed], len(failed) - _MOST_TOLD
     return Comparison(
         max(errors, default=0.0) if len(errors) == len(results) else None,
-        "; ".join(result.mismatch for result in results if result.mismatch) or None,
+        "; ".join(problems[:_MOST_TOLD]) + f"; and {more} more" * (more > 0) or None,
         max((result.spread for result in results), default=0.0),
         max((result.allowance_used for result in results), default=0.0),
         tuple(each for result in results for each in result.magnified),
@@ -108,19 +110,16 @@ def _compare_magnified(
     failure: Comparison,
 ) -> Comparison:
     actual, expected = (np.atleast_1d(each).astype(np.float64) for each in (actual, expected))
-    magnitudes, counts = np.abs(expected), (expected != 0) | (actual != 0)
+    errors, magnitudes = np.abs(actual - expected), np.abs(expected)
     is_outlier = outliers(magnitudes)
     ordinary = np.where(is_outlier, 0, magnitudes)
-    largest = float(ordinary.max()) or 1
-    scales = largest * like_scales(ordinary / largest, counts & ~is_outlier)
-    sizes = np.where(is_outlier, magnitudes, scales)
-
-    def scaled(amounts: Array) -> Array:
-        return (amounts / sizes)[counts]
-
-    errors, runs = scaled(np.abs(actual - expected)), list(map(scaled, moves))
-    found = judge_magnified(output, errors, runs, scaled(magnitudes), tolerance)
-    spread = max(float(each.max()) for each in moves) / largest
+    counts, largest = ((expected != 0) | (actual != 0)) & ~is_outlier, float(ordinary.max())
+    if not largest or (errors > tolerance * magnitudes)[is_outlier].any():
+        return failure
+    allowed = tolerance * largest * like_scales(ordinary / largest, counts)
+    runs = [np.atleast_1d(each)[counts] for each in moves]
+    found = judge_magnified(output, errors[counts], allowed[counts], runs, magnitudes[counts])
+    spread = max(float(each.max()) for each in runs) / largest
     if found.allowance_used <= 1 and not found.is_beyond_cap:
         return Comparison(failure.max_error, None, spread, found.allowance_used, (found,))
     if not found.is_beyond_cap:

@@ -29,16 +29,16 @@ class Magnification:
     is_beyond_cap: bool  # It is as near as the reference is to itself, but that shows nothing.
 
 
-@np.errstate(divide="ignore", invalid="ignore")
 def judge_magnified(
-    output: str, errors: Array, moves: Sequence[Array], magnitudes: Array, tolerance: float
+    output: str, errors: Array, tolerances: Array, moves: Sequence[Array], magnitudes: Array
 ) -> Magnification:
-    """All are flat, and in units of each value's scale. There are `moves` for each noisy run."""
-    error, size = np.quantile(errors, _RANKS), np.quantile(magnitudes, _RANKS)
+    """All are flat. There are `moves` for each noisy run."""
+    excess = np.quantile(np.maximum(errors - tolerances, 0), _RANKS)
+    size = np.quantile(magnitudes, _RANKS)
     spread = np.max([np.quantile(each, _RANKS) for each in moves], axis=0)
-    share = float(spread[0] / size[0]) if size[0] else 0.0
-    uncapped = tolerance + np.minimum(_SPREADS * spread, _TAIL_CAP * share * size)
-    allowed = np.array([min(uncapped[0], tolerance + _MEDIAN_CAP * size[0]), *uncapped[1:]])
-    used = float((error / allowed).max())
-    is_beyond_cap = bool((error <= uncapped).all()) and (used > 1 or share > _MEDIAN_CAP)
-    return Magnification(output, float(error[0] / (size[0] or 1)), share, used, is_beyond_cap)
+    median = float(size[0]) or np.inf
+    error, share = float(np.median(errors)) / median, float(spread[0]) / median
+    allowed = np.minimum(_SPREADS * spread, _TAIL_CAP * share * size)
+    with np.errstate(divide="ignore"):
+        used = float(np.divide(excess, allowed, out=np.zeros_like(excess), where=excess > 0).max())
+    return Magnification(output, error, share, used, used <= 1 and max(error, share) > _MEDIAN_CAP)

@@ -16,19 +16,20 @@ from tunery_compiler.verification.editing import constant_before, downstream, in
 
 @dataclass(frozen=True)
 class Noise:
-    """Its sizes. All are relative but the last."""
+    """Its sizes, relative to the values."""
 
     layers: float
     sums: float
     float16: float
-    functions: float  # Absolute, as the error of the functions that runtimes approximate is.
+    functions: float  # For the results of those that runtimes approximate.
+    is_absolute: bool = False  # That for functions, as ONNX Runtime's own error is.
     totals: float = 0.0  # Of the running total, at each step of a CumSum.
 
 
 # About the error of a long sum, at every step. A small cap goes with it.
-COARSE = Noise(layers=1e-5, sums=1e-5, float16=4e-3, functions=1e-6)
+COARSE = Noise(layers=1e-5, sums=1e-5, float16=4e-3, functions=1e-6, is_absolute=True)
 # About the error that each step has.
-FINE = Noise(layers=1e-6, sums=2.0**-23, float16=2.0**-11, functions=2.0**-23, totals=2.0**-24)
+FINE = Noise(layers=1e-6, sums=2.0**-23, float16=2.0**-11, functions=1e-6, totals=2.0**-24)
 
 # For each operator that quantises, the input to disturb: its data, or its result's scale.
 _QUANTISERS = {
@@ -126,8 +127,9 @@ class Flow:
         for seed, node in enumerate(everything):
             if node.op_type in _APPROXIMATED and node.outputs[0] in self._inexact:
                 (result,) = editing.copy_before(node, node.inputs).outputs
-                bounds = -noise.functions, noise.functions
-                noisy = self._with_noise(node, result, node.outputs[0].dtype, "Add", bounds, seed)
+                op_type, neutral = ("Add", 0) if noise.is_absolute else ("Mul", 1)
+                bounds = neutral - noise.functions, neutral + noise.functions
+                noisy = self._with_noise(node, result, node.outputs[0].dtype, op_type, bounds, seed)
                 editing.replace_results(node, [noisy])
 
     def _disturbed_input(self, node: ir.Node) -> int | None:

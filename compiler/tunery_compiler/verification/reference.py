@@ -19,6 +19,7 @@ from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.optional_inputs import read_defaults
 from tunery_compiler.frontend.randomness import STATE
 from tunery_compiler.frontend.source import Source
+from tunery_compiler.verification.caches import with_own_cache
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.generated_inputs import input_guesses, with_samples
 from tunery_compiler.verification.reference_model import ReferenceModel, reference_model
@@ -174,7 +175,8 @@ class Reference:
             self._graph = load_graph(self._source).graph
         shapes = {spec.name: spec.typical_shape for spec in inputs}
         fitting = {n: array for n, array in self._defaults.items() if [*array.shape] == shapes[n]}
-        for guess in input_guesses(self._graph, inputs):
+        for generated in input_guesses(self._graph, inputs):
+            guess = with_own_cache(self._session, generated)
             yield guess
             if fitting:  # An optional input is often a setting, which few values suit.
                 yield guess | fitting

@@ -8,6 +8,8 @@ from tunery.arrays import Array
 from tunery.documents import InputTensor
 from tunery.errors import InputError
 
+_MOST_LISTED = 6
+
 
 class ShapeSet:
     def __init__(self, specs: Sequence[InputTensor]) -> None:
@@ -63,7 +65,10 @@ class ShapeSets:
 
 
 def listed(arrays: Mapping[str, Array]) -> str:
-    return ", ".join(f"{name!r} as {_kind(array)}" for name, array in arrays.items())
+    """A decoder has too many inputs to list them all."""
+    kinds = [f"{name!r} as {_kind(array)}" for name, array in arrays.items()]
+    more = len(kinds) - _MOST_LISTED
+    return ", ".join(kinds[:_MOST_LISTED]) + f" and {more} more" * (more > 0)
 
 
 def _kind(array: Array) -> str:

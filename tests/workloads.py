@@ -103,6 +103,7 @@ def attention(draw, most_queries=200):
         zeroes_nan=draw.random() < 0.5,
         selects=draw.random() < len(masks) / 2,
         selector=masks[1] if len(masks) > 1 else None,
+        cap=3.0 if keys == 17 else None,
     )
 
 

@@ -147,6 +147,22 @@ def test_grouped_attention_in_all_its_forms(tmp_path):
             model.run(inputs_for(*sizes))
 
 
+def test_onnxs_own_operators_get_the_same_kernels(tmp_path):
+    g, tables = Graph(opset=23), angle_tables(DEPTH)
+    query, key = g.input("query", [1, HEADS, 1, DEPTH]), g.input("key", [1, SHARED, 40, DEPTH])
+    query = g.RotaryEmbedding(query, *tables, g.input("place", [1, 1], "int64", values=[39]))
+    mask = g.input("mask", [1, HEADS, 1, 40], "bool", values=np.arange(HEADS * 40) % 80 > 50)
+    path = g.save(tmp_path / "m.onnx", g.Attention(query, key, key, mask))
+
+    artifact = unverified(path, g.values, tmp_path / "out")
+
+    assert_each_is_close(tunery.load(artifact).run(g.values), run_onnxruntime(path, g.values))
+    calls = calls_of(artifact)
+    assert {"rotary", "attention"} <= set(operators(calls))
+    before = calls[: operators(calls).index("attention")]
+    assert not any(each["kernel"].startswith("expand") for each in before)
+
+
 def test_rotary_embedding_in_all_its_forms(tmp_path):
     g = Graph()
     tokens, heads = g.input("tokens", [2, 3, WIDTH]), g.input("heads", [2, HEADS, 3, DEPTH])
@@ -243,6 +259,7 @@ def test_a_target_without_the_kernel_rounds_the_input_alike(tmp_path, monkeypatc
     ("changes", "message"),
     [
         ({"K": 96}, "does not fit K and N"),
+        ({"bits": "4"}, "its bits is missing or of a wrong type"),
         ({"bits": 3}, "2, 4 or 8 bits"),
         ({"block_size": 24}, "power of two"),
         ({"weight_prepacked": 1}, "packed for a GPU"),

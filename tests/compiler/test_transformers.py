@@ -77,6 +77,8 @@ SCORES = {
         lambda g, x: g.Where(CAUSAL, g.Add(x, g.weights(HEADS, LENGTH, LENGTH)), LOWEST),
     ),
     "filled": (True, lambda g, x: g.Where(~CAUSAL, -np.inf, x)),
+    "capped": (True, lambda g, x: g.Where(CAUSAL, g.Mul(g.Tanh(g.Div(x, 2.0)), 2.0), LOWEST)),
+    "capped_after_masking": (False, lambda g, x: g.Tanh(g.Where(CAUSAL, x, LOWEST))),
     "filled_with_little": (False, lambda g, x: g.Where(CAUSAL, x, -2.0)),
     "scaled_after_masking": (False, lambda g, x: g.Mul(g.Add(x, g.input("m", [LENGTH])), 2.0)),
     "divisor": (False, lambda g, x: g.Div(1.0, g.Add(g.Abs(x), 1.0))),

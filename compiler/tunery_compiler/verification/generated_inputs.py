@@ -10,6 +10,7 @@ from tunery.arrays import Array
 from tunery.documents import InputTensor, open_sizes_of
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.routines.recurrence import GATES
+from tunery_compiler.verification.editing import downstream
 from tunery_compiler.verification.sizes import Sizes, size_at
 
 _KEEP_VALUES = (
@@ -17,6 +18,7 @@ _KEEP_VALUES = (
     *("Transpose", "Unsqueeze", "Clip", "Mod"),
 )
 _NEUTRAL = {"Add": 0, "Mul": 1}  # MXNet's models broadcast so.
+_MOST_SETTINGS = 4  # In one input.
 
 
 def input_guesses(graph: ir.Graph, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
@@ -113,7 +115,17 @@ def _awaited_setting(value: ir.Value) -> float | None:
         found = nodes.with_number(node) if nodes.is_operator(node, "Equal") else None
         if found and any(nodes.is_operator(user, "If") for user in node.successors()):
             return found[1]
-    return None
+    return 1 if _scales_durations(value) else None
+
+
+def _scales_durations(value: ir.Value) -> bool:
+    """As a speed does, before they are rounded and counted out. A draw may be negative or tiny."""
+    is_small = nodes.is_fixed(value) and math.prod(nodes.fixed_shape(value)) <= _MOST_SETTINGS
+    if not is_small or value.dtype != ir.DataType.FLOAT or not isinstance(value.graph, ir.Graph):
+        return False
+    scaled = downstream(value.graph, [value], ())
+    rounded = (each for each in scaled if nodes.producer(each, "Ceil", "Round"))
+    return any(nodes.producer(each, "Range") for each in downstream(value.graph, rounded, ()))
 
 
 def _fitting_sizes(value: ir.Value, named: Sizes) -> list[int] | None:

@@ -13,6 +13,8 @@ from tunery_compiler.workloads.dims import Dim, product, typical
 from tunery_compiler.workloads.signature import Shape, fixed
 from tunery_compiler.workloads.workload import Workload, dimensions
 
+Function = Callable[..., Any]
+
 
 class View(BaseModel, frozen=True):
     """Where the elements of a tensor lie within another, of `size` elements."""
@@ -54,6 +56,8 @@ class Attention(Workload, frozen=True):
     scale: float
     inputs: tuple[View, ...]
     output: View
+    # A scaled score becomes its tanh times this, before it is masked.
+    cap: float | None = Field(default=None, exclude_if=lambda cap: cap is None)
     zeroes_nan: bool = False  # A softmax of NaN, as where all keys are masked, becomes zeros.
     # These hardly change a kernel's time, so all ways of masking share their records.
     selects: bool = Field(default=False, exclude=True)
@@ -68,8 +72,10 @@ class Attention(Workload, frozen=True):
     def input_shapes(self) -> list[Shape]:
         return [(view.size,) for view in self.views]
 
-    def masked(self, where: Callable[..., Any], score: Any, masks: Sequence[Any]) -> Any:
+    def masked(self, where: Function, tanh: Function, score: Any, masks: Sequence[Any]) -> Any:
         """On arrays or expressions. `masks` are the values of the mask and its selector."""
+        if self.cap is not None:
+            score = tanh(score) * self.cap
         if not self.selects:
             return sum(masks, score)
         return where(masks[-1] < 0.0, masks[0], score + masks[0] if self.selector else score)
@@ -117,7 +123,7 @@ class Attention(Workload, frozen=True):
         positions = self.output.positions((*self.batch, self.queries, self.columns))
         for head in np.ndindex(fixed(self.batch)) if self.keys else ():
             queries, keys, values, *masks = (matrix[head] for matrix in matrices)
-            scores = self.masked(np.where, keys @ queries.T * self.scale, masks)
+            scores = self.masked(np.where, np.tanh, keys @ queries.T * self.scale, masks)
             weights = scipy.special.softmax(scores, axis=0).T
             result[positions[head]] = (
                 np.nan_to_num(weights) if self.zeroes_nan else weights

@@ -23,6 +23,7 @@ from tunery_compiler.workloads.dims import Dim
 from tunery_compiler.workloads.signature import Shape
 
 MICROSOFT, ML = "com.microsoft", "ai.onnx.ml"
+_CHECKED = (int, float, str, ir.Value)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Shared = TypeVar("Shared")
@@ -134,6 +135,11 @@ def expand(node: ir.Node, measurer: Measurer | None = None) -> None:
         call = inspect.signature(function).bind(spelling, *inputs, **attributes)
     except TypeError as error:
         raise nodes.invalid(node, "its inputs and attributes", str(error)) from error
+    for name, given in call.arguments.items():
+        own = call.signature.parameters[name]
+        if own.annotation in _CHECKED and own.kind not in (own.VAR_POSITIONAL, own.VAR_KEYWORD):
+            problem = f"its {name} is missing or of a wrong type"
+            spelling.require(isinstance(given, own.annotation), problem)
     results = function(*call.args, **call.kwargs)
     spelling.finish(*(results if isinstance(results, tuple) else (results,)))
     if node.graph is not None:

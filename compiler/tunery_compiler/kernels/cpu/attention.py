@@ -199,7 +199,7 @@ class _Panel:
         def keep_score(key: Index, query: int, score: Expr) -> None:
             where = first_key + key, self._first + query, self._vectors[query // lanes][1]
             masks = [program.let(mask.load_some(*where, lanes)) for mask in head.masks]
-            score = program.let(work.masked(maths.where, score, masks))
+            score = program.let(work.masked(maths.where, maths.tanh, score, masks))
             self._scores.store(key * width + query, score)
             peak = self._peaks[query // lanes]
             peak.set(tirx.Max(score, peak.get()))

@@ -118,7 +118,7 @@ class _Step:
         program, work, lanes = self.program, self.work, self.target.lanes
         pieces, peak = spans(work.depth, lanes), Register(program, splat(LOWEST, lanes))
         query = [program.let(head.queries.load(self.query, *each) * work.scale) for each in pieces]
-        sums = program.scratch("sums", lanes * lanes, on_stack=True)
+        maths, sums = VectorMath(program.let), program.scratch("sums", lanes**2, on_stack=True)
         with program.loop("keys", ceil_div(work.keys, lanes)) as part:
             with program.loop("key", lanes) as lane:
                 key = program.let(smaller(part * lanes + lane, work.keys - 1))
@@ -133,7 +133,7 @@ class _Step:
                 for mask in head.masks
             ]
             score = sums_of_lanes(program, [sums.load(n * lanes, lanes) for n in range(lanes)])
-            score = program.let(work.masked(VectorMath(program.let).where, score, given))
+            score = program.let(work.masked(maths.where, maths.tanh, score, given))
             self.scores.store(first + part * lanes, score)
             peak.set(tirx.Max(score, peak.get()))
         return across_lanes(program, peak.get(), tirx.Max)

@@ -5,6 +5,7 @@ points. So a single row, which only waits for memory, reads one stream from star
 """
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -47,7 +48,7 @@ _AHEAD_BYTES = 4096
 _MOST_ROWS, _MIDDLE_ROWS = 12, 3
 _TILES_AT_ONCE = 24  # Their rows stay in the cache while all panels pass.
 _STRETCH = 32  # Of the depth, written out. Its products with 4 bits can be summed in 16.
-_CHAINS = 8  # A tile of floats with fewer sums would wait for them.
+_SUMS_IN_FLIGHT = 8
 
 
 class BlockDenseTemplate(ProgramTemplate[BlockDense]):
@@ -94,10 +95,9 @@ class BlockDenseTemplate(ProgramTemplate[BlockDense]):
             spilled = max(2 * sums + 2 * vectors + 2 - self.target.registers, 0)
             return steps * (step + vectors / 2) + 1.25 * sums + spilled
 
-        left, cycles = dims.typical(work.rows), 0.0
+        left = dims.typical(work.rows)
         if dims.is_fixed(work.rows):
-            tiles = [(1, height) for _, height in spans(left, knobs["rows"])]
-            cycles = sum(block_cycles(height) for _, height in tiles)
+            cycles = sum(block_cycles(height) for _, height in spans(left, knobs["rows"]))
         else:  # Any size near the typical one has a tail.
             cycles = left / knobs["rows"] * block_cycles(knobs["rows"]) + block_cycles(1)
         panels = ceil_div(work.columns, vectors * micro.lanes_on(self.target))
@@ -185,7 +185,7 @@ class _Loops:
 
     def of_floats(self, left: Memory, row: Index, height: int) -> list[list[Expr]]:
         program, work, lanes = self.program, self.work, self.lanes
-        chains = [self._sums(height) for _ in range(max(_CHAINS // (height * self.vectors), 1))]
+        chains = [self._sums(height) for _ in range(self._chains(height))]
         with program.loop("block", work.blocks) as block:
             scales, zeros = self._settings(block)
             zeros = [program.let(cast("float32", each)) for each in zeros]
@@ -244,24 +244,28 @@ class _Loops:
         places: list[Index],
         sums: list[list[Register]],
     ) -> None:
-        program, micro, lanes = self.program, self.micro, self.lanes
-        words = micro.in_words
-        parts = self._sums(len(places), "int16", 2) if words else sums
+        program, micro, height = self.program, self.micro, len(places)
+        add = functools.partial(micro.multiply_add, program)
+        if words := micro.in_words:
+            add, chains, join = words.multiply_add, [self._sums(height, "int16", 2)], words.widen
+        else:
+            others = (self._sums(height, "int32") for _ in range(self._chains(height) - 1))
+            chains, join = [sums, *others], operator.add
         convert = converted if self.work.bits == 8 else cast
-        for depth, steps in stretch:
+        for n, (depth, steps) in enumerate(stretch):
             weights = [program.let(convert(micro.left, each)) for each in steps]
-            for place, row_parts in zip(places, parts, strict=True):
+            for place, parts in zip(places, chains[n % len(chains)], strict=True):
                 values = left.load(place * self.work.block + depth, micro.depth_step)
-                values = program.let(micro.broadcast([values], lanes))
-                for weight, part in zip(weights, row_parts, strict=True):
-                    if words:
-                        part.set(words.multiply_add(weight, values, part.get()))
-                    else:
-                        part.set(micro.multiply_add(program, weight, values, part.get()))
-        for row_parts, row_sums in zip(parts, sums, strict=True) if words else ():
-            for part, total in zip(row_parts, row_sums, strict=True):
-                assert words
-                total.set(words.widen(part.get(), total.get()))
+                values = program.let(micro.broadcast([values], self.lanes))
+                for weight, part in zip(weights, parts, strict=True):
+                    part.set(add(weight, values, part.get()))
+        for chain in (each for each in chains if each is not sums):
+            for part, total in zip(itertools.chain(*chain), itertools.chain(*sums), strict=True):
+                total.set(join(part.get(), total.get()))
+
+    def _chains(self, height: int) -> int:
+        """A small tile keeps several parts of each sum, so as not to wait for the last step."""
+        return max(_SUMS_IN_FLIGHT // (height * self.vectors), 1)
 
     def _sums(self, height: int, dtype: str = "float32", each: int = 1) -> list[list[Register]]:
         zero = splat(0, each * self.lanes, dtype)

@@ -174,7 +174,7 @@ def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
     def score(*at: Expr) -> Expr:
         *head, query, key = at
         masks = [read(number, [*head, key, query]) for number in range(3, len(inputs))]
-        return work.masked(tirx.Select, products(*at) * work.scale, masks)
+        return work.masked(tirx.Select, tirx.tanh, products(*at) * work.scale, masks)
 
     def share(*at: Expr) -> Expr:
         total = totals(*at[:-1])

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from tunery_compiler.frontend.expansions.registry import MICROSOFT, Spelling, expands
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.rewrite import new_constant
+from tunery_compiler.workloads import dims
 from tunery_compiler.workloads.dims import Dim
 
 
@@ -24,17 +25,21 @@ def angles_at(
     """`positions` are by batch and token. The tables have a row for each, of half the channels."""
 
     def rows_of(table: ir.Value) -> ir.Value:
-        (batch, length), (count, half) = r.shape(positions, 2), r.shape(table, 2)
         # Gather would count a negative position from the end.
         is_negative = r.operator("Less", positions, new_constant(0))
-        outside = r.reshape(r.sizes([count]), ())
+        outside = r.reshape(r.sizes(r.shape(table, 2)[:1]), ())
         rows = r.operator("Gather", table, r.operator("Where", is_negative, outside, positions))
-        rows = r.reshape(rows, (batch, 1, length, half, *[1] * interleaved))
-        return r.reshape(r.operator("Concat", rows, rows, axis=-1), (batch, 1, length, 2 * half))
+        return _for_both_halves(r, rows, interleaved)
 
     r.require(r.shape(cosines) == r.shape(sines), "its cosines and sines differ in shape")
     key = "angles", positions, cosines, sines, interleaved
     return r.once(key, lambda: Angles(rows_of(cosines), rows_of(sines), interleaved))
+
+
+def _for_both_halves(r: Spelling, rows: ir.Value, interleaved: bool) -> ir.Value:
+    batch, length, half = r.shape(rows, 3)
+    rows = r.reshape(rows, (batch, 1, length, half, *[1] * interleaved))
+    return r.reshape(r.operator("Concat", rows, rows, axis=-1), (batch, 1, length, 2 * half))
 
 
 def rotated(r: Spelling, heads: ir.Value, angles: Angles) -> ir.Value:
@@ -108,3 +113,39 @@ def rotary_embedding(
     tables = (r.slice(each, 1, 0, turned // 2) for each in (cosines, sines))
     result = rotated(r, heads, angles_at(r, positions, *tables, interleaved=bool(interleaved)))
     return result if len(shape) == 4 else r.reshape(r.transpose(result, [0, 2, 1, 3]), shape)
+
+
+def _has_fixed_heads(node: ir.Node) -> bool:
+    """If not, ONNX's function takes its place."""
+    given = nodes.operands(node)
+    is_sized = all(map(nodes.has_elements, given)) and nodes.schema_of(node) is not None
+    return is_sized and dims.is_fixed(*(n for each in given[:3] for n in nodes.shape(each)[-1:]))
+
+
+@expands("", "RotaryEmbedding", when=_has_fixed_heads)
+def standard_rotary_embedding(
+    r: Spelling,
+    data: ir.Value,
+    cosines: ir.Value,
+    sines: ir.Value,
+    positions: ir.Value | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> ir.Value:
+    shape, heads = r.shape(data, 3, 4), data
+    if len(shape) == 3:
+        r.require(num_heads > 0, "it has no num_heads")
+        heads = by_heads(r, data, num_heads, dims.typical(shape[2]) // num_heads)
+    turned = rotary_embedding_dim or nodes.shape(heads)[3]
+
+    def rows_of(table: ir.Value) -> ir.Value:
+        r.require(2 * r.shape(table, 2, 3)[-1] == turned, "its tables do not fit its heads")
+        rows = table if positions is None else r.operator("Gather", table, positions)
+        return _for_both_halves(r, rows, bool(interleaved))
+
+    key = "standard angles", positions, cosines, sines, interleaved, turned
+    angles = r.once(key, lambda: Angles(rows_of(cosines), rows_of(sines), bool(interleaved)))
+    result = rotated(r, heads, angles)
+    return r.reshape(result if len(shape) == 4 else r.transpose(result, [0, 2, 1, 3]), shape)

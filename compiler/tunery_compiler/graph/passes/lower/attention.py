@@ -23,6 +23,7 @@ _Copies = dict[Hashable, ir.Value | None]  # Layers share a mask, and so its tra
 class _Match:
     members: list[ir.Node]
     scale: float = 1.0
+    cap: float | None = None
     maskings: list[tuple[ir.Value, ir.Node]] = field(default_factory=list)
     zeroes_nan: bool = False
 
@@ -74,8 +75,12 @@ def _zero_rows_later(weights: ir.Value) -> None:
 
 def _weighed_by_zeros(rewrite: Rewrite, values: ir.Value) -> ir.Value:
     """0 for each column whose values are all finite, and else NaN."""
-    small = rewrite.operator("Mul", values, new_constant(np.float32(2**-30)))  # No sum overflows.
+    (own, group), shape = _unrepeated(values), nodes.shape(values)
+    small = rewrite.operator("Mul", own, new_constant(np.float32(2**-30)))  # No sum overflows.
     total = rewrite.operator("ReduceSum", small, new_constant([-2]))
+    if own is not values:
+        total = rewrite.broadcast(total, (*nodes.shape(own)[:-3], group, 1, shape[-1]))
+        total = rewrite.reshape(total, (*shape[:-2], 1, shape[-1]))
     return rewrite.operator("Sub", total, total)
 
 
@@ -86,7 +91,7 @@ def _is_product(node: ir.Node) -> bool:
 
 
 def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
-    """The product of queries and keys, if only scaling and masking lie between."""
+    """The product of queries and keys, if only scaling, a soft cap and masking lie between."""
     shape, value = nodes.shape(softmax.outputs[0]), nodes.operands(softmax)[0]
     while (node := nodes.producer(value)) and nodes.sole_consumer(value):
         if not nodes.has_shape(value) or not _may_be_equal(nodes.shape(value), shape):
@@ -96,7 +101,9 @@ def _scores(softmax: ir.Node, match: _Match) -> ir.Node | None:
             return node
         if scaling := nodes.scaling(node):
             value, match.scale = scaling[0], match.scale * scaling[1]
-        elif match.scale == 1 and (masking := _masking(node)):
+        elif match.cap is None and nodes.is_operator(node, "Tanh"):
+            value, match.cap, match.scale = nodes.operands(node)[0], match.scale, 1.0
+        elif match.scale == 1 and match.cap is None and (masking := _masking(node)):
             value = masking[0]
             match.maskings.insert(0, masking)
         else:
@@ -140,9 +147,9 @@ def _identity(masking: tuple[ir.Value, ir.Node]) -> Hashable:
     return node.op_type, *(None if v is scores else described(v) for v in nodes.operands(node))
 
 
-def _comes_from_product(value: ir.Value, reach: int = 3) -> bool:
+def _comes_from_product(value: ir.Value, reach: int = 5) -> bool:
     node = nodes.producer(value)
-    if node is None or not nodes.is_operator(node, "MatMul", "Add", "Mul", "Div", "Where"):
+    if node is None or not nodes.is_operator(node, "MatMul", "Add", "Mul", "Div", "Tanh", "Where"):
         return False
     earlier = nodes.operands(node) if reach else []
     return _is_product(node) or any(_comes_from_product(v, reach - 1) for v in earlier)
@@ -180,7 +187,8 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
     own_batch = tuple(own.shared(f"batch{axis or ''}", size) for axis, size in enumerate(batch))
     if any(own.express(size) is None for size in (*batch, queries, keys)):
         return
-    if (group := _group_of(values) if batch[-1:] == [*nodes.shape(values)[-3:-2]] else 1) > 1:
+    group = _unrepeated(values)[1] if batch[-1:] == [*nodes.shape(values)[-3:-2]] else 1
+    if group > 1:
         own_batch = (*own_batch[:-1], own_batch[-1] // group, group)
     output = views.destination_view(second.outputs[0], own)
     last = [second, *output.passed][-1]
@@ -234,6 +242,7 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
         scale=match.scale * inputs[0].factor * inputs[1].factor,
         inputs=tuple(found.view for found in inputs),
         output=grouped(output).view,
+        cap=match.cap,
         zeroes_nan=match.zeroes_nan,
         selects=selects,
         selector=selector.view if selector else None,
@@ -245,18 +254,22 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
     rewrite.finish(rewrite.kernel(kernel, sources, nodes.shape(output.value)))
 
 
-def _group_of(values: ir.Value) -> int:
-    """How many neighbouring heads have the same ones, where an exporter has repeated them."""
-    merging = nodes.producer(values, "Reshape")
-    repeating = merging and nodes.producer(nodes.operands(merging)[0], "Expand")
+def _unrepeated(values: ir.Value) -> tuple[ir.Value, int]:
+    """Where an exporter has repeated each head: those before that, and how often. Else 1."""
+    shape, source = nodes.shape(values), values
+    while merging := nodes.producer(source, "Reshape", "Unsqueeze"):
+        source = nodes.operands(merging)[0]
+    repeating = nodes.producer(source, "Expand")
     if not repeating or not all(
-        map(nodes.has_shape, (*repeating.outputs, *nodes.operands(repeating)))
+        map(nodes.has_shape, (source, own := nodes.operands(repeating)[0]))
     ):
-        return 1
-    shape, repeated = nodes.shape(values), nodes.shape(repeating.outputs[0])
-    if len(shape) < 3 or len(repeated) != len(shape) + 1 or not dims.is_fixed(*repeated[-4:-2]):
-        return 1
-    return dims.typical(repeated[-3]) if dims.product(repeated[-4:-2]) == shape[-3] else 1
+        return values, 1
+    if len(shape) > 2 and len(repeated := nodes.shape(source)) == len(shape) + 1:
+        *batch, heads, group, keys, columns = repeated
+        is_merged = dims.is_fixed(heads, group) and shape == (*batch, heads * group, keys, columns)
+        if is_merged and nodes.shape(own) == (*batch, heads, 1, keys, columns):
+            return own, dims.typical(group)
+    return values, 1
 
 
 def _in_groups(view: View, group: int) -> View:

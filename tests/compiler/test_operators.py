@@ -103,11 +103,12 @@ def test_resizing_by_fractions(mode, scales, tmp_path):
     check(g, outputs, tmp_path, {"scales": factors[[0, 1, 3, 2]]})
 
 
-@pytest.mark.parametrize("centred", [0, 1])
-def test_a_detectors_tail(centred, tmp_path):
+@pytest.mark.parametrize(("centred", "mode"), [(0, "avg"), (1, "max")])
+def test_a_detectors_tail(centred, mode, tmp_path):
     g = Graph()
     boxes = g.input("boxes", [2, 60, 4], values=g.random.uniform(0, 5, (2, 60, 4)))
-    scores, image = g.input("scores", [2, 3, 60]), g.input("image", [2, 2, 6, 6])
+    tying = g.random.standard_normal((2, 3, 60)).round(1)
+    scores, image = g.input("scores", [2, 3, 60], values=tying), g.input("image", [2, 2, 6, 6])
     most, least = (
         g.input("most", [1], "int64", values=2**63 - 1),
         g.input("least", [1], values=-0.5),
@@ -115,7 +116,8 @@ def test_a_detectors_tail(centred, tmp_path):
     chosen = g.NonMaxSuppression(boxes, scores, most, 0.3, least, center_point_box=centred)
     kept = g.GatherND(boxes, g.Gather(chosen, [0, 2], axis=1))
     region = np.array([0, -0.2, 1.3, 1], np.float32)  # Partly outside, but never inside out.
-    patches = g.RoiAlign(image, g.Mul(kept, region), g.Gather(chosen, 0, axis=1), output_height=2)
+    owners = g.Gather(chosen, 0, axis=1)
+    patches = g.RoiAlign(image, g.Mul(kept, region), owners, output_height=2, mode=mode)
     changes = [{"most": np.array([n])} for n in (3, 0)] + [{"least": np.array([99], np.float32)}]
     check(g, [chosen, kept, g.MatMul(g.Flatten(patches), g.weights(4, 3))], tmp_path, *changes)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torchvision.models import detection
+from torchvision.models import detection, resnet
 from torchvision.models.detection import backbone_utils, faster_rcnn, mask_rcnn, rpn
 from torchvision.ops import MultiScaleRoIAlign
 
@@ -85,6 +85,9 @@ def _calibrate(model, image):
     for layer in model.backbone.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
+        # Untrained branches at full strength magnify a rounding a thousand times.
+        if isinstance(layer, resnet.Bottleneck):
+            layer.bn3.weight.fill_(0.2)
     model.backbone.train()(model.transform.eval()([image])[0].tensors)
     model.eval()
     model.rpn.head.cls_logits.weight *= 10

@@ -87,10 +87,10 @@ def expand_sequence_map(node: ir.Node, body: ir.Graph) -> None:
     body.outputs.extend([goes_on, *(write.outputs[0] for write in writes)])
     starts = [_node(node, "SequenceEmpty", dtype=int(dtype)) for dtype in dtypes]
     count = _node(node, "SequenceLength", inputs[0])
-    operands = (count.outputs[0], None, *(start.outputs[0] for start in starts))
+    given = (count.outputs[0], None, *(start.outputs[0] for start in starts))
     outputs = [ir.Value(name=nodes.new_name()) for _ in results]
     del node.attributes["body"]
-    loop = ir.node("Loop", operands, {"body": body}, outputs=outputs, version=node.version)
+    loop = ir.node("Loop", given, {"body": body}, outputs=outputs, version=node.version)
     nodes.absorb(loop, [node])
     graph.insert_after(node, [count, *starts, loop])
     for old, new in zip(node.outputs, outputs, strict=True):

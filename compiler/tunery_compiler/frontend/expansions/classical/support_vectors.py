@@ -41,8 +41,8 @@ def distances(
         raise spelling.unsupported(f"the metric {metric!r}")
     is_float = rows.dtype == others.dtype and rows.dtype in (FLOAT, DOUBLE)
     spelling.require(is_float, "both must be float32, or both float64")
-    depths = (spelling.shape(each, 2)[1] for each in (rows, others))
-    spelling.require_equal(*depths, "the points differ in their numbers of features")
+    depth, other = (spelling.shape(each, 2)[1] for each in (rows, others))
+    spelling.require_equal(depth, other, "the points differ in their numbers of features")
     squares = _squared_distances(spelling, rows, others)
     return spelling.operator("Sqrt", squares) if metric == "euclidean" else squares
 

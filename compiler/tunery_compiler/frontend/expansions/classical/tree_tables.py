@@ -100,7 +100,7 @@ def _tests(trees: Trees) -> Array:
     for node, members in trees.members.items():
         tests[node] = search(node, _spans(members) or [(np.nan, np.nan)])
     # The others that take NaN for true first ask whether the feature is a number.
-    for node in np.flatnonzero(trees.missing_is_true & ~is_opposite & ~trees.is_leaf):
+    for node in np.flatnonzero(trees.missing_is_true & ~is_opposite & ~trees.is_leaf).tolist():
         if_number = add(*tests[node].item())
         tests[node] = trees.features[node], -np.inf, np.inf, if_number, trees.if_true[node]
     return np.concatenate([tests, np.array(added, fields)])

@@ -3,9 +3,8 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 
-import onnx_ir as ir
-
 from tunery.documents.manifest import KernelCall
+from tunery_compiler.frontend.reading import read_model
 from tunery_compiler.frontend.source import Source, each_shape_set
 
 _TEMPLATE_OR_ROUTINE = "tunery_"  # How their kernels' names begin.
@@ -40,5 +39,5 @@ def generic_kernels(
 def _operators(source: Source) -> dict[str | None, str]:
     """By node. One with no name is called after its operator anyway."""
     with contextlib.closing(each_shape_set(source)) as sets:
-        graph = ir.load(next(sets).model, format="protobuf").graph
+        graph = read_model(next(sets).model).graph
     return {node.name: node.op_type for node in graph.all_nodes()}

@@ -48,7 +48,7 @@ class Measurer:
 
 
 def _typical(sizes: Sequence[Dim | None], seen: Sequence[int]) -> list[int]:
-    """For each axis. A lone size may count detections, and few of those say little of other runs."""
+    """For each axis. A lone size may count detections, and a few say little of other runs."""
     count = sizes.count(None)
     if len(seen) == len(sizes) and all(seen):
         return [max(size, _TYPICAL if count == 1 else 1) for size in seen]

@@ -14,8 +14,10 @@ from tunery_compiler.verification.reference import open_session
 from tunery_compiler.verification.reference_model import load_typed
 from tunery_compiler.workloads import dims
 
-_HEAVY = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "Einsum", "Gemm", "MatMul")
-_HEAVY += ("MatMulInteger", "QLinearMatMul", "GRU", "LSTM", "RNN")
+_HEAVY = (
+    *("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "GRU", "LSTM", "RNN"),
+    *("Einsum", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul"),
+)
 
 
 def with_data_sizes(source: Source, graph: ir.Graph, inputs: Mapping[str, Array]) -> Source:

@@ -33,6 +33,7 @@ from tunery_common.quantities import in_digits
 from tunery_compiler.frontend.source import as_onnx
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer
+from tunery_compiler.measuring.execution import run_repeatably
 from tunery_compiler.verification.reference import UNOPTIMISED, reference_case
 from tunery_compiler.verification.sizes import with_typical
 
@@ -62,7 +63,7 @@ def bench_artifact(
         if UNOPTIMISED in case.reference:
             message = f"ONNX Runtime runs this model only {UNOPTIMISED}, so a race would be unfair."
             raise InputError("no_reference", message)
-        agreement = check_artifact(directory, artifact.run_as_verified(case.inputs), case)
+        agreement = check_artifact(directory, run_repeatably(artifact, case.inputs), case)
         runs: dict[str, racing.Run] = {
             racing.TUNERY: partial(artifact.run, case.inputs),
             racing.ONNX_RUNTIME: racing.onnx_runtime(onnx.model, case.inputs, artifact.threads),

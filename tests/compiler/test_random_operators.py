@@ -97,6 +97,9 @@ def test_each_call_is_fresh_and_a_seed_repeats_the_calls(forms):
 
     assert len({*calls("normal"), *calls("normal"), *calls("normal", seed=2**64 - 1)}) == 6
     assert calls("branch", seed=5) == calls("branch", seed=5) != calls("branch", seed=6)
+    (model := tunery.load(artifact)).run(values)
+    model.reseed(5)
+    assert model.run(values)["branch"].tobytes() == calls("branch", seed=5)[0]
     first, second = calls("seeded")
     assert first != second
     assert calls("seeded", seed=3) == [first, second]

@@ -10,13 +10,21 @@ from pathlib import Path
 import onnx
 import onnxruntime
 
-from tests.conformance.node_tests import CLOSE, KNOWN_FILE, PASSED, REFUSED, WRONG, node_tests
+from tests.conformance.node_tests import (
+    CLOSE,
+    KNOWN_FILE,
+    PASSED,
+    RANDOM,
+    REFUSED,
+    WRONG,
+    node_tests,
+)
 from tunery_compiler.frontend.inline_functions import RANDOM_OPERATORS
 from tunery_compiler.operators import CONVERTERS
 
 PAGE = Path(__file__).parents[2] / "docs/operators.md"
 MARK = "<!-- `make conformance` writes the rest of this page. -->\n"
-VERDICTS = PASSED, CLOSE, REFUSED, WRONG  # From the best to the worst.
+VERDICTS = PASSED, CLOSE, RANDOM, REFUSED, WRONG  # From the best to the worst.
 
 
 def run(name):

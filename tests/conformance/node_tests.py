@@ -13,17 +13,20 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime
 from onnx.backend.test.case.node import collect_testcases
 
 import tunery
 from tests.compiling import unverified
+from tunery_compiler.frontend.randomness import is_random
 from tunery_compiler.verification.comparison import compare
 from tunery_formats.model_files import read_in_place
 from tunery_formats.onnx_files import DTYPES
 
 # "close" is within Tunery's tolerance, but not within the test's own.
 PASSED, CLOSE, REFUSED, WRONG = "passed", "close", "refused", "wrong"
+RANDOM = "random"  # It has the right types and shapes. The test expects NumPy's own draws.
 # The tests that do not pass, but for those whose inputs or outputs NumPy cannot hold.
 KNOWN_FILE = Path(__file__).with_name("not_passed.json")
 KNOWN = json.loads(KNOWN_FILE.read_text())
@@ -48,6 +51,10 @@ class NodeTest:
     def has_plain_types(self):
         graph = onnx.ModelProto.FromString(self.model).graph
         return all(v.type.tensor_type.elem_type in DTYPES for v in (*graph.input, *graph.output))
+
+    @property
+    def is_random(self):
+        return any(map(is_random, ir.from_proto(onnx.ModelProto.FromString(self.model)).graph))
 
     @property
     def known_verdict(self):
@@ -95,6 +102,11 @@ class NodeTest:
             return REFUSED, error.message
         if not (mismatch := self.mismatch(outputs)):
             return PASSED, ""
+        kinds = [
+            {n: (a.dtype, a.shape) for n, a in each.items()} for each in (outputs, self.expected)
+        ]
+        if kinds[0] == kinds[1] and self.is_random:
+            return RANDOM, mismatch
         return WRONG if compare(outputs, self.expected).mismatch else CLOSE, mismatch
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple, Protocol
 
 from tunery.arrays import Array
 from tunery.errors import InputError
-from tunery.runtime.model import load
+from tunery.runtime.model import CompiledModel, load
 from tunery_compiler.measuring.timing import Rounds, by_turns, timed
 from tunery_compiler.verification.check import Answer
+from tunery_compiler.verification.reference import indices_of
 
 Inputs = Sequence[Mapping[str, Array]]  # For each run.
 
@@ -37,10 +38,18 @@ class LoadedModel:
         self._model = load(folder)
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        return self._model.run_as_verified(inputs)
+        return run_repeatably(self._model, inputs)
 
     def timer(self, inputs: Mapping[str, Array]) -> Callable[[], float]:
         return functools.partial(timed, self._model.run, inputs)
+
+
+def run_repeatably(model: CompiledModel, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """As a device runs it: with the stored random state, and with indices in place of strings."""
+    model.reseed(0)
+    outputs = model.run(inputs)
+    strings = (name for name in model.labels if outputs[name].dtype.kind == "U")
+    return outputs | {name: indices_of(name, outputs[name], model.labels[name]) for name in strings}
 
 
 def answers_of(model: Runnable, inputs: Inputs) -> list[Answer]:

@@ -102,7 +102,7 @@ class Reference:
             model = self._model
         except InputError:
             return case
-        indices = {n: _indices(n, outputs[n], labels) for n, labels in model.strings.items()}
+        indices = {n: indices_of(n, outputs[n], labels) for n, labels in model.strings.items()}
         case = replace(case, expected=outputs | indices, random_operators=model.random_operators)
         if model.random_operators:
             with contextlib.suppress(InputError):
@@ -182,7 +182,7 @@ class Reference:
                 yield guess | fitting
 
 
-def _indices(name: str, strings: Array, labels: Sequence[int | str]) -> Array:
+def indices_of(name: str, strings: Array, labels: Sequence[int | str]) -> Array:
     try:
         found = [labels.index(each) for each in strings.ravel().tolist()]
     except ValueError as error:

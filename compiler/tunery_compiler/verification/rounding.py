@@ -18,11 +18,11 @@ from tunery_compiler.verification.noise import FINE, Flow
 from tunery_compiler.verification.reference import Case, run_model
 from tunery_compiler.verification.reference_model import load_typed
 
-_DRAWS = 8
+_DRAWS, _MOST_DRAWS = 8, 128
 _QUANTISED_TYPES = ("int8", "uint8", "int16", "uint16", "int32")
 
 
-def rounding_of(case: Case, in_float16: bool) -> Rounding:
+def rounding_of(case: Case, in_float16: bool, runs: int = _DRAWS) -> Rounding:
     """`in_float16` if the artifact keeps in float16 what the model has in float32."""
     rounding = Rounding(frozenset(case.expected if in_float16 else ()))
     with contextlib.suppress(Exception):  # Sample outputs may be for what ONNX Runtime cannot run.
@@ -32,9 +32,15 @@ def rounding_of(case: Case, in_float16: bool) -> Rounding:
         quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
         flow.disturb()
         (plain,) = run_model(case.source.model, case.inputs)
-        draws = run_model(case.source.model, case.inputs, editing.serialised(model), _DRAWS)
+        draws = run_model(case.source.model, case.inputs, editing.serialised(model), runs)
         return _measured(rounding, case, plain, draws, quantised, amounts)
     return rounding
+
+
+def for_many_outputs(first: Rounding, case: Case, in_float16: bool) -> Rounding:
+    """Each quantised output is a chance to pass its spread by luck, and a decoder has dozens."""
+    runs = min(2 * sum(each.step is not None for each in first.spreads.values()), _MOST_DRAWS)
+    return rounding_of(case, in_float16, runs) if runs > _DRAWS else first
 
 
 def finer_roundings(case: Case, in_float16: bool) -> Iterator[Rounding]:

@@ -20,7 +20,7 @@ from tunery_compiler.verification.reference import (
     reference_case,
     run_model,
 )
-from tunery_compiler.verification.rounding import finer_roundings, rounding_of
+from tunery_compiler.verification.rounding import finer_roundings, for_many_outputs, rounding_of
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Verifier:
                 return Verdict(comparison, case.reference, comparison.is_beyond_cap)
         if case.reference != SAMPLE_OUTPUTS:
             return self._against_onnxruntime(outputs, case)
-        if not (comparison := self._as_magnified(outputs, case, self._rounding)).mismatch:
+        if not (
+            comparison := self._as_magnified(outputs, case, self._rounding_for(outputs, case))
+        ).mismatch:
             return Verdict(comparison, case.reference)
         # The user's outputs are not overruled. But it matters whose fault the failure is.
         try:
@@ -59,7 +61,9 @@ class Verifier:
         return Verdict(comparison, case.reference, disagrees)
 
     def _against_onnxruntime(self, outputs: Mapping[str, Array], case: Case) -> Verdict:
-        if not (first := compare(outputs, case.expected, self._rounding)).mismatch:
+        if not (
+            first := compare(outputs, case.expected, self._rounding_for(outputs, case))
+        ).mismatch:
             return Verdict(first, case.reference)
         if self._second_opinion:
             manner, expected = self._second_opinion
@@ -79,6 +83,14 @@ class Verifier:
             if comparison.is_beyond_cap:
                 break
         return comparison
+
+    def _rounding_for(self, outputs: Mapping[str, Array], case: Case) -> Rounding:
+        is_enough = not compare(outputs, case.expected, self._rounding).mismatch
+        return self._rounding if is_enough else self._wider_rounding
+
+    @cached_property
+    def _wider_rounding(self) -> Rounding:
+        return for_many_outputs(self._rounding, self._case, self._in_float16)
 
     @cached_property
     def _rounding(self) -> Rounding:

@@ -136,10 +136,9 @@ class CompiledModel:
             outputs[name] = np.asarray(strings[outputs[name]])
         return outputs
 
-    def run_as_verified(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """With the draws of the first call after `seed=0`, and with indices in place of strings."""
-        entry, arrays = self._checked(inputs)
-        return self._call(entry, self._functions[entry], arrays)
+    def reseed(self, seed: int | None) -> None:
+        """Start the sequence of calls again, as if it had just been loaded with `seed`."""
+        self._states = RandomStates(seed)
 
     def profile(self, inputs: Mapping[str, ArrayLike]) -> dict[str, float]:
         """Run once. Returns the seconds in each kernel of `graph.json`, the slowest first."""

@@ -36,6 +36,7 @@ FEATURE, LOW, HIGH, NEXT = range(WORDS := 4)
 Join = Literal["sum", "min", "max"]
 
 _WALKS = 8
+_STEPS = 2  # Between two tests of whether all walks have ended.
 _BLOCK = 128  # So many rows go through the same trees, while those are in the cache.
 
 
@@ -97,7 +98,7 @@ def _leaves(
         return cast("int64", table.load(node + which))
 
     with program.as_long_as(tirx.NE(moves.get(), as_index(0))):
-        for place, (row, _) in zip(places, walks, strict=True):
+        for place, (row, _) in list(zip(places, walks, strict=True)) * _STEPS:
             node = program.let(place.get())
             value = program.let(data.load(row + word(node, FEATURE)))
             low, high = (reinterpreted(data.dtype, table.load(node + n)) for n in (LOW, HIGH))

@@ -47,6 +47,7 @@ def test_a_shape_makes_an_initialiser_an_optional_input(api, store, is_earlier, 
     g.input("w0", [2])
     model = upload(api, g.save(tmp_path / "m.onnx", y)).json
     assert model["optional_inputs"] == [{"name": "w0", "dtype": "float32", "shape": [2]}]
+    assert "a value in the file" in api.get(f"/models/{model['id']}").text
     if is_earlier:  # Releases before did not list them.
         with store.database.transaction() as connection:
             connection.execute(models.update().values(document=model | {"optional_inputs": None}))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -99,7 +100,10 @@ def _look_up_strings(graph: ir.Graph) -> Labels:
     strings = Labels()
     for found in list(string_labels(graph)):
         distinct = list(dict.fromkeys(found.labels))
-        table = {"cats_strings": distinct, "cats_int64s": list(map(found.labels.index, distinct))}
+        table: dict[str, Any] = {
+            "cats_strings": distinct,
+            "cats_int64s": list(map(found.labels.index, distinct)),
+        }
         for value in found.outputs:
             strings[str(value.name)] = list(found.labels)
             index = ir.Value(name=value.name, type=ir.TensorType(ir.DataType.INT64))

@@ -68,8 +68,8 @@ class Graph(BaseModel):
     @model_validator(mode="after")
     def _least_format(self) -> Self:
         """A runtime that knows nothing of open sizes, or of the random state, must refuse them."""
-        needed = (3 if each.is_random else 2 if each.is_open else 1 for each in self.variants)
-        self.format = max(needed, default=1)  # type: ignore[assignment]
+        self.format = 2 if any(variant.is_open for variant in self.variants) else 1
+        self.format = 3 if any(variant.is_random for variant in self.variants) else self.format
         return self
 
 

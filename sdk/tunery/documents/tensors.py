@@ -89,7 +89,7 @@ class InputTensor(BaseModel):
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
 
     def at_typical_sizes(self) -> FixedTensor:
-        return FixedTensor(**dict(self, shape=self.typical_shape))
+        return FixedTensor.model_validate(dict(self, shape=self.typical_shape))
 
 
 def open_sizes_of(inputs: Sequence[InputTensor]) -> list[OpenSize]:

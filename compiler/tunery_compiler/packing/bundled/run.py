@@ -115,7 +115,7 @@ class Model:
         }
         for name, labels in self.labels.items():
             if outputs[name].dtype == np.int64:  # The model gives the indices of its strings.
-                outputs[name] = np.asarray(np.array(labels)[outputs[name]])
+                outputs[name] = np.asarray(np.take(labels, outputs[name].astype(np.intp)))
         return outputs
 
     def _parameter(self, name: str) -> Any:

@@ -82,3 +82,13 @@ def test_a_tie_that_tips_one_value_excuses_no_other(tmp_path):
     verifier = verifier_for(g, y, tmp_path)
     wrong = next(run_model(tmp_path / "m.onnx", g.values))[y] + np.float32(np.arange(200) == 9) / 2
     assert verifier.judge({y: wrong}).comparison.mismatch
+
+
+@pytest.mark.parametrize(("gain", "passes"), [(2e4, True), (1e6, False)])
+def test_a_few_values_that_magnify_rounding_earn_one_percent_at_most(gain, passes, tmp_path):
+    g = Graph()
+    x = g.input("x", [400], values=[*[1] * 20, *g.random.uniform(2, 3, 380)])
+    y = g.Tanh(g.Mul(g.Sub(g.Add(x, 0.5), 1.5), gain))
+    ulp = np.where(np.arange(400) == 0, np.float32(2**-23), 0)
+    other = np.tanh((g.values["x"] + ulp - 1) * np.float32(gain))
+    assert (verifier_for(g, y, tmp_path).judge({y: other}).comparison.mismatch is None) == passes

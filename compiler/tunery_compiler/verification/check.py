@@ -82,11 +82,12 @@ def _about_draws(cases: Sequence[Case]) -> list[str]:
 def _about_magnification(result: Comparison, left_out: Sequence[str]) -> list[str]:
     notes, matching = [], [each for each in result.magnified if not each.is_beyond_cap]
     for name in dict.fromkeys(each.output for each in matching):
-        worst = max((each for each in matching if each.output == name), key=lambda m: m.error)
+        own = [each for each in matching if each.output == name]
+        spread, error = max(m.largest_spread for m in own), max(m.largest_error for m in own)
         notes.append(
             f"Output {name!r} magnifies rounding, so it was judged by the reference's own spread. "
-            f"Rounding alone moves a typical value by {100 * worst.spread:.2g}%, and the artifact "
-            f"differs by {100 * worst.error:.2g}%. A smaller fault would not show."
+            f"Rounding alone moves it by up to {spread:.2%} of its largest value, and the artifact "
+            f"differs by up to {error:.2%}. A smaller fault would not show."
         )
     if left_out:
         notes.append(

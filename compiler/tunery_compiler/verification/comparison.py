@@ -119,14 +119,14 @@ def _compare_magnified(
     allowed = tolerance * largest * like_scales(ordinary / largest, counts)
     runs = [np.atleast_1d(each)[counts] for each in moves]
     found = judge_magnified(output, errors[counts], allowed[counts], runs, magnitudes[counts])
-    spread = max(float(each.max()) for each in runs) / largest
+    spread = found.largest_spread
     if found.allowance_used <= 1 and not found.is_beyond_cap:
         return Comparison(failure.max_error, None, spread, found.allowance_used, (found,))
     if not found.is_beyond_cap:
         return failure
     problem = (
         f"output {output!r} magnifies rounding too much to be checked: rounding alone moves a "
-        f"typical value of the reference by {found.spread:.0%}"
+        f"typical value of the reference by {found.median_spread:.0%}"
     )
     return Comparison(failure.max_error, problem, spread, found.allowance_used, (found,), True)
 

@@ -1,6 +1,5 @@
 """Runs the whole model in this process, with several selections of kernels by turns."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -86,8 +85,7 @@ class ModelBench:
             packed = candidate.pack(weights.values)
             self._sizes[key] = packed.size
             if (weights, packed.size) not in self._weights:
-                (floats,) = on_huge_pages([(math.ceil(packed.nbytes / 4),)])
-                memory = floats.view(packed.dtype)[: packed.size]
+                (memory,) = on_huge_pages([(packed.shape, packed.dtype.name)])
                 memory[...] = packed
                 self._weights[weights, packed.size] = native.ffi().from_dlpack(memory)
         return self._weights[weights, self._sizes[key]]

@@ -65,7 +65,7 @@ class TrialData:
         if workload.rounds == "rows":
             quantised_trials.keep_from_ties(random, *self.arrays.inputs)
         if isinstance(workload, BlockDense) and workload.rounds:
-            quantised_trials.keep_blocks_from_ties(random, *self.arrays.inputs, workload.block)
+            quantised_trials.keep_blocks_from_ties(random, self.arrays.inputs[0], workload.block)
         result, epilogue = workload.result(self._widened()), workload.epilogue
         if workload.is_quantised:
             quantised_trials.fit_operands(epilogue, result, self.arrays.operands)

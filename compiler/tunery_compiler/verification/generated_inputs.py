@@ -1,6 +1,7 @@
 """Seeded inputs for a model that came without samples."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -18,6 +19,7 @@ _KEEP_VALUES = (
     *("Transpose", "Unsqueeze", "Clip", "Mod"),
 )
 _NEUTRAL = {"Add": 0, "Mul": 1}  # MXNet's models broadcast so.
+_VOICE = "style|speaker|spk|voice|ref_s"  # Such a vector has a norm of about 1.
 _MOST_SETTINGS = 4  # In one input.
 
 
@@ -89,6 +91,8 @@ def _draw(
     if values and caution < 2:  # MXNet's token ids and lengths are floats.
         stop = values.stop if dtype.kind == "f" else min(values.stop, np.iinfo(dtype).max)
         return random.integers(values.start, stop, shape)
+    if dtype.kind == "f" and caution == 0 and shape and re.search(_VOICE, spec.name.lower()):
+        return random.standard_normal(shape) / math.sqrt(max(shape[-1], 1))
     if dtype.kind == "f":
         return random.standard_normal(shape) if caution == 0 else random.uniform(0.1, 0.9, shape)
     if caution == 0 and dtype.itemsize == 1:  # Pixels or quantised values.

@@ -81,7 +81,7 @@ class Spelling(Rewrite):
 
     def number(self, value: ArrayLike, like: ir.Value) -> ir.Value:
         if like.dtype in nodes.FLOATS_OF_16_BITS:  # A folded Cast keeps the unrounded number.
-            return self.operator("Cast", new_constant(np.float32(value)), to=like.dtype)
+            return self.operator("Cast", new_constant(np.asarray(value, np.float32)), to=like.dtype)
         return new_constant(np.asarray(value, nodes.dtype(like)))
 
     def require(self, holds: object, problem: str) -> None:

@@ -154,7 +154,7 @@ class _Step:
                     value = program.let(resized(heads[0].values.load(key, *piece), lanes))
                     for weight, total in zip(weights, totals, strict=True):
                         total.set(weight * value + total.get())
-            for n, (head, totals) in enumerate(zip(heads, sums, strict=True)):
-                for (column, length), total in zip(pieces, totals, strict=True):
+            for n, (head, own) in enumerate(zip(heads, sums, strict=True)):
+                for (column, length), total in zip(pieces, own, strict=True):
                     result = resized(total.get() * splat(factors.load(n), lanes), length)
                     head.output.memory.store(head.output.at(self.query, column), result)

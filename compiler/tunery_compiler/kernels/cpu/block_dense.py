@@ -7,7 +7,7 @@ points. So a single row, which only waits for memory, reads one stream from star
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -245,7 +245,7 @@ class _Loops:
         sums: list[list[Register]],
     ) -> None:
         program, micro, height = self.program, self.micro, len(places)
-        add = functools.partial(micro.multiply_add, program)
+        add: Callable[..., Expr] = functools.partial(micro.multiply_add, program)
         if words := micro.in_words:
             add, chains, join = words.multiply_add, [self._sums(height, "int16", 2)], words.widen
         else:

@@ -99,4 +99,5 @@ class DenseTemplate(GemmTemplate[Dense]):
     def _product(self, rows: Index, knobs: Knobs) -> Gemm:
         dense = self.workload
         depth = dense.depth // knobs["slices"]
-        return Gemm(rows, depth, dense.columns, knobs, self.microkernel, self.target)
+        sizes = rows, depth, dense.columns
+        return Gemm(*sizes, knobs, self.microkernel, self.target, takes_steps=dense.takes_steps)

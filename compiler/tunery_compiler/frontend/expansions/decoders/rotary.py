@@ -110,8 +110,8 @@ def rotary_embedding(
         for own, wanted in zip(r.shape(positions, 2), (batch, length), strict=True):
             r.require_equal(own, wanted, "it does not have a position for each token")
         positions = r.reshape(positions, (batch, length))
-    tables = (r.slice(each, 1, 0, turned // 2) for each in (cosines, sines))
-    result = rotated(r, heads, angles_at(r, positions, *tables, interleaved=bool(interleaved)))
+    cosines, sines = (r.slice(each, 1, 0, turned // 2) for each in (cosines, sines))
+    result = rotated(r, heads, angles_at(r, positions, cosines, sines, bool(interleaved)))
     return result if len(shape) == 4 else r.reshape(r.transpose(result, [0, 2, 1, 3]), shape)
 
 

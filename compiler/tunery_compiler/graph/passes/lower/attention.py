@@ -224,7 +224,8 @@ def _fuse(first: ir.Node, second: ir.Node, match: _Match, flipped: _Copies) -> N
             mask = _mask(early, maskings)
             is_idle = (known := nodes.constant(mask)) is not None and not known.any()
             flipped[key] = None if is_idle else early.conformed(flip(mask, early), shape)
-        return (found := flipped[key]) and grouped(views.source_view(found, shape, own))
+        found = flipped[key]
+        return None if found is None else grouped(views.source_view(found, shape, own))
 
     # A Where is no addition: the score that it hides may be NaN, infinite or huge.
     choices = [masking for masking in match.maskings if masking[1].op_type == "Where"]

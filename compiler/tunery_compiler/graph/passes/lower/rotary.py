@@ -61,6 +61,7 @@ def _lower(node: ir.Node, members: list[ir.Node], *inputs: ir.Value) -> None:
     found = [views.source_view(rewrite.conformed(value, shape), shape, own) for value in inputs]
     rewrite.cover([*(passed for each in found for passed in each.passed), *members])
     assert isinstance(depth, int)
-    work = Rotary(batch=own_batch, depth=depth, inputs=tuple(each.view for each in found))
+    data, cosines, sines = (each.view for each in found)
+    work = Rotary(batch=own_batch, depth=depth, inputs=(data, cosines, sines))
     kernel = nodes.KernelOp(work, sizes=own.values)
     rewrite.finish(rewrite.kernel(kernel, [each.value for each in found], shape))

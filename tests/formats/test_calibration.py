@@ -4,6 +4,7 @@ import io
 import os
 import tempfile
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from tunery_common.limits import Limits
 from tunery_formats.calibration.fitting import check_fit
 from tunery_formats.calibration.local import load_calibration
 from tunery_formats.calibration.reading import read_calibration
-from tunery_formats.calibration.stored import INDEX_FILE, unpack_sets
+from tunery_formats.calibration.stored import INDEX_FILE, SETS_FILE, unpack_sets
 from tunery_formats.shapes import resolve_shape_sets
 from tunery_formats.uploads import Upload
 
@@ -75,6 +76,11 @@ def test_the_id_and_the_order_of_the_sets_follow_from_the_arrays_alone(read):
     assert [(each.sets, each.duplicates) for each in documents[1:3]] == [(8, 0), (8, 1)]
     assert len({tuple(p.read_bytes() for p in unpack_sets(f).values()) for f in folders}) == 1
     assert read(files | {"000.npz": npz(x=X)})[0].id != documents[0].id
+
+
+def test_the_stored_sets_do_not_tell_when_they_were_uploaded(read):
+    with zipfile.ZipFile(read(sets())[1] / SETS_FILE) as stored:
+        assert {member.date_time[0] for member in stored.infolist()} == {1980}
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Reads calibration files, one at a time, into the form that they are stored in."""
 
 import hashlib
+import shutil
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -40,7 +41,9 @@ def read_calibration(uploads: list[Upload], folder: Path, limits: Limits) -> Cal
             name = file.name + f" ({names[file.name]})" * (names[file.name] > 1)
             entry = Entry(name=name, digest=digest, arrays=describe_arrays(arrays))
             write_npz(plain, arrays)
-            sets.write(plain, entry.member)
+            # `sets.write` would add the time, and the same sets would then be stored twice.
+            with plain.open("rb") as saved, sets.open(entry.member, "w", force_zip64=True) as copy:
+                shutil.copyfileobj(saved, copy)
             index.write(entry.model_dump_json().encode() + b"\n")
     plain.unlink()
     if len(digests) < FEWEST_CALIBRATION_INPUTS:

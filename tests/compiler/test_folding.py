@@ -169,3 +169,9 @@ def test_slices_with_any_bounds_and_steps(tmp_path):
     for case, result in zip(cases, folded(g.save(tmp_path / "f.onnx", *slices)), strict=True):
         (ran,) = model.run(dict(zip(settings, np.array(case)[:, None], strict=True))).values()
         assert np.array_equal(result, ran), case
+
+
+@pytest.mark.parametrize("window", ["BlackmanWindow", "HammingWindow", "HannWindow"])
+def test_a_window_of_no_samples_is_empty(window, tmp_path):
+    ((constant, ran),) = both_ways(lambda g, n: [getattr(g, window)(n)], [np.array(0)], tmp_path)
+    assert constant.shape == ran.shape == (0,)

@@ -127,6 +127,14 @@ def test_work_behind_a_filter_gets_templates_even_if_nothing_passes(tmp_path):
         assert_matches_onnxruntime(built.model.run(inputs), built.path, inputs)
 
 
+def test_work_behind_a_shape_that_is_an_input_gets_templates_in_an_old_opset(tmp_path):
+    g = Graph(opset=11)
+    rows = g.Reshape(g.input("x", [48]), g.input("sizes", [2], "int64", values=[3, 16]))
+    built = Built(g, [g.MatMul(rows, g.weights(16, 8))], tmp_path)
+    assert built.kernels == ["dense"]
+    assert_matches_onnxruntime(built.model.run(g.values), built.path, g.values)
+
+
 @pytest.mark.parametrize(
     ("rows", "divisor", "operation"),
     [("rows", 6, "multiply"), ("rows", 1e-30, "divide"), (5, 6, "divide")],

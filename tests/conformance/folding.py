@@ -16,7 +16,7 @@ def assert_folds_to(outputs, test, inputs, folder):
     path = Path(folder, "constant.onnx")
     path.write_bytes(variations.folded(replace(test, inputs=inputs)).model)
     graph, about = load_graph(source_of(path, {})).graph, f"{test.name} on {inputs}"
-    if any(nodes.subgraphs(node) or "Sequence" in node.op_type for node in graph):
+    if any(nodes.subgraphs(n) or nodes.routine_of(n) or "Sequence" in n.op_type for n in graph):
         return  # These are left to run time.
     for value, ran in zip(graph.outputs, outputs.values(), strict=True):
         folded = nodes.constant(value)

@@ -25,6 +25,8 @@ def folded(test):
 def with_open_sizes(test):
     """Its tensors pass through a Reshape that hides their sizes until the model runs."""
     model, inputs = onnx.ModelProto.FromString(test.model), dict(test.inputs)
+    if model.opset_import[0].domain:  # It has only operators of ai.onnx.ml.
+        model.opset_import.insert(0, helper.make_opsetid("", 11))
     if model.opset_import[0].version < 5:
         return test
     graph = model.graph

@@ -12,6 +12,7 @@ from tunery_compiler.graph.transposed_shapes import correct_transposed_shape
 from tunery_compiler.graph.window_rules import POOLS
 
 IS_EMPTY = "is_empty"  # Marks a sequence that has no elements in any run.
+_WINDOWS = ("BlackmanWindow", "HammingWindow", "HannWindow")
 _LARGEST_SHAPE_DATA = 256  # Bigger constants are weights, which decide no shape.
 
 
@@ -22,6 +23,8 @@ def infer(node: ir.Node) -> None:
     if nodes.is_operator(node, *POOLS):
         # In ceil mode, older schemas count a last window of padding alone. No runtime does.
         opset = max(opset, 22)
+    if nodes.is_operator(node, "Reshape"):  # Older schemas give no rank unless the sizes are known.
+        opset = max(opset, 14)
     types = {str(value.name): ir.serde.serialize_value(value).type for value in inputs}
     data = {
         str(value.name): ir.serde.serialize_tensor(value.const_value)
@@ -36,6 +39,8 @@ def infer(node: ir.Node) -> None:
             del kind.tensor_type.shape.dim[:]
         for tensor in data.values():
             del tensor.dims[:]
+    if nodes.is_operator(node, *_WINDOWS):  # Its inference refuses the sizes that leave it empty.
+        data = {name: size for name, size in data.items() if np.all(to_array(size) > 0)}
     if nodes.is_operator(node, "STFT") and len(nodes.pattern(inputs[0]) or ()) == 2:
         types[str(inputs[0].name)].tensor_type.shape.dim.add(dim_value=1)  # A real signal.
     try:

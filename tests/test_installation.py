@@ -31,7 +31,7 @@ def test_a_git_url_and_a_wheel_both_install_a_working_command(tmp_path, monkeypa
     run(sys.executable, "-m", "venv", environment)
     pip = environment / "bin/pip"
     try:
-        # uv unpacks the declared dependencies a minute sooner. pip still checks each of them.
+        # uv unpacks the declared dependencies faster than pip, which still checks each of them.
         declared = "--requirements", repository / "pyproject.toml"
         run(sys.executable, "-m", "uv", "pip", "install", "--python", environment, *declared)
         run(pip, "install", "--no-compile", f"git+{repository.as_uri()}")

@@ -9,6 +9,12 @@ from tests.compiling import source_of
 from tests.conformance import variations
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.graph import nodes
+from tunery_compiler.kernels.routines.forest import Forest
+
+
+def _is_left_to_run_time(node):
+    is_forest = isinstance(nodes.routine_of(node), Forest)
+    return is_forest or nodes.subgraphs(node) or "Sequence" in node.op_type
 
 
 def assert_folds_to(outputs, test, inputs, folder):
@@ -16,8 +22,8 @@ def assert_folds_to(outputs, test, inputs, folder):
     path = Path(folder, "constant.onnx")
     path.write_bytes(variations.folded(replace(test, inputs=inputs)).model)
     graph, about = load_graph(source_of(path, {})).graph, f"{test.name} on {inputs}"
-    if any(nodes.subgraphs(n) or nodes.routine_of(n) or "Sequence" in n.op_type for n in graph):
-        return  # These are left to run time.
+    if any(map(_is_left_to_run_time, graph)):
+        return
     for value, ran in zip(graph.outputs, outputs.values(), strict=True):
         folded = nodes.constant(value)
         assert folded is not None, about

@@ -2,11 +2,11 @@ import contextlib
 import json
 import pickle
 import random
-import tracemalloc
 
 import pytest
 
 from tests.encodings import every_encoding, saved
+from tests.memory import peak_bytes
 from tests.records import EFFORT, plan, record, subject
 from tunery.errors import InputError
 from tunery_common.record_files import as_line, as_text, check_entries, read_entries
@@ -67,12 +67,11 @@ def test_a_wide_file_that_ends_in_half_a_character_is_refused(read):
 def test_a_large_file_is_read_in_little_memory(encoding, tmp_path):
     line = as_line(ENTRIES[0]).replace("\n", " " * 2**15 + "\n")
     (tmp_path / "f").write_bytes((line * 500).encode(encoding))
-    tracemalloc.start()
-    try:
+
+    def check():
         assert check_entries(tmp_path / "f") == 500
-        assert tracemalloc.get_traced_memory()[1] < 2**21
-    finally:
-        tracemalloc.stop()
+
+    assert peak_bytes(check) < 2**21
 
 
 def changed(**fields):

@@ -3,13 +3,13 @@
 import itertools
 import math
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from tests.compiling import source_of
 from tests.graphs import Graph, run_onnxruntime
+from tests.memory import peak_bytes
 from tests.narrow_graphs import distance, narrowed
 from tunery.arrays import write_npz
 from tunery_compiler.narrowing import quantising
@@ -151,17 +151,13 @@ def test_calibrating_on_more_inputs_takes_no_more_memory(tmp_path):
     path = graph.save(tmp_path / "m.onnx", graph.MatMul(graph.Relu(y), graph.weights(640, 640)))
     write_npz(file := tmp_path / "x.npz", graph.values)
     model = FloatModel(source_of(path, graph.values), tmp_path)
-    layers, peaks = layers_of(model), []
-    for count in (24, 240):
-        inputs, budget = (
-            split(dict.fromkeys(map(str, range(count)), file)),
-            Budget(600, time.monotonic, id),
-        )
-        tracemalloc.start()
-        calibration = Calibration(inputs, budget, path, tmp_path)
+    layers = layers_of(model)
+
+    def calibrate(count):
+        inputs = split(dict.fromkeys(map(str, range(count)), file))
+        calibration = Calibration(inputs, Budget(600, time.monotonic, id), path, tmp_path)
         calibration.examples()
         seen = calibration.statistics(PiecewiseModel(model, layers, []), layers)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
         assert seen[layers[1]].rows == 200 * count // 3
-    assert peaks[1] < 1.5 * peaks[0] + 2**20
+
+    assert peak_bytes(lambda: calibrate(240)) < 1.5 * peak_bytes(lambda: calibrate(24)) + 2**20

@@ -1,8 +1,7 @@
 """Whatever values an artifact gets, it answers or refuses. It never strays or leaks."""
 
 import gc
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -12,6 +11,7 @@ import tunery
 from tests.commands import tunery_command
 from tests.compiling import build, unverified
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
+from tests.memory import in_new_process
 
 INT64_MAX = np.iinfo(np.int64).max
 ONE = np.ones((1, 3), np.float32)
@@ -124,9 +124,7 @@ def memory_growth(artifact, count):
 
 
 def test_memory_stays_flat_over_100_000_calls_of_changing_sizes_and_errors(varying):
-    # In a new process, since resident size depends on what earlier tests left in the heap.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        assert fresh.submit(memory_growth, varying, 100_000).result() < 4 * 2**20
+    assert in_new_process(memory_growth, varying, 100_000) < 4 * 2**20
 
 
 def test_threads_get_their_own_answers_and_errors(varying):

@@ -3,7 +3,6 @@
 import io
 import os
 import tempfile
-import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.calibration_data import sets
+from tests.memory import peak_bytes
 from tests.uploads import npz, tarred, written, zipped
 from tunery import InputError
 from tunery.arrays import read_npz
@@ -147,12 +147,11 @@ def test_the_limits_count_all_files_together(read):
 
 def test_only_one_set_is_in_memory_at_a_time(read):
     files = sets(64, (256, 256))
-    tracemalloc.start()
-    try:
+
+    def store_and_unpack():
         assert len(unpack_sets(read(files)[1])) == 64
-        assert tracemalloc.get_traced_memory()[1] < sum(map(len, files.values())) / 8
-    finally:
-        tracemalloc.stop()
+
+    assert peak_bytes(store_and_unpack) < sum(map(len, files.values())) / 8
 
 
 def test_links_are_followed_once_and_what_cannot_be_read_is_named(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 import tunery
 from tests.compiling import HOST, unverified_source
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.memory import in_new_process
 from tests.sized_models import BATCH, LENGTH, sized_source, text_model
 from tunery.documents import OpenSize
 from tunery_compiler.building.artifact import write_artifact
@@ -72,8 +73,8 @@ def test_sizes_that_no_memory_holds_are_refused(model):
     assert model.run(text(2, 3))["y"].shape == (2, 3, 8)
 
 
-def test_memory_stays_flat_over_changing_sizes(model):
-    random, process = np.random.default_rng(0), psutil.Process()
+def memory_growth(artifact):
+    model, random, process = tunery.load(artifact), np.random.default_rng(0), psutil.Process()
 
     def used_after(calls):
         for batch, length in random.integers(2, 65, (calls, 2)):
@@ -81,7 +82,11 @@ def test_memory_stays_flat_over_changing_sizes(model):
         return process.memory_info().rss
 
     before = used_after(500)
-    assert used_after(10_000) - before < 2**21
+    return used_after(10_000) - before
+
+
+def test_memory_stays_flat_over_changing_sizes(built):
+    assert in_new_process(memory_growth, built[1]) < 2**21
 
 
 def test_a_fixed_set_wins_over_an_open_one(tmp_path):

@@ -135,6 +135,12 @@ def test_metaschedule_measures_traces_outside_the_templates_and_resumes():
     assert all(SMALL.candidate_of(record) and not SMALL.listed(record) for record in traces)
 
 
+def test_metaschedule_makes_the_same_choices_from_the_same_seed():
+    plain = proposals("metaschedule", 25)
+    assert [c.id for c in proposals("metaschedule", 25)] == [c.id for c in plain]
+    assert [c.id for c in proposals("metaschedule", 9, seed=1)] != [c.id for c in plain[:9]]
+
+
 def test_metaschedule_evolves_towards_what_its_stored_traces_reward():
     def cycles(candidate):
         """The wider the innermost tile of the columns, the faster."""

@@ -78,7 +78,9 @@ class Evolution:
             genetic_num_iters=_GENERATIONS,
             eps_greedy=0.25,
         )
-        context = template.context(seed, strategy, allowed_cores())
+        # On several threads a seed does not repeat. But a GPU's rounds take seconds on one.
+        threads = allowed_cores() if template.target.is_gpu else 1
+        context = template.context(seed, strategy, threads)
         database = self._databases[template.workload]
         self._learn(template, measured, context, database)
         # A new search knows nothing of earlier picks, so it must look past those that are measured.

@@ -135,23 +135,27 @@ def test_metaschedule_measures_traces_outside_the_templates_and_resumes():
     assert all(SMALL.candidate_of(record) and not SMALL.listed(record) for record in traces)
 
 
+def wider_is_faster(candidate):
+    """By the innermost tile of a trace's columns."""
+    return 1e6 / candidate.knobs.get("tile1.3", 1)
+
+
 def test_metaschedule_makes_the_same_choices_from_the_same_seed():
-    plain = proposals("metaschedule", 25)
-    assert [c.id for c in proposals("metaschedule", 25)] == [c.id for c in plain]
-    assert [c.id for c in proposals("metaschedule", 9, seed=1)] != [c.id for c in plain[:9]]
+    def choices(trials, seed):
+        return [c.id for c in proposals("metaschedule", trials, wider_is_faster, seed=seed)]
+
+    plain = choices(25, seed=0)
+    assert len(plain) == 25 and choices(25, seed=0) == plain
+    assert choices(9, seed=1) != plain[:9]
 
 
 def test_metaschedule_evolves_towards_what_its_stored_traces_reward():
-    def cycles(candidate):
-        """The wider the innermost tile of the columns, the faster."""
-        return 1e6 / candidate.knobs.get("tile1.3", 1)
-
     notebook = Notebook()
-    first = proposals("metaschedule", 32, cycles, notebook=notebook)
-    resumed = proposals("metaschedule", 8, cycles, notebook=notebook)
+    first = proposals("metaschedule", 32, wider_is_faster, notebook=notebook)
+    resumed = proposals("metaschedule", 8, wider_is_faster, notebook=notebook)
 
     def typical(candidates):
-        return statistics.mean(math.log(cycles(candidate)) for candidate in candidates)
+        return statistics.mean(math.log(wider_is_faster(candidate)) for candidate in candidates)
 
     assert typical(resumed) < typical(first[1:17]) - math.log(2)
 

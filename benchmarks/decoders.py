@@ -21,8 +21,8 @@ from tunery import Client, JobRequest, TuningOptions
 from tunery.arrays import Array
 from tunery.documents import InputTensor
 from tunery.documents.manifest import PARAMS
-from tunery.runtime.weights import load_weights
 from tunery_common.hardware import detect_hardware
+from tunery_common.tvm_runtime import load_weights
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.racing import ONNX_RUNTIME, TUNERY
 from tunery_compiler.measuring.timing import Rounds, by_turns, timed

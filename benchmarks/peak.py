@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tunery.arrays import aligned_empty, on_huge_pages
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_common.hardware import Hardware, detect_hardware
 from tunery_compiler.codegen.native import compile_objects, load_kernel
 from tunery_compiler.kernels.micro import microkernel_for
@@ -53,7 +53,7 @@ def reading_loop() -> Loop:
     for n, total in enumerate(sums):
         memory.store(n * lanes, total.get())
     (code,) = compile_objects([program.finish("peak")], target)
-    function, argument = load_kernel(code, "peak", target), native.ffi().from_dlpack(values)
+    function, argument = load_kernel(code, "peak", target), tvm_runtime.ffi().from_dlpack(values)
     return Loop(lambda: function(argument), values.nbytes)
 
 
@@ -80,5 +80,5 @@ def _loop(microkernel: Microkernel, target: Target) -> Loop:
     written = program.finish("peak").with_attr(FEATURES, " ".join(microkernel.features))
     (code,) = compile_objects([written], target)
     function = load_kernel(code, "peak", target)
-    argument = native.ffi().from_dlpack(values)
+    argument = tvm_runtime.ffi().from_dlpack(values)
     return Loop(lambda: function(argument), 2 * _STEPS * _CHAINS * lanes * microkernel.depth_step)

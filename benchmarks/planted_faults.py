@@ -7,7 +7,7 @@ kernel, alters the result in place before the next kernel reads it.
 import ctypes
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ import numpy as np
 
 from benchmarks.models import MODELS, Recipes
 from benchmarks.models.writer import INPUT, BenchmarkModel, from_wheel
-from tunery import CompiledModel, load
-from tunery.arrays import Array
+from tunery.arrays import Array, aligned_copy
 from tunery.documents import InputTensor
-from tunery.runtime import native
+from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph
+from tunery.runtime.model import read_document
+from tunery_common import tvm_runtime
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.frontend.source import Source
@@ -110,31 +111,37 @@ def measure(model: BenchmarkModel, folder: Path) -> Power:
     imported = import_source(Source(model.path, [inputs]), Target(detect_hardware(), threads=1))
     write_artifact(imported.program, imported.defaults, folder)
     (case,), instrument = imported.cases, _Instrument()
-    artifact, verifier = _instrumented(folder, instrument), Verifier(case)
+    run, verifier = _instrumented(folder, case.inputs, instrument), Verifier(case)
 
-    right = verifier.judge(artifact.run(case.inputs)).comparison
+    right = verifier.judge(run()).comparison
     if right.mismatch:
         raise click.ClickException(f"{model.path.name} fails with no fault: {right.mismatch}.")
     power = Power(right.allowance_used)
     for site, kernel in enumerate(instrument.kernels):
         for name, fault in FAULTS.items():
             instrument.arm(site, fault)
-            result = verifier.judge(artifact.run(case.inputs)).comparison
+            result = verifier.judge(run()).comparison
             changed, caught = instrument.changed_a_value, result.mismatch is not None
             power.trials.append(Trial(name, kernel, changed, caught, result.max_error))
     return power
 
 
-def _instrumented(folder: Path, instrument: _Instrument) -> CompiledModel:
-    start = native.start_machine
+def _instrumented(
+    folder: Path, inputs: Mapping[str, Array], instrument: _Instrument
+) -> Callable[[], dict[str, Array]]:
+    """TVM's own VM runs it, since that shows each kernel's arguments."""
+    (variant,) = read_document(folder / GRAPH, Graph).variants
+    weights = tvm_runtime.load_weights(folder / PARAMS)
+    machine = tvm_runtime.start_machine(tvm_runtime.open_library((folder / LIBRARY).read_bytes()))
+    machine["set_instrument"](tvm_runtime.ffi().convert(instrument))
+    arguments = [tvm_runtime.as_tensor(aligned_copy(inputs[spec.name])) for spec in variant.inputs]
+    arguments += [weights[name] for name in variant.parameters]
 
-    def start_instrumented(*arguments: Any) -> Any:
-        machine = start(*arguments)
-        machine["set_instrument"](native.ffi().convert(instrument))
-        return machine
+    def run() -> dict[str, Array]:
+        results = zip(variant.outputs, machine[variant.function](*arguments), strict=True)
+        return {spec.name: np.from_dlpack(result).copy() for spec, result in results}
 
-    with mock.patch.object(native, "start_machine", start_instrumented):
-        return load(folder)
+    return run
 
 
 def _ocr(part: str, *shape: int) -> Callable[[Path], BenchmarkModel]:

@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 from tvm import tirx
 
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.codegen.native import compile_objects, library
 from tunery_compiler.measuring.forked import Forked
 from tunery_compiler.measuring.trial_data import KERNEL, trial_function
@@ -37,7 +37,7 @@ def _guarded(size, at_end):
 class _Guarded:
     def __init__(self, path):
         faulthandler.disable()
-        self._kernel, self._scratch = native.ffi().load_module(str(path))[KERNEL], {}
+        self._kernel, self._scratch = tvm_runtime.ffi().load_module(str(path))[KERNEL], {}
         self._spares = defaultdict(list)
         self._hooks = {"Alloc": _ALLOCATE(self._allocate), "Free": _FREE(self._free)}
         for verb, hook in self._hooks.items():
@@ -63,7 +63,7 @@ class _Guarded:
             return copy
 
         self._at_end, copies = at_end, arrays.map(placed)
-        self._kernel(*copies.map(native.ffi().from_dlpack), *sizes)
+        self._kernel(*copies.map(tvm_runtime.ffi().from_dlpack), *sizes)
         return copies.outputs[0]
 
 

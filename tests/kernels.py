@@ -6,7 +6,7 @@ import numpy as np
 
 from tests.compiling import HOST
 from tunery.arrays import aligned_copy
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_common.cpus import LEVELS
 from tunery_compiler.codegen.native import compile_objects, load_kernel
 from tunery_compiler.measuring.trial_data import KERNEL, trial_function
@@ -46,14 +46,15 @@ def built(candidate):
     """A function of the inputs, the weights and the epilogue's operands."""
     work, target = candidate.template.workload, candidate.template.target
     (code,) = compile_objects([trial_function(candidate)], target)
-    kernel, pool = load_kernel(code, KERNEL, target), native.PoolOwner(target.threads)
+    kernel = load_kernel(code, KERNEL, target)
 
     def run(inputs, weights=(), operands=()):
         output = np.full(work.output_shape, 12345, np.float32)
         arrays = list(
             map(aligned_copy, [*inputs, *map(candidate.pack, weights), *operands, output])
         )
-        pool.call(lambda: kernel(*map(native.ffi().from_dlpack, arrays)))
+        tvm_runtime.use_threads(target.threads)
+        kernel(*map(tvm_runtime.ffi().from_dlpack, arrays))
         return arrays[-1]
 
     return run

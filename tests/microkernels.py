@@ -7,7 +7,7 @@ from tests.compiling import HOST
 from tests.kernels import any_x86
 from tests.quantised_workloads import quantised
 from tests.workloads import workload_for
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.kernels import micro
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.catalogue import TEMPLATES
@@ -45,4 +45,5 @@ def check_microkernel(microkernel, nest, seed):
         template = nest(workload, target)
         assert template.microkernel.name == microkernel.name
     candidate, data = Candidate(template, template.settings.sample(draw)), TrialData(workload)
-    native.PoolOwner(target.threads).call(lambda: CheckedKernel(candidate, data))
+    tvm_runtime.use_threads(target.threads)
+    CheckedKernel(candidate, data)

@@ -10,7 +10,7 @@ from tunery.constants import VERSION
 from tunery.runtime.versions import tvm_version
 from tunery_common import plugins
 
-_SOURCES = (".py", ".cc", ".css", ".html", ".jinja")
+_SOURCES = (".py", ".c", ".cc", ".h", ".css", ".html", ".jinja")
 
 
 def ffi_version() -> str:
@@ -19,12 +19,12 @@ def ffi_version() -> str:
 
 @functools.cache
 def compiler_version() -> str:
-    """Changes with any line of the compiler or the converters, and with plug-ins' templates.
+    """Changes with any line of the compiler, the converters or the runtime, and with plug-ins.
 
     So the artifact cache cannot outlive a fix.
     """
     digest = hashlib.sha256()
-    for name in ("tunery_compiler", "tunery_formats"):
+    for name in ("tunery_compiler", "tunery_formats", "tunery.native"):
         package = importlib.util.find_spec(name)
         assert package is not None and package.origin is not None
         for source in sorted(Path(package.origin).parent.rglob("*")):

@@ -92,10 +92,6 @@ def aligned_empty(shape: tuple[int, ...] | list[int], dtype: str = "float32") ->
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def is_aligned(array: Array) -> bool:
-    return array.ctypes.data % _ALIGNMENT == 0
-
-
 def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype.name)
     copy[...] = array

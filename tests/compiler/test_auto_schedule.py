@@ -12,7 +12,7 @@ from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.tuning import SMALL
 from tests.workloads import DECODER_TEMPLATES, FLOAT_TEMPLATES, workload_for
 from tunery.documents import Operator
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.importing import import_source
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
@@ -33,7 +33,8 @@ def sampled(template, seed=1):
 
 def assert_right(candidate):
     data, target = TrialData(candidate.template.workload), candidate.template.target
-    native.PoolOwner(target.threads).call(lambda: CheckedKernel(candidate, data))
+    tvm_runtime.use_threads(target.threads)
+    CheckedKernel(candidate, data)
     assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=5e-4)
 
 

@@ -15,7 +15,7 @@ from tests.kernels import any_x86
 from tests.non_finite import planted
 from tests.open_workloads import open_workload_for, some_sizes, symbol
 from tests.workloads import workload_for
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels import micro
 from tunery_compiler.kernels.candidates import Candidate
@@ -73,7 +73,8 @@ def test_weights_in_blocks_are_right_at_fixed_sizes(seed):
     candidate = any_candidate(work := workload_for("block_dense", draw), draw, seed)
     data = TrialData(work)
 
-    native.PoolOwner(candidate.template.target.threads).call(lambda: CheckedKernel(candidate, data))
+    tvm_runtime.use_threads(candidate.template.target.threads)
+    CheckedKernel(candidate, data)
 
     assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=2e-3)
 

@@ -13,7 +13,7 @@ from tests.kernels import any_x86
 from tests.open_workloads import open_workload_for, some_sizes
 from tests.quantised_workloads import ADD_BYTES, REQUANTISE, quantised
 from tests.workloads import DECODER_TEMPLATES, FLOAT_TEMPLATES, workload_for
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.kernels import micro
 from tunery_compiler.kernels.candidates import Candidate, Candidates
 from tunery_compiler.kernels.catalogue import TEMPLATES, templates_for
@@ -72,8 +72,8 @@ def test_any_knobs_give_the_right_result(name, seed):
     candidate = with_any_microkernel(name, work, draw, seed)
     assert name in [template.name for template in templates_for(work, HOST)]
 
-    pool = native.PoolOwner(candidate.template.target.threads)
-    pool.call(lambda: CheckedKernel(candidate, TrialData(work)))
+    tvm_runtime.use_threads(candidate.template.target.threads)
+    CheckedKernel(candidate, TrialData(work))
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -184,8 +184,8 @@ def test_a_few_large_weights_take_extra_steps_of_the_fast_instruction(name, seed
     if is_open:
         check_within_guards(candidate, draw, tmp_path)
     else:
-        pool = native.PoolOwner(candidate.template.target.threads)
-        pool.call(lambda: CheckedKernel(candidate, data))
+        tvm_runtime.use_threads(candidate.template.target.threads)
+        CheckedKernel(candidate, data)
 
 
 @pytest.mark.parametrize("microkernel", SATURATING, ids=lambda each: each.name)

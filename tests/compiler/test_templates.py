@@ -7,7 +7,7 @@ import pytest
 
 from tests.kernels import any_x86, hardware
 from tests.workloads import FLOAT_TEMPLATES, workload_for
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.kernel_bench import CheckedKernel
@@ -26,7 +26,8 @@ def test_any_knobs_give_the_right_result(template, seed):
     assert template.accepts(workload)
     candidate, data = Candidate(chosen, draw.choice(list(chosen.space()))), TrialData(workload)
 
-    native.PoolOwner(chosen.target.threads).call(lambda: CheckedKernel(candidate, data))
+    tvm_runtime.use_threads(chosen.target.threads)
+    CheckedKernel(candidate, data)
 
     assert data.arrays.outputs[0] == pytest.approx(data.expected[0], abs=5e-4)
 

@@ -54,14 +54,14 @@ print(len(started), all(os.sched_getaffinity(int(t)) == os.sched_getaffinity(0) 
     ("threads", "before", "after", "started"),
     [
         (1, "", "assert 'tvm' not in sys.modules; import tvm", 0),
-        (2, "import tvm", "", 2),
-        (2, "os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])", "", 1),
+        (2, "import tvm", "", 1),
+        (2, "os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])", "", 0),
     ],
     ids=["one thread, tvm later", "two threads, tvm first", "two threads on one core"],
 )
 def test_a_fresh_process_starts_the_right_threads_unpinned(cnn, threads, before, after, started):
     command = [sys.executable, "-c", SCRIPT.format(before=before, after=after), cnn[2][threads]]
-    expected = min(started, allowed_cores())
+    expected = min(started, allowed_cores() - 1)
     assert subprocess.check_output(command, text=True) == f"{expected} True\n"
 
 

@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 
 from tunery.errors import UnavailableError
-from tunery.hardware.cpu import allowed_cores
-from tunery.runtime import native
+from tunery.runtime.gpus import load_cuda_runtime
+from tunery_common import tvm_runtime
 from tunery_common.processes import describe_exit, end_with_parent
 from tunery_common.rpc import wire
 from tunery_common.rpc.survey import ALWAYS_ANSWERS
@@ -68,21 +68,16 @@ class _Session:
 
     def _serve(self) -> None:
         end_with_parent()
-        ffi, folder = native.ffi(), Path(self._folder.name)
-        native.load_cuda_runtime()
+        ffi, folder = tvm_runtime.ffi(), Path(self._folder.name)
+        load_cuda_runtime()
         for name, function in {
             "tvm.rpc.server.workpath": lambda file: str(folder / Path(file).name),
             "tvm.rpc.server.load_module": lambda f: ffi.load_module(str(folder / Path(f).name)),
-            START_THREADS: _start_threads,
+            START_THREADS: tvm_runtime.use_threads,
         }.items():
             ffi.register_global_func(name, function, override=True)
         with contextlib.suppress(Exception):  # TVM raises when its client leaves unannounced.
             ffi.get_global_func("rpc.ServerLoop")(self._connection.fileno())
-
-
-def _start_threads(wanted: int) -> int:
-    native.start_thread_pool(threads := min(wanted, allowed_cores()))
-    return threads
 
 
 class DeviceServer:
@@ -99,7 +94,7 @@ class DeviceServer:
         self._complaint = ""
 
     def run(self, stop: threading.Event) -> None:
-        native.ffi()  # Once, and not in each session.
+        tvm_runtime.ffi()  # Once, and not in each session.
         try:
             while not stop.is_set():
                 if self._session and self._session.is_over:

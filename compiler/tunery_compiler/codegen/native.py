@@ -14,7 +14,7 @@ from tvm import tirx
 from tvm.tirx import compilation_pipeline
 
 from tunery.hardware.cpu import allowed_cores
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_common.cpus import EXTENSIONS
 from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link
@@ -132,4 +132,4 @@ def library(codes: Sequence[ObjectFile], target: Target, program: Embedded | Non
 
 def load_kernel(code: ObjectFile, name: str, target: Target) -> Any:
     """The function in one object file, which must be for this machine."""
-    return native.open_library(library([code], target))[name]
+    return tvm_runtime.open_library(library([code], target))[name]

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax
 
 from tunery.arrays import Array
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.codegen.default_schedule import schedule_by_default
 from tunery_compiler.codegen.embedding import Embedded
@@ -35,6 +35,6 @@ def run_eagerly(
     b.finish(program, "main", registers)
     functions = [schedule_by_default(each, target) for each in kernels.functions()]
     code = library(compile_defaults(functions, target), target, Embedded.of(program.get().mod))
-    machine = native.start_machine(native.open_library(code))
+    machine = tvm_runtime.start_machine(tvm_runtime.open_library(code))
     results = machine["main"](*(tvm.runtime.tensor(np.asarray(p, order="C")) for p in b.parameters))
     return [np.from_dlpack(result).copy() for result in results]

@@ -9,7 +9,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tunery.errors import last_line
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_common.processes import describe_exit, end_with_parent
 from tunery_common.records import TrialStatus
 
@@ -106,8 +106,7 @@ class Forked(Generic[Served]):
     def _serve(self, connection: Connection) -> None:
         end_with_parent()
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        if self._threads > 1:
-            native.start_thread_pool(self._threads)
+        tvm_runtime.use_threads(self._threads)
         served = self._make()
         while True:
             method, arguments, keywords = connection.recv()

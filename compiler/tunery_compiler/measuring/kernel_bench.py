@@ -8,7 +8,7 @@ from typing import Any
 
 from tunery.arrays import Array, aligned_empty
 from tunery.documents import TuningOptions
-from tunery.runtime import native
+from tunery_common import tvm_runtime
 from tunery_compiler.codegen.native import ObjectFile, compile_objects, load_kernel
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
@@ -32,7 +32,7 @@ class CheckedKernel:
         self._function = load_kernel(code, KERNEL, target)
         self._tensors: dict[TrialData, Arguments[Any]] = {}
         for data in cases:
-            tensors = replace(data.arrays, constants=packed).map(native.ffi().from_dlpack)
+            tensors = replace(data.arrays, constants=packed).map(tvm_runtime.ffi().from_dlpack)
             for _ in range(2):  # Scratch memory that is never cleared may be clean the first time.
                 data.spoil_outputs()
                 self._function(*tensors, *data.sample.sizes)
@@ -45,7 +45,7 @@ class CheckedKernel:
         return list(self._tensors)
 
     def time_once(self, data: TrialData, weights: Callable[[TensorType], Array]) -> float:
-        constants = tuple(native.ffi().from_dlpack(weights(each)) for each in self._constants)
+        constants = tuple(tvm_runtime.ffi().from_dlpack(weights(each)) for each in self._constants)
         tensors = replace(self._tensors[data], constants=constants)
         return timing.timed(self._function, *tensors, *data.sample.sizes)
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tunery.arrays import aligned_copy, on_huge_pages
-from tunery.runtime import native
-from tunery.runtime.profiling import KernelClock
+from tunery_common import tvm_runtime
 from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.program import ModelProgram, Selection
 from tunery_compiler.measuring.execution import Inputs
+from tunery_compiler.measuring.profiling import KernelClock
 from tunery_compiler.measuring.timing import Rounds, Timer, by_turns, timed
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import TensorType
@@ -22,7 +22,7 @@ class ModelBench:
         self._program = program
         self._arguments = [
             [
-                each if isinstance(each, Weights) else native.as_tensor(aligned_copy(each))
+                each if isinstance(each, Weights) else tvm_runtime.as_tensor(aligned_copy(each))
                 for each in (*(given[spec.name] for spec in f.variant.inputs), *f.parameters)
             ]
             for f, given in zip(program.functions, inputs, strict=True)
@@ -61,9 +61,9 @@ class ModelBench:
         packed = {each: self._packed(each, selection) for each in weights}
         types = {each: TensorType(tuple(t.shape), str(t.dtype)) for each, t in packed.items()}
         library = program.linked(selection, types, checked=False)
-        machine = native.start_machine(native.open_library(library))
+        machine = tvm_runtime.start_machine(tvm_runtime.open_library(library))
         if clock:
-            machine["set_instrument"](native.ffi().convert(clock))
+            machine["set_instrument"](tvm_runtime.ffi().convert(clock))
 
         calls = [
             (machine[function.variant.function], [packed.get(each, each) for each in given])
@@ -87,5 +87,5 @@ class ModelBench:
             if (weights, packed.size) not in self._weights:
                 (memory,) = on_huge_pages([(packed.shape, packed.dtype.name)])
                 memory[...] = packed
-                self._weights[weights, packed.size] = native.ffi().from_dlpack(memory)
+                self._weights[weights, packed.size] = tvm_runtime.ffi().from_dlpack(memory)
         return self._weights[weights, self._sizes[key]]

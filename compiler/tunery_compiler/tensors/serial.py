@@ -8,7 +8,7 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunery.runtime.native import REFUSAL
+from tunery_common.tvm_runtime import REFUSAL
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor

@@ -1,11 +1,11 @@
 """What this machine's CPU can run, and how many of its cores this process may use."""
 
 import ctypes
-import math
-import os
 import platform
 from collections.abc import Iterable
 from pathlib import Path
+
+from tunery.native.library import library_for
 
 CPU_INFO = Path("/proc/cpuinfo")
 # These ask `getauxval` for two words of an Arm CPU's features. The second has the bits from 64 on.
@@ -53,9 +53,4 @@ def cpu_features() -> set[str]:
 
 def allowed_cores() -> int:
     """The cores that this thread may use: its affinity, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # No cgroup, or a quota of "max".
-        return cores
+    return ctypes.CDLL(str(library_for())).tunery_allowed_cores()

@@ -7,9 +7,8 @@ from pathlib import Path
 from tunery.arrays import Array
 from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph, Variant
 from tunery.errors import InputError, last_line
-from tunery.runtime import native
 from tunery.runtime.shape_sets import ShapeSets
-from tunery.runtime.weights import load_weights
+from tunery_common import tvm_runtime
 from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.measuring.execution import Execution, Inputs, LoadedModel, Runnable, execute
 from tunery_compiler.measuring.timing import Rounds, by_turns
@@ -22,9 +21,11 @@ class _RemoteModel:
         self._session = session
         with session.working_here():
             self._variants = Graph.model_validate_json((folder / GRAPH).read_bytes()).variants
-            weights = load_weights(folder / PARAMS)
+            weights = tvm_runtime.load_weights(folder / PARAMS)
         library = session.load((folder / LIBRARY).read_bytes())
-        self._machine = session.call(native.start_machine, library, session.target.hardware.gpu)
+        self._machine = session.call(
+            tvm_runtime.start_machine, library, session.target.hardware.gpu
+        )
         self._weights = {name: session.send(tensor) for name, tensor in weights.items()}
 
     def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -33,7 +34,7 @@ class _RemoteModel:
             session.call(machine["invoke_stateful"], variant.function)
         except Exception as error:
             # An error's kind does not cross the network, so a refusal is what else the VM raises.
-            if _RAISED_THERE in str(error) and not native.is_out_of_memory(error):
+            if _RAISED_THERE in str(error) and not tvm_runtime.is_out_of_memory(error):
                 raise InputError("invalid_inputs", last_line(error)) from error
             raise
         return {

@@ -15,7 +15,8 @@ from tvm import rpc
 
 from tunery.arrays import Array, aligned_copy, aligned_empty
 from tunery.hardware.gpus import DEVICE_TYPES
-from tunery.runtime import native
+from tunery.runtime.gpus import load_cuda_runtime
+from tunery_common import tvm_runtime
 from tunery_common.rpc.tracker import Ticket
 from tunery_compiler.target import Target
 
@@ -31,7 +32,7 @@ class DeviceSession:
         self.target, self.is_local, self._heard = target, ticket is None, heard
         self._rpc: Any = rpc.connect(*ticket.address, key=ticket.code) if ticket else tvm
         if self.is_local:
-            native.load_cuda_runtime()
+            load_cuda_runtime()
         kind = DEVICE_TYPES[gpu.api] if (gpu := target.hardware.gpu) else _CPU
         self.cpu, self.device = self._rpc.device(_CPU), self._rpc.device(kind)
         self._numbers = itertools.count()
@@ -59,7 +60,7 @@ class DeviceSession:
 
     def load(self, library: bytes) -> Any:
         if self.is_local:
-            return native.open_library(library)
+            return tvm_runtime.open_library(library)
         name = f"library{next(self._numbers)}.so"
         self.call(self._rpc.upload, bytearray(library), name)
         module = self.call(self._rpc.load_module, name)

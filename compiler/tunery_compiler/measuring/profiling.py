@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
 _VM_BUILTIN = ("vm.builtin.", "runtime.")
@@ -11,14 +10,11 @@ _VM_BUILTIN = ("vm.builtin.", "runtime.")
 class KernelClock:
     """Adds up seconds by kernel name. The VM calls it before and after each instruction."""
 
-    def __init__(self, wait: Callable[[], None] = lambda: None) -> None:
-        """`wait` returns once the kernels that were launched have ended."""
-        self._wait = wait
+    def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
         self._start = 0.0
 
     def __call__(self, _function: Any, name: str, is_before: bool, *_arguments: Any) -> None:
-        self._wait()
         now = time.perf_counter()
         if is_before:
             self._start = now

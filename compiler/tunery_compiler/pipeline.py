@@ -35,6 +35,7 @@ from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.verification.check import check_outputs
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.workloads import Workload
+from tunery_formats.onnx_metadata import read_metadata
 
 WAITING = "waiting for a device"
 
@@ -119,6 +120,8 @@ def write_chosen(
 ) -> ManifestWriter:
     records = (record for choice in choices.values() for record in choice.evidence)
     writer = write_artifact(model.program, selection_of(choices), folder, list(records))
+    if (uploaded := model.original or model.source).params is None:
+        writer.add_metadata(read_metadata(uploaded.model))
     if model.accuracy:
         writer.add_accuracy(model.accuracy)
     for name in (NARROWED, NARROWED_DATA) if model.original else ():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tunery.constants import VERSION
 from tunery.digests import FileDigest
-from tunery.documents import Accuracy, Speed, Verification
+from tunery.documents import Accuracy, ModelMetadata, Speed, Verification
 from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
@@ -42,6 +42,10 @@ class ManifestWriter:
         writer.manifest.labels = labels
         writer._save()
         return writer
+
+    def add_metadata(self, metadata: ModelMetadata) -> None:
+        self.manifest.metadata = metadata
+        self._save()
 
     def add_verification(
         self, verification: Verification, latency_ms: float | None, timed_at: dict[str, list[int]]

@@ -16,6 +16,7 @@ from tunery.documents.jobs import (
     LogLine,
     check_idempotency_key,
 )
+from tunery.documents.metadata import ModelMetadata
 from tunery.documents.results import Check, Speed, Verification
 from tunery.documents.sizes import Shapes, SizeRange
 from tunery.documents.targets import DeviceInfo, DeviceState, Gpu, GpuApi, TargetInfo, TargetList
@@ -67,6 +68,7 @@ __all__ = [
     "LogLine",
     "Model",
     "ModelLookup",
+    "ModelMetadata",
     "ModelPage",
     "NamedDigest",
     "OpenSize",

@@ -7,6 +7,7 @@ from pydantic import BaseModel, model_validator
 from tunery.constants import Precision
 from tunery.digests import FileDigest
 from tunery.documents.accuracy import Accuracy
+from tunery.documents.metadata import ModelMetadata
 from tunery.documents.results import Speed, Verification
 from tunery.documents.targets import Gpu
 from tunery.documents.tensors import InputTensor, TensorSpec
@@ -120,6 +121,7 @@ class Manifest(BaseModel):
     files: dict[str, FileDigest]
     target: ManifestTarget
     versions: dict[str, str]
+    metadata: ModelMetadata = ModelMetadata()
     labels: Labels = {}
     verification: Verification = Verification()
     accuracy: Accuracy | None = None

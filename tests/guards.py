@@ -2,15 +2,12 @@
 
 import ctypes
 import faulthandler
-import functools
 import mmap
 import threading
 from collections import defaultdict
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
-from tvm import tirx
 
 from tunery_common import tvm_runtime
 from tunery_compiler.codegen.native import compile_objects, library
@@ -73,15 +70,7 @@ def outputs_within_guards(candidate, calls, folder):
     It gives the output of both. A stray read or write raises `CallFailed`.
     """
     target, path = candidate.template.target, folder / "kernel.so"
-    # Memory that ends at a page need not start at a cache line.
-    with mock.patch.object(
-        tirx,
-        "decl_buffer",
-        functools.partial(
-            tirx.decl_buffer, data_alignment=1 if candidate.template.workload.is_quantised else 4
-        ),
-    ):
-        function = trial_function(candidate)
+    function = trial_function(candidate)
     path.write_bytes(library(compile_objects([function], target, checked=False), target))
     process = Forked(lambda: _Guarded(path), min(target.threads, 2))
     try:

@@ -26,6 +26,7 @@ _EXPORTS = {
         "UnavailableError",
     ],
     "runtime.model": ["CompiledModel", "load"],
+    "runtime.session": ["InferenceSession"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -47,6 +48,7 @@ if TYPE_CHECKING:  # Type checkers and editors read only imports.
     from tunery.errors import UnavailableError as UnavailableError
     from tunery.runtime.model import CompiledModel as CompiledModel
     from tunery.runtime.model import load as load
+    from tunery.runtime.session import InferenceSession as InferenceSession
 else:
     __all__ = sorted([*_MODULE_OF, "__version__"])
 

@@ -111,6 +111,7 @@ class ProgramWriter:
             parameters=[],
             calls=b.calls,
             caches=_caches(model),
+            alignment=1,
         )
         _check_labels(outputs, model.labels)
         parameters = [*(np.zeros(spec.typical_shape, spec.dtype) for spec in state), *b.parameters]

@@ -20,7 +20,7 @@ from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link
 from tunery_compiler.codegen.without_libm import without_libm
 from tunery_compiler.target import Target
-from tunery_compiler.tir.functions import FEATURES, ON_GPU, SCHEDULED
+from tunery_compiler.tir.functions import FEATURES, ON_GPU, SCHEDULED, for_any_address
 
 # So that CUDA's kernels come as source also where there is a driver, and all workers build alike.
 os.environ["TVM_COMPILE_FORCE_FALLBACK"] = "1"
@@ -63,6 +63,8 @@ def compile_kernel(function: Any, target: Target, checked: bool = True) -> Any:
 def _compile(
     functions: Sequence[Any], target: Target, checked: bool = True, **llvm_options: Any
 ) -> Any:
+    if ON_GPU not in functions[0].attrs:
+        functions = list(map(for_any_address, functions))
     module = tvm.IRModule({str(each.attrs["global_symbol"]): each for each in functions})
     llvm = target.llvm | llvm_options
     if ON_GPU in functions[0].attrs:

@@ -6,6 +6,7 @@ import tvm_ffi
 from tvm import tirx
 
 from tunery_compiler.target import Target
+from tunery_compiler.tir.program import itemsize
 
 SCHEDULED = "tunery.scheduled"  # Marks a function that needs all of TVM's lowering.
 ON_GPU = "tunery.on_gpu"  # And one of those whose loops are a GPU's threads.
@@ -17,6 +18,18 @@ def within_threads(function: Any, target: Target) -> Any:
     if target.threads > 1:
         return function
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.For, _serial)))
+
+
+def for_any_address(function: Any) -> Any:
+    """TVM assumes 64-byte alignment, which would cost a copy of each array that NumPy has made."""
+    parameters, views = list(function.params), []
+    for number, old in enumerate(function.params):
+        if tirx.buffer.is_buffer_var(old):
+            parameters[number] = new = tirx.decl_buffer(
+                old.shape, old.dtype, old.name, data_alignment=itemsize(str(old.dtype)), layout=None
+            )
+            views.append(tirx.DeclBuffer(old, data=new.data))
+    return tirx.PrimFunc(parameters, tirx.SeqStmt([*views, function.body]), attrs=function.attrs)
 
 
 def with_sizes_in_a_tensor(function: Any, count: int) -> Any:

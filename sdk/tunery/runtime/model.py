@@ -40,12 +40,15 @@ class CompiledModel(NativeModel):
         if self.manifest.target.gpu:
             prepare_gpu(self.manifest.target.gpu)
         super().__init__(library_for(), folder, threads, seed)
-        self.inputs = variants[0].inputs
-        self.outputs = [
-            spec.model_copy(update={"dtype": STRING}) if number in self._strings else spec
-            for number, spec in enumerate(variants[0].outputs)
-        ]
         self.shape_sets = [variant.inputs for variant in variants]
+        self.output_sets = [
+            [
+                spec.model_copy(update={"dtype": STRING}) if number in self._strings else spec
+                for number, spec in enumerate(variant.outputs)
+            ]
+            for variant in variants
+        ]
+        self.inputs, self.outputs = self.shape_sets[0], self.output_sets[0]
 
     def _error(self, code: str, message: str) -> TuneryError:
         if code == "run_failed" or (code == "out_of_memory" and not self._is_open):

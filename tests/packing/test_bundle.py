@@ -37,6 +37,11 @@ FILLING = example("bundle.md#runtimes-for-other-targets")
 QEMU = [BOARD / "qemu-aarch64", "-L", BOARD / "root"]
 ARM_PYTHON_RUNNER = [*QEMU, BOARD / "root/usr/bin/python3.11", "run.py"]
 ARM_CPP_BUILD = f"aarch64-linux-gnu-{CPP_STEPS.splitlines()[1]}"
+# As the first release's manual has it. Today's command is tested with the manual.
+RELEASED_CPP_BUILD = (
+    "g++ -std=c++17 -O2 cpp/main.cc -I runtime/include -L runtime/lib -ltvm_ffi -ldl "
+    "-Wl,-rpath,'$ORIGIN/runtime/lib' -o run_model"
+)
 
 
 class Bundle:
@@ -50,6 +55,7 @@ class Bundle:
         signs = graph.Greater(graph.Gather(graph.weights(8, 5), ids), 0.0)
         self.model = graph.save(folder / "m.onnx", product, signs, graph.NonZero(signs))
         self.cases = [graph.values | {ODD: graph.weights(rows, 24)} for rows in (2, 64, 7, 0)]
+        self.cases[2][ODD] = np.asfortranarray(self.cases[2][ODD])
         rows = OpenSize(name="rows", typical=4, max=20)
         sets = [sized_source(self.model, graph.values, **{ODD: [rows, 24]}).inputs]
         sets += [source_of(self.model, case).inputs for case in self.cases[:2]]
@@ -92,8 +98,8 @@ class Bundle:
         yield good | {"file": np.array([0, 8, 3])}, "Gather node 'Gather1'"
         yield good | {"file": good["file"].astype(np.float64)}, "The model takes"
         yield good | {ODD: good[ODD].reshape(24, 2)}, "The model takes"
-        yield good | {ODD: np.ones((21, 24), np.float32)}, "is over 20"
-        yield {ODD: good[ODD]}, "The model takes"
+        yield good | {ODD: np.ones((21, 24), np.float32)}, "must be from 0 to 20"
+        yield {ODD: good[ODD]}, "'file'"
 
 
 def finished(command, folder, **variables):
@@ -125,7 +131,7 @@ def test_it_holds_the_artifact_and_a_licence_for_each_library(own, tmp_path):
     for file in set(own.archive.parent.iterdir()) - {own.archive}:
         assert (folder / file.name).read_bytes() == file.read_bytes()
     libraries = sorted(path.name for path in folder.glob("runtime/lib/*"))
-    assert libraries == ["libtvm_ffi.so", "libtvm_runtime.so"]
+    assert libraries == ["libtunery.so", "libtvm_ffi.so", "libtvm_runtime.so"]
     for name in (
         "tvm/LICENSE",
         "tvm/NOTICE",
@@ -148,7 +154,8 @@ def test_run_py_needs_only_its_requirements_and_refuses_what_does_not_fit(own, t
     shell(f'pip() {{ {UV} pip "$@"; }}\n{PYTHON_STEPS}', tmp_path, **os.environ | path)
     python, folder = tmp_path / "venv/bin/python", tmp_path / "model"
     assert all(
-        finished([python, "-c", f"import {n}"], tmp_path).returncode for n in ("tvm", "tunery")
+        finished([python, "-c", f"import {n}"], tmp_path).returncode
+        for n in ("tvm", "tvm_ffi", "tunery")
     )
 
     run = own.check_python([python, "run.py"], folder)
@@ -181,13 +188,12 @@ def test_run_py_overwrites_only_an_earlier_result(own, tmp_path):
 
 def test_the_cpp_example_builds_and_runs_with_no_python(own, tmp_path):
     folder = own.unpack(tmp_path / "model")
-    shell("\n".join(CPP_STEPS.splitlines()[:-1]), tmp_path, PATH=os.environ["PATH"])
+    shell(RELEASED_CPP_BUILD, folder, PATH=os.environ["PATH"])
     folder = folder.rename(tmp_path / "moved")
 
     run = own.check_cpp(["./run_model"], folder)
 
-    in_columns = own.cases[0] | {ODD: np.asfortranarray(own.cases[0][ODD])}
-    for inputs, words in (*own.misfits(), (in_columns, "The model takes")):
+    for inputs, words in own.misfits():
         assert (done := run(inputs)).returncode == 1 and words in done.stderr
 
     assert run(own.cases[0]).returncode == 0
@@ -208,11 +214,10 @@ def test_the_cpp_example_builds_and_runs_with_no_python(own, tmp_path):
 
 @pytest.fixture
 def site(tmp_path):
-    """The only packages that an Arm host needs."""
+    """The only package that an Arm host needs."""
     (folder := tmp_path / "site").mkdir()
-    for pattern in ("numpy*", "*tvm_ffi*", "typing_extensions*"):
-        for package in (BOARD / "site").glob(pattern):
-            (folder / package.name).symlink_to(package)
+    for package in (BOARD / "site").glob("numpy*"):
+        (folder / package.name).symlink_to(package)
     return folder
 
 
@@ -224,7 +229,7 @@ def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, site,
 
     files = "--inputs=x.npz", "--outputs=y.npz"
     older = finished([*command, *files], folder, PYTHONPATH=str(site), QEMU_CPU="cortex-a53")
-    assert older.returncode == 2 and "lacks some of the features" in older.stderr
+    assert older.returncode == 2 and "this machine lacks some" in older.stderr
     assert "is for aarch64-linux-gnu" in finished([sys.executable, "run.py", *files], folder).stderr
 
 
@@ -236,7 +241,7 @@ def test_the_cpp_example_runs_under_qemu(for_arm, tmp_path):
     command = [*QEMU, "./run_model"]
     for_arm.check_cpp(command, folder, QEMU_CPU="neoverse-n1")
     assert (
-        "too old"
+        "this machine lacks some"
         in finished([*command, ".", "x0.npy", "x1.npy"], folder, QEMU_CPU="cortex-a53").stderr
     )
 

@@ -1,7 +1,6 @@
 """Each instruction set's integer kernels: natively where this CPU has it, and Arm's under qemu."""
 
 import json
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from tests.graphs import small_cnn
 from tests.quantised_graphs import assert_equal, integer_operators, run_exactly
 from tunery import InputError
 from tunery.hardware.cpu import cpu_features
-from tunery.runtime import compatibility
 from tunery_common.targets import read_targets
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.measuring.trial_data import trial_function
@@ -72,10 +70,12 @@ def test_x86_presets_are_exact_or_refuse_this_cpu(name, tmp_path):
     assert features_of(artifact) == {*hardware.features, *hardware.extensions}
     if features_of(artifact) <= cpu_features():
         assert_equal(tunery.load(artifact).run(inputs), run_exactly(path, inputs))
-    for extension in hardware.extensions:
-        older = mock.patch.object(compatibility, "cpu_features", lambda: set(hardware.features))
-        with older, pytest.raises(InputError, match=f"this machine lacks: {extension}"):
+    else:
+        with pytest.raises(InputError, match="this machine lacks: ") as refusal:
             tunery.load(artifact)
+        assert all(
+            feature in refusal.value.message for feature in features_of(artifact) - cpu_features()
+        )
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from tunery_compiler.codegen.native import ObjectFile, compile_defaults, compile
 from tunery_compiler.frontend.loading import ModelGraph
 from tunery_compiler.graph import nodes
 from tunery_compiler.kernels.candidates import Candidate
-from tunery_compiler.kernels.routines.append import Append
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import Result, usual_pattern
 from tunery_compiler.tensors.builder import Builder
@@ -110,7 +109,6 @@ class ProgramWriter:
             outputs=outputs,
             parameters=[],
             calls=b.calls,
-            caches=_caches(model),
             alignment=1,
         )
         _check_labels(outputs, model.labels)
@@ -141,16 +139,6 @@ def _check_labels(outputs: list[TensorSpec], labels: Labels) -> None:
                 f"The ZipMap of output {spec.name!r} has {count} labels for scores of "
                 f"{spec.describe()}. Export the model again.",
             )
-
-
-def _caches(model: ModelGraph) -> list[str]:
-    results = list(model.graph.outputs)
-    return [
-        name
-        for name, value in zip(model.output_names, results, strict=True)
-        if (node := value.producer()) and isinstance(nodes.routine_of(node), Append)
-        if results.count(value) == 1
-    ]
 
 
 def _described(value: ir.Value, result: Result, model: ModelGraph) -> list[int | str | None]:

@@ -51,7 +51,6 @@ class Variant(BaseModel):
     parameters: list[str]
     calls: list[KernelCall]
     defaults: dict[str, Default] = {}
-    caches: list[str] = []  # Outputs with memory of their own, which a caller is to pass back.
     alignment: int = 64  # What its kernels assume of an address, beyond the element's size.
 
     @property

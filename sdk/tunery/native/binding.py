@@ -161,7 +161,9 @@ class NativeModel:
 
     def _array(self, name: str, value: ArrayLike, dtype: str | None) -> Array:
         try:
-            array = np.asarray(value, None if hasattr(value, "dtype") else dtype)
+            array = np.asarray(value)
+            if dtype and not hasattr(value, "dtype") and _keeps_values(array, dtype):
+                array = np.asarray(value, dtype)
         except (ValueError, TypeError, OverflowError) as error:
             raise self._error("invalid_inputs", f"Input {name!r} is no array: {error}") from error
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
@@ -205,6 +207,13 @@ _IS_CLOSED = "The model has been closed. Load it again."
 
 def _closed(*_: object) -> NoReturn:
     raise _Failure(-1, _IS_CLOSED.encode())
+
+
+def _keeps_values(array: Array, dtype: str) -> bool:
+    """Up to a float's rounding. NumPy would cut off fractions, and read numbers from text."""
+    if array.dtype.kind not in "biuf":
+        return False
+    return np.dtype(dtype).kind == "f" or np.array_equal(array, array.astype(dtype))
 
 
 def _sha256(path: Path) -> str | None:

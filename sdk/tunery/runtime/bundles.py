@@ -20,7 +20,9 @@ _CHUNK = 2**20
 
 @contextlib.contextmanager
 def as_folder(path: Path) -> Iterator[Path]:
-    if not path.is_file():
+    if not path.exists():
+        raise InputError("invalid_artifact", f"{path} does not exist.")
+    if path.is_dir():
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="tunery-") as name:

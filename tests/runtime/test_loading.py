@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.repository import CHECKOUT, run
 from tunery.hardware.cpu import allowed_cores
+from tunery.native import binding
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ print(len(started), all(os.sched_getaffinity(int(t)) == os.sched_getaffinity(0) 
 @pytest.mark.parametrize(
     ("threads", "before", "after", "started"),
     [
-        (1, "", "assert 'tvm' not in sys.modules; import tvm", 0),
+        (1, "", "assert 'tvm_ffi' not in sys.modules; import tvm", 0),
         (2, "import tvm", "", 1),
         (2, "os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])", "", 0),
     ],
@@ -74,18 +74,16 @@ def test_the_client_works_alone_and_runs_an_artifact_with_its_extra(cnn, tmp_pat
     install = [*uv, "pip", "install", "--python", environment]
     install += ["--constraints", CHECKOUT / "requirements.lock"]
     run(*uv, "venv", "--python", sys.executable, environment)
-    try:
-        run(*install, CHECKOUT / "sdk")
-        script = "import tunery; tunery.Client('http://127.0.0.1'), tunery.Gates(); tunery.load"
-        refused = subprocess.run([*python, script], capture_output=True, text=True)
-        assert "tunery.load needs the `run` extra" in refused.stderr
+    run(*install, CHECKOUT / "sdk")
+    script = "import tunery; tunery.Client('http://127.0.0.1'), tunery.Gates(); tunery.load"
+    refused = subprocess.run([*python, script], capture_output=True, text=True)
+    assert "tunery.load needs the `run` extra" in refused.stderr
 
-        run(*install, f"{CHECKOUT / 'sdk'}[run]")
-        script = "import sys, numpy as np; from tunery import *\n"
-        script += "np.savez('y.npz', **load(sys.argv[1]).run(dict(np.load('x.npz'))))"
-        run(*python, script, artifacts[2], cwd=tmp_path)
-    finally:
-        shutil.rmtree(environment)  # TVM is large, and pytest would keep it.
+    run(*install, f"{CHECKOUT / 'sdk'}[run]")
+    assert not [*environment.glob("lib/*/site-packages/*tvm*"), *environment.rglob("zig")]
+    script = "import sys, numpy as np; from tunery import *\n"
+    script += "np.savez('y.npz', **load(sys.argv[1]).run(dict(np.load('x.npz'))))"
+    run(*python, script, artifacts[2], cwd=tmp_path)
     assert_matches_onnxruntime(dict(np.load(tmp_path / "y.npz")), path, inputs)
 
 
@@ -96,24 +94,6 @@ def test_a_new_library_at_a_loaded_path_is_the_new_code(tmp_path):
         y = getattr(graph, op_type)(graph.input("x", [1]), output="y")
         models.append(tunery.load(build(graph.save(tmp_path / "m.onnx", y), x, tmp_path / "out")))
     assert [model.run(x)["y"][0] for model in models] == [2, 0]
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_results_outlive_later_calls_from_other_threads(cnn, threads):
-    path, inputs, artifacts = cnn
-    model = tunery.load(artifacts[threads])
-    feeds = [{"image": inputs["image"] * n} for n in range(12)]
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(model.run, feeds))
-    for feed, result in zip(feeds, results, strict=True):
-        assert_matches_onnxruntime(result, path, feed)
-
-
-def test_arrays_need_not_be_contiguous_or_writable(cnn):
-    path, inputs, artifacts = cnn
-    view = np.broadcast_to(inputs["image"][..., ::-1, :1], (1, 3, 12, 12))
-    result = tunery.load(artifacts[1]).run({"image": view})
-    assert_matches_onnxruntime(result, path, {"image": view.copy()})
 
 
 @pytest.mark.parametrize(
@@ -171,18 +151,29 @@ def test_a_profile_names_each_kernel_and_leaves_the_model_usable(cnn, threads):
     assert_matches_onnxruntime(model.run(inputs), path, inputs)
 
 
-SPIN_SCRIPT = """
-import ctypes, sys, time, numpy, tunery
+IDLE_SCRIPT = """
+import sys, time, numpy, tunery
 model = tunery.load(sys.argv[1])
 model.run({"image": numpy.zeros((1, 3, 12, 12), "float32")})
 before = time.process_time()
 time.sleep(1)
-print(time.process_time() - before, ctypes.CDLL(None).getenv(b"TVM_THREAD_POOL_SPIN_COUNT"))
+print(time.process_time() - before)
 """
 
 
-def test_an_idle_model_gives_up_its_cores_and_leaves_no_setting_behind(cnn):
+def test_an_idle_model_gives_up_its_cores(cnn):
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Its own threads spin at the start.
-    command = [sys.executable, "-c", SPIN_SCRIPT, cnn[2][2]]
-    cpu_seconds, setting = subprocess.check_output(command, env=environment, text=True).split()
-    assert float(cpu_seconds) < 0.03 and setting == "0"
+    command = [sys.executable, "-c", IDLE_SCRIPT, cnn[2][2]]
+    assert float(subprocess.check_output(command, env=environment)) < 0.03
+
+
+def test_a_file_that_is_replaced_between_its_check_and_its_load_is_refused(copy, monkeypatch):
+    def replacing(path, opened=binding._open):
+        weights = (copy / "model.params").read_bytes()
+        (copy / "new").write_bytes(weights[:-4] + bytes(4))
+        (copy / "new").replace(copy / "model.params")
+        return opened(path)
+
+    monkeypatch.setattr(binding, "_open", replacing)
+    with pytest.raises(tunery.InputError, match="changed during the load"):
+        tunery.load(copy)

@@ -29,7 +29,8 @@ def for_any_address(function: Any) -> Any:
                 old.shape, old.dtype, old.name, data_alignment=itemsize(str(old.dtype)), layout=None
             )
             views.append(tirx.DeclBuffer(old, data=new.data))
-    return tirx.PrimFunc(parameters, tirx.SeqStmt([*views, function.body]), attrs=function.attrs)
+    body = tirx.SeqStmt([*views, function.body]) if views else function.body
+    return tirx.PrimFunc(parameters, body, attrs=function.attrs)
 
 
 def with_sizes_in_a_tensor(function: Any, count: int) -> Any:

@@ -5,6 +5,7 @@ SERVERS := .tools/servers/installed
 PROGRAMS := .tools/programs/installed
 BOARD := .tools/aarch64/python
 GPU_INSTALLED := .tools/gpu/installed
+DROP_IN := .tools/drop-in/installed
 NNCF := .tools/nncf/installed
 PYTORCH := .tools/pytorch/installed
 EXPORT := HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore
@@ -13,7 +14,7 @@ EXPORT := HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install tools servers programs board demo bench bench-precision bench-decoders bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models decoders lint lock
+.PHONY: install tools servers programs board demo bench bench-precision bench-decoders bench-drop-in bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models decoders lint lock
 
 install: $(INSTALLED)
 
@@ -28,13 +29,15 @@ board: $(BOARD)
 demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18 --keep build
 
-bench: $(INSTALLED) pytorch-models bench-precision bench-decoders
+bench: $(INSTALLED) pytorch-models bench-precision bench-decoders bench-drop-in
 	$(BIN)/python -m benchmarks
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.quantised
 	$(BIN)/python -m benchmarks.open_sizes
 	$(BIN)/python -m benchmarks.optimised
 	$(BIN)/python -m benchmarks.speech
+	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.small_calls
 	$(BIN)/python -m benchmarks.cliffs
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python -m benchmarks.reuse
@@ -48,6 +51,9 @@ bench-precision: $(INSTALLED) $(NNCF)
 
 bench-decoders: $(INSTALLED) decoders
 	$(BIN)/python -m benchmarks.decoders .tools/decoders/*
+
+bench-drop-in: $(DROP_IN)
+	.tools/drop-in/bin/python -m benchmarks.drop_in
 
 bench-load: $(INSTALLED) $(SERVERS)
 	$(BIN)/python -m benchmarks.load
@@ -96,6 +102,9 @@ lock: $(INSTALLED)
 		-o benchmarks/gpu-requirements.lock benchmarks/gpu-requirements.in
 	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --constraints requirements.lock \
 		-o benchmarks/nncf-requirements.lock benchmarks/nncf-requirements.in
+	$(BIN)/uv pip compile --quiet --no-header --python-version 3.11 --constraints requirements.lock \
+		--no-emit-package opencv-python \
+		-o benchmarks/drop-in-requirements.lock benchmarks/drop-in-requirements.in
 
 $(INSTALLED): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -109,6 +118,12 @@ $(GPU_INSTALLED): $(INSTALLED) benchmarks/gpu-requirements.lock
 	$(BIN)/uv pip install --quiet --python .tools/gpu --compile-bytecode -r requirements.lock -e .
 	$(BIN)/uv pip uninstall --quiet --python .tools/gpu onnxruntime
 	$(BIN)/uv pip install --quiet --python .tools/gpu -r benchmarks/gpu-requirements.lock
+	touch $@
+
+$(DROP_IN): $(INSTALLED) benchmarks/drop-in-requirements.lock
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .tools/drop-in
+	$(BIN)/uv pip install --quiet --python .tools/drop-in --compile-bytecode -r requirements.lock -e .
+	$(BIN)/uv pip install --quiet --python .tools/drop-in --no-deps -r benchmarks/drop-in-requirements.lock
 	touch $@
 
 # NNCF would hold NumPy back.

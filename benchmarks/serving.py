@@ -18,14 +18,10 @@ from benchmarks.models import MODELS
 from benchmarks.models.writer import BenchmarkModel
 from benchmarks.peers import check_agreement
 from benchmarks.tables import print_head, print_row
-from tunery.documents import InputTensor
+from benchmarks.untuned import untuned_artifact
 from tunery_common.hardware import detect_hardware
-from tunery_compiler.building.artifact import write_artifact
-from tunery_compiler.frontend.source import Source
-from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.racing import ONNX_RUNTIME, TUNERY, Runner, onnx_runtime_runner
 from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio
-from tunery_compiler.target import Target
 
 _BUSY_PROCESSES = (0, 1, 2, 4)
 _TURN_S = 0.5
@@ -47,14 +43,8 @@ def main(names: tuple[str, ...], rounds: int) -> None:
 
 
 def _calls(model: BenchmarkModel, threads: int, folder: Path) -> dict[str, Callable[[], object]]:
-    inputs = [
-        InputTensor(name=name, dtype=array.dtype.name, shape=list(array.shape))
-        for name, array in model.inputs.items()
-    ]
-    imported = import_source(Source(model.path, [inputs]), Target(detect_hardware(), threads))
-    write_artifact(imported.program, imported.defaults, folder / "out")
     runners: dict[str, Runner] = {
-        TUNERY: tunery.load(folder / "out").run,
+        TUNERY: tunery.load(untuned_artifact(model, threads, folder)).run,
         ONNX_RUNTIME: onnx_runtime_runner(model.path, threads),
     }
     check_agreement(runners, model.inputs)

@@ -3,10 +3,9 @@ import onnxruntime
 import pytest
 
 import tunery
-from benchmarks.models import MODELS, ocr
+from benchmarks.models import MODELS, ocr, voice
 from benchmarks.models.quantised import hub_minilm
 from benchmarks.models.transformers import texts
-from benchmarks.models.writer import from_wheel
 from tests.commands import tunery_command
 from tests.graphs import assert_matches_onnxruntime
 from tests.quantised_graphs import run_exactly
@@ -69,35 +68,31 @@ def test_the_hubs_quantised_minilm_is_as_near_its_float_model_as_in_onnxruntime(
 @pytest.mark.network
 def test_one_artifact_of_pp_ocr_reads_lines_of_any_width(tmp_path):
     calls = [ocr.printed(batch, 3, 48, width) for batch, width in [(1, 16), (3, 101), (1, 643)]]
-    check_open_artifact(
-        ocr.recognition(tmp_path), calls, tmp_path, "--trials=0", "--shape=?,3,48,?"
-    )
+    path = ocr.recognition(tmp_path)
+    check_open_artifact(path, calls, tmp_path, "--trials=0", "--shape=?,3,48,?")
+
+    sessions = tunery.InferenceSession(tmp_path / "out"), onnxruntime.InferenceSession(path)
+    ours, theirs = (each.get_modelmeta().custom_metadata_map["character"] for each in sessions)
+    assert ours == theirs and len(ours.splitlines()) > 6000
 
 
 @pytest.mark.network
 def test_silero_vad_streams_as_in_onnxruntime(tmp_path):
     """Its branch for 8 kHz does not fit a chunk of 16 kHz."""
-    path = from_wheel("silero-vad==5.1.2", "silero_vad/data/silero_vad.onnx", tmp_path)
+    path = voice.silero_vad(tmp_path)
     shapes = ["--shape=input=1,576", "--shape=state=2,1,128"]
     options = ["-o", tmp_path / "out", "--trials=0", "--require-verified", *shapes]
 
     done = tunery_command(tmp_path / "home", "compile", path, *options)
 
     assert done.returncode == 0, done.stderr
-    model, session = tunery.load(tmp_path / "out"), onnxruntime.InferenceSession(path)
-    # A vowel that comes and goes: the harmonics of a wavering pitch, under two formants.
-    seconds = np.arange(3 * 16_000) / 16_000
-    phase = 2 * np.pi * (120 * seconds + 2 * np.sin(2 * np.pi * 2 * seconds))
-    gains = {
-        n: sum(np.exp(-(((120 * n - f) / 200) ** 2)) for f in (600, 1300)) for n in range(1, 20)
-    }
-    sound = sum(gain * np.sin(n * phase) for n, gain in gains.items())
-    sound = (0.1 * sound * np.sin(2 * np.pi * seconds).clip(0)).astype(np.float32)
+    model = tunery.InferenceSession(tmp_path / "out/bundle.tar.gz")
+    session, sound = onnxruntime.InferenceSession(path), voice.vowels(3)
     ours = theirs = np.zeros((2, 1, 128), np.float32)
     chances = []
     for start in range(0, len(sound) - 576, 512):
         chunk = {"input": sound[None, start : start + 576], "sr": np.array(16_000)}
-        chance, ours = model.run(chunk | {"state": ours}).values()
+        chance, ours = model.run(None, chunk | {"state": ours})
         expected, theirs = session.run(None, chunk | {"state": theirs})
         chances.append((chance.item(), expected.item()))
     found, expected = np.array(chances).T

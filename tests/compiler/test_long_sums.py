@@ -83,6 +83,11 @@ OPERATORS = {
     ),
     "mean": (PRIME, lambda g, x: g.ReduceMean(x), np.mean),
     "mean_of_image": (IMAGE, lambda g, x: g.ReduceMean(x, [2, 3]), lambda x: x.mean((2, 3))),
+    "mean_as_pooling": (
+        IMAGE,
+        lambda g, x: g.ReduceMean(g.Neg(x), [2, 3]),
+        lambda x: -x.mean((2, 3)),
+    ),
     "l1": (PRIME, lambda g, x: g.ReduceL1(x, [1]), lambda x: abs(x).sum(1)),
     "l2": (ROW, lambda g, x: g.ReduceL2(x, [1]), lambda x: np.linalg.norm(x, axis=1)),
     "squares": (COLUMN, lambda g, x: g.ReduceSumSquare(x, [0]), lambda x: (x * x).sum(0)),

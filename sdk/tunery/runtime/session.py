@@ -59,6 +59,21 @@ class InferenceSession:
             for place, spec in enumerate(model.outputs)
             if spec.name in model.labels
         }
+        # Some programs ask for these before each call.
+        self._inputs = {
+            optional: [
+                _argument(specs)
+                for specs in zip(*model.shape_sets, strict=True)
+                if specs[0].optional == optional
+            ]
+            for optional in (False, True)
+        }
+        self._outputs = [
+            _map_argument(specs[0].name, model.labels[specs[0].name])
+            if specs[0].name in model.labels and specs[0].dtype != STRING
+            else _argument(specs)
+            for specs in zip(*model.output_sets, strict=True)
+        ]
 
     def run(
         self,
@@ -83,20 +98,14 @@ class InferenceSession:
             raise InvalidArgument("invalid_request", message) from None
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._inputs(optional=False)
+        return list(self._inputs[False])
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that a call may leave out."""
-        return self._inputs(optional=True)
+        return list(self._inputs[True])
 
     def get_outputs(self) -> list[NodeArg]:
-        model = self._model
-        return [
-            _map_argument(specs[0].name, model.labels[specs[0].name])
-            if specs[0].name in model.labels and specs[0].dtype != STRING
-            else _argument(specs)
-            for specs in zip(*model.output_sets, strict=True)
-        ]
+        return list(self._outputs)
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._model.manifest.metadata.model_copy(deep=True)
@@ -106,10 +115,6 @@ class InferenceSession:
         return ["CUDAExecutionProvider"] * bool(gpu and gpu.api == "cuda") + [
             "CPUExecutionProvider"
         ]
-
-    def _inputs(self, optional: bool) -> list[NodeArg]:
-        by_input = zip(*self._model.shape_sets, strict=True)
-        return [_argument(specs) for specs in by_input if specs[0].optional == optional]
 
 
 def _loaded(

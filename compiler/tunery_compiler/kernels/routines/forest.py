@@ -39,6 +39,14 @@ _WALKS = 8
 _STEPS = 2  # Between two tests of whether all walks have ended.
 _BLOCK = 128  # So many rows go through the same trees, while those are in the cache.
 
+# LLVM cannot see through it. Else it joins the walks into vectors, whose gathers are far slower.
+_AS_SCALAR = """
+define i64 @as_scalar(i64 %value) {
+  %same = call i64 asm "", "=r,0"(i64 %value) nounwind memory(none)
+  ret i64 %same
+}
+"""
+
 
 @dataclass(frozen=True)
 class Forest(Routine):
@@ -93,6 +101,7 @@ def _leaves(
     """Each walk is given by where its row and its root begin."""
     places = [Register(program, as_index(root)) for _, root in walks]
     moves = Register(program, as_index(1))
+    program.link(_AS_SCALAR)
 
     def word(node: Expr, which: int) -> Expr:
         return cast("int64", table.load(node + which))
@@ -103,7 +112,8 @@ def _leaves(
             value = program.let(data.load(row + word(node, FEATURE)))
             low, high = (reinterpreted(data.dtype, table.load(node + n)) for n in (LOW, HIGH))
             is_inside = tirx.And(low <= value, value <= high)
-            place.set(word(node, NEXT) + WORDS * cast("int64", is_inside))
+            after = word(node, NEXT) + WORDS * cast("int64", is_inside)
+            place.set(tirx.call_pure_extern("int64", "as_scalar", after))
         distances = (tirx.bitwise_xor(each.get(), word(each.get(), NEXT)) for each in places)
         moves.set(functools.reduce(tirx.bitwise_or, distances))
     return [program.let(word(place.get(), HIGH)) for place in places]

@@ -23,8 +23,10 @@ def lower_pooling(graph: ir.Graph) -> None:
 
 
 def _averages_images(node: ir.Node) -> bool:
-    """PyTorch exports global pooling like this."""
-    return len(nodes.shape(nodes.operands(node)[0])) == 4 and nodes.reduced_axes(node) == [2, 3]
+    """PyTorch exports global pooling like this. An input would have to be transposed first."""
+    data = nodes.operands(node)[0]
+    is_pooling = len(nodes.shape(data)) == 4 and nodes.reduced_axes(node) == [2, 3]
+    return is_pooling and not data.is_graph_input()
 
 
 def _lower(node: ir.Node) -> None:

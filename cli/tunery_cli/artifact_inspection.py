@@ -28,6 +28,8 @@ def inspect_artifact(folder: Path, as_json: bool) -> None:
         ("Target", target_of(manifest.target.name, manifest.target.threads)),
         ("Verified", "yes" if manifest.verification.status == "passed" else "no"),
     ]
+    if provenance := manifest.provenance:
+        rows.insert(0, ("Source", f"SHA-256 {provenance.source.sha256}"))
     rows += (("Note", note) for note in manifest.verification.notes)
     for name, labels in manifest.labels.items():
         rows.append(("Labels", f"{name}: {some(list(map(str, labels)))}"))

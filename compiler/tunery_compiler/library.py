@@ -39,6 +39,7 @@ from tunery_common.target_options import (
     tuning_for_target,
 )
 from tunery_common.targets import NamedTarget, read_targets, unknown_target
+from tunery_compiler.building.origin import origin_of
 from tunery_compiler.frontend.source import Narrowing, Source
 from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.opening import open_executor
@@ -108,12 +109,17 @@ def import_model(
     )
     machine = Target(named.hardware, threads, named.setup, precision)
     if calibration is None:
-        return import_source(source, machine)
+        return _imported(source, machine)
     with tempfile.TemporaryDirectory() as scratch:
         files = load_calibration(Path(calibration), shape_sets, Path(scratch))
         narrowing = Narrowing(precision, files, request.max_error, request.keep_float32)
-        imported = import_source(replace(source, narrowing=narrowing), machine)
+        imported = _imported(replace(source, narrowing=narrowing), machine)
         return _narrowed(imported, request.tuning, on_progress or _ignore)
+
+
+def _imported(source: Source, target: Target) -> ImportedModel:
+    model = import_source(source, target)
+    return replace(model, origin=origin_of(model.source, target))
 
 
 def _narrowed(

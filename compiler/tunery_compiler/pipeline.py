@@ -16,6 +16,7 @@ from tunery_common.hardware import detect_hardware
 from tunery_common.records import Lookup
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.manifest import ManifestWriter, read_manifest
+from tunery_compiler.building.origin import origin_of
 from tunery_compiler.cases import case_of
 from tunery_compiler.findings import add_findings
 from tunery_compiler.frontend.source import Source, each_shape_set
@@ -35,7 +36,6 @@ from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.verification.check import check_outputs
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.workloads import Workload
-from tunery_formats.onnx_metadata import read_metadata
 
 WAITING = "waiting for a device"
 
@@ -65,6 +65,7 @@ def compile_model(
     stages.enter("importing")
     with open_executor(target, job.cores, stages.show_waiting) as executor:
         model = import_source(source, target)
+        model = replace(model, origin=origin_of(model.source, target, job.options, job.force))
         if source.narrowing:
             check_sample_outputs(model.source, model.cases, listener.verification)
             folder.mkdir(parents=True, exist_ok=True)
@@ -120,8 +121,8 @@ def write_chosen(
 ) -> ManifestWriter:
     records = (record for choice in choices.values() for record in choice.evidence)
     writer = write_artifact(model.program, selection_of(choices), folder, list(records))
-    if (uploaded := model.original or model.source).params is None:
-        writer.add_metadata(read_metadata(uploaded.model))
+    if model.origin:
+        writer.add_origin(model.origin)
     if model.accuracy:
         writer.add_accuracy(model.accuracy)
     for name in (NARROWED, NARROWED_DATA) if model.original else ():

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import onnx
+
 from tunery.constants import VERSION
 from tunery.digests import FileDigest
-from tunery.documents import Accuracy, ModelMetadata, Speed, Verification
+from tunery.documents import Accuracy, Speed, Verification
 from tunery.documents.manifest import (
     GRAPH,
     LIBRARY,
@@ -20,6 +22,7 @@ from tunery.documents.manifest import (
 from tunery.hardware.cpu import arm_hwcaps
 from tunery.runtime.versions import tvm_version
 from tunery_common.versions import compiler_version
+from tunery_compiler.building.origin import Origin
 from tunery_compiler.target import Target
 
 
@@ -43,8 +46,8 @@ class ManifestWriter:
         writer._save()
         return writer
 
-    def add_metadata(self, metadata: ModelMetadata) -> None:
-        self.manifest.metadata = metadata
+    def add_origin(self, origin: Origin) -> None:
+        self.manifest.provenance, self.manifest.metadata = origin.provenance, origin.metadata
         self._save()
 
     def add_verification(
@@ -94,5 +97,10 @@ def _manifest(folder: Path, target: Target, features: list[str]) -> Manifest:
             gpu=hardware.gpu,
             precision=target.precision,
         ),
-        versions={"tunery": VERSION, "compiler": compiler_version(), "tvm": tvm_version()},
+        versions={
+            "tunery": VERSION,
+            "compiler": compiler_version(),
+            "tvm": tvm_version(),
+            "onnx": onnx.__version__,
+        },
     )

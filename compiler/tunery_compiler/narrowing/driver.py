@@ -89,7 +89,7 @@ def narrow(
         return replace(model, accuracy=result)
     # With none of the search's kernels, so that the file alone repeats the build.
     narrowed = import_source(narrowed_source(model.source, folder / NARROWED), target)
-    return replace(narrowed, accuracy=result, original=model.source)
+    return replace(narrowed, accuracy=result, original=model.source, origin=model.origin)
 
 
 class _Narrowing:

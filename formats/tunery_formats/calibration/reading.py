@@ -17,7 +17,13 @@ from tunery.errors import InputError
 from tunery_common.keys import json_digest
 from tunery_common.limits import Limits
 from tunery_formats.archives import checked_npz_size, unpacked
-from tunery_formats.calibration.stored import INDEX_FILE, SETS_FILE, Entry, read_index
+from tunery_formats.calibration.stored import (
+    INDEX_FILE,
+    SETS_FILE,
+    Entry,
+    calibration_id,
+    read_index,
+)
 from tunery_formats.sniffing import ZIP_STARTS, describe_placeholder, start_of
 from tunery_formats.uploads import Upload
 
@@ -49,7 +55,7 @@ def read_calibration(uploads: list[Upload], folder: Path, limits: Limits) -> Cal
     if len(digests) < FEWEST_CALIBRATION_INPUTS:
         raise _too_few(len(digests), len(files))
     return Calibration(
-        id=json_digest(sorted(digests)),
+        id=calibration_id(digests),
         sets=len(digests),
         duplicates=len(files) - len(digests),
         inputs=_common_specs(read_index(folder / INDEX_FILE)),

@@ -2,12 +2,13 @@
 
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from tunery.documents import FixedTensor
+from tunery_common.keys import json_digest
 
 SETS_FILE = "sets.zip"  # A plain .npz for each distinct set.
 INDEX_FILE = "index.jsonl"  # An entry for each, so that a job's check need not fetch the arrays.
@@ -21,6 +22,11 @@ class Entry(BaseModel):
     @property
     def member(self) -> str:
         return f"{self.digest}.npz"
+
+
+def calibration_id(digests: Iterable[str]) -> str:
+    """Takes those of the distinct sets, after which `unpack_sets` names their files."""
+    return json_digest(sorted(digests))
 
 
 def read_index(path: Path) -> Iterator[Entry]:

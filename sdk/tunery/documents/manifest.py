@@ -8,6 +8,7 @@ from tunery.constants import Precision
 from tunery.digests import FileDigest
 from tunery.documents.accuracy import Accuracy
 from tunery.documents.metadata import ModelMetadata
+from tunery.documents.provenance import Provenance
 from tunery.documents.results import Speed, Verification
 from tunery.documents.targets import Gpu
 from tunery.documents.tensors import InputTensor, TensorSpec
@@ -121,6 +122,7 @@ class Manifest(BaseModel):
     files: dict[str, FileDigest]
     target: ManifestTarget
     versions: dict[str, str]
+    provenance: Provenance | None = None
     metadata: ModelMetadata = ModelMetadata()
     labels: Labels = {}
     verification: Verification = Verification()

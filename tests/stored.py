@@ -15,14 +15,17 @@ from tunery.documents import (
     TuningSummary,
     Verification,
 )
+from tunery.documents.releases import Actor
 from tunery_common.hardware import detect_hardware
 from tunery_common.versions import compiler_version
 from tunery_storage.blobs import FolderBlobs
 from tunery_storage.builds import Build, build_key
+from tunery_storage.job_rows import Origin
 from tunery_storage.workers import Host
 
 HARDWARE = detect_hardware()
 HOST = Host(hardware=HARDWARE, compiler=compiler_version())
+CI = Actor(name="ci", token="0123")
 
 
 def put(store, content):
@@ -40,14 +43,16 @@ def add_model(store, project="p", name="m", content=None, shape=None):
     return files.get("model")
 
 
-def new_job(store, request=None, project="p", queue="q"):
+def new_job(store, request=None, project="p", queue="q", hardware=None):
     request = request or JobRequest(model="m")
     add_model(store, project, request.model)
     if request.pin:
         store.pins.add(project, Pin(id=request.pin, records=0), {})
     if request.calibration:
         store.calibrations.add(project, Calibration(id=request.calibration, sets=8, inputs=[]), {})
-    return store.jobs.create(project, request, [[]], None, queue).id
+    return store.jobs.create(
+        project, request, [[]], hardware, queue, origin=Origin(submitted_by=CI)
+    ).id
 
 
 def build_of(store, content, request=None, name="model.so"):
@@ -62,8 +67,15 @@ def build_of(store, content, request=None, name="model.so"):
     )
 
 
-def succeeded_job(store, content, project="p", name="model.so"):
-    lease = store.leases.claim(new_job(store, project=project), HARDWARE)
+def running_job(store, project="p", target="host", **fields):
+    """Its lease. Any other target than `host` is one of the operator's."""
+    hardware = None if target == "host" else HARDWARE.model_copy(update={"label": target})
+    request = JobRequest(model="m", target=target, **fields)
+    return store.leases.claim(new_job(store, request, project, hardware=hardware), HARDWARE)
+
+
+def succeeded_job(store, content, project="p", name="model.so", **fields):
+    lease = running_job(store, project, **fields)
     lease.publish(build := build_of(store, content, name=name), TuningSummary())
     return lease.job.id, build
 

@@ -1,6 +1,8 @@
 """Who is calling, and what they may do. Every route is guarded unless it says otherwise."""
 
 import ipaddress
+import os
+import pwd
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from flask import Flask, g, request
 from structlog.contextvars import bind_contextvars
 
+from tunery.documents.releases import Actor
 from tunery_api.problems import StatusError
 from tunery_api.rate_limit import RateLimit
 from tunery_common.roles import DEFAULT_PROJECT, Role
@@ -41,14 +44,25 @@ _FORWARDING = re.compile(
 class Caller:
     project: str
     role: Role
-    has_token: bool = True
+    actor: Actor
+
+    @property
+    def has_token(self) -> bool:
+        return self.actor.token is not None
 
     @property
     def may_write(self) -> bool:
         return may(self.role, "write")
 
 
-_OWNER = Caller(DEFAULT_PROJECT, "operator", has_token=False)
+def _own_account() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # As in a container that is run under any number.
+        return f"user {os.geteuid()}"
+
+
+_OWNER = Caller(DEFAULT_PROJECT, "operator", Actor(name=_own_account()))
 
 
 def needs(permission: Permission | None) -> Callable[[_View], _View]:
@@ -119,7 +133,7 @@ class _Authenticator:
             scheme, secret = "bearer", cookie
         if scheme.lower() == "bearer":
             if token := self._tokens.find(secret.strip()):
-                return Caller(token.project, token.role)
+                return Caller(token.project, token.role, Actor(name=token.name, token=token.id))
             raise _unauthorised("invalid_token", "The token is unknown, or was revoked.")
         if self._asks_for_tokens():
             how = "as `Authorization: Bearer TOKEN`, or in TUNERY_TOKEN"

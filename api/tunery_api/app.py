@@ -9,7 +9,7 @@ from tunery_api.context import Dispatcher
 from tunery_api.openapi import complete_spec
 from tunery_api.problems import register_problems
 from tunery_api.request_logging import log_requests
-from tunery_api.routes import blobs, jobs, records, service, stored, uploads
+from tunery_api.routes import blobs, jobs, records, releases, service, stored, uploads
 from tunery_api.webhooks.sender import WebhookSender
 from tunery_storage.store import Store
 
@@ -46,6 +46,7 @@ def create_app(
         {
             "tunery.store": store,
             "tunery.dispatcher": dispatcher,
+            "tunery.is_private": is_private,
             "tunery.webhook_sender": webhook_sender,
         }
     )
@@ -53,6 +54,6 @@ def create_app(
     register_problems(app)
     log_requests(app)
     guard_routes(app, store, is_private, is_owner)
-    for routes in (uploads, stored, jobs, records, blobs, service, pages):
+    for routes in (uploads, stored, jobs, releases, records, blobs, service, pages):
         app.register_blueprint(routes.blueprint)
     return app

@@ -38,5 +38,10 @@ def webhook_sender() -> WebhookSender | None:
     return current_app.extensions["tunery.webhook_sender"]
 
 
+def is_private() -> bool:
+    """Whether it runs inside one command, and so has no address."""
+    return current_app.extensions["tunery.is_private"]
+
+
 def project() -> str:
     return g.caller.project

@@ -13,6 +13,7 @@ from tunery.documents import (
     NamedDigest,
     Samples,
 )
+from tunery.documents.uploads import LONGEST_NAME
 from tunery.sample_files import names_arrays, no_model, not_of_the_model
 from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
@@ -36,8 +37,6 @@ from tunery_storage.uploads import (
     content_id,
 )
 
-_LONGEST_NAME = 200
-
 
 @dataclass(frozen=True)
 class SampleFile:
@@ -60,27 +59,30 @@ def ingest_model_and_arrays(parts: Parts, takes_arrays: bool = True) -> tuple[Mo
         NamedDigest.model_construct(name=upload.name, sha256=FileDigest.of(upload.path).sha256)
         for upload in uploads
     ]
+    name = uploads[0].name
     if (model := _read_before(uploads, digests)) is None:
         with scratch_folder(store().settings.scratch, "upload-") as folder:
             contents = inspect_model(uploads, folder, store().settings.limits)
             arrays = contents.unused_arrays(uploads)
             if arrays and not takes_arrays:
                 raise not_of_the_model([upload.name for upload in arrays])
-            model = _new_model(contents)
-    store().fingerprints.add(project(), digests, model.id)
-    return model, arrays
+            model, name = _new_model(contents), contents.name
+    store().fingerprints.add(project(), digests, model.id, shown_name(name))
+    return store().models.add_name(project(), model, shown_name(name)), arrays
 
 
 def known_model(files: Sequence[NamedDigest]) -> Model | None:
     """None too if a stored file is lost or damaged, which uploading again repairs."""
     store().check_room()
-    model_id = store().fingerprints.upload_id(project(), files) or _as_sole_file(files)
+    known = store().fingerprints.find(project(), files)
+    model_id, name = known or (_as_sole_file(files), files[0].name)
     stored = store().models.find(project(), model_id) if model_id else None
     # An upload refuses arrays that the model does not use, so a look-up must not find them.
     arrays = {file.sha256 for file in files if names_arrays(file.name)}
     if stored is None or not arrays <= {blob.sha256 for blob in stored.files.values()}:
         return None
-    return _if_sound(store().models, stored)
+    model = _if_sound(store().models, stored)
+    return model and store().models.add_name(project(), model, shown_name(name or ""))
 
 
 def ingest_calibration(uploads: list[Upload], name: str = "") -> Calibration:
@@ -89,7 +91,7 @@ def ingest_calibration(uploads: list[Upload], name: str = "") -> Calibration:
         calibration = inspect_calibration(uploads, folder, store().settings.limits)
         files = {each: store().files.put(folder / each) for each in (SETS_FILE, INDEX_FILE)}
     more = f" and {len(uploads) - 1} more" * (len(uploads) > 1)
-    calibration.name = _shown(name) or _shown(uploads[0].name) + more
+    calibration.name = shown_name(name) or shown_name(uploads[0].name) + more
     # So that an error names a file as the user now calls it.
     calibration = store().calibrations.add(project(), calibration, files, replacing=True)
     store().fingerprints.add(project(), sent, calibration.id)
@@ -98,8 +100,8 @@ def ingest_calibration(uploads: list[Upload], name: str = "") -> Calibration:
 
 def known_calibration(files: CalibrationLookup) -> Calibration | None:
     store().check_room()
-    upload_id = store().fingerprints.upload_id(project(), files)
-    stored = store().calibrations.find(project(), upload_id) if upload_id else None
+    known = store().fingerprints.find(project(), files)
+    stored = store().calibrations.find(project(), known.upload_id) if known else None
     return _if_sound(store().calibrations, stored) if stored else None
 
 
@@ -130,8 +132,8 @@ def _if_sound(uploads: Uploads[Document], stored: Stored[Document]) -> Document 
     return None
 
 
-def _shown(file_name: str) -> str:
-    return "".join(filter(str.isprintable, file_name.rpartition("/")[2][:_LONGEST_NAME]))
+def shown_name(file_name: str) -> str:
+    return "".join(filter(str.isprintable, file_name.rpartition("/")[2][:LONGEST_NAME]))
 
 
 def _as_sole_file(files: Sequence[NamedDigest]) -> str | None:
@@ -162,7 +164,7 @@ def _new_model(contents: ModelContents) -> Model:
     files = {name: store().files.put(path) for name, path in contents.files.items()}
     model = Model(
         id=content_id(files),
-        name=_shown(contents.name),
+        name=shown_name(contents.name),
         format=contents.format,
         inputs=contents.inputs,
         outputs=contents.outputs,

@@ -6,7 +6,7 @@ from flask import request
 
 from tunery.digests import FileDigest
 from tunery.documents import Artifact
-from tunery.errors import ConflictError, DamagedError
+from tunery.errors import ConflictError, DamagedError, NotFoundError, quoted
 from tunery_api.context import store
 from tunery_storage.job_rows import JobRow
 
@@ -20,6 +20,13 @@ def files_of(job: JobRow) -> dict[str, FileDigest]:
         message = "A stored file of this job is missing or damaged. Submit the job again."
         raise DamagedError("blob_damaged", message)
     return job.artifacts
+
+
+def file_of(job: JobRow, name: str) -> FileDigest:
+    if name not in (files := files_of(job)):
+        message = f"The job has no {name!r}. It has {quoted(files)}."
+        raise NotFoundError("artifact_not_found", message)
+    return files[name]
 
 
 def linked(name: str, blob: FileDigest) -> Artifact:

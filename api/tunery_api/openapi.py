@@ -20,8 +20,14 @@ _MULTIPART_BODIES: dict[str, dict[str, Any]] = {
 _KEY_HEADER = {
     "name": "Idempotency-Key",
     "in": "header",
-    "description": "The same key and request give the same job.",
+    "description": "The same key and request take effect once.",
     "schema": {"type": "string", "pattern": f"^{IDEMPOTENCY_KEY}$"},
+}
+_WITH_KEYS = ("/v1/jobs", "/v1/releases/{name}/promote", "/v1/releases/{name}/rollback")
+_RELEASED_FILE = "/v1/releases/{name}/targets/{target}/{file}"
+_DOWNLOAD = {
+    "303": {"description": "To a signed link, which needs no token."},
+    "200": {"description": "What that link gives.", "content": {"application/octet-stream": {}}},
 }
 _OPEN = ("/healthz", "/readyz")
 _PROBLEM = {
@@ -35,7 +41,9 @@ def complete_spec(spec: Any) -> dict[str, Any]:
     for path, schema in _MULTIPART_BODIES.items():
         content = {"multipart/form-data": {"schema": {"type": "object", **schema}}}
         spec["paths"][path]["post"]["requestBody"] = {"required": True, "content": content}
-    spec["paths"]["/v1/jobs"]["post"].setdefault("parameters", []).append(_KEY_HEADER)
+    for path in _WITH_KEYS:
+        spec["paths"][path]["post"].setdefault("parameters", []).append(_KEY_HEADER)
+    spec["paths"][_RELEASED_FILE]["get"]["responses"] = dict(_DOWNLOAD)
     spec["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
     for path, operations in spec["paths"].items():
         for operation in operations.values():

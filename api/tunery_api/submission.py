@@ -5,10 +5,17 @@ from flask import g
 from structlog.contextvars import bind_contextvars
 
 from tunery.digests import FileDigest
-from tunery.documents import Calibration, InputTensor, JobRequest, Model, check_idempotency_key
+from tunery.documents import (
+    Calibration,
+    InputTensor,
+    JobRequest,
+    Model,
+    Request,
+    check_idempotency_key,
+)
 from tunery.errors import InputError
 from tunery_api.context import dispatcher, project, store
-from tunery_api.ingestion import with_optional_inputs
+from tunery_api.ingestion import shown_name, with_optional_inputs
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
@@ -28,10 +35,10 @@ from tunery_storage.workers import WorkerStatus
 
 def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
     """With a key that was used before, it gives that job as it is now."""
-    origin = Origin(request_id=g.request_id)
+    origin = Origin(request_id=g.request_id, submitted_by=g.caller.actor)
     if idempotency_key is not None:
         origin.idempotency_key = check_idempotency_key(idempotency_key)
-        origin.request_digest = json_digest(wanted.model_dump(mode="json", exclude_defaults=True))
+        origin.request_digest = request_digest(wanted)
     try:
         job = store().jobs.made_from(project(), origin) or _create(wanted, origin)
     except KeyTaken:  # By the same request, sent twice at once.
@@ -40,9 +47,15 @@ def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
     return job
 
 
+def request_digest(wanted: Request) -> str:
+    """A field that a later release adds leaves it the same."""
+    return json_digest(wanted.model_dump(mode="json", exclude_defaults=True))
+
+
 def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     model = store().models.get(project(), wanted.model).document
-    origin.model_name = model.name
+    origin.model_name = shown_name(wanted.model_name or "") or next(iter(model.names), model.name)
+    wanted = wanted.model_copy(update={"model_name": None})
     calibration = None
     if wanted.calibration is not None:
         calibration = store().calibrations.get(project(), wanted.calibration)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
-from tunery.client.client import Client, check_targets
-from tunery.client.gates import Gates
+from tunery.client.client import Client, check_targets, with_model
 from tunery.client.job_errors import GateError, JobFailedError
 from tunery.documents import Job, JobRequest
 from tunery.documents.manifest import REPORT
+from tunery.documents.releases import SUPERSEDED
 from tunery.errors import ConflictError, TuneryError
 from tunery.placing import check_job_folder
 from tunery_cli.connection import connect
@@ -33,7 +33,6 @@ class CompileOptions:
     sample_outputs: Path | None
     request: JobRequest  # Without its target and the ids of its uploads.
     targets: Sequence[str]
-    gates: Gates
     output: Path
 
     def folder_of(self, target: str) -> Path:
@@ -45,7 +44,13 @@ def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> N
     for target in options.targets:
         check_job_folder(options.folder_of(target), options.files, bool(options.calibration))
     with connect(server) as client, show_progress() as show:
-        jobs = _run(client, _uploaded(client, options, show), options.targets, show)
+        request, release, refusal = _uploaded(client, options, show), options.request.release, None
+        if release and options.targets[1:]:
+            alone = request.model_copy(update={"release": None})
+            jobs = _run(client, alone, options.targets, show)
+            refusal = _release_together(client, release, list(jobs.values()))
+        else:
+            jobs = _run(client, request, options.targets, show)
         errors = {
             target: _deliver(client, job, options, target, show) for target, job in jobs.items()
         }
@@ -63,7 +68,9 @@ def run_compile(options: CompileOptions, server: str | None, as_json: bool) -> N
             click.echo(f"Warning: {about}{warning}", err=True)
         if error := errors[target]:
             click.echo(f"Error: {about}{printable(error.message)}", err=True)
-    if statuses := [status_of(error) for error in errors.values() if error]:
+    if refusal:
+        click.echo(f"Error: {printable(refusal.message)}", err=True)
+    if statuses := [status_of(error) for error in (*errors.values(), refusal) if error]:
         raise SystemExit(min(statuses))  # A gate's, only if nothing worse has happened.
 
 
@@ -75,8 +82,8 @@ def _uploaded(client: Client, options: CompileOptions, show: Progress) -> JobReq
         on_progress = show.transfer("uploading calibration data")
         calibration = client.upload_calibration(options.calibration, on_progress=on_progress).id
     model = client.upload_model(*options.files, on_progress=show.transfer("uploading"))
-    request = name_sole_input(options.request, model)
-    request.model, request.pin, request.calibration = model.id, pin, calibration
+    request = with_model(name_sole_input(options.request, model), model)
+    request.pin, request.calibration = pin, calibration
     if options.sample_inputs:
         request.samples = client.upload_samples(options.sample_inputs, options.sample_outputs).id
     return request
@@ -109,13 +116,32 @@ def _cancel(client: Client, jobs: dict[str, Job]) -> None:
         jobs[target] = client.job(job.id)
 
 
+def _release_together(client: Client, name: str, jobs: list[Job]) -> TuneryError | None:
+    """As one version, or not at all. Each job then tells of it as a job for one target would."""
+    for job in jobs:
+        job.release = name
+    if any(job.state != "succeeded" or job.failed_gates for job in jobs):
+        return None
+    try:
+        version = client.promote(name, *(job.id for job in jobs), if_newer=True).version
+    except TuneryError as error:
+        if error.code != SUPERSEDED:
+            return error
+        jobs[0].warnings.append(error.message)
+    else:
+        for job in jobs:
+            job.release_version = version
+    return None
+
+
 def _deliver(
     client: Client, job: Job, options: CompileOptions, target: str, show: Progress
 ) -> TuneryError | None:
     if job.state != "succeeded":
         return JobFailedError(job)
+    if job.failed_gates:
+        return GateError(job, job.failed_gates)
     try:
-        options.gates.check(job)
         client.download(job.id, options.folder_of(target), on_progress=show.transfer("downloading"))
     except TuneryError as error:
         return error

@@ -1,13 +1,11 @@
-"""`tunery jobs`, `logs`, `cancel` and `download`."""
+"""`tunery jobs`, `logs` and `cancel`."""
 
 import itertools
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, get_args
 
 import click
 
-from tunery.client.job_errors import JobFailedError
 from tunery.constants import JobState
 from tunery_cli import options
 from tunery_cli.connection import connect
@@ -35,7 +33,7 @@ def jobs(
     """List jobs, the newest first, or show one."""
     with connect(server) as client:
         if job_id:
-            _show(client.job(job_id), as_json)
+            show_job(client.job(job_id), as_json)
         else:
             found = list(itertools.islice(client.jobs(state), limit))
             print_list(found, as_json, _HEADS, _row, "No jobs.")
@@ -68,46 +66,14 @@ def logs(job_id: str, follow: bool, server: str | None, as_json: bool) -> None:
 def cancel(job_id: str, server: str | None, as_json: bool) -> None:
     """Cancel a job. What it has measured is kept."""
     with connect(server) as client:
-        _show(client.cancel(job_id), as_json)
+        show_job(client.cancel(job_id), as_json)
 
 
-@click.command()
-@_job_id
-@options.output
-@click.option(
-    "--only", multiple=True, metavar="NAME", help="Only this file, such as bundle.tar.gz."
-)
-@options.gates
-@options.server
-@options.as_json
-def download(
-    job_id: str,
-    output: Path,
-    only: tuple[str, ...],
-    server: str | None,
-    as_json: bool,
-    **limits: Any,
-) -> None:
-    """Fetch a job's artifact, once the job has ended."""
-    from tunery_cli.progress import show_progress
-
-    gates = options.read_gates(limits)
-    with connect(server) as client:
-        with show_progress() as show:
-            job = client.wait(job_id, show.job())
-        _show(job, as_json)
-        if job.state != "succeeded":
-            raise JobFailedError(job)
-        gates.check(job)
-        with show_progress() as show:
-            on_progress = show.transfer("downloading")
-            client.download(job.id, output, only=only or None, on_progress=on_progress)
-
-
-def _show(job: "Job", as_json: bool) -> None:
+def show_job(job: "Job", as_json: bool) -> None:
     from tunery_cli.summaries import summary
 
     notes = [("Warning", warning) for warning in job.warnings]
+    notes += [("Gate", f"failed: {failure}") for failure in job.failed_gates]
     notes += [("Error", job.error.message)] if job.error else []
     click.echo(job.model_dump_json(indent=2) if as_json else summary(job, *notes))
 

@@ -10,11 +10,13 @@ from tunery.constants import HOST, MOST_SEED, OPTION_HELP, VERSION
 from tunery.errors import TuneryError, validated, writing_to
 from tunery_cli import options
 from tunery_cli.devices import device, tracker
-from tunery_cli.jobs import cancel, download, jobs, logs
+from tunery_cli.download import download
+from tunery_cli.jobs import cancel, jobs, logs
 from tunery_cli.operating import gc, tokens
 from tunery_cli.options import FILE, FOLDER
 from tunery_cli.precision_options import check_precision_flags, precision_options
 from tunery_cli.records import records
+from tunery_cli.releases import releases
 from tunery_cli.statuses import status_of
 from tunery_cli.tables import printable
 from tunery_cli.targets import runtime, targets
@@ -36,6 +38,7 @@ for _command in (
     logs,
     cancel,
     download,
+    releases,
     targets,
     runtime,
     records,
@@ -88,6 +91,7 @@ def worker() -> None:
 @click.option("--sample-inputs", type=FILE, help="An .npz of inputs to verify with.")
 @click.option("--sample-outputs", type=FILE, help="An .npz of the outputs that they must give.")
 @options.gates
+@click.option("--release", metavar="NAME", help=OPTION_HELP["release"])
 @options.server
 @options.as_json
 def compile_command(
@@ -108,6 +112,7 @@ def compile_command(
     archive of either. An .npz among them is taken for --sample-inputs.
     """
     from tunery.documents import JobRequest, TuningOptions
+    from tunery.documents.releases import check_release_name
     from tunery.sample_files import split_samples
     from tunery_cli.compile import CompileOptions, run_compile
 
@@ -115,14 +120,16 @@ def compile_command(
     if sample_outputs and not sample_inputs:
         raise click.UsageError("--sample-outputs needs the --sample-inputs that gave them.")
     gates = options.read_gates(fields)
+    if fields["release"] is not None:
+        check_release_name(fields["release"])
     tuning = {name: fields.pop(name) for name in TuningOptions.model_fields}
     # Their ids follow once they are sent.
     uploads = {"model": "", "pin": "" if pin else None, "calibration": "" if calibration else None}
     check_precision_flags(uploads | fields)
-    request = validated(JobRequest, {**uploads, "tuning": tuning, **fields})
+    request = validated(JobRequest, {**uploads, "tuning": tuning, "gates": gates, **fields})
     distinct = list(dict.fromkeys(targets))
     given = CompileOptions(
-        model, calibration, pin, sample_inputs, sample_outputs, request, distinct, gates, output
+        model, calibration, pin, sample_inputs, sample_outputs, request, distinct, output
     )
     run_compile(given, server, as_json)
 

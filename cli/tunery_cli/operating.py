@@ -66,7 +66,7 @@ def revoke(token_id: str) -> None:
     "retention_s",
     callback=options.duration,
     help="Also delete the jobs that ended, and the uploads last used, so long ago, as in 30d. "
-    "[default: TUNERY_RETENTION_S]",
+    "A release keeps its jobs. [default: TUNERY_RETENTION_S]",
 )
 @click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
 @options.as_json

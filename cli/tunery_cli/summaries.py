@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tunery.documents import Check, InputTensor, Job, Speed, open_sizes_of
+from tunery.documents.releases import Reference, Release
 from tunery_cli.tables import printable, table
 from tunery_common.accuracy_words import accuracy_facts
 from tunery_common.quantities import in_digits
@@ -24,6 +25,7 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
         ),
         *(accuracy_facts(job.accuracy) if job.accuracy else ()),
         *(_results(job) if job.state == "succeeded" else ()),
+        *([("Release", _release(job.release, job))] if job.release else ()),
         *more,
     ]
     return labelled(rows)
@@ -31,6 +33,19 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
 
 def labelled(rows: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"{label:<10}{printable(text)}" for label, text in rows)
+
+
+def release_summary(release: Release) -> str:
+    note = "current" if release.version == release.current else f"{release.current} is current"
+    rows = [
+        ("Release", f"{release.reference} ({note})"),
+        ("Moved", f"{release.moved_at.astimezone():%F %T} by {release.moved_by}"),
+    ]
+    for target in release.targets:
+        about = f"{target.name}: {target.model_name or target.model[:12]}, job {target.job}"
+        rows.append(("Target", about))
+        rows += [("URL", target.url)] if target.url else []
+    return labelled(rows)
 
 
 def target_of(name: str, threads: int | None) -> str:
@@ -56,6 +71,12 @@ def _open_sizes(inputs: Sequence[InputTensor]) -> str:
     sizes = [f"{size} (typically {size.typical})" for size in open_sizes_of(inputs)]
     more = len(sizes) - _MOST_SIZES
     return ", ".join(sizes[:_MOST_SIZES]) + f" and {more} more" * (more > 0)
+
+
+def _release(name: str, job: Job) -> str:
+    if job.release_version:
+        return str(Reference(name, job.release_version))
+    return f"{name} is left as it was" if job.finished else f"{name}, if the job passes"
 
 
 def _results(job: Job) -> list[tuple[str, str]]:

@@ -16,6 +16,7 @@ _EXPORTS = {
     "client.gates": ["Gates"],
     "client.job_errors": ["GateError", "JobFailedError", "WaitTimeoutError"],
     "documents": ["Job", "JobRequest", "TuningOptions"],
+    "documents.releases": ["Release"],
     "errors": [
         "AccessError",
         "ConflictError",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # Type checkers and editors read only imports.
     from tunery.documents import Job as Job
     from tunery.documents import JobRequest as JobRequest
     from tunery.documents import TuningOptions as TuningOptions
+    from tunery.documents.releases import Release as Release
     from tunery.errors import AccessError as AccessError
     from tunery.errors import ConflictError as ConflictError
     from tunery.errors import DamagedError as DamagedError

@@ -38,6 +38,7 @@ OPTION_HELP = {
     "max_error": "The most that an output may differ from the float32 model's, as a share of its "
     f"norm. By default {DEFAULT_MAX_ERROR}.",
     "keep_float32": "Layers that stay in float32, by name or by a pattern such as 'head.*'.",
+    "release": "Make it the next version of this release, if it succeeds and passes its gates.",
     "trials": "0 uses stored records and defaults only.",
     "early_stopping": "Leave a workload after so many trials without a gain.",
     "seed": "For the tuner's random choices.",

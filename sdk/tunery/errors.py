@@ -10,6 +10,8 @@ if TYPE_CHECKING:  # The command's help imports this module, and has no time for
 
 Document = TypeVar("Document", bound="BaseModel")
 
+GATE_FAILED = "gate_failed"
+
 
 class TuneryError(Exception):
     """Something failed, and the caller's input is not known to be at fault."""
@@ -102,6 +104,10 @@ def unsupported_operators(nodes: Mapping[str, Sequence[str]]) -> InputError:
         f"The model uses operators that Tunery cannot compile: {listed}. "
         "Export it with other operators, or cut these nodes out of the graph.",
     )
+
+
+def gate_message(failures: Sequence[str]) -> str:
+    return f"A release gate failed: {'; '.join(failures)}."
 
 
 def last_line(error: BaseException | str) -> str:

@@ -1,21 +1,24 @@
 """The outbox of webhooks.
 
-Whatever ends a job marks it as news in the same statement. The mark then becomes a delivery for
-each endpoint, which stays until that endpoint has taken it. So no crash loses one.
+Whatever ends a job or moves a release marks that as news in the same statement. The mark becomes
+a delivery for each endpoint, which stays until that endpoint has taken it. So no crash loses one.
 """
 
 import json
-from collections.abc import Callable, Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
-from sqlalchemy import delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Row, Table, delete, func, insert, select, update
 
+from tunery.documents.releases import Move
 from tunery_storage.database import Database, Now
 from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import PRIVATE_QUEUE
-from tunery_storage.tables import deliveries, jobs
+from tunery_storage.tables import deliveries, jobs, release_moves
 
-_JOBS_AT_ONCE = 100
+_ROWS_AT_ONCE = 100
+
+_Endpoints = Callable[[str], Collection[str]]  # Those that want to hear of a project.
 
 _delivery = deliveries.c
 
@@ -32,23 +35,33 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def enqueue_ended_jobs(self, endpoints_of: Callable[[str], Iterable[str]]) -> None:
-        """`endpoints_of` names those that want to hear of a project."""
-        news = jobs.c.is_news.is_not(None)
-        oldest = select(jobs.c.id).where(news).order_by(jobs.c.finished_at).limit(_JOBS_AT_ONCE)
+    def enqueue_news(self, endpoints_of: _Endpoints) -> None:
+        self._enqueue(jobs, jobs.c.finished_at, _job_event, endpoints_of)
+        self._enqueue(release_moves, release_moves.c.moved_at, _move_event, endpoints_of)
+
+    def _enqueue(
+        self,
+        table: Table,
+        time: ColumnElement[float],
+        event_of: Callable[[Row[Any]], str | None],
+        endpoints_of: _Endpoints,
+    ) -> None:
+        news = table.c.is_news.is_not(None)
+        oldest = select(table.c.id).where(news).order_by(time).limit(_ROWS_AT_ONCE)
         while True:
             with self._database.transaction() as connection:
                 ids = connection.scalars(oldest).all()
             if not ids:
                 return
-            taken = update(jobs).where(news, jobs.c.id.in_(ids)).values(is_news=None)
+            taken = update(table).where(news, table.c.id.in_(ids)).values(is_news=None)
             with self._database.transaction() as connection:
-                for row in connection.execute(taken.returning(jobs)).all():
-                    for endpoint in endpoints_of(row.project) if row.queue != PRIVATE_QUEUE else ():
-                        message = {"id": f"msg_{row.id}", "body": _body(JobRow.model_validate(row))}
+                for row in connection.execute(taken.returning(table)).all():
+                    if (endpoints := endpoints_of(row.project)) and (body := event_of(row)):
+                        message = {"id": f"msg_{row.id}", "body": body}
                         times = {"tries": 0, "created_at": Now(), "due_at": Now()}
                         connection.execute(
-                            insert(deliveries).values(endpoint=endpoint, **message, **times)
+                            insert(deliveries).values(**message, **times),
+                            [{"endpoint": endpoint} for endpoint in endpoints],
                         )
 
     def claim(self, endpoint: str, for_s: float) -> Delivery | None:
@@ -90,6 +103,17 @@ class Deliveries:
             return {row[0]: row[1] for row in connection.execute(query)}
 
 
-def _body(job: JobRow) -> str:
-    data = {**json.loads(job.public().model_dump_json()), "project": job.project}
-    return json.dumps({"type": f"job.{job.state}", "timestamp": data["finished_at"], "data": data})
+def _job_event(row: Row[Any]) -> str | None:
+    if row.queue == PRIVATE_QUEUE:
+        return None
+    job = json.loads(JobRow.model_validate(row).public().model_dump_json())
+    return _body(f"job.{row.state}", job["finished_at"], job, row.project)
+
+
+def _move_event(row: Row[Any]) -> str:
+    move = Move.model_validate(row._mapping).model_dump(mode="json", exclude={"is_pruned"})
+    return _body(f"release.{row.action}", move["moved_at"], move, row.project)
+
+
+def _body(kind: str, timestamp: str, data: dict[str, Any], project: str) -> str:
+    return json.dumps({"type": kind, "timestamp": timestamp, "data": data | {"project": project}})

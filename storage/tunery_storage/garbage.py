@@ -1,4 +1,4 @@
-"""Removes what has passed its retention, and the blobs that nothing names. Records stay."""
+"""Removes what is past its retention, and blobs that nothing names. Records and releases stay."""
 
 import time
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from tunery.errors import ConflictError
 from tunery_storage import tables
 from tunery_storage.database import Now
 from tunery_storage.files import names_in
-from tunery_storage.jobs import delete_jobs
+from tunery_storage.jobs import IS_RELEASED, delete_jobs
 from tunery_storage.store import Store
 
 _ROWS_AT_ONCE = 1000  # For each transaction. Long ones would hold up the jobs that run meanwhile.
@@ -71,12 +71,13 @@ class _Collection:
         return self._result
 
     def _walk_jobs(self) -> None:
-        for rows in self._walk(tables.jobs, _job.artifacts, _job.finished_at):
-            expired = {row.id for row in rows if row.finished_at and row.finished_at < self._oldest}
-            self._result.jobs += len(expired)
+        is_expired = (_job.finished_at < self._oldest) & ~IS_RELEASED
+        for rows in self._walk(tables.jobs, _job.artifacts, is_expired.label("is_expired")):
+            expired = {row.id for row in rows if row.is_expired}
             if expired and not self._dry_run:
                 with self._store.database.transaction() as connection:
-                    delete_jobs(connection, expired)
+                    expired = delete_jobs(connection, expired)  # One may have just been released.
+            self._result.jobs += len(expired)
             for row in rows:
                 if row.id not in expired:
                     self._named |= names_in(row.artifacts)

@@ -12,6 +12,7 @@ from tunery.documents import (
     InputTensor,
     Job,
     JobError,
+    JobGates,
     JobRequest,
     LogLine,
     SearchProgress,
@@ -20,6 +21,8 @@ from tunery.documents import (
     Verification,
     open_sizes_of,
 )
+from tunery.documents.releases import Actor, Reference
+from tunery.errors import NotFoundError, gate_message
 from tunery_common.accuracy_words import accuracy_facts
 from tunery_common.hardware import Hardware
 
@@ -37,10 +40,15 @@ _PROGRESS_AT = {
 }
 
 
+def job_not_found(job_id: str) -> NotFoundError:
+    return NotFoundError("job_not_found", f"There is no job {job_id!r}.")
+
+
 class Origin(BaseModel):
     """What is kept about the call that made a job."""
 
     request_id: str | None = None
+    submitted_by: Actor | None = None
     model_name: str | None = None
     idempotency_key: str | None = None
     request_digest: str | None = None
@@ -67,6 +75,7 @@ class JobRow(Origin, from_attributes=True):
     log: list[LogLine] = []  # What its workers wrote.
     error: JobError | None = None
     artifacts: dict[str, FileDigest] | None = None
+    release_version: int | None = None
     attempts: int = 0
     crashes: int = 0
     created_at: float
@@ -75,6 +84,10 @@ class JobRow(Origin, from_attributes=True):
     @property
     def threads(self) -> int | None:
         return self.request.threads or (self.hardware.cores if self.hardware else None)
+
+    @property
+    def target(self) -> str:
+        return self.hardware.name if self.hardware else self.request.target
 
     @property
     def shape_sets(self) -> list[list[InputTensor]]:
@@ -93,6 +106,11 @@ class JobRow(Origin, from_attributes=True):
             (start, end), share = _SEARCH_SPANS[search.unit], search.done / (search.total or 1)
         return _PROGRESS_AT.get(self.stage, round(start + (end - start) * min(share, 1), 3))
 
+    def failures_of(self, gates: JobGates | None) -> list[str]:
+        if not gates or self.state != "succeeded":
+            return []
+        return gates.failures(self.latency_ms, self.speed, self.verification)
+
     def public_log(self) -> list[LogLine]:
         job = self.public()
         lines = [LogLine(time=job.created_at, message="Submitted."), *self.log]
@@ -104,6 +122,10 @@ class JobRow(Origin, from_attributes=True):
             facts = accuracy_facts(job.accuracy) if job.accuracy else []
             messages = [f"{label}: {text.rstrip('.')}." for label, text in facts]
             messages += [*job.warnings, ending.get(job.state, "Cancelled.")]
+            if job.failed_gates:
+                messages.append(gate_message(job.failed_gates))
+            if job.release and job.release_version:
+                messages.append(f"Released as {Reference(job.release, job.release_version)}.")
             lines += [LogLine(time=job.finished_at, message=message) for message in messages]
         return lines
 
@@ -120,7 +142,7 @@ class JobRow(Origin, from_attributes=True):
             cache=self.cache,
             model=self.request.model,
             model_name=self.model_name,
-            target=self.hardware.name if self.hardware else self.request.target,
+            target=self.target,
             threads=self.threads,
             precision=self.request.precision,
             calibration=self.request.calibration,
@@ -136,6 +158,10 @@ class JobRow(Origin, from_attributes=True):
             latency_ms=self.latency_ms,
             speed=self.speed,
             warnings=self.warnings,
+            gates=(self.request.gates or JobGates()).model_dump(exclude_defaults=True),
+            failed_gates=self.failures_of(self.request.gates),
+            release=self.request.release,
+            release_version=self.release_version,
             error=self.error,
             attempts=self.attempts,
             created_at=datetime.fromtimestamp(self.created_at, UTC),

@@ -5,20 +5,24 @@ import uuid
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, exc, func, insert, select, update
+from sqlalchemy import Connection, delete, exc, exists, func, insert, select, update
 
 from tunery.constants import UNFINISHED, JobState
 from tunery.documents import InputTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
-from tunery.errors import ConflictError, InputError, NotFoundError
+from tunery.documents.releases import Reference
+from tunery.errors import ConflictError, InputError, some
 from tunery_common.hardware import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, Hit
 from tunery_storage.database import Database
 from tunery_storage.files import hold, release
-from tunery_storage.job_rows import JobRow, Origin
+from tunery_storage.job_rows import JobRow, Origin, job_not_found
 from tunery_storage.paging import read_page
-from tunery_storage.tables import jobs
+from tunery_storage.release_moves import release_job
+from tunery_storage.tables import jobs, release_jobs
 from tunery_storage.uploads import Uploads
+
+IS_RELEASED = exists().where(release_jobs.c.job == jobs.c.id)
 
 
 class KeyTaken(Exception):
@@ -39,9 +43,15 @@ def succeeded(build: Build, tuning: TuningSummary) -> dict[str, Any]:
     return ended("succeeded") | result | columns
 
 
-def delete_jobs(connection: Connection, job_ids: Collection[str]) -> None:
-    rows = delete(jobs).where(jobs.c.id.in_(job_ids))
-    release(connection, connection.scalars(rows.returning(jobs.c.artifacts)).all())
+def delete_jobs(connection: Connection, job_ids: Collection[str]) -> set[str]:
+    """Those that no release has. Returns their ids."""
+    chosen = jobs.c.id.in_(job_ids)
+    # A promotion holds this lock, and only a statement that begins after it sees its version.
+    connection.execute(select(jobs.c.id).where(chosen).order_by(jobs.c.id).with_for_update())
+    rows = delete(jobs).where(chosen, ~IS_RELEASED).returning(jobs.c.id, jobs.c.artifacts)
+    deleted = connection.execute(rows).all()
+    release(connection, (row.artifacts for row in deleted))
+    return {row.id for row in deleted}
 
 
 class Backlog(NamedTuple):
@@ -81,6 +91,7 @@ class Jobs:
         ).model_dump(mode="json")
         answer = hit if hit and hit.is_verified else None
         columns |= succeeded(answer.build, answer.tuning) if answer else {}
+        job = JobRow.model_validate(columns)
         with self._database.transaction() as connection:
             try:
                 connection.execute(insert(jobs), columns)
@@ -89,16 +100,17 @@ class Jobs:
             for uploads in self._uploads:
                 uploads.use(connection, project, request)
             if answer:
+                job = release_job(connection, job.id) if request.release else job
                 hold(connection, answer.build.files.values())
                 counted = {(counters.JOBS_ENDED, "succeeded"): 1, (counters.CACHE, "hit"): 1}
                 counters.count(connection, counted)
-        return JobRow.model_validate(columns)
+        return job
 
     def get(self, project: str, job_id: str) -> JobRow:
         with self._database.transaction() as connection:
             row = connection.execute(select(jobs).filter_by(project=project, id=job_id)).first()
         if row is None:
-            raise NotFoundError("job_not_found", f"There is no job {job_id!r}.")
+            raise job_not_found(job_id)
         return JobRow.model_validate(row)
 
     def made_from(self, project: str, origin: Origin) -> JobRow | None:
@@ -135,8 +147,13 @@ class Jobs:
         """Its files stay until garbage is collected."""
         if (state := self.get(project, job_id).state) in UNFINISHED:
             raise ConflictError("job_unfinished", f"Job {job_id} is {state}. Cancel it first.")
+        versions = select(release_jobs.c.release, release_jobs.c.version).filter_by(job=job_id)
         with self._database.transaction() as connection:
             delete_jobs(connection, [job_id])
+            kept_by = [str(Reference(*row)) for row in connection.execute(versions)]
+        if kept_by:
+            message = f"Job {job_id} is released as {some(kept_by)}, so it is kept."
+            raise ConflictError("in_use", message)
 
     def cancel(self, project: str, job_id: str) -> JobRow:
         """End a job now. Its worker finds the lease gone, and stops."""

@@ -19,6 +19,7 @@ from tunery_storage.files import hold
 from tunery_storage.job_rows import JobRow
 from tunery_storage.jobs import ended, succeeded
 from tunery_storage.records import add_entry
+from tunery_storage.release_moves import release_job
 from tunery_storage.tables import jobs
 
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
@@ -78,10 +79,12 @@ class Lease:
             self.report(counted, crashes=crashes, error=_last(error, crashes), **ended("failed"))
 
     def publish(self, build: Build, tuning: TuningSummary) -> None:
-        """End the job, settle its workloads and enter its artifact in the cache, all or none."""
+        """End the job, release it, settle its workloads and cache its artifact, all or none."""
         options, columns = self.job.request.effective_tuning, succeeded(build, tuning)
         with self._database.transaction() as connection:
             self._change(connection, columns | self._unstored_log())
+            if self.job.request.release:
+                release_job(connection, self.job.id)
             hold(connection, build.files.values())
             # Another job may have had a hit's artifact evicted meanwhile.
             if self.job.cache == "miss" or is_cached(connection, self.job.project, build.key):

@@ -4,7 +4,7 @@ import contextlib
 import shutil
 from typing import Any
 
-from tunery.documents import Calibration, Model, Pin, Samples
+from tunery.documents import Calibration, Pin, Samples
 from tunery.errors import UnavailableError
 from tunery_common.full_disk import disk_full
 from tunery_common.scratch import sweep
@@ -19,10 +19,12 @@ from tunery_storage.fingerprints import Fingerprints
 from tunery_storage.jobs import Jobs
 from tunery_storage.leases import Leases
 from tunery_storage.migrations import migrate
+from tunery_storage.models import Models
 from tunery_storage.ownership import Ownership
 from tunery_storage.privacy import prepare_home
 from tunery_storage.record_admin import RecordAdmin
 from tunery_storage.records import Records
+from tunery_storage.releases import Releases
 from tunery_storage.tokens import Tokens
 from tunery_storage.uploads import Uploads
 from tunery_storage.workers import Workers
@@ -50,7 +52,7 @@ class Store:
         with contextlib.suppress(UnavailableError):  # Writing or removing a blob asks again.
             self.ownership.confirm()
         self.files = Files(self.database, self.blobs, self.ownership)
-        self.models = Uploads(self.database, tables.models, Model)
+        self.models = Models(self.database)
         self.samples = Uploads(self.database, tables.samples, Samples)
         self.pins = Uploads(self.database, tables.pins, Pin)
         self.calibrations = Uploads(self.database, tables.calibrations, Calibration)
@@ -58,6 +60,7 @@ class Store:
         self.fingerprints = Fingerprints(self.database)
         self.jobs = Jobs(self.database, self.uploads)
         self.leases = Leases(self.database, settings.lease_s, settings.attempts)
+        self.releases = Releases(self.database)
         self.deliveries = Deliveries(self.database)
         self.records = Records(self.database)
         self.record_admin = RecordAdmin(self.database)

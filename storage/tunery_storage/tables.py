@@ -43,7 +43,17 @@ fingerprints = Table(
     Column("project", String, primary_key=True),
     Column("fingerprint", String, primary_key=True),
     Column("model", String, nullable=False),  # Or the id of calibration data.
+    Column("name", String),  # Of the model's main file among them.
     Index("fingerprints_by_model", "project", "model"),
+)
+
+model_names = Table(
+    "model_names",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("model", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("used_at", Double, nullable=False),  # By an upload.
 )
 
 _RUNNING, _NEWS = text("state = 'running'"), text("is_news IS NOT NULL")
@@ -82,6 +92,8 @@ jobs = Table(
     Column("is_news", Boolean),  # From its end until `deliveries` has its webhooks. Else null.
     Column("search", JSON),
     Column("accuracy", JSON),
+    Column("submitted_by", JSON),
+    Column("release_version", Integer),
     Index("jobs_by_key", "project", "idempotency_key", unique=True),
     Index("jobs_news", "finished_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
     Index("jobs_by_state", "state", "queue", "created_at"),
@@ -90,6 +102,49 @@ jobs = Table(
     Index(
         "jobs_one_at_work", "work", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING
     ),
+)
+
+releases = Table(
+    "releases",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("version", Integer, nullable=False),  # The current one.
+    Column("last_version", Integer, nullable=False),
+    Column("last_move", Integer, nullable=False),
+)
+
+# The versions that have not been pruned. A job that is named here cannot be deleted.
+release_jobs = Table(
+    "release_jobs",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("release", String, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("target", String, primary_key=True),
+    Column("job", String, nullable=False),
+    Index("release_jobs_by_job", "job"),
+)
+
+release_moves = Table(
+    "release_moves",
+    metadata,
+    Column("project", String, primary_key=True),
+    Column("release", String, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("id", String, nullable=False),  # Of its webhooks.
+    Column("action", String, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("replaced", Integer),
+    Column("jobs", JSON, nullable=False),
+    Column("moved_at", Double, nullable=False),
+    Column("moved_by", JSON, nullable=False),
+    Column("idempotency_key", String),
+    Column("request_digest", String),
+    Column("is_news", Boolean),  # As a job's.
+    Index("release_moves_by_version", "project", "release", "version"),
+    Index("release_moves_by_key", "project", "release", "idempotency_key", unique=True),
+    Index("release_moves_news", "moved_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
 )
 
 deliveries = Table(

@@ -16,7 +16,7 @@ from tunery_common.keys import json_digest
 from tunery_storage.database import Database, upsert_into
 from tunery_storage.files import hold, release
 from tunery_storage.paging import read_page
-from tunery_storage.tables import calibrations, fingerprints, jobs, models
+from tunery_storage.tables import calibrations, fingerprints, jobs, model_names, models
 
 Document = TypeVar("Document", Model, Samples, Pin, Calibration)
 
@@ -113,7 +113,8 @@ class Uploads(Generic[Document]):
                     raise ConflictError("in_use", message)
             release(connection, deleted)
             if deleted and self.table in (models, calibrations):
-                connection.execute(delete(fingerprints).filter_by(project=project, model=upload_id))
+                for table in (fingerprints, model_names):
+                    connection.execute(delete(table).filter_by(project=project, model=upload_id))
             if dry_run:
                 connection.rollback()
         return bool(deleted)

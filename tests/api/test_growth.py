@@ -41,11 +41,13 @@ def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
         "artifacts": get(f"/v1/jobs/{job}/artifacts"),
         "jobs": get("/v1/jobs?limit=5"),
         "failed jobs": get("/v1/jobs?state=failed"),
+        "a release": lambda: submit(release="fraud")["release_version"],
+        "its files": get("/v1/releases/fraud"),
         "metrics": get("/metrics"),
         "history": lambda: store.records.history("p", [best.key]),
         "a worker's poll": lambda: not store.leases.oldest_waiting(["a", "b"]),
         "lost leases": lambda: not store.leases.reclaim_expired(),
-        "webhooks' poll": lambda: not store.deliveries.enqueue_ended_jobs(lambda project: ()),
+        "webhooks' poll": lambda: not store.deliveries.enqueue_news(lambda project: ()),
     }
 
     def work(more_jobs):

@@ -23,12 +23,21 @@ def test_no_request_is_a_server_error(open_store, database_settings, tmp_path):
     store = open_store(**database_settings)
     store.workers.register("w", HOST, 3600)
     job, _ = succeeded_job(store, b"code")
+    for content in (b"one", b"two"):
+        succeeded_job(store, content, name="bundle.tar.gz", release="fraud")
     add_model(store, name="open", shape=["n", 3])
     # So that some requests get past the look-up of what they name.
     (tmp_path / "schemathesis.toml").write_text(
         f'[dictionaries.models]\nvalues = ["m", "open"]\n[dictionaries.jobs]\nvalues = ["{job}"]\n'
+        '[dictionaries.releases]\nvalues = ["fraud", "fraud@1"]\n'
+        '[dictionaries.targets]\nvalues = ["host"]\n'
+        '[dictionaries.files]\nvalues = ["bundle.tar.gz"]\n'
         '[parameters]\n"body.model" = { dictionary = "models", probability = 0.8 }\n'
         '"path.job_id" = { dictionary = "jobs", probability = 0.5 }\n'
+        '"body.jobs[*]" = { dictionary = "jobs", probability = 0.8 }\n'
+        '"path.name" = { dictionary = "releases", probability = 0.7 }\n'
+        '"path.target" = { dictionary = "targets", probability = 0.8 }\n'
+        '"path.file" = { dictionary = "files", probability = 0.8 }\n'
     )
     token = store.tokens.create("p", "operator")[1]
 

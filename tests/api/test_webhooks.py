@@ -208,3 +208,28 @@ def test_a_fault_in_the_file_is_named_without_its_secret(old, new, words, tmp_pa
     with pytest.raises(InputError, match=f"TUNERY_WEBHOOKS.*{words}") as raised:
         read_endpoints(path)
     assert SECRET[6:20] not in str(raised.value)
+
+
+def test_every_move_of_a_release_is_sent_once_to_its_projects_endpoints(
+    open_store, database_settings, receiver
+):
+    store, endpoint = open_store(**database_settings), {"url": receiver.url, "secret": SECRET}
+    send = sender(store, ours=endpoint | {"projects": ["p"]}, other=endpoint | {"projects": ["q"]})
+    api, url = client_of(store, "p"), "/v1/releases/fraud"
+    api.application.extensions["tunery.webhook_sender"] = send.webhook_sender
+    for gates in (None, {"max_latency_ms": 0.1}, None):
+        succeeded_job(store, b"code", release="fraud", gates=gates)
+    api.post(f"{url}/rollback", json={})
+    moves = api.get(f"{url}/history").json["moves"][::-1]
+    api.post(f"{url}/prune", json={"keep": 0})
+    assert api.delete(url).status_code == 204
+
+    send()
+    send(after_s=3600)
+
+    events = [event for event in receiver.events() if event["type"] != "job.succeeded"]
+    events.sort(key=lambda event: event["data"]["number"])
+    assert [event["type"] for event in events] == [*["release.promoted"] * 2, "release.rolled_back"]
+    assert [event["data"] | {"is_pruned": False} for event in events] == [
+        move | {"project": "p"} for move in moves
+    ]

@@ -85,6 +85,43 @@ def test_a_gate_holds_back_only_the_target_that_fails_it(compiled, tmp_path):
     )
 
 
+def test_several_targets_become_one_version_or_none(compiled, remote, tmp_path):
+    status, shown, _ = compiled("-o", "built", *TARGETS, "--release=fraud", "--require-verified")
+    assert status == 3 and shown.count("fraud is left as it was") == 2
+    assert remote("releases", "list", "--json")[1] == []
+
+    status, jobs, _ = compiled("-o", "built", *TARGETS, "--release=fraud", "--json")
+
+    assert status == 0 and [job["release_version"] for job in jobs] == [1, 1]
+    assert remote("download", "fraud", "-o", "all")[0] == 0
+    for target in ("host", "graviton"):
+        assert remote("download", "fraud@1", "-o", target, f"--target={target}")[0] == 0
+        folders = (f"built/{target}", f"all/{target}", target)
+        assert len({(tmp_path / each / "model.so").read_bytes() for each in folders}) == 1
+    status, _, said = remote("download", "fraud", "-o", "host")
+    assert status == 2 and "has several targets: 'graviton', 'host'" in said
+    assert remote("download", "fraud", "-o", "no", "--require-verified")[0] == 3
+    assert remote("download", jobs[0]["id"], "-o", "no", "--target=host")[0] == 2
+    assert not (tmp_path / "no").exists()
+
+
+def test_several_targets_do_not_replace_a_job_that_was_submitted_later(
+    compiled, remote, service, monkeypatch
+):
+    promote = tunery.Client.promote
+
+    def after_a_colleague(client, name, *jobs, **options):
+        model, shapes = client.job(jobs[0]).model, {"x": [4, 16]}
+        fields = {"shapes": shapes, "threads": 1, "tuning": {"trials": 0}, "release": name}
+        client.wait(client.submit(tunery.JobRequest(model=model, **fields)).id)
+        return promote(client, name, *jobs, **options)
+
+    monkeypatch.setattr(tunery.Client, "promote", after_a_colleague)
+    status, _, said = compiled("-o", "out", *TARGETS, "--release=raced")
+    assert status == 0 and "raced@1 has job" in said and "submitted later" in said
+    assert len(remote("releases", "list", "raced", "--json")[1]) == 1
+
+
 def test_a_refused_target_leaves_no_job_running(compiled, remote):
     status, _, said = compiled("-o", "out", "--target=x86-64-v3", "--target=mars")
     assert status == 2 and "no target 'mars'" in said

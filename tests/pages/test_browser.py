@@ -23,7 +23,7 @@ expect.set_options(timeout=120_000)
 
 @pytest.fixture
 def token(store):
-    return store.tokens.create("vision", "writer")[1]
+    return store.tokens.create("vision", "writer", MARKUP)[1]
 
 
 @pytest.fixture
@@ -121,6 +121,12 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     look_over(page, "model")
     type_into(page, f"Shape of {MARKUP}", "2..8,16")
     type_into(page, "Tuning budget", "2s")
+    tab_to(page, page.get_by_text("Release it"))
+    page.keyboard.press("Enter")
+    tab_to(page, page.get_by_role("textbox", name="Release"))
+    page.keyboard.type("fraud")
+    type_into(page, "Highest latency", "60s")
+    look_over(page, "model-with-release")
     tab_to(page, page.get_by_role("button", name="Compile"))
     with page.expect_navigation():
         page.keyboard.press("Enter")
@@ -138,6 +144,22 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     with tarfile.open(download.value.path()) as bundle:
         assert "run.py" in bundle.getnames()
 
+    job = page.url
+    follow(page, "fraud@1")
+    expect(page.locator("main")).to_contain_text("no earlier version")
+    page.goto(job)
+    follow(page, "Compile this model again")
+    type_into(page, f"Shape of {MARKUP}", "2..8,16")
+    type_into(page, "Tuning budget", "0")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    type_into(page, "Make it the next version of", "fraud")
+    follow(page, "Promote")
+    follow(page, "Return to version 1")
+    expect(page.get_by_role("region", name="History")).to_contain_text("Rolled back from 2")
+    look_over(page, "release")
+
+    page.goto(job)
     follow(page, "Read the report")
     expect(page.locator("#kernels")).to_contain_text(f"node{MARKUP}")
     expect(page.locator("#latency")).to_contain_text("ONNX Runtime")
@@ -147,6 +169,7 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     lists = {
         "Compile": FILE_NAME,
         "Jobs": FILE_NAME,
+        "Releases": FILE_NAME,
         "Targets": "free 127.0.0.1",
         "Records": "depth 16",
     }

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import shutil
 import socket
 import sqlite3
 import sys
@@ -49,6 +50,7 @@ def routes_of(jobs):
         "samples",
         "pins",
         "calibrations",
+        "releases",
         "records?limit=1000",
         "records?pool=true",
     ]
@@ -58,7 +60,7 @@ def routes_of(jobs):
 
 
 def use_one_model(client, folder):
-    """Leaves a job in each state that lasts, and real trials on each kind of target."""
+    """Leaves a job in each state that lasts, real trials on each kind of target, and a release."""
     path, inputs = small_cnn(folder / "m.onnx")
     np.savez(folder / "x.npz", **inputs)
     np.savez(folder / "y.npz", **run_onnxruntime(path, inputs))
@@ -80,12 +82,23 @@ def use_one_model(client, folder):
     jobs.append(run(target="raspberry-pi-4"))
     states = ["succeeded", "succeeded", "failed", "succeeded", "cancelled", *["succeeded"] * 4]
     assert [job.state for job in jobs] == states, [job.error for job in jobs]
+    jobs += [
+        run(release="fraud", gates={"max_latency_ms": ms}, tuning={"trials": 0})
+        for ms in (6e4, 1e-6)
+    ]
+    assert [job.release_version for job in jobs[-2:]] == [1, None]
+    for promoted in ([jobs[0], jobs[3]], [jobs[1]], [jobs[6]]):
+        client.promote("fraud", *(job.id for job in promoted))
+    client.prune_release("fraud", keep=2)
+    client.rollback("fraud", idempotency_key="incident-1")
+    client.upload_model(shutil.copy(path, folder / "renamed.onnx"))
     client.download(jobs[3].id, folder / "bundle")
     with (folder / "records.jsonl").open("wb") as file:
         client.export_records(file)
     client.upload_pin(folder / "records.jsonl")
     client.import_records(folder / "records.jsonl", pool=True)
-    return model, routes_of(jobs)
+    of_release = [f"/v1/releases/fraud{part}" for part in ("", "@2", "@4", "/history")]
+    return model, routes_of(jobs) + of_release
 
 
 def use_other_models(client, folder):
@@ -196,6 +209,10 @@ def answers_to(routes, service, token):
     answers = {route: httpx.get(service.url + route, headers=headers).json() for route in routes}
     artifacts = [each for answer in answers.values() for each in answer.get("artifacts", [])]
     links = {each.pop("url").removeprefix(service.url): each["sha256"] for each in artifacts}
+    for answer in answers.values():
+        for release in answer.get("releases", [answer]):
+            for target in release.get("targets", []):
+                del target["url"]  # It has this service's port.
     return {"token": token, "routes": answers, "links": links}
 
 
@@ -217,7 +234,7 @@ def save(folder):
         running_service(folder, workers=0, wrapper=RENAMED) as service,
         Client(service.url, token=tokens["operator"]) as client,
     ):
-        client.submit(JobRequest(model=model, target="x86-64-v4"))  # It stays queued.
+        client.submit(JobRequest(model=model, target="x86-64-v4", release="fraud"))  # It waits.
         answers = answers_to(routes, service, tokens["operator"])
         answers["speech"] = answers_to(other_routes, service, tokens["reader"]) | kept
     answers |= {"tokens": tokens, "time": time.time()}

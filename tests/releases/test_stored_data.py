@@ -87,6 +87,27 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
     assert within(lines(api.get("/v1/records/export").data), records) == records
 
 
+def test_a_stored_job_can_be_released_and_a_model_keeps_its_name(
+    saved, open_store, database_settings
+):
+    if database_settings:
+        copy_to_postgresql(saved, database_settings["TUNERY_DATABASE_URL"])
+    store = open_store(**database_settings)
+    api = client_of(store, "vision")
+    (model,) = api.get("/v1/models").json["models"]
+    assert model["names"][-1:] == [model["name"]] * bool(model["name"])
+    job = api.get("/v1/jobs?state=succeeded").json["jobs"][-1]["id"]
+    files = api.get(f"/v1/jobs/{job}/artifacts").json["artifacts"]
+
+    release = api.post("/v1/releases/stored/promote", json={"jobs": [job]}).json
+    assert collect_garbage(store, 0).jobs
+
+    for file in files:
+        url = f"/v1/releases/stored/targets/{release['targets'][0]['name']}/{file['name']}"
+        content = api.get(url, follow_redirects=True).data
+        assert hashlib.sha256(content).hexdigest() == file["sha256"]
+
+
 @only(ARCHIVES[:3])
 @pytest.mark.parametrize("old_worker_s", [0, 60], ids=["stopped", "running"])
 def test_no_artifact_of_the_first_release_is_a_hit(saved, open_store, old_worker_s):

@@ -235,6 +235,36 @@ def test_a_download_replaces_its_own_files_and_fetches_nothing_past_the_users(
         assert (out / "model.so").read_bytes() == b"own" and len(list(out.iterdir())) == 2
 
 
+def test_a_promotion_and_a_rollback_happen_once_though_their_answers_are_lost(
+    client, proxy, store, tmp_path
+):
+    jobs = [succeeded_job(store, b"code%d" % n)[0] for n in range(3)]
+    proxy.fail("/promote", lost)
+    proxy.fail("/rollback", lost)
+
+    assert [client.promote("fraud", job).version for job in jobs] == [1, 2, 3]
+    assert client.rollback("fraud").version == 2
+
+    assert [move.version for move in client.release_history("fraud")] == [2, 3, 2, 1]
+    assert list(client.releases()) == [client.release("fraud")]
+    for name, content in {"fraud": b"code1", "fraud@3": b"code2"}.items():
+        client.download(name, tmp_path / "out", only=["model.so"], target="host")
+        assert (tmp_path / "out/model.so").read_bytes() == content
+    with pytest.raises(tunery.GateError, match=r"may be 0\.5 ms") as raised:
+        client.promote("fraud", jobs[0], gates=tunery.Gates(max_latency_ms=0.5))
+    assert raised.value.job.id == jobs[0]
+
+
+def test_compile_names_its_own_file_though_another_upload_comes_between(
+    files, client, proxy, store, tmp_path
+):
+    model = client.upload_model(*files("whole.onnx"))
+    proxy.fail("/lookup", lambda _, answer: store.models.add_name("p", model, "theirs") and answer)
+    with pytest.raises(tunery.WaitTimeoutError) as raised:
+        client.compile((tmp_path / "whole.onnx").rename(tmp_path / "ours.onnx"), timeout_s=0)
+    assert raised.value.job.model_name == "ours.onnx"
+
+
 def test_compile_sends_nothing_if_a_file_is_in_the_way(files, client, proxy, tmp_path):
     (tmp_path / "manifest.json").write_text("{}")
     with pytest.raises(tunery.ConflictError, match=r"manifest\.json") as raised:

@@ -7,6 +7,7 @@ from apiflask import APIBlueprint
 from flask import Response, g, make_response, redirect, render_template, request, url_for
 
 from tunery.documents import Problem
+from tunery.errors import Document, validated
 from tunery_api.access import PAGES, needs
 from tunery_api.pages import csrf
 from tunery_api.problems import MEDIA_TYPE
@@ -17,6 +18,7 @@ blueprint.before_request(csrf.check_request)
 blueprint.add_app_template_filter(in_digits, "digits")
 blueprint.add_app_template_filter(in_bytes, "bytes")
 
+_ROWS = 50
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; "
@@ -25,6 +27,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+def page_query(kind: type[Document]) -> Document:
+    """What a list is asked for. A form sends its empty fields too."""
+    given = {
+        name: text for name, text in request.args.items() if text and name in kind.model_fields
+    }
+    return validated(kind, {"limit": _ROWS} | given)
 
 
 @blueprint.get("/theme.css")

@@ -7,9 +7,9 @@ from flask.typing import ResponseReturnValue
 
 from tunery.digests import FileDigest
 from tunery.documents.manifest import REPORT
-from tunery.errors import ConflictError, NotFoundError
+from tunery.errors import ConflictError
 from tunery_api.context import dispatcher, project, store
-from tunery_api.links import files_of, linked
+from tunery_api.links import file_of, linked
 from tunery_api.pages.base import blueprint
 from tunery_common import accuracy_words
 from tunery_common.scratch import scratch_folder
@@ -19,7 +19,8 @@ _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-sr
 
 
 @blueprint.get("/jobs/<job_id>")
-def show_job(job_id: str) -> str:
+def show_job(job_id: str, release: str = "", error: str = "") -> str:
+    """With the name of a `release` that it could not enter, and why not."""
     row = store().jobs.get(project(), job_id)
     is_stuck = row.state == "queued" and not any(
         seen.is_live for seen in dispatcher().worker_statuses()
@@ -30,6 +31,9 @@ def show_job(job_id: str) -> str:
         log=row.public_log(),
         files=row.artifacts,
         is_stuck=is_stuck,
+        versions=store().releases.of_job(project(), job_id),
+        form={"release": release or row.request.release or ""},
+        error=error,
         words=accuracy_words,
     )
 
@@ -57,7 +61,4 @@ def download(job_id: str, name: str) -> ResponseReturnValue:
 
 
 def _file(job_id: str, name: str) -> FileDigest:
-    files = files_of(store().jobs.get(project(), job_id))
-    if name not in files:
-        raise NotFoundError("artifact_not_found", f"The job has no {name!r}.")
-    return files[name]
+    return file_of(store().jobs.get(project(), job_id), name)

@@ -2,23 +2,20 @@
 
 from typing import get_args
 
-from flask import render_template, request
+from flask import render_template
 
 from tunery.constants import JobState
 from tunery.documents import JobPageRequest
 from tunery.documents.records import RecordPageRequest
-from tunery.errors import Document, validated
 from tunery_api.context import dispatcher, project, store
-from tunery_api.pages.base import blueprint
+from tunery_api.pages.base import blueprint, page_query
 from tunery_api.targets import list_targets
 from tunery_storage.tables import POOL
-
-_ROWS = 50
 
 
 @blueprint.get("/jobs")
 def list_jobs() -> str:
-    wanted = _query(JobPageRequest)
+    wanted = page_query(JobPageRequest)
     page = store().jobs.page(project(), wanted)
     return render_template("jobs.html", page=page, wanted=wanted, states=get_args(JobState))
 
@@ -31,14 +28,6 @@ def show_targets() -> str:
 
 @blueprint.get("/records")
 def list_records() -> str:
-    wanted = _query(RecordPageRequest)
+    wanted = page_query(RecordPageRequest)
     page = store().record_admin.page(POOL if wanted.pool else project(), wanted)
     return render_template("records.html", page=page, wanted=wanted)
-
-
-def _query(kind: type[Document]) -> Document:
-    """A form sends its empty fields too."""
-    given = {
-        name: text for name, text in request.args.items() if text and name in kind.model_fields
-    }
-    return validated(kind, {"limit": _ROWS} | given)

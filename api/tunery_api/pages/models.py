@@ -28,6 +28,7 @@ from tunery_api.pages.calibration import (
     offered_calibrations,
     precision_fields,
 )
+from tunery_api.pages.releases import release_fields
 from tunery_api.pages.samples import FormSamples
 from tunery_api.problems import StatusError
 from tunery_api.submission import submit
@@ -60,7 +61,7 @@ def upload_model() -> ResponseReturnValue:
             samples.take({}, {SAMPLE_INPUTS: arrays} if arrays else {})
         except InputError as error:  # The model is stored, and need not be sent again.
             return _model_page(model, {}, samples, error.message), 422
-    place: dict[str, Any] = {"model_id": model.id, **samples.fields}
+    place: dict[str, Any] = {"model_id": model.id, "name": _name(model), **samples.fields}
     return redirect(url_for(".show_model", **place), 303)
 
 
@@ -74,6 +75,12 @@ def show_model(model_id: str) -> str:
     return _model_page(model, {}, samples)
 
 
+def _name(model: Model) -> str | None:
+    """The page's address has it, since a colleague may upload the same bytes under another."""
+    asked = request.args.get("name")
+    return asked if asked in model.names else next(iter(model.names), model.name)
+
+
 def _model_page(
     model: Model, form: Mapping[str, str], samples: FormSamples, error: str = ""
 ) -> str:
@@ -81,6 +88,7 @@ def _model_page(
     return render_template(
         "model.html",
         model=model,
+        name=_name(model),
         samples=samples,
         targets=list_targets(
             dispatcher().worker_statuses(), store().settings.targets, surveying=False
@@ -146,6 +154,6 @@ def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
     except ValueError as error:
         raise InputError("invalid_request", f"{error}.") from error
     fields |= {"target": form.get("target") or HOST, **precision_fields(form)}
-    fields |= {"dtypes": by_input("dtype"), "tuning": tuning}
+    fields |= {"dtypes": by_input("dtype"), "tuning": tuning, **release_fields(form)}
     fields |= {name: name in form for name in ("force", "open")}
-    return validated(JobRequest, {"model": model.id, **fields})
+    return validated(JobRequest, {"model": model.id, "model_name": _name(model), **fields})

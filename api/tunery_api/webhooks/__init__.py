@@ -1,1 +1,1 @@
-"""Tells the operator's endpoints of jobs that have ended, as Standard Webhooks specifies."""
+"""Tells the operator's endpoints of ended jobs and moved releases, by Standard Webhooks."""

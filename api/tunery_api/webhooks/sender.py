@@ -37,7 +37,7 @@ class WebhookSender:
             threading.Thread(target=_repeat, args=chore, daemon=True).start()
 
     def enqueue(self) -> None:
-        self._outbox.enqueue_ended_jobs(self._endpoints.of)
+        self._outbox.enqueue_news(self._endpoints.of)
 
     def deliver(self, endpoint: str) -> None:
         """All that is due."""

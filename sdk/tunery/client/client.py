@@ -7,19 +7,19 @@ import re
 import shutil
 import tempfile
 import time
-import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, Any, Self
 from urllib.parse import quote
 
 import httpx
 
 from tunery.client.calibration_files import calibration_files, encodable
-from tunery.client.connection import Connection, TryAgain
+from tunery.client.connection import Connection, TryAgain, job_route, key_header
 from tunery.client.gates import Gates
-from tunery.client.job_errors import JobFailedError, WaitTimeoutError
+from tunery.client.job_errors import GateError, JobFailedError, WaitTimeoutError
+from tunery.client.releases import ReleaseCalls, folders_of
 from tunery.client.upload_body import UploadFile
 from tunery.constants import JobState
 from tunery.digests import FileDigest
@@ -39,7 +39,6 @@ from tunery.documents import (
     Samples,
     TargetInfo,
     TargetList,
-    check_idempotency_key,
 )
 from tunery.documents.precision_options import check_precision_for
 from tunery.documents.records import (
@@ -51,11 +50,13 @@ from tunery.documents.records import (
     RecordPage,
     WorkloadRecords,
 )
+from tunery.documents.releases import is_job_id
 from tunery.documents.uploads import SHA256
 from tunery.errors import (
     ConflictError,
     DamagedError,
     Document,
+    InputError,
     NotFoundError,
     quoted,
     reading_files,
@@ -65,7 +66,6 @@ from tunery.errors import (
 from tunery.placing import check_job_folder, check_output_folder, staged
 from tunery.sample_files import not_of_the_model, split_samples
 
-_Page = TypeVar("_Page", JobPage, RecordPage)
 FilePath = str | os.PathLike[str]
 OnJob = Callable[[Job], None]
 OnBytes = Callable[[int, int], None]  # It gets the bytes so far, and those in all.
@@ -73,7 +73,7 @@ OnBytes = Callable[[int, int], None]  # It gets the bytes so far, and those in a
 _POLL_S = 0.25
 
 
-class Client:
+class Client(ReleaseCalls):
     """Talks to the server at `server`. `transport` replaces the network for that server alone.
 
     They default to TUNERY_SERVER and TUNERY_TOKEN. The token never goes with a download.
@@ -115,7 +115,7 @@ class Client:
         `calibration` is a folder, an archive, or the id of an earlier upload.
         """
         uploads = {"model": "", "calibration": None if calibration is None else ""}
-        request = validated(JobRequest, {**uploads, **fields})
+        request = validated(JobRequest, {**uploads, "gates": gates, **fields})
         paths, samples = split_samples(list(map(Path, files)))
         if samples and request.samples:
             raise not_of_the_model([samples.name])
@@ -127,14 +127,14 @@ class Client:
             request.calibration = (
                 str(calibration) if is_id else self.upload_calibration(calibration).id
             )
-        request.model = self.upload_model(*paths).id
+        request = with_model(request, self.upload_model(*paths))
         if samples:
             request.samples = self.upload_samples(samples).id
         job = self.wait(self.submit(request).id, on_progress, timeout_s)
         if job.state != "succeeded":
             raise JobFailedError(job)
-        if gates:
-            gates.check(job)
+        if job.failed_gates:
+            raise GateError(job, job.failed_gates)
         if output is not None:
             self.download(job.id, output)
         return job
@@ -171,24 +171,22 @@ class Client:
 
     def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """A key makes one job however often it is sent. By default each call has a new one."""
-        key = uuid.uuid4().hex if idempotency_key is None else idempotency_key
-        headers = {"Idempotency-Key": check_idempotency_key(key)}
-        body = request.model_dump(exclude_none=True)
+        body, headers = request.model_dump(exclude_none=True), key_header(idempotency_key)
         return self._server.call("POST", "/v1/jobs", Job, json=body, headers=headers)
 
     def job(self, id: str) -> Job:
-        return self._server.call("GET", _job_route(id), Job)
+        return self._server.call("GET", job_route(id), Job)
 
     def logs(self, id: str) -> list[LogLine]:
-        return self._server.call("GET", f"{_job_route(id)}/logs", JobLog).lines
+        return self._server.call("GET", f"{job_route(id)}/logs", JobLog).lines
 
     def cancel(self, id: str) -> Job:
-        return self._server.call("POST", f"{_job_route(id)}/cancel", Job)
+        return self._server.call("POST", f"{job_route(id)}/cancel", Job)
 
     def jobs(self, state: JobState | None = None) -> Iterator[Job]:
         """The project's jobs, the newest first."""
         query = validated(JobPageRequest, {"state": state}).model_dump(exclude_none=True)
-        for page in self._pages("/v1/jobs", JobPage, query):
+        for page in self._server.pages("/v1/jobs", JobPage, query):
             yield from page.jobs
 
     def targets(self) -> list[TargetInfo]:
@@ -199,10 +197,10 @@ class Client:
         self._server.retrying(partial(self._server.send, "GET", "/readyz"))
 
     def delete_job(self, id: str) -> None:
-        self._delete(_job_route(id))
+        self._server.delete(job_route(id))
 
     def delete_model(self, id: str) -> None:
-        self._delete(f"/v1/models/{quote(id, safe='')}")
+        self._server.delete(f"/v1/models/{quote(id, safe='')}")
 
     def wait(
         self, id: str, on_progress: OnJob | None = None, timeout_s: float | None = None
@@ -220,7 +218,7 @@ class Client:
             time.sleep(_POLL_S)
 
     def artifacts(self, id: str) -> list[Artifact]:
-        return self._server.call("GET", f"{_job_route(id)}/artifacts", ArtifactList).artifacts
+        return self._server.call("GET", f"{job_route(id)}/artifacts", ArtifactList).artifacts
 
     def download(
         self,
@@ -228,11 +226,26 @@ class Client:
         directory: FilePath,
         only: Collection[str] | None = None,
         on_progress: OnBytes | None = None,
+        *,
+        target: str | None = None,
     ) -> None:
-        """Fetch a job's artifacts. Nothing in `directory` changes until all digests match.
+        """Fetch the artifact of a job, or of a release such as "fraud" or "fraud@3".
 
-        It replaces only files that Tunery wrote. Any other in the way is a `ConflictError`.
+        Nothing in its folder changes until all digests match. It replaces only files that Tunery
+        wrote. Any other in the way is a `ConflictError`.
         """
+        if not is_job_id(id):
+            folders = folders_of(self.release(id), Path(directory), target)
+        elif target is None:
+            folders = {id: Path(directory)}
+        else:
+            raise InputError("invalid_request", "A job has one target. `target` is for a release.")
+        for job_id, folder in folders.items():
+            self._download(job_id, folder, only, on_progress)
+
+    def _download(
+        self, id: str, directory: Path, only: Collection[str] | None, on_progress: OnBytes | None
+    ) -> None:
         offered = {artifact.name: artifact for artifact in self.artifacts(id)}
         if missing := [name for name in only or () if name not in offered]:
             message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
@@ -246,15 +259,15 @@ class Client:
                 on_progress(done + count, total)
 
         with _kept_by(id), writing_to(directory):
-            check_output_folder(Path(directory), wanted, coming)
-            with staged(Path(directory), is_whole=only is None) as staging:
+            check_output_folder(directory, wanted, coming)
+            with staged(directory, is_whole=only is None) as staging:
                 for name, artifact in wanted.items():
                     self._fetch(id, artifact, staging / name, on_bytes)
                     done += artifact.size
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
         query = validated(RecordFilter, filters).model_dump(exclude_none=True)
-        for page in self._pages("/v1/records", RecordPage, query):
+        for page in self._server.pages("/v1/records", RecordPage, query):
             yield from page.workloads
 
     def export_records(self, file: IO[bytes], **options: Any) -> None:
@@ -317,26 +330,11 @@ class Client:
                 total += file.size
             return self._server.call("POST", route, kind, files=files, data=fields)
 
-    def _delete(self, route: str) -> None:
-        tries = 0
 
-        def delete() -> None:
-            nonlocal tries
-            tries += 1
-            self._server.send("DELETE", route)
-
-        try:
-            self._server.retrying(delete)
-        except NotFoundError:
-            if tries == 1:  # Else an earlier try did it, and its answer was lost.
-                raise
-
-    def _pages(self, route: str, kind: type[_Page], query: dict[str, Any]) -> Iterator[_Page]:
-        while True:
-            yield (page := self._server.call("GET", route, kind, params=query))
-            if page.next is None:
-                return
-            query["after"] = page.next
+def with_model(request: JobRequest, uploaded: Model) -> JobRequest:
+    """It names the file, since another upload of the same bytes may come before the job."""
+    name = request.model_name or next(iter(uploaded.names), None)
+    return request.model_copy(update={"model": uploaded.id, "model_name": name})
 
 
 def check_targets(client: Client, request: JobRequest, names: Collection[str]) -> None:
@@ -357,7 +355,3 @@ def _kept_by(job_id: str) -> Iterator[None]:
 
 def _part(part: str, file: FilePath) -> tuple[str, str, Path]:
     return part, encodable(Path(file).name), Path(file)
-
-
-def _job_route(job_id: str) -> str:
-    return f"/v1/jobs/{quote(job_id, safe='')}"

@@ -5,23 +5,27 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import ValidationError
 
-from tunery.documents import Problem
+from tunery.documents import Page, Problem, check_idempotency_key
 from tunery.errors import (
     HTTP_STATUSES,
     AccessError,
     Document,
     InputError,
+    NotFoundError,
     TuneryError,
     UnavailableError,
 )
 
 Result = TypeVar("Result")
+_Page = TypeVar("_Page", bound=Page)
 
 _TIMEOUT = httpx.Timeout(600, connect=10)
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 5.0
@@ -58,6 +62,27 @@ class Connection:
 
     def call(self, method: str, route: str, kind: type[Document], **options: Any) -> Document:
         return _document(self.retrying(lambda: self.send(method, route, **options)), kind)
+
+    def pages(self, route: str, kind: type[_Page], query: dict[str, Any]) -> Iterator[_Page]:
+        while True:
+            yield (page := self.call("GET", route, kind, params=query))
+            if page.next is None:
+                return
+            query["after"] = page.next
+
+    def delete(self, route: str) -> None:
+        tries = 0
+
+        def delete() -> None:
+            nonlocal tries
+            tries += 1
+            self.send("DELETE", route)
+
+        try:
+            self.retrying(delete)
+        except NotFoundError:
+            if tries == 1:  # Else an earlier try did it, and its answer was lost.
+                raise
 
     def send(
         self, method: str, route: str, headers: dict[str, str] | None = None, **options: Any
@@ -118,6 +143,15 @@ class Connection:
                 break
             time.sleep(pause_s)
         raise failure.error
+
+
+def key_header(key: str | None) -> dict[str, str]:
+    """What makes a request safe to repeat. With no key, it has a new one."""
+    return {"Idempotency-Key": uuid.uuid4().hex if key is None else check_idempotency_key(key)}
+
+
+def job_route(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"
 
 
 def _checked(server: str) -> httpx.URL:

@@ -1,42 +1,11 @@
-"""What an artifact must show before a pipeline releases it. A missing figure fails its gate."""
-
-from pydantic import Field
+"""Gates that a client can also check for itself."""
 
 from tunery.client.job_errors import GateError
-from tunery.documents import Job, Request, Speed
+from tunery.documents import Job, JobGates
 
 
-class Gates(Request):
-    max_latency_ms: float | None = Field(default=None, gt=0)
-    min_speedup: float | None = Field(default=None, gt=0, description="Over ONNX Runtime.")
-    require_verified: bool = False
-
+class Gates(JobGates):
     def check(self, job: Job) -> None:
         """Raise `GateError` unless the job passes all of them."""
-        failures = self.of_speed(job.latency_ms, job.speed)
-        if self.require_verified and job.verification.compared_nothing:
-            failures.append(f"the artifact has not been verified: {job.verification.gaps}")
-        elif self.require_verified and job.verification.status != "passed":
-            failures.append("the artifact has not been verified on its target")
-        if failures:
+        if failures := self.failures(job.latency_ms, job.speed, job.verification):
             raise GateError(job, failures)
-
-    def of_speed(self, latency_ms: float | None, speed: Speed) -> list[str]:
-        """The failures of the gates that are about speed."""
-        failures, at = [], f" (timed at {shapes})" if (shapes := speed.timed_at()) else ""
-        if (most := self.max_latency_ms) is not None:
-            if latency_ms is None:
-                failures.append("the latency is unknown, since the artifact has not been run")
-            elif latency_ms > most:
-                failures.append(
-                    f"the latency is {latency_ms:g} ms, and may be {most:g} ms at most{at}"
-                )
-        if (least := self.min_speedup) is not None:
-            if (speedup := speed.speedup) is None:
-                reason = speed.not_compared or "the artifact was not timed beside it"
-                failures.append(f"the speed-up over ONNX Runtime is unknown, since {reason}")
-            elif speedup < least:
-                failures.append(
-                    f"the speed-up over ONNX Runtime is {speedup:g}x, and must be {least:g}x{at}"
-                )
-        return failures

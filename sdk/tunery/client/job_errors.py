@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tunery.errors import TuneryError
+from tunery.errors import GATE_FAILED, TuneryError, gate_message
 
 if TYPE_CHECKING:  # The command's help imports this module, and has no time for pydantic.
     from tunery.documents import Job
@@ -33,7 +33,7 @@ class GateError(_AboutJob):
     """The job succeeded, but its artifact does not pass the release gates."""
 
     def __init__(self, job: "Job", failures: Sequence[str]) -> None:
-        super().__init__(job, "gate_failed", f"A release gate failed: {'; '.join(failures)}.")
+        super().__init__(job, GATE_FAILED, gate_message(failures))
         self.failures = list(failures)
 
 

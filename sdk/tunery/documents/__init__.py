@@ -1,7 +1,8 @@
-"""The documents of the HTTP API. `records` and `manifest` are imported by their own names."""
+"""The documents of the HTTP API. `records`, `releases` and `manifest` go by their own names."""
 
 from tunery.documents.accuracy import Accuracy, SearchProgress
 from tunery.documents.base import Page, PageRequest, Problem, Request
+from tunery.documents.gates import JobGates
 from tunery.documents.jobs import (
     IDEMPOTENCY_KEY,
     MOST_SHAPE_SETS,
@@ -61,6 +62,7 @@ __all__ = [
     "InputTensor",
     "Job",
     "JobError",
+    "JobGates",
     "JobLog",
     "JobPage",
     "JobPageRequest",

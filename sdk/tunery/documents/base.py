@@ -18,8 +18,6 @@ class PageRequest(Request):
 
 
 class Page(BaseModel):
-    """The newest come first."""
-
     next: str | None = Field(description="Null on the last page.")
 
 

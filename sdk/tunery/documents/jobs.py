@@ -20,16 +20,19 @@ from tunery.constants import (
 )
 from tunery.documents.accuracy import Accuracy, SearchProgress
 from tunery.documents.base import Page, PageRequest, Request
+from tunery.documents.gates import JobGates
 from tunery.documents.precision_options import (
     LONGEST_LAYER_NAME,
     MOST_KEPT_LAYERS,
     OptionNames,
     precision_problem,
 )
+from tunery.documents.releases import ReleaseName
 from tunery.documents.results import Speed, Verification
 from tunery.documents.sizes import Shapes
 from tunery.documents.tensors import FixedTensor, InputTensor
 from tunery.documents.tuning import TuningOptions, TuningSummary
+from tunery.documents.uploads import LONGEST_NAME
 from tunery.errors import InputError, TuneryError
 
 MOST_SHAPE_SETS = 64
@@ -48,6 +51,12 @@ def check_idempotency_key(key: str) -> str:
 
 class JobRequest(Request):
     model: str
+    model_name: str | None = Field(
+        default=None,
+        max_length=LONGEST_NAME,
+        description="The file name that the job shows. By default that of the model's last upload.",
+        exclude_if=operator.not_,
+    )
     target: str = HOST
     shapes: Shapes | _ShapeSets | None = Field(
         default=None,
@@ -77,6 +86,12 @@ class JobRequest(Request):
     force: bool = Field(default=False, description=OPTION_HELP["force"])
     pin: str | None = Field(default=None, description="Build from these records alone.")
     tuning: TuningOptions = Field(default_factory=TuningOptions)
+    gates: JobGates | None = Field(
+        default=None, description="What it must pass to be released.", exclude_if=operator.not_
+    )
+    release: ReleaseName | None = Field(
+        default=None, description=OPTION_HELP["release"], exclude_if=operator.not_
+    )
 
     @field_validator("shapes", mode="before")
     @classmethod
@@ -156,6 +171,10 @@ class Job(BaseModel):
     latency_ms: float | None
     speed: Speed = Speed()
     warnings: list[str] = Field(default=[], description="What to know before deploying it.")
+    gates: dict[str, bool | float] = Field(default={}, description="Those that were asked for.")
+    failed_gates: list[str] = Field(default=[], description="Why it cannot be released.")
+    release: str | None = Field(default=None, description="The one that it was submitted for.")
+    release_version: int | None = Field(default=None, description="The version that it became.")
     error: JobError | None
     attempts: int = Field(default=0, description="How often a worker has taken it.")
     created_at: datetime

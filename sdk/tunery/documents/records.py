@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from tunery.constants import MOST_THREADS
-from tunery.documents.base import Request
+from tunery.documents.base import Page, Request
 
 
 class RecordPlace(Request):
@@ -69,9 +69,8 @@ class WorkloadRecords(BaseModel):
     updated_at: datetime
 
 
-class RecordPage(BaseModel):
+class RecordPage(Page):
     workloads: list[WorkloadRecords]
-    next: str | None = Field(description="Null on the last page.")
 
 
 class Imported(BaseModel):

@@ -12,11 +12,13 @@ from tunery.documents.base import Page, Request
 from tunery.documents.tensors import FixedTensor, TensorSpec
 
 SHA256 = r"^[0-9a-f]{64}$"
+LONGEST_NAME = 200
 
 
 class Model(BaseModel):
     id: str
     name: str | None = Field(default=None, description="That of its first upload's main file.")
+    names: list[str] = Field(default=[], description="Those of all its uploads, the last first.")
     format: str
     inputs: list[TensorSpec]
     outputs: list[TensorSpec]

@@ -30,6 +30,10 @@ _DOWNLOAD = {
     "200": {"description": "What that link gives.", "content": {"application/octet-stream": {}}},
 }
 _OPEN = ("/healthz", "/readyz")
+_TOO_LONG = {
+    "description": "The HTTP server refuses a URL of over 4 KB, before the API sees it.",
+    "content": {"text/html": {}},
+}
 _PROBLEM = {
     "description": "An RFC 9457 problem document.",
     "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
@@ -48,5 +52,5 @@ def complete_spec(spec: Any) -> dict[str, Any]:
     for path, operations in spec["paths"].items():
         for operation in operations.values():
             operation["security"] = [] if path in _OPEN else [{"token": []}]
-            operation["responses"]["default"] = _PROBLEM
+            operation["responses"] |= {"414": _TOO_LONG, "default": _PROBLEM}
     return spec

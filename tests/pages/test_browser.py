@@ -153,6 +153,7 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
     type_into(page, "Tuning budget", "0")
     with page.expect_navigation():
         page.keyboard.press("Enter")
+    expect(page.locator("#state")).to_have_text("succeeded")
     type_into(page, "Make it the next version of", "fraud")
     follow(page, "Promote")
     follow(page, "Return to version 1")

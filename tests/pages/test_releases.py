@@ -57,14 +57,15 @@ def test_the_jobs_form_takes_a_release_with_its_gates(store):
 
 def test_a_form_keeps_its_file_name_though_a_colleague_uploads_the_same_bytes(store):
     browser = signed_in(store)
-    ours, _ = (
+    _, ours, _ = (
         send(browser, "/models", file=(io.BytesIO(relu_model()), name)).location
-        for name in ("ours & co.onnx", "theirs.onnx")
+        for name in ("first.onnx", "ours & co.onnx", "theirs.onnx")
     )
     page = browser.get(ours).text
     assert "also uploaded as <bdi>theirs.onnx" in page
 
     (action,) = re.findall(r'action="(/models/\S+)"', page)
-    job = send(browser, unescape(action)).location.removeprefix("/jobs/")
+    (name,) = re.findall(r'name="model_name" value="(.*?)"', page)
+    job = send(browser, action, model_name=unescape(name)).location.removeprefix("/jobs/")
 
     assert store.jobs.get("p", job).model_name == "ours & co.onnx"

@@ -32,7 +32,7 @@ def show_job(job_id: str, release: str = "", error: str = "") -> str:
         files=row.artifacts,
         is_stuck=is_stuck,
         versions=store().releases.of_job(project(), job_id),
-        form={"release": release or row.request.release or ""},
+        release=release,
         error=error,
         words=accuracy_words,
     )

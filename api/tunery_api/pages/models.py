@@ -61,7 +61,9 @@ def upload_model() -> ResponseReturnValue:
             samples.take({}, {SAMPLE_INPUTS: arrays} if arrays else {})
         except InputError as error:  # The model is stored, and need not be sent again.
             return _model_page(model, {}, samples, error.message), 422
-    place: dict[str, Any] = {"model_id": model.id, "name": _name(model), **samples.fields}
+    place: dict[str, Any] = {"model_id": model.id, **samples.fields}
+    if model.names[1:]:
+        place["model_name"] = model.names[0]
     return redirect(url_for(".show_model", **place), 303)
 
 
@@ -75,9 +77,9 @@ def show_model(model_id: str) -> str:
     return _model_page(model, {}, samples)
 
 
-def _name(model: Model) -> str | None:
-    """The page's address has it, since a colleague may upload the same bytes under another."""
-    asked = request.args.get("name")
+def _name(model: Model, fields: Mapping[str, str]) -> str | None:
+    """The page and its form carry it, since a colleague may upload the same bytes under another."""
+    asked = fields.get("model_name")
     return asked if asked in model.names else next(iter(model.names), model.name)
 
 
@@ -88,7 +90,7 @@ def _model_page(
     return render_template(
         "model.html",
         model=model,
-        name=_name(model),
+        name=_name(model, form or request.args),
         samples=samples,
         targets=list_targets(
             dispatcher().worker_statuses(), store().settings.targets, surveying=False
@@ -156,4 +158,4 @@ def _request(model: Model, form: Mapping[str, str]) -> JobRequest:
     fields |= {"target": form.get("target") or HOST, **precision_fields(form)}
     fields |= {"dtypes": by_input("dtype"), "tuning": tuning, **release_fields(form)}
     fields |= {name: name in form for name in ("force", "open")}
-    return validated(JobRequest, {"model": model.id, "model_name": _name(model), **fields})
+    return validated(JobRequest, {"model": model.id, "model_name": _name(model, form), **fields})

@@ -51,5 +51,5 @@ def test_a_call_as_shown_gives_each_argument_to_the_parameter_of_its_name(page, 
 
 
 def test_the_page_shows_every_method_of_the_client():
-    methods = {name for name in vars(tunery.Client) if not name.startswith("_")}
+    methods = {name for name in dir(tunery.Client) if not name.startswith("_")}
     assert methods <= {name for _, name, _ in SHOWN}

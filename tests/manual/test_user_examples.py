@@ -222,10 +222,33 @@ def test_the_pipelines_command_passes_its_gates(shell, tmp_path):
     assert_is_a_verified_artifact(tmp_path / "out")
 
 
-def test_the_flow_with_curl(shell, tmp_path):
+def test_a_release_is_made_fetched_moved_and_pruned(shell, client, tmp_path):
+    def run(script, **variables):
+        return shell.run(script.replace("fraud", "manual"), **variables)
+
+    run(example("releases.md#releases"))
+    assert_is_a_verified_artifact(tmp_path / "deployed")
+    job = client.compile(shell.model)
+    shown = run(example("releases.md#promoting-and-rolling-back"), JOB=job.id)
+    assert "rolled back from 2" in shown and "manual@2 (1 is current)" in shown
+
+    run(example("releases.md#several-targets"))
+    assert manifest(tmp_path / "pi")["target"]["name"] == "raspberry-pi-4"
+    run(example("releases.md#stable-urls"))
+    bundles = {(tmp_path / f"{folder}bundle.tar.gz").read_bytes() for folder in ("", "out/host/")}
+    assert len(bundles) == 1
+    assert "removed: 2. Kept: 1, 3." in run(example("releases.md#what-is-kept"))
+
+
+def test_the_client_releases_a_model_and_fetches_that_version(shell, tmp_path):
+    shell.python(example("python.md#releases"))
+    assert_is_a_verified_artifact(tmp_path / "out")
+
+
+def test_the_flow_with_curl(shell, client, tmp_path):
     script = example("pipelines.md#with-curl")
     path = bare_path(tmp_path / "bin", "curl", "jq")
-    assert shell.attempt(script.replace("<= 50", "<= 0"), PATH=path).returncode == 3
+    assert shell.attempt(adapted(script, {": 50}": ": 1e-9}"}), PATH=path).returncode == 3
     refused = shell.attempt(script, TUNERY_TOKEN="")
     assert refused.returncode and "token_required" in refused.stderr
     assert not (tmp_path / "bundle.tar.gz").exists()
@@ -234,6 +257,7 @@ def test_the_flow_with_curl(shell, tmp_path):
 
     with tarfile.open(tmp_path / "bundle.tar.gz") as bundle:
         assert "model.so" in bundle.getnames()
+    assert client.release("fraud").target("host").job == next(client.jobs()).id
 
 
 @pytest.mark.network

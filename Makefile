@@ -8,6 +8,8 @@ GPU_INSTALLED := .tools/gpu/installed
 DROP_IN := .tools/drop-in/installed
 NNCF := .tools/nncf/installed
 PYTORCH := .tools/pytorch/installed
+C_SOURCES := $(wildcard sdk/tunery/native/src/*.[ch] tests/runtime/*.c) \
+	$(wildcard $(addprefix compiler/tunery_compiler/packing/bundled/,*.cc *.h))
 EXPORT := HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore
 
 # ONNX Runtime and OpenVINO report usage to their makers unless these are set.
@@ -88,6 +90,7 @@ test-mxnet: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

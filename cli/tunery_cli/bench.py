@@ -23,13 +23,13 @@ from tunery.documents import (
 from tunery.documents.manifest import NARROWED
 from tunery.errors import InputError, quoted
 from tunery.runtime.model import CompiledModel, load
-from tunery.runtime.shape_sets import ShapeSet, ShapeSets
 from tunery_cli import statuses
 from tunery_cli.bench_checks import check_artifact
 from tunery_cli.local_model import local_model
 from tunery_cli.options import UNNAMED
 from tunery_common.accuracy_words import error_in_digits
 from tunery_common.quantities import in_digits
+from tunery_common.shape_sets import ShapeSet, ShapeSets
 from tunery_compiler.frontend.source import as_onnx
 from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.artifact_race import RaceResult, slower_than_peer

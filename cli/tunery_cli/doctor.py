@@ -14,7 +14,6 @@ from tunery.client.client import Client
 from tunery.constants import VERSION
 from tunery.documents import TargetInfo
 from tunery.errors import TuneryError, last_line
-from tunery.runtime.versions import tvm_version
 from tunery_cli import statuses
 from tunery_cli.link_checks import check_own_link, check_served_link
 from tunery_cli.tables import table
@@ -25,7 +24,7 @@ from tunery_common.quantities import in_bytes
 from tunery_common.redaction import redacted
 from tunery_common.runtimes import is_published, runtime_for
 from tunery_common.settings import Settings, misspelt_settings
-from tunery_common.versions import ffi_version
+from tunery_common.versions import ffi_version, tvm_version
 from tunery_formats.confinement import landlock_version
 
 _TRIAL_S = 300

@@ -12,13 +12,12 @@ from pathlib import Path
 
 from tunery.errors import InputError, TuneryError, last_line, writing_to
 from tunery.placing import staged
-from tunery.runtime.versions import tvm_version
 from tunery_common import runtimes
 from tunery_common.hardware import Hardware
 from tunery_common.processes import module_command
 from tunery_common.settings import Settings
 from tunery_common.targets import unknown_target
-from tunery_common.versions import ffi_version
+from tunery_common.versions import ffi_version, tvm_version
 from tunery_storage.privacy import prepare_home
 
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}

@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from tunery.documents import Gpu
 from tunery.errors import TuneryError
-from tunery.hardware.cpu import CPU_INFO, allowed_cores, cpu_features, first_core
 from tunery_common import cpus
+from tunery_common.host_cpu import CPU_INFO, allowed_cores, cpu_features, first_core
 
 _FALLBACK_L2_BYTES = 512 * 1024
 

@@ -7,9 +7,9 @@ import platform
 from pathlib import Path
 
 from tunery.errors import InputError
-from tunery.runtime.versions import tvm_version
 from tunery_common.hardware import Hardware
 from tunery_common.targets import NamedTarget
+from tunery_common.versions import tvm_version
 
 RuntimeFiles = dict[str, Path]  # By their places in a runtime folder.
 

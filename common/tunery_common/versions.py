@@ -1,4 +1,4 @@
-"""The versions of the installed compiler and of TVM's FFI, read without importing them."""
+"""The versions of the installed compiler, of TVM and of its FFI, read without importing them."""
 
 import functools
 import hashlib
@@ -7,10 +7,14 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tunery.constants import VERSION
-from tunery.runtime.versions import tvm_version
 from tunery_common import plugins
 
 _SOURCES = (".py", ".c", ".cc", ".h", ".css", ".html", ".jinja")
+
+
+@functools.cache
+def tvm_version() -> str:
+    return version("apache-tvm")
 
 
 def ffi_version() -> str:

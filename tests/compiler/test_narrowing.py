@@ -18,8 +18,8 @@ from tests.narrow_graphs import distance
 from tunery.arrays import write_npz
 from tunery.documents import TuningOptions
 from tunery.errors import InputError, TuneryError
-from tunery.hardware.cpu import cpu_features
 from tunery_common.cores import Cores
+from tunery_common.host_cpu import cpu_features
 from tunery_common.settings import lock_dir
 from tunery_compiler import RecordFile, apply_history_best, build, import_model
 from tunery_compiler.building.manifest import read_manifest

@@ -22,11 +22,10 @@ from tests.tar_files import untar
 from tunery import InputError
 from tunery.arrays import read_npz, write_npz
 from tunery.documents import OpenSize
-from tunery.runtime.versions import tvm_version
 from tunery_cli.runtime_folders import fill_runtime_folder
 from tunery_common.runtimes import runtime_for
 from tunery_common.settings import Settings
-from tunery_common.versions import ffi_version
+from tunery_common.versions import ffi_version, tvm_version
 from tunery_compiler.target import Target
 
 ODD = 'é "quoted"\\\n*/ ??/ {{7}}'

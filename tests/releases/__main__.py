@@ -27,9 +27,8 @@ from tests.mxnet_models.cases import CASES
 from tests.releases.models import open_rows
 from tests.releases.records import save_library, write_records
 from tunery import Client, JobRequest
-from tunery.runtime.versions import tvm_version
 from tunery_common import runtimes
-from tunery_common.versions import ffi_version
+from tunery_common.versions import ffi_version, tvm_version
 from tunery_compiler import import_model
 
 # Records name their machine.

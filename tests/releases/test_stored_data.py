@@ -18,7 +18,7 @@ from tests.releases.archives import ARCHIVES, only
 from tests.stored import HOST
 from tests.tar_files import untar
 from tunery.errors import InputError
-from tunery.hardware.cpu import cpu_features
+from tunery_common.host_cpu import cpu_features
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
 from tunery_storage.migrations import HEAD, migrate

@@ -17,7 +17,7 @@ from tests.commands import wait_for
 from tests.devices import preset
 from tests.loopback import serving
 from tests.releases.archives import FULL, only
-from tunery.hardware.cpu import cpu_features
+from tunery_common.host_cpu import cpu_features
 from tunery_common.runtimes import runtime_for
 
 pytestmark = only(FULL)

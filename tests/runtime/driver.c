@@ -20,10 +20,14 @@ typedef struct {
   pthread_t caller;
 } Work;
 
-static int run_loop(LoopBody body, Work* work) {
-  Call call;
+static bool always(void*) { return true; }
+
+// With `stops`, the hook is due at once.
+static int run_loop(LoopBody body, Work* work, bool stops) {
+  const tunery_hooks hooks = {.should_stop = stops ? always : NULL};
+  Call call = {&wide, {&hooks, .due_ms = 1}, .size = 1};
   wide.brief_size = 0;
-  begin_call(&call, &wide, 0);
+  begin_call(&call);
   int result = tunery_parallel_loop(body, work, 0);
   end_call(&call);
   return result;
@@ -40,8 +44,9 @@ static int count_runs(int task, const Tasks* tasks, void* closure) {
 static void* run_loops(void* unused) {
   for (int round = 0; round < 1500; round++) {
     Work work = {.failing = rand() % 512};
-    const bool has_failed = run_loop(count_runs, &work);
-    for (int task = 0; task < work.count; task++) assert(work.runs[task] == 1);
+    const bool has_failed = run_loop(count_runs, &work, false);
+    for (int task = 0; task < work.count; task++)
+      assert(work.runs[task] == 1 || (has_failed && !work.runs[task]));
     assert(has_failed == (work.failing < work.count));
     if (has_failed) assert(atoi(tunery_last_error() + strlen("task ")) == work.failing);
   }
@@ -60,23 +65,28 @@ static int stall_a_worker(int, const Tasks* tasks, void* closure) {
   return 0;
 }
 
+static int take_long(int, const Tasks*, void* closure) {
+  ((Work*)closure)->done++;
+  return usleep(200000);
+}
+
 static tunery_model* model;
 
 static tunery_status call(int64_t rounds, const tunery_hooks* hooks, float* first) {
   static float x[96 * 128] = {1};
   tunery_tensor output = {0};
-  tunery_tensor inputs[] = {{"float32", 2, (int64_t[]){96, 128}, .data = x}, {"int64", .data = &rounds}};
+  tunery_tensor inputs[] = {{"float32", 2, (int64_t[]){96, 128}, .data = x},
+                            {"int64", .data = &rounds}};
   tunery_status status = tunery_run(model, inputs, &output, hooks);
   if (status == TUNERY_OK) *first = *(float*)output.data;
   tunery_release(&output);
   return status;
 }
 
-static bool always(void*) { return true; }
-
 static void* make_calls(void* expected) {
   float first;
-  for (int round = 0; round < 50; round++) assert(!call(3, NULL, &first) && first == *(float*)expected);
+  for (int round = 0; round < 50; round++)
+    assert(!call(3, NULL, &first) && first == *(float*)expected);
   assert(call(INT64_MAX, &(tunery_hooks){.should_stop = always}, &first) == TUNERY_INTERRUPTED);
   return NULL;
 }
@@ -90,7 +100,12 @@ static void on_threads(void* (*function)(void*), void* argument) {
 int main(int count, char** arguments) {
   if (strcmp(arguments[1], "loops") == 0) {
     on_threads(run_loops, NULL);
-    assert(run_loop(stall_a_worker, &(Work){.caller = pthread_self()}) == 0);
+    assert(run_loop(stall_a_worker, &(Work){.caller = pthread_self()}, false) == 0);
+    for (wide.threads = 1; wide.threads < 4; wide.threads++) {
+      Work work = {0};
+      assert(run_loop(take_long, &work, true) && last_error()->status == TUNERY_INTERRUPTED);
+      assert(work.done < 32);
+    }
   } else if (strcmp(arguments[1], "calls") == 0) {
     float expected;
     assert(!tunery_load(arguments[2], 0, &model) && !call(3, NULL, &expected));

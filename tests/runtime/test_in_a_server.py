@@ -17,8 +17,8 @@ from tests.compiling import unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.memory import in_new_process
 from tests.tar_files import untar
-from tunery.hardware.cpu import allowed_cores
 from tunery.native.library import library_for
+from tunery_common.host_cpu import allowed_cores
 
 LOADERS = {
     "tunery.load": "import tunery; model = tunery.load('.')",

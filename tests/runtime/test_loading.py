@@ -11,8 +11,8 @@ import tunery
 from tests.compiling import build
 from tests.graphs import Graph, assert_matches_onnxruntime, small_cnn
 from tests.repository import CHECKOUT, run
-from tunery.hardware.cpu import allowed_cores
 from tunery.native import binding
+from tunery_common.host_cpu import allowed_cores
 
 
 @pytest.fixture(scope="module")

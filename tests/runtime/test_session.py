@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 import tunery
 from tests.compiling import HOST, Notebook, packed, source_of
 from tests.graphs import Graph
-from tunery.hardware.cpu import allowed_cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_common.runtimes import runtime_for
 from tunery_compiler import import_model
 

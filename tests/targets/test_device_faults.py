@@ -17,8 +17,8 @@ from tests.graphs import small_cnn
 from tests.open_workloads import symbol
 from tunery import TuneryError
 from tunery.documents import TuningOptions
-from tunery.hardware.cpu import allowed_cores
 from tunery_common.cores import Cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_common.rpc.survey import listing
 from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.cpu.dense import DenseTemplate

@@ -11,7 +11,7 @@ from tests.devices import preset, run_on_board
 from tests.graphs import small_cnn
 from tests.quantised_graphs import assert_equal, integer_operators, run_exactly
 from tunery import InputError
-from tunery.hardware.cpu import cpu_features
+from tunery_common.host_cpu import cpu_features
 from tunery_common.targets import read_targets
 from tunery_compiler.codegen.native import compile_kernel
 from tunery_compiler.measuring.trial_data import trial_function

@@ -19,9 +19,8 @@ from tunery.documents.manifest import (
     Manifest,
     ManifestTarget,
 )
-from tunery.hardware.cpu import arm_hwcaps
-from tunery.runtime.versions import tvm_version
-from tunery_common.versions import compiler_version
+from tunery_common.host_cpu import arm_hwcaps
+from tunery_common.versions import compiler_version, tvm_version
 from tunery_compiler.building.origin import Origin
 from tunery_compiler.target import Target
 

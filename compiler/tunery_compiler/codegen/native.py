@@ -13,9 +13,9 @@ import tvm_ffi
 from tvm import tirx
 from tvm.tirx import compilation_pipeline
 
-from tunery.hardware.cpu import allowed_cores
 from tunery_common import tvm_runtime
 from tunery_common.cpus import EXTENSIONS
+from tunery_common.host_cpu import allowed_cores
 from tunery_compiler.codegen.embedding import Embedded, embedding
 from tunery_compiler.codegen.tools import compile_cuda, link
 from tunery_compiler.codegen.without_libm import without_libm

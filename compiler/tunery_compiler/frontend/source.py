@@ -9,8 +9,8 @@ from pathlib import Path
 from tunery.arrays import read_npz
 from tunery.constants import Precision
 from tunery.documents import InputTensor
-from tunery.runtime.shape_sets import ShapeSet
 from tunery_common.limits import Limits
+from tunery_common.shape_sets import ShapeSet
 from tunery_formats.mxnet.conversion import convert
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tunery.documents import TuningOptions
-from tunery.hardware.cpu import allowed_cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_common.records import TrialStatus
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.forked import CallFailed, Forked

@@ -12,9 +12,9 @@ from typing import Concatenate, ParamSpec, TypeVar
 from tunery.arrays import Array, read_npz
 from tunery.documents.manifest import KernelCall
 from tunery.runtime.model import load
-from tunery.runtime.shape_sets import ShapeSets
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
+from tunery_common.shape_sets import ShapeSets
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.program import KernelCache
 from tunery_compiler.frontend.source import Source

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from tunery.arrays import Array, write_npz
 from tunery.documents import SearchProgress
 from tunery.errors import InputError, last_line
-from tunery.hardware.cpu import allowed_cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_compiler.narrowing.budget import Budget, NothingToGain
 from tunery_compiler.narrowing.inputs import InputFile, Split
 from tunery_compiler.narrowing.layers import Layer

@@ -10,9 +10,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tunery.runtime.versions import tvm_version
 from tunery_common.keys import json_digest
 from tunery_common.records import PLAN, Entry, Record, workload_key
+from tunery_common.versions import tvm_version
 from tunery_compiler.graph.nodes import is_storage_cast, kernel_of, operands
 from tunery_compiler.kernels.candidates import Candidate, Candidates
 from tunery_compiler.kernels.catalogue import templates_for

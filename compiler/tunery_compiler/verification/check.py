@@ -9,7 +9,7 @@ from tunery.arrays import Array, shapes_of
 from tunery.documents import Check
 from tunery.documents.tensors import describe_shapes
 from tunery.errors import InputError, quoted
-from tunery.runtime.shape_sets import listed
+from tunery_common.shape_sets import listed
 from tunery_compiler.frontend.source import Source, as_onnx
 from tunery_compiler.verification.comparison import Comparison, combined, compare
 from tunery_compiler.verification.reference import SAMPLE_OUTPUTS, Case

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from tunery.arrays import Array, read_npz
 from tunery.documents import InputTensor
 from tunery.errors import InputError, last_line
-from tunery.runtime.shape_sets import ShapeSet
+from tunery_common.shape_sets import ShapeSet
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.optional_inputs import read_defaults
 from tunery_compiler.frontend.randomness import STATE

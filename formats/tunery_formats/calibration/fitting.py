@@ -7,7 +7,7 @@ import numpy as np
 
 from tunery.documents import FixedTensor, InputTensor
 from tunery.errors import InputError, quoted, some
-from tunery.runtime.shape_sets import ShapeSets
+from tunery_common.shape_sets import ShapeSets
 from tunery_formats.calibration.stored import read_index
 
 

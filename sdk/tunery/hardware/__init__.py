@@ -1,1 +1,1 @@
-"""Detects what this machine can run: its CPU's features, its cores and its GPU."""
+"""Detects this machine's GPU."""

@@ -8,11 +8,11 @@ import numpy as np
 from tvm import relax, tirx
 
 from tunery.errors import last_line
-from tunery.hardware.cpu import AT_HWCAPS, arm_features, x86_features
-from tunery.runtime.versions import tvm_version
 from tunery_common import cpus
+from tunery_common.host_cpu import AT_HWCAPS, arm_features, x86_features
 from tunery_common.rpc.device import START_THREADS
 from tunery_common.targets import Setup
+from tunery_common.versions import tvm_version
 from tunery_compiler.codegen.embedding import Embedded
 from tunery_compiler.codegen.native import compile_objects, library
 from tunery_compiler.measuring.devices.session import DeviceSession

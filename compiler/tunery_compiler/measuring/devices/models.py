@@ -7,8 +7,8 @@ from pathlib import Path
 from tunery.arrays import Array
 from tunery.documents.manifest import GRAPH, LIBRARY, PARAMS, Graph, Variant
 from tunery.errors import InputError, last_line
-from tunery.runtime.shape_sets import ShapeSets
 from tunery_common import tvm_runtime
+from tunery_common.shape_sets import ShapeSets
 from tunery_compiler.measuring.devices.session import DeviceSession
 from tunery_compiler.measuring.execution import Execution, Inputs, LoadedModel, Runnable, execute
 from tunery_compiler.measuring.timing import Rounds, by_turns

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tunery.documents import TuningOptions
-from tunery.hardware.cpu import allowed_cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_compiler.codegen.native import compile_objects, library
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.devices.bench import BuiltKernel, DeviceBench, device_function

@@ -67,8 +67,9 @@ class Model {
   }
 
   void* const runtime_;
-#define FUNCTION(name) \
-  decltype(&tunery_##name) name##_ = (decltype(name##_))(runtime_ ? dlsym(runtime_, "tunery_" #name) : nullptr)
+#define FUNCTION(name)               \
+  decltype(&tunery_##name) name##_ = \
+      (decltype(name##_))(runtime_ ? dlsym(runtime_, "tunery_" #name) : nullptr)
   FUNCTION(load);
   FUNCTION(describe);
   FUNCTION(seed);
@@ -106,14 +107,16 @@ void RunOnFiles(const Model& model, const std::vector<Path>& paths) {
   const auto outputs = model.Run(inputs);
   for (size_t n = 0; n < outputs.size(); ++n) {
     npy::Write(OutputPath(n), *outputs[n]);
-    std::cout << OutputPath(n).string() << ": " << description.signatures[0].outputs[n].name << "\n";
+    std::cout << OutputPath(n).string() << ": " << description.signatures[0].outputs[n].name
+              << "\n";
   }
 }
 
 uint64_t ParseSeed(const std::string& text) {
   uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
-  if (error != std::errc() || *end) throw std::runtime_error("A seed is a whole number, and not negative.");
+  if (error != std::errc() || *end)
+    throw std::runtime_error("A seed is a whole number, and not negative.");
   return seed;
 }
 
@@ -126,7 +129,8 @@ int main(int count, char** arguments) {
       seed = ParseSeed(arguments[2]);
       count -= 2, arguments += 2;
     }
-    if (count < 2) throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
+    if (count < 2)
+      throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
     Model model(std::filesystem::absolute(arguments[1]));
     if (seed) model.Seed(*seed);
     RunOnFiles(model, {arguments + 2, arguments + count});

@@ -16,9 +16,9 @@ namespace npy {
 inline const std::string kMagic("\x93NUMPY\x01\x00", 8);
 // By the names that the runtime uses. The last character is the size of an element.
 inline const std::map<std::string, std::string> kTypes = {
-    {"bool", "|b1"},    {"int8", "|i1"},    {"int16", "<i2"},  {"int32", "<i4"},
-    {"int64", "<i8"},   {"uint8", "|u1"},   {"uint16", "<u2"}, {"uint32", "<u4"},
-    {"uint64", "<u8"},  {"float16", "<f2"}, {"float32", "<f4"}, {"float64", "<f8"},
+    {"bool", "|b1"},   {"int8", "|i1"},    {"int16", "<i2"},   {"int32", "<i4"},
+    {"int64", "<i8"},  {"uint8", "|u1"},   {"uint16", "<u2"},  {"uint32", "<u4"},
+    {"uint64", "<u8"}, {"float16", "<f2"}, {"float32", "<f4"}, {"float64", "<f8"},
 };
 
 struct Array {
@@ -34,7 +34,8 @@ struct Array {
 // Empty if it is no such file.
 inline std::string ReadHeader(std::istream& file) {
   std::string start(kMagic.size() + 2, '\0'), header;
-  if (file.read(start.data(), start.size()) && start.rfind(kMagic, 0) == 0) std::getline(file, header);
+  if (file.read(start.data(), start.size()) && start.rfind(kMagic, 0) == 0)
+    std::getline(file, header);
   return header;
 }
 
@@ -45,7 +46,8 @@ inline Array Read(const std::filesystem::path& path) {
   for (const auto& [name, code] : kTypes) {
     if (header.rfind("{'descr': '" + code + "'", 0) == 0) array.dtype = name;
   }
-  if (array.dtype.empty()) throw std::runtime_error(path.string() + " is no .npy file that can be read.");
+  if (array.dtype.empty())
+    throw std::runtime_error(path.string() + " is no .npy file that can be read.");
   std::istringstream sizes(header.substr(header.find('(') + 1));
   for (int64_t size; sizes >> size && size >= 0; sizes.ignore()) array.shape.push_back(size);
 

@@ -12,7 +12,7 @@ import numpy as np
 from tvm.s_tir import meta_schedule
 
 from tunery.documents import TuningOptions
-from tunery.hardware.cpu import allowed_cores
+from tunery_common.host_cpu import allowed_cores
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.space import Knobs

@@ -31,8 +31,9 @@ typedef struct {
 
 static Ffi ffi;
 
-#define CALL(result, name, ...) \
-  call(name, (Argument[]){__VA_ARGS__}, sizeof((Argument[]){__VA_ARGS__}) / sizeof(Argument), result)
+#define CALL(result, name, ...)                                                               \
+  call(name, (Argument[]){__VA_ARGS__}, sizeof((Argument[]){__VA_ARGS__}) / sizeof(Argument), \
+       result)
 
 bool gpu_failure(void) {
   Object* raised = NULL;
@@ -70,7 +71,9 @@ static void* open_once(Loader* loader, const char* name) {
 }
 
 int gpu_start(Loader* loader, const char* api) {
-  int gpu = !strcmp(api, "cuda") ? DEVICE_CUDA : !strcmp(api, "opencl") ? DEVICE_OPENCL : DEVICE_METAL;
+  int gpu = !strcmp(api, "cuda")     ? DEVICE_CUDA
+            : !strcmp(api, "opencl") ? DEVICE_OPENCL
+                                     : DEVICE_METAL;
   void* library = open_once(loader, "libtvm_ffi.so");
   const Ffi found = {
       dlsym(library, "TVMFFIFunctionGetGlobal"),

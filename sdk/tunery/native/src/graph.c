@@ -32,12 +32,12 @@ static void read_labels(Loader* loader, const Json* labels, tunery_spec* spec) {
   const char** texts = KEPT(loader, const char*, labels->count);
   spec->label_count = labels->count;
   spec->labels = texts;
-  EACH(label, labels) *texts++ = kept_text(loader, json_text(loader, label));
+  EACH (label, labels) *texts++ = kept_text(loader, json_text(loader, label));
 }
 
 static const tunery_spec* read_specs(Loader* loader, const Json* list, const Json* labels) {
   tunery_spec *specs = KEPT(loader, tunery_spec, list->count), *spec = specs;
-  EACH(tensor, list) {
+  EACH (tensor, list) {
     const Json* shape = json_field(tensor, "shape");
     tunery_size* sizes = KEPT(loader, tunery_size, shape->count);
     *spec = (tunery_spec){
@@ -47,7 +47,7 @@ static const tunery_spec* read_specs(Loader* loader, const Json* list, const Jso
         .shape = sizes,
         .optional = json_is_true(json_field(tensor, "optional")),
     };
-    EACH(size, shape) *sizes++ = size_of(loader, size);
+    EACH (size, shape) *sizes++ = size_of(loader, size);
     if (labels) read_labels(loader, json_field(labels, spec->name), spec);
     spec++;
   }
@@ -69,7 +69,7 @@ static tunery_tensor read_default(Loader* loader, const Json* stored, const char
   require(loader, shape->kind == JSON_ARRAY);
   int64_t* sizes = KEPT(loader, int64_t, shape->count);
   tunery_tensor tensor = {.dtype = dtype, .rank = shape->count, .shape = sizes};
-  EACH(size, shape) *sizes++ = json_integer(loader, size);
+  EACH (size, shape) *sizes++ = json_integer(loader, size);
   if (parameter->kind != JSON_NULL) {  // Else it is empty.
     tensor.data = weight_named(loader, weights, json_text(loader, parameter))->on_host.tensor.data;
   }
@@ -105,7 +105,7 @@ static void read_function(Loader* loader, const Json* json, Variant* variant,
   size_t place = description->input_count;
   const Value** known = SCRATCH(loader, const Value*, place + parameters->count);
   variant->random_state = SIZE_MAX;
-  EACH(parameter, parameters) {
+  EACH (parameter, parameters) {
     const char* name = json_text(loader, parameter);
     if (strcmp(name, "random_state") == 0) {
       variant->random_state = place++;
@@ -114,10 +114,12 @@ static void read_function(Loader* loader, const Json* json, Variant* variant,
     }
   }
   const char* name = json_text(loader, json_field(json, "function"));
-  variant->function = decode_function(loader, program, name, known, place, description->output_count);
+  variant->function =
+      decode_function(loader, program, name, known, place, description->output_count);
 }
 
-Graph read_graph(Loader* loader, const Json* labels, const Program* program, const Weights* weights) {
+Graph read_graph(Loader* loader, const Json* labels, const Program* program,
+                 const Weights* weights) {
   const Json *json = json_read(loader, "graph.json"), *variants = json_field(json, "variants");
   require(loader, integer_or(loader, json, "format", 1) <= LATEST_FORMAT && variants->count);
   tunery_signature* signature = KEPT(loader, tunery_signature, variants->count);
@@ -129,7 +131,7 @@ Graph read_graph(Loader* loader, const Json* labels, const Program* program, con
       .signatures = signature,
   };
   const Graph graph = {description, variant};
-  EACH(each, variants) {
+  EACH (each, variants) {
     const Json *inputs = json_field(each, "inputs"), *outputs = json_field(each, "outputs");
     require(loader, inputs->count == description.input_count);
     require(loader, outputs->count == description.output_count);

@@ -20,7 +20,7 @@ typedef struct {
   const tunery_spec* specs;
   Input* inputs;
   bool is_open;
-  size_t alignment;  // What the kernels assume of an input's address, beyond that of its type.
+  size_t alignment;     // What the kernels assume of an input's address, beyond that of its type.
   size_t random_state;  // Its register, or SIZE_MAX.
   Function function;
 } Variant;
@@ -30,4 +30,5 @@ typedef struct {
   Variant* variants;  // One for each of its signatures.
 } Graph;
 
-Graph read_graph(Loader* loader, const Json* labels, const Program* program, const Weights* weights);
+Graph read_graph(Loader* loader, const Json* labels, const Program* program,
+                 const Weights* weights);

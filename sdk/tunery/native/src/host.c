@@ -23,7 +23,7 @@ static void check_features(Loader* loader, const Json* target) {
     return;
   }
   const char* needed = "";
-  EACH(feature, json_field(target, "features")) {
+  EACH (feature, json_field(target, "features")) {
     needed = formatted(loader, "%s%s%s", needed, *needed ? ", " : "", json_text(loader, feature));
   }
   incompatible(loader, "needs CPU features of which this machine lacks some: %s", needed);
@@ -37,7 +37,8 @@ static const char* cpu_flags(Loader* loader) {
   char* line = SCRATCH(loader, char, LONGEST);
   FILE* info = fopen("/proc/cpuinfo", "re");
   if (!info) incompatible(loader, "cannot be checked, since /proc/cpuinfo cannot be read");
-  while (fgets(line, LONGEST, info) && strncmp(line, "flags", strlen("flags"))) {}
+  while (fgets(line, LONGEST, info) && strncmp(line, "flags", strlen("flags"))) {
+  }
   fclose(info);
   *strchrnul(line, '\n') = ' ';
   return line;
@@ -45,7 +46,7 @@ static const char* cpu_flags(Loader* loader) {
 
 static void check_features(Loader* loader, const Json* target) {
   const char *flags = cpu_flags(loader), *missing = "";
-  EACH(feature, json_field(target, "features")) {
+  EACH (feature, json_field(target, "features")) {
     const char* name = json_text(loader, feature);
     if (!strstr(flags, formatted(loader, " %s ", name))) {
       missing = formatted(loader, "%s%s%s", missing, *missing ? ", " : "", name);

@@ -110,7 +110,7 @@ const Json* json_read(Loader* loader, const char* file) {
 
 const Json* json_field(const Json* object, const char* key) {
   static const Json missing = {.kind = JSON_NULL};
-  EACH(member, object) {
+  EACH (member, object) {
     if (member->key && strcmp(member->key, key) == 0) return member;
   }
   return &missing;

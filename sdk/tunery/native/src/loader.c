@@ -100,7 +100,8 @@ static Reader reader_of(Loader* loader, FILE* file, size_t size) {
 
 Reader open_file(Loader* loader, const char* name) {
   loader->file = name;
-  Reader reader = reader_of(loader, fopen(formatted(loader, "%s/%s", loader->folder, name), "re"), 0);
+  Reader reader =
+      reader_of(loader, fopen(formatted(loader, "%s/%s", loader->folder, name), "re"), 0);
   struct stat status;
   require(loader, fstat(fileno(reader.file), &status) == 0 && S_ISREG(status.st_mode));
   reader.left = status.st_size;
@@ -112,7 +113,8 @@ Reader open_memory(Loader* loader, const void* bytes, size_t size) {
 }
 
 void read_into(Reader* reader, void* destination, size_t size) {
-  require(reader->loader, size <= reader->left && fread(destination, 1, size, reader->file) == size);
+  require(reader->loader,
+          size <= reader->left && fread(destination, 1, size, reader->file) == size);
   reader->left -= size;
 }
 

@@ -2,14 +2,12 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "gpu.h"
 #include "host.h"
 #include "outputs.h"
 #include "tensors.h"
 
-enum { ASKING_EVERY_MS = 100 };
 // Of a size's two operands, the first says whether the second is a number or a slot of the heap.
 enum { SIZE_IS_NUMBER, SIZE_IS_SLOT };
 
@@ -73,13 +71,15 @@ static bool allocate_on(Machine* machine, int device, Value* value, Tensor tenso
 static bool move_to(Machine* machine, int device, Value* value, const Value* source) {
   const Value old = *source;
   if (old.block) old.block->references++;
-  bool is_done = allocate_on(machine, device, value, old.tensor) && gpu_copy(&old.tensor, &value->tensor);
+  bool is_done =
+      allocate_on(machine, device, value, old.tensor) && gpu_copy(&old.tensor, &value->tensor);
   drop_block(old.block);
   return is_done;
 }
 
 // A tensor in the memory of `source`, from `offset` on.
-static bool view(Value* value, const Value* source, size_t offset, const Tensor* shape, DataType dtype) {
+static bool view(Value* value, const Value* source, size_t offset, const Tensor* shape,
+                 DataType dtype) {
   const Tensor tensor = {
       .data = (char*)source->tensor.data + offset,
       .device = source->tensor.device,
@@ -87,7 +87,8 @@ static bool view(Value* value, const Value* source, size_t offset, const Tensor*
       .dtype = dtype,
       .shape = shape->shape,
   };
-  if (offset > bytes_of(&source->tensor) || bytes_of(&tensor) > bytes_of(&source->tensor) - offset) {
+  if (offset > bytes_of(&source->tensor) ||
+      bytes_of(&tensor) > bytes_of(&source->tensor) - offset) {
     return fail(TUNERY_FAILED, "The model failed: a tensor is larger than its memory.");
   }
   if (source->block) source->block->references++;
@@ -122,31 +123,23 @@ static const Value* operand(const Machine* machine, const Instruction* instructi
 static bool call_kernel(Machine* machine, const Instruction* instruction) {
   for (int n = 0; n < instruction->count; n++) {
     const Value* value = operand(machine, instruction, n);
-    machine->arguments[n] = value->is_number ? (Argument){TAG_INT, .number = value->number}
-                                             : (Argument){TAG_TENSOR_POINTER, .pointer = &value->tensor};
+    machine->arguments[n] = value->is_number
+                                ? (Argument){TAG_INT, .number = value->number}
+                                : (Argument){TAG_TENSOR_POINTER, .pointer = &value->tensor};
   }
   Argument nothing = {.tag = TAG_NONE};
   if (instruction->kernel(NULL, machine->arguments, instruction->count, &nothing) == 0) return true;
   if (last_error()->status != TUNERY_OK) return false;
-  return machine->gpu ? gpu_failure() : fail(TUNERY_FAILED, "The kernel %s failed.", instruction->name);
+  return machine->gpu ? gpu_failure()
+                      : fail(TUNERY_FAILED, "The kernel %s failed.", instruction->name);
 }
 
-static bool time_kernel(Machine* machine, const Instruction* instruction, const tunery_hooks* hooks) {
+static bool time_kernel(Machine* machine, const Instruction* instruction,
+                        const tunery_hooks* hooks) {
   const int64_t start = nanoseconds();
   if (!call_kernel(machine, instruction) || (machine->gpu && !gpu_wait(machine->gpu))) return false;
   hooks->on_kernel(hooks->user, instruction->name, (nanoseconds() - start) * 1e-9);
   return true;
-}
-
-static bool may_go_on(const tunery_hooks* hooks, int64_t* due_ms) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  const int64_t now_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
-  if (now_ms < *due_ms) return true;
-  bool stops = *due_ms && hooks->should_stop(hooks->user);
-  *due_ms = now_ms + ASKING_EVERY_MS;
-  last_error()->status = TUNERY_OK;  // The hook may have made a call of its own.
-  return !stops || fail(TUNERY_INTERRUPTED, "The call was interrupted.");
 }
 
 static int64_t size_from(const Machine* machine, const Instruction* instruction, int first) {
@@ -238,14 +231,14 @@ static bool give_outputs(Machine* machine, const Instruction* instruction, tuner
   return true;
 }
 
-bool execute(Machine* machine, const Function* function, const tunery_hooks* hooks,
+bool execute(Machine* machine, const Function* function, Interrupts* interrupts,
              tunery_tensor* outputs) {
-  int64_t due_ms = 0;
+  const tunery_hooks* hooks = interrupts->hooks;
   last_error()->status = TUNERY_OK;
   for (const Instruction* instruction = function->code;; instruction++) {
     switch (instruction->operation) {
       case OP_KERNEL:
-        if (hooks->should_stop && !may_go_on(hooks, &due_ms)) return false;
+        if (!may_go_on(interrupts)) return false;
         if (!(hooks->on_kernel ? time_kernel(machine, instruction, hooks)
                                : call_kernel(machine, instruction))) {
           return false;

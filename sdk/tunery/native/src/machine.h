@@ -1,6 +1,7 @@
 // Runs a function of a program. Each call that is under way has a machine of its own.
 #pragma once
 
+#include "interrupts.h"
 #include "program.h"
 
 typedef struct Machine {
@@ -20,7 +21,7 @@ void free_machine(Machine* machine);
 bool give_input(Machine* machine, size_t place, const tunery_tensor* input, DataType dtype,
                 size_t alignment);
 
-bool execute(Machine* machine, const Function* function, const tunery_hooks* hooks,
+bool execute(Machine* machine, const Function* function, Interrupts* interrupts,
              tunery_tensor* outputs);
 
 // After each call, whether it has failed or not.

@@ -42,7 +42,8 @@ static Reader open_listed(Loader* loader, const Json* manifest, const char* name
 static void make_room_for(Function* largest, const Function* function) {
   if (function->registers > largest->registers) largest->registers = function->registers;
   if (function->most_rank > largest->most_rank) largest->most_rank = function->most_rank;
-  if (function->most_operands > largest->most_operands) largest->most_operands = function->most_operands;
+  if (function->most_operands > largest->most_operands)
+    largest->most_operands = function->most_operands;
 }
 
 static void load(Loader* loader, tunery_model* model, int threads) {
@@ -51,7 +52,8 @@ static void load(Loader* loader, tunery_model* model, int threads) {
   check_host(loader, manifest);
   const Json *target = json_field(manifest, "target"), *gpu = json_field(target, "gpu");
   const int built_for = json_integer(loader, json_field(target, "threads"));
-  if (gpu->kind != JSON_NULL) model->gpu = gpu_start(loader, json_text(loader, json_field(gpu, "api")));
+  if (gpu->kind != JSON_NULL)
+    model->gpu = gpu_start(loader, json_text(loader, json_field(gpu, "api")));
 
   Reader file = open_listed(loader, manifest, "model.params");
   const Weights weights = read_weights(loader, &file, model->gpu);
@@ -96,7 +98,8 @@ static size_t results_kept_per_machine(const tunery_model* model) {
 void tunery_unload(tunery_model* model) {
   if (!model) return;
   leave_pool(&model->parallelism);
-  for (Machine* machine; (machine = model->idle); free_machine(machine)) model->idle = machine->next_idle;
+  for (Machine* machine; (machine = model->idle); free_machine(machine))
+    model->idle = machine->next_idle;
   keep_more_results(-(ptrdiff_t)(model->machine_count * results_kept_per_machine(model)));
   arena_clear(&model->arena);
   free(model);
@@ -157,19 +160,21 @@ static bool run(tunery_model* model, Machine* machine, const Variant* variant,
     input_bytes += bytes_of(&machine->registers[n].tensor);
   }
   const size_t state = variant->random_state;
-  if (state != SIZE_MAX && !give_random_state(model, machine, state, !hooks->on_kernel)) return false;
+  if (state != SIZE_MAX && !give_random_state(model, machine, state, !hooks->on_kernel))
+    return false;
 
   Pool* const outer_pool = scratch_pool;  // A hook may make a call within this one.
   scratch_pool = &machine->host;
-  Call call;
-  begin_call(&call, &model->parallelism, input_bytes);
-  const bool is_done = execute(machine, &variant->function, hooks, outputs);
+  Call call = {&model->parallelism, {.hooks = hooks}, .size = input_bytes + 1};
+  begin_call(&call);
+  const bool is_done = execute(machine, &variant->function, &call.interrupts, outputs);
   end_call(&call);
   scratch_pool = outer_pool;
   return is_done;
 }
 
-static void explain_failure(const Graph* graph, const Variant* variant, const tunery_tensor* inputs) {
+static void explain_failure(const Graph* graph, const Variant* variant,
+                            const tunery_tensor* inputs) {
   const tunery_status status = last_error()->status;
   if (status == TUNERY_OUT_OF_MEMORY) {
     fail(status, "There is not enough memory to run the model on ");
@@ -187,7 +192,8 @@ tunery_status tunery_run(tunery_model* model, const tunery_tensor* inputs, tuner
   const Variant* variant = variant_for(&model->graph, inputs);
   Machine* machine = variant ? take_machine(model) : NULL;
   if (!machine) return last_error()->status;
-  const bool is_done = run(model, machine, variant, inputs, outputs, hooks ? hooks : &(tunery_hooks){0});
+  const bool is_done =
+      run(model, machine, variant, inputs, outputs, hooks ? hooks : &(tunery_hooks){0});
   clear_registers(machine, &variant->function);
   return_machine(model, machine);
   if (is_done) return TUNERY_OK;

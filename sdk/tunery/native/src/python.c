@@ -117,7 +117,8 @@ static bool take_inputs(const Binding* binding, Object* feed, size_t count, tune
     if (!held[n].array) continue;
     const Array* array = fields_of(binding, held[n].array);
     const int rank = array->rank;
-    inputs[n] = (tunery_tensor){name_of(binding, array->dtype), rank, sizes, array->data, .strides = sizes + rank};
+    inputs[n] = (tunery_tensor){name_of(binding, array->dtype), rank, sizes, array->data,
+                                .strides = sizes + rank};
     for (int axis = 0; axis < rank; axis++) {
       sizes[axis] = array->shape[axis];
       sizes[rank + axis] = array->strides[axis];
@@ -127,7 +128,8 @@ static bool take_inputs(const Binding* binding, Object* feed, size_t count, tune
   for (size_t n = 0; n < count; n++) {  // Afterwards, since it runs Python's code.
     if (!held[n].array || inputs[n].dtype) continue;
     held[n].type_name = PyObject_GetAttrString(fields_of(binding, held[n].array)->dtype, "name");
-    if (!held[n].type_name || !(inputs[n].dtype = PyUnicode_AsUTF8AndSize(held[n].type_name, NULL))) {
+    if (!held[n].type_name ||
+        !(inputs[n].dtype = PyUnicode_AsUTF8AndSize(held[n].type_name, NULL))) {
       return false;
     }
   }
@@ -142,7 +144,8 @@ static void release_output(Object* capsule) {
 static Object* array_of(const Binding* binding, tunery_tensor* output) {
   int n = 0;
   while (binding->types[n].name && strcmp(binding->types[n].name, output->dtype)) n++;
-  Object *dtype = binding->types[n].dtype, *owner = PyCapsule_New(output->owner, NULL, release_output);
+  Object *dtype = binding->types[n].dtype,
+         *owner = PyCapsule_New(output->owner, NULL, release_output);
   if (!owner) return NULL;
   output->owner = NULL;
   Py_IncRef(dtype);
@@ -215,10 +218,12 @@ static Object* call(Object* self, Object* const* arguments, ssize_t argument_cou
   const Binding* binding = PyCapsule_GetPointer(self, NULL);
   const tunery_description* description = tunery_describe(binding->model);
   const size_t count = description->input_count, tensor_count = count + description->output_count;
-  const ssize_t axes = argument_count ? count_axes(binding, arguments[0], count, argument_count > 1) : -1;
+  const ssize_t axes =
+      argument_count ? count_axes(binding, arguments[0], count, argument_count > 1) : -1;
   if (axes < 0) return Py_BuildValue("");
 
-  const size_t size = tensor_count * sizeof(tunery_tensor) + count * sizeof(Held) + 2 * axes * sizeof(int64_t);
+  const size_t size =
+      tensor_count * sizeof(tunery_tensor) + count * sizeof(Held) + 2 * axes * sizeof(int64_t);
   tunery_tensor* tensors = size <= MOST_ON_STACK ? __builtin_alloca(size) : malloc(size);
   if (!tensors) return PyErr_NoMemory();
   memset(tensors, 0, size);
@@ -259,7 +264,8 @@ EXPORTED Object* tunery_python_function(tunery_model* model, Object* settings) {
                        &binding->error_type, &table, &binding->header_size) &&
       (binding->numpy = PyCapsule_GetPointer(table, NULL))) {
     ssize_t position = 0;
-    for (int n = 0; n < MOST_TYPES && PyDict_Next(types, &position, &name, &binding->types[n].dtype); n++) {
+    for (int n = 0;
+         n < MOST_TYPES && PyDict_Next(types, &position, &name, &binding->types[n].dtype); n++) {
       binding->types[n].name = PyUnicode_AsUTF8AndSize(name, NULL);
     }
     function = PyCFunction_NewEx(&method, self, NULL);

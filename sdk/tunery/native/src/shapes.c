@@ -27,7 +27,8 @@ static Misfit misfit_of(const Variant* variant, const tunery_tensor* inputs, siz
       if (given->shape[axis] < size->min || given->shape[axis] > size->max) {
         return (Misfit){size->name ? OUT_OF_RANGE : OTHER_KIND, {n, axis}};
       }
-      if (size->name && given->shape[axis] != input_of(variant, inputs, first.input)->shape[first.axis]) {
+      if (size->name &&
+          given->shape[axis] != input_of(variant, inputs, first.input)->shape[first.axis]) {
         return (Misfit){DISAGREES, {n, axis}};
       }
     }
@@ -85,13 +86,14 @@ static void explain_misfit(const Variant* variant, const tunery_tensor* inputs, 
   } else if (misfit.kind == OUT_OF_RANGE) {
     const tunery_size* size = &spec->shape[axis];
     explain("Input '%s' has size %" PRId64 " on axis %d, but '%s' must be %s %" PRId64, spec->name,
-            given->shape[axis], axis, size->name, size->max < INT64_MAX ? "from" : "at least", size->min);
+            given->shape[axis], axis, size->name, size->max < INT64_MAX ? "from" : "at least",
+            size->min);
     if (size->max < INT64_MAX) explain(" to %" PRId64, size->max);
   } else {
     const Axis first = variant->inputs[misfit.at.input].first_of_name[axis];
-    explain("The inputs disagree on '%s': it is %" PRId64 " on axis %d of '%s'", spec->shape[axis].name,
-            input_of(variant, inputs, first.input)->shape[first.axis], first.axis,
-            variant->specs[first.input].name);
+    explain("The inputs disagree on '%s': it is %" PRId64 " on axis %d of '%s'",
+            spec->shape[axis].name, input_of(variant, inputs, first.input)->shape[first.axis],
+            first.axis, variant->specs[first.input].name);
     explain(", but %" PRId64 " on axis %d of '%s'", given->shape[axis], axis, spec->name);
   }
   explain(".");
@@ -121,7 +123,8 @@ static void refuse(const Graph* graph, const tunery_tensor* inputs) {
   const size_t count = graph->description.input_count;
   for (size_t n = 0; n < count; n++) {
     if (!inputs[n].dtype && !specs[n].optional) {
-      fail(TUNERY_INVALID_INPUTS, "The model takes the input '%s', which is missing.", specs[n].name);
+      fail(TUNERY_INVALID_INPUTS, "The model takes the input '%s', which is missing.",
+           specs[n].name);
       return;
     }
   }
@@ -133,7 +136,8 @@ static void refuse(const Graph* graph, const tunery_tensor* inputs) {
   }
   size_t left_out = 0;
   for (size_t n = 0; n < count; n++) {
-    if (!inputs[n].dtype) explain(left_out++ ? ", '%s'" : " The call took the default of '%s'", specs[n].name);
+    if (!inputs[n].dtype)
+      explain(left_out++ ? ", '%s'" : " The call took the default of '%s'", specs[n].name);
   }
   if (left_out) explain(".");
 }

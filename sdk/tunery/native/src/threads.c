@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -22,8 +23,10 @@ enum {
   TASKS_PER_SHARE = 32,  // A bit for each.
   BRIEF_CALL_NS = 30000,
   // Waiting threads spin through the gap between two kernels, but not that between two calls.
-  WORKER_SPIN_NS = 100000,
-  CALLER_SPIN_NS = 100000,
+  SPIN_NS = 100000,
+  // A worker that spins on a core which others want uses up its turn, and then loses it in a task.
+  CROWDED_SPIN_NS = 10000,
+  CROWDED_FOR_NS = 100000000,
 };
 static const unsigned IS_AWAITED = 1u << 31;
 
@@ -84,12 +87,18 @@ static bool spin_while(atomic_uint* word, unsigned value, int64_t duration_ns) {
   }
 }
 
+static bool run_task(LoopBody body, void* closure, int task, const Tasks* tasks) {
+  Call* call = current_call;  // A worker has none.
+  return (!call || may_go_on(&call->interrupts)) && body(task, tasks, closure) == 0;
+}
+
 // Runs a share's tasks in their order from `first` on, until it meets one that is taken.
 static unsigned run_from(Loop* loop, int share, int first) {
   unsigned count = 0;
   for (int task = first; task < TASKS_PER_SHARE; task++, count++) {
     if (!(atomic_fetch_and(&loop->shares[share].untaken, ~(1u << task)) & 1u << task)) break;
-    if (loop->body(share * TASKS_PER_SHARE + task, &loop->tasks, loop->closure) &&
+    if (loop->has_failed) continue;
+    if (!run_task(loop->body, loop->closure, share * TASKS_PER_SHARE + task, &loop->tasks) &&
         !atomic_exchange(&loop->has_failed, true)) {
       loop->error = *last_error();
     }
@@ -112,7 +121,27 @@ static void work_on(Loop* loop, int own) {
       done += run_from(loop, share, untaken & 1 ? 0 : middle_of(untaken));
     }
   }
-  if (done && atomic_fetch_sub(&loop->unfinished, done) == (done | IS_AWAITED)) wake(&loop->unfinished);
+  if (done && atomic_fetch_sub(&loop->unfinished, done) == (done | IS_AWAITED))
+    wake(&loop->unfinished);
+}
+
+// Whether this thread has lately been put off its core.
+static bool is_crowded(void) {
+  static _Thread_local int64_t switches, until;
+  struct rusage usage;
+  if (getrusage(RUSAGE_THREAD, &usage) == 0 && usage.ru_nivcsw != switches) {
+    switches = usage.ru_nivcsw;
+    until = nanoseconds() + CROWDED_FOR_NS;
+  }
+  return nanoseconds() < until;
+}
+
+static void await_summons(Worker* worker, unsigned seen) {
+  if (spin_while(&worker->summons, seen, CROWDED_SPIN_NS)) return;
+  if (!is_crowded() && spin_while(&worker->summons, seen, SPIN_NS)) return;
+  worker->is_asleep = true;
+  sleep_while(&worker->summons, seen);
+  worker->is_asleep = false;
 }
 
 static void* work(void* argument) {
@@ -120,11 +149,7 @@ static void* work(void* argument) {
   Pool scratch = {0};
   scratch_pool = &scratch;
   for (unsigned seen = 0; !worker->must_end;) {
-    if (!spin_while(&worker->summons, seen, WORKER_SPIN_NS)) {
-      worker->is_asleep = true;
-      sleep_while(&worker->summons, seen);
-      worker->is_asleep = false;
-    }
+    await_summons(worker, seen);
     seen = worker->summons;
     Loop* loop = worker->hired_for;
     if (loop) work_on(loop, worker->share);
@@ -182,13 +207,20 @@ static void await_tasks(Loop* loop) {
   for (unsigned left; (left = loop->unfinished) & ~IS_AWAITED;) {
     if (left & IS_AWAITED) {
       sleep_while(&loop->unfinished, left);
-    } else if (!spin_while(&loop->unfinished, left, CALLER_SPIN_NS)) {
+    } else if (!spin_while(&loop->unfinished, left, SPIN_NS)) {
       loop->unfinished |= IS_AWAITED;
     }
   }
 }
 
-static int run_together(LoopBody body, void* closure, Worker** hired, int count) {
+static bool run_alone(LoopBody body, void* closure, int count) {
+  for (int task = 0; task < count; task++) {
+    if (!run_task(body, closure, task, &(Tasks){.count = count})) return false;
+  }
+  return true;
+}
+
+static bool run_together(LoopBody body, void* closure, Worker** hired, int count) {
   Loop* loop = &hired[0]->loop;
   const int shares = count + 1;
   loop->body = body;
@@ -210,23 +242,31 @@ static int run_together(LoopBody body, void* closure, Worker** hired, int count)
   if (has_failed) *last_error() = loop->error;
   // The first last, since the loop is its own.
   while (count--) atomic_store_explicit(&hired[count]->hired_for, NULL, memory_order_release);
-  return has_failed ? -1 : 0;
+  return !has_failed;
 }
 
 int tunery_parallel_loop(LoopBody body, void* closure, int) {
   Call* call = current_call;
   const Parallelism* parallelism = call ? call->parallelism : &outside_calls;
-  if (call && call->is_alone && parallelism->threads > 1 && nanoseconds() - call->start > BRIEF_CALL_NS) {
+  if (call && call->is_alone && parallelism->threads > 1 &&
+      nanoseconds() - call->start > BRIEF_CALL_NS) {
     call->is_alone = false;
     pool.callers++;
   }
+  if (call && call->is_alone && parallelism->threads > 1)
+    return run_alone(body, closure, 1) ? 0 : -1;
   Worker* hired[MOST_THREADS];
-  const int count = call && call->is_alone ? 0 : hire(parallelism, hired);
-  return count ? run_together(body, closure, hired, count) : body(0, &(Tasks){.count = 1}, closure);
+  const int count = hire(parallelism, hired);
+  // Alone it is cut up too, so that it can be interrupted.
+  const bool is_done =
+      count ? run_together(body, closure, hired, count) : run_alone(body, closure, TASKS_PER_SHARE);
+  return is_done ? 0 : -1;
 }
 
-void begin_call(Call* call, Parallelism* parallelism, size_t input_bytes) {
-  *call = (Call){parallelism, input_bytes + 1, .is_alone = true, .outer = current_call};
+void begin_call(Call* call) {
+  const Parallelism* parallelism = call->parallelism;
+  call->is_alone = true;
+  call->outer = current_call;
   current_call = call;
   if (parallelism->threads == 1) return;
   call->start = nanoseconds();

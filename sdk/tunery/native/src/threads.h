@@ -5,6 +5,7 @@
 
 #include "abi.h"
 #include "errors.h"
+#include "interrupts.h"
 
 // A model's use of the workers.
 typedef struct {
@@ -21,14 +22,16 @@ void leave_pool(Parallelism* parallelism);
 
 typedef struct Call {
   Parallelism* parallelism;
-  size_t size;
+  Interrupts interrupts;
+  size_t size;  // Of its inputs, and never 0.
+  // `begin_call` sets the rest.
   int64_t start;
   bool is_alone;
   struct Call* outer;
 } Call;
 
 // This thread's loops between the two belong to the call.
-void begin_call(Call* call, Parallelism* parallelism, size_t input_bytes);
+void begin_call(Call* call);
 void end_call(Call* call);
 
 // It stands in for TVMBackendParallelLaunch.

@@ -67,7 +67,8 @@ typedef struct {
 // Any of its fields may be NULL. The functions are called on the thread that called `tunery_run`.
 typedef struct {
   void* user;
-  // It is asked between kernels, ten times a second. True ends the call with TUNERY_INTERRUPTED.
+  // It is asked up to ten times a second: between kernels, and within those that threads can share.
+  // True ends the call with TUNERY_INTERRUPTED.
   bool (*should_stop)(void* user);
   // It is told each kernel's time. Such a call does not advance the model's random operators.
   void (*on_kernel)(void* user, const char* name, double seconds);

@@ -17,9 +17,11 @@ from unittest import mock
 import click
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
+from scipy.signal import resample_poly
 
 import tunery
-from benchmarks.models.voice import RATE, vowels
+from benchmarks import speech
+from benchmarks.models.voice import RATE
 from benchmarks.service import running_service
 from benchmarks.tables import print_head, print_row
 from benchmarks.timed_job import finished_job
@@ -43,6 +45,7 @@ _TEXT = (
     "library, the graph and the weights where deployment pipelines fetch them by URL. "
 ) * 3
 _LINE_HEIGHT = 44
+_PIPER_RATE = 22_050
 
 
 @click.command(help=__doc__)
@@ -106,16 +109,26 @@ def _silero(bundle_of: Compile) -> list[str]:
     with mock.patch("onnxruntime.InferenceSession", tunery.InferenceSession):
         ours = silero.utils_vad.OnnxWrapper(bundle, force_onnx_cpu=True)
     models = {TUNERY: ours, ONNX_RUNTIME: silero.load_silero_vad(onnx=True)}
-    sound = torch.from_numpy(vowels(30))
+    sound = torch.from_numpy(_sentences())
     calls = {
-        name: partial(silero.get_speech_timestamps, sound, model, 0.3, min_speech_duration_ms=50)
-        for name, model in models.items()
+        name: partial(silero.get_speech_timestamps, sound, model) for name, model in models.items()
     }
     found, expected = (call() for call in calls.values())
     _require_equal(found, expected)
     one, other = (model.audio_forward(sound, RATE) for model in models.values())
     results = f"The same {len(found)} spans, and chances within {abs(one - other).max():.0e}"
-    return ["Silero VAD, 30 s of sound", *_race(calls, 1), results]
+    return [f"Silero VAD, {len(sound) / RATE:.0f} s of speech", *_race(calls, 1), results]
+
+
+def _sentences() -> Any:
+    """With a second of silence after each."""
+    speaker = speech.piper()
+    speak = racing.onnx_runtime_runner(speaker.path, threads=1)
+    parts = []
+    for length in range(20, 100, 10):
+        (sound,) = speak(speaker.inputs_of(length)).values()
+        parts += [resample_poly(sound.ravel(), RATE, _PIPER_RATE), np.zeros(RATE)]
+    return np.concatenate(parts).astype(np.float32)
 
 
 def _require_equal(found: list[Any], expected: list[Any]) -> None:

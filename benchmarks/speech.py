@@ -53,7 +53,7 @@ def _sentence(length: int) -> str:
     return "".join(itertools.islice(itertools.cycle(_PHONEMES), length))
 
 
-def _piper() -> _Speaker:
+def piper() -> _Speaker:
     file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
     path, settings = (download("rhasspy/piper-voices", file + end) for end in ("", ".json"))
     table = json.loads(settings.read_bytes())["phoneme_id_map"]
@@ -108,7 +108,7 @@ def main(
     click.echo(f"{hardware.cpu}, {hardware.level}, one thread, float32, {budget:g} s of tuning")
     with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
         for name in names or NAMES:
-            speaker = _piper() if name == PIPER else _kokoro(voice)
+            speaker = piper() if name == PIPER else _kokoro(voice)
             artifact = (keep or Path(scratch)) / name
             if not again:
                 _build(speaker, budget, Path(scratch), artifact)

@@ -24,8 +24,9 @@ SHOWN = [
 
 def real_signature(page, name):
     first, *rest = name.split(".")
-    (owner,) = (owner for owner in OWNERS[page] if first in dir(owner))
-    signature = inspect.signature(functools.reduce(getattr, rest, getattr(owner, first)))
+    found = (getattr(owner, first) for owner in OWNERS[page] if first in dir(owner))
+    signatures = (inspect.signature(functools.reduce(getattr, rest, each)) for each in found)
+    (signature,) = {tuple(each.parameters): each for each in signatures}.values()
     return signature.replace(parameters=[p for n, p in signature.parameters.items() if n != "self"])
 
 

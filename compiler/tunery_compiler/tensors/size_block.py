@@ -37,7 +37,7 @@ class SizeBlock:
         self._program.add(refusal(expression, message))
 
     def capacity(self, tensors: Sequence[tuple[Size, int]], least: int) -> Slot:
-        """The VM keeps a free buffer of every size that it has seen, so it must see few."""
+        """A runtime keeps free buffers by their sizes, so it must see few."""
         sizes = dict.fromkeys(
             tvm_ffi.StructuralKey(s.expression_of(n * size)) for n, size in tensors
         )

@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum { DEVICE_CPU = 1, DEVICE_CUDA = 2, DEVICE_OPENCL = 4, DEVICE_METAL = 8 };
-enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BFLOAT = 4, CODE_BOOL = 6 };
+enum { CODE_INT = 0, CODE_UINT = 1, CODE_FLOAT = 2, CODE_BOOL = 6 };
 
 typedef struct {
   int32_t kind, number;

@@ -27,7 +27,7 @@ static const struct {
     {"vm.builtin.read_if_cond", OP_READ_CONDITION, 1},
     {"vm.builtin.to_device", OP_TO_DEVICE, 2},
     {"runtime.TVMTensorCopyFromTo", OP_COPY_INTO, 2},
-    {"vm.builtin.make_tuple", OP_RETURN, 0},  // A function makes one, as the last thing it does.
+    {"vm.builtin.make_tuple", OP_RETURN, 0},  // A function makes one, of its results.
 };
 
 // A function of the program, a kernel, or one that is built in.
@@ -221,6 +221,7 @@ Function decode_function(Loader* loader, const Program* program, const char* nam
   function->code = KEPT(loader, Instruction, function->length);
   for (size_t position = 0; position < function->length; position++) decode(&decoder, position);
   const Instruction* last = &function->code[function->length - 1];
+  while (last > function->code && last->operation == OP_CLEAR) last--;  // They are never reached.
   require(loader, last->operation == OP_RETURN && (size_t)last->count == output_count);
   return *function;
 }

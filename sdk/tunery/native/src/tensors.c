@@ -6,11 +6,10 @@ static const struct {
   const char* name;
   uint8_t code, bits;
 } TYPES[] = {
-    {"float32", CODE_FLOAT, 32},   {"int64", CODE_INT, 64},     {"int32", CODE_INT, 32},
-    {"int16", CODE_INT, 16},       {"int8", CODE_INT, 8},       {"uint64", CODE_UINT, 64},
-    {"uint32", CODE_UINT, 32},     {"uint16", CODE_UINT, 16},   {"uint8", CODE_UINT, 8},
-    {"float64", CODE_FLOAT, 64},   {"float16", CODE_FLOAT, 16}, {"bool", CODE_BOOL, 8},
-    {"bfloat16", CODE_BFLOAT, 16},
+    {"float32", CODE_FLOAT, 32}, {"int64", CODE_INT, 64},     {"int32", CODE_INT, 32},
+    {"int16", CODE_INT, 16},     {"int8", CODE_INT, 8},       {"uint64", CODE_UINT, 64},
+    {"uint32", CODE_UINT, 32},   {"uint16", CODE_UINT, 16},   {"uint8", CODE_UINT, 8},
+    {"float64", CODE_FLOAT, 64}, {"float16", CODE_FLOAT, 16}, {"bool", CODE_BOOL, 8},
 };
 enum { TYPE_COUNT = sizeof TYPES / sizeof *TYPES };
 

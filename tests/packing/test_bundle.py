@@ -228,7 +228,7 @@ def test_an_aarch64_bundle_runs_under_qemu_and_refuses_other_cpus(for_arm, site,
 
     files = "--inputs=x.npz", "--outputs=y.npz"
     older = finished([*command, *files], folder, PYTHONPATH=str(site), QEMU_CPU="cortex-a53")
-    assert older.returncode == 2 and "this machine lacks some" in older.stderr
+    assert older.returncode == 2 and "this machine lacks: " in older.stderr
     assert "is for aarch64-linux-gnu" in finished([sys.executable, "run.py", *files], folder).stderr
 
 
@@ -240,7 +240,7 @@ def test_the_cpp_example_runs_under_qemu(for_arm, tmp_path):
     command = [*QEMU, "./run_model"]
     for_arm.check_cpp(command, folder, QEMU_CPU="neoverse-n1")
     assert (
-        "this machine lacks some"
+        "this machine lacks: "
         in finished([*command, ".", "x0.npy", "x1.npy"], folder, QEMU_CPU="cortex-a53").stderr
     )
 

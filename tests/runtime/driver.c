@@ -45,8 +45,9 @@ static void* run_loops(void* unused) {
   for (int round = 0; round < 1500; round++) {
     Work work = {.failing = rand() % 512};
     const bool has_failed = run_loop(count_runs, &work, false);
-    for (int task = 0; task < work.count; task++)
+    for (int task = 0; task < work.count; task++) {
       assert(work.runs[task] == 1 || (has_failed && !work.runs[task]));
+    }
     assert(has_failed == (work.failing < work.count));
     if (has_failed) assert(atoi(tunery_last_error() + strlen("task ")) == work.failing);
   }
@@ -85,8 +86,9 @@ static tunery_status call(int64_t rounds, const tunery_hooks* hooks, float* firs
 
 static void* make_calls(void* expected) {
   float first;
-  for (int round = 0; round < 50; round++)
+  for (int round = 0; round < 50; round++) {
     assert(!call(3, NULL, &first) && first == *(float*)expected);
+  }
   assert(call(INT64_MAX, &(tunery_hooks){.should_stop = always}, &first) == TUNERY_INTERRUPTED);
   return NULL;
 }

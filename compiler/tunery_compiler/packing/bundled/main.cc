@@ -115,8 +115,9 @@ void RunOnFiles(const Model& model, const std::vector<Path>& paths) {
 uint64_t ParseSeed(const std::string& text) {
   uint64_t seed = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
-  if (error != std::errc() || *end)
+  if (error != std::errc() || *end) {
     throw std::runtime_error("A seed is a whole number, and not negative.");
+  }
   return seed;
 }
 
@@ -129,8 +130,9 @@ int main(int count, char** arguments) {
       seed = ParseSeed(arguments[2]);
       count -= 2, arguments += 2;
     }
-    if (count < 2)
+    if (count < 2) {
       throw std::runtime_error("Give the bundle's folder, and then an .npy file for each input.");
+    }
     Model model(std::filesystem::absolute(arguments[1]));
     if (seed) model.Seed(*seed);
     RunOnFiles(model, {arguments + 2, arguments + count});

@@ -34,8 +34,9 @@ struct Array {
 // Empty if it is no such file.
 inline std::string ReadHeader(std::istream& file) {
   std::string start(kMagic.size() + 2, '\0'), header;
-  if (file.read(start.data(), start.size()) && start.rfind(kMagic, 0) == 0)
+  if (file.read(start.data(), start.size()) && start.rfind(kMagic, 0) == 0) {
     std::getline(file, header);
+  }
   return header;
 }
 
@@ -46,8 +47,9 @@ inline Array Read(const std::filesystem::path& path) {
   for (const auto& [name, code] : kTypes) {
     if (header.rfind("{'descr': '" + code + "'", 0) == 0) array.dtype = name;
   }
-  if (array.dtype.empty())
+  if (array.dtype.empty()) {
     throw std::runtime_error(path.string() + " is no .npy file that can be read.");
+  }
   std::istringstream sizes(header.substr(header.find('(') + 1));
   for (int64_t size; sizes >> size && size >= 0; sizes.ignore()) array.shape.push_back(size);
 

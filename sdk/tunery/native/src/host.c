@@ -13,25 +13,26 @@ static const char TVM_VERSION[] = "0.27.0.post1";
 #ifdef __aarch64__
 static const char TRIPLE[] = "aarch64-linux-gnu";
 
-static bool has_all(Loader* loader, const Json* bits, unsigned long word) {
-  return bits->kind == JSON_NULL || !(json_integer(loader, bits) & ~getauxval(word));
-}
+// The bits of the kernel's two words, those of the second from 64 on.
+static const char* const FEATURES[128] = {
+    [0] = "fp",       [1] = "asimd",     [7] = "crc32",  [8] = "atomics",  [9] = "fphp",
+    [10] = "asimdhp", [12] = "asimdrdm", [15] = "lrcpc", [20] = "asimddp", [64 + 13] = "i8mm",
+};
 
-static void check_features(Loader* loader, const Json* target) {
-  if (has_all(loader, json_field(target, "hwcap"), AT_HWCAP) &&
-      has_all(loader, json_field(target, "hwcap2"), AT_HWCAP2)) {
-    return;
+// With a space on both sides of each.
+static const char* cpu_flags(Loader* loader) {
+  const unsigned long words[] = {getauxval(AT_HWCAP), getauxval(AT_HWCAP2)};
+  const char* flags = " ";
+  for (int bit = 0; bit < 128; bit++) {
+    if (FEATURES[bit] && words[bit / 64] >> bit % 64 & 1) {
+      flags = formatted(loader, "%s%s ", flags, FEATURES[bit]);
+    }
   }
-  const char* needed = "";
-  EACH (feature, json_field(target, "features")) {
-    needed = formatted(loader, "%s%s%s", needed, *needed ? ", " : "", json_text(loader, feature));
-  }
-  incompatible(loader, "needs CPU features of which this machine lacks some: %s", needed);
+  return flags;
 }
 #else
 static const char TRIPLE[] = "x86_64-linux-gnu";
 
-// With a space on both sides of each.
 static const char* cpu_flags(Loader* loader) {
   enum { LONGEST = 16384 };
   char* line = SCRATCH(loader, char, LONGEST);
@@ -43,6 +44,7 @@ static const char* cpu_flags(Loader* loader) {
   *strchrnul(line, '\n') = ' ';
   return line;
 }
+#endif
 
 static void check_features(Loader* loader, const Json* target) {
   const char *flags = cpu_flags(loader), *missing = "";
@@ -54,7 +56,6 @@ static void check_features(Loader* loader, const Json* target) {
   }
   if (*missing) incompatible(loader, "needs CPU features that this machine lacks: %s", missing);
 }
-#endif
 
 void check_host(Loader* loader, const Json* manifest) {
   const Json* target = json_field(manifest, "target");

@@ -44,8 +44,9 @@ static void bind_import(const Image* image, const char* name, void* function) {
     require(image->loader, table->sh_link < header->e_shnum);
     Elf64_Sym* symbols = part_of(image, table->sh_offset, table->sh_size);
     for (Elf64_Sym* each = symbols; each < symbols + table->sh_size / sizeof *each; each++) {
-      if (strcmp(part_of(image, sections[table->sh_link].sh_offset + each->st_name, 1), name))
+      if (strcmp(part_of(image, sections[table->sh_link].sh_offset + each->st_name, 1), name)) {
         continue;
+      }
       each->st_shndx = SHN_ABS;
       each->st_value = (uintptr_t)function;
       each->st_other = STV_HIDDEN;
@@ -69,8 +70,9 @@ static void close_descriptor(void* descriptor) { close((intptr_t)descriptor); }
 static char* private_copy(const Image* image) {
   Loader* loader = image->loader;
   int descriptor = memfd_create("model.so", MFD_CLOEXEC);
-  if (descriptor >= 0)
+  if (descriptor >= 0) {
     defer(loader, &loader->scratch, close_descriptor, (void*)(intptr_t)descriptor);
+  }
   struct stat status;
   if (descriptor < 0 || write(descriptor, image->bytes, image->size) != (ssize_t)image->size ||
       fstat(descriptor, &status)) {

@@ -42,8 +42,9 @@ static Reader open_listed(Loader* loader, const Json* manifest, const char* name
 static void make_room_for(Function* largest, const Function* function) {
   if (function->registers > largest->registers) largest->registers = function->registers;
   if (function->most_rank > largest->most_rank) largest->most_rank = function->most_rank;
-  if (function->most_operands > largest->most_operands)
+  if (function->most_operands > largest->most_operands) {
     largest->most_operands = function->most_operands;
+  }
 }
 
 static void load(Loader* loader, tunery_model* model, int threads) {
@@ -52,8 +53,9 @@ static void load(Loader* loader, tunery_model* model, int threads) {
   check_host(loader, manifest);
   const Json *target = json_field(manifest, "target"), *gpu = json_field(target, "gpu");
   const int built_for = json_integer(loader, json_field(target, "threads"));
-  if (gpu->kind != JSON_NULL)
+  if (gpu->kind != JSON_NULL) {
     model->gpu = gpu_start(loader, json_text(loader, json_field(gpu, "api")));
+  }
 
   Reader file = open_listed(loader, manifest, "model.params");
   const Weights weights = read_weights(loader, &file, model->gpu);
@@ -98,8 +100,9 @@ static size_t results_kept_per_machine(const tunery_model* model) {
 void tunery_unload(tunery_model* model) {
   if (!model) return;
   leave_pool(&model->parallelism);
-  for (Machine* machine; (machine = model->idle); free_machine(machine))
+  for (Machine* machine; (machine = model->idle); free_machine(machine)) {
     model->idle = machine->next_idle;
+  }
   keep_more_results(-(ptrdiff_t)(model->machine_count * results_kept_per_machine(model)));
   arena_clear(&model->arena);
   free(model);
@@ -160,8 +163,9 @@ static bool run(tunery_model* model, Machine* machine, const Variant* variant,
     input_bytes += bytes_of(&machine->registers[n].tensor);
   }
   const size_t state = variant->random_state;
-  if (state != SIZE_MAX && !give_random_state(model, machine, state, !hooks->on_kernel))
+  if (state != SIZE_MAX && !give_random_state(model, machine, state, !hooks->on_kernel)) {
     return false;
+  }
 
   Pool* const outer_pool = scratch_pool;  // A hook may make a call within this one.
   scratch_pool = &machine->host;

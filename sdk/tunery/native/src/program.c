@@ -113,8 +113,9 @@ const Program* read_program(Loader* loader, void* library) {
   require(loader, read_int64(&reader) == 0);  // Memory scopes.
   program->constant_count = read_count(&reader, 1);
   program->constants = KEPT(loader, Value, program->constant_count);
-  for (size_t n = 0; n < program->constant_count; n++)
+  for (size_t n = 0; n < program->constant_count; n++) {
     program->constants[n] = read_constant(&reader);
+  }
   program->starts = read_numbers(&reader, &program->instruction_count);
   program->words = read_numbers(&reader, &program->word_count);
   return program;
@@ -165,8 +166,9 @@ static void decode_operands(Decoder* decoder, Instruction* instruction, size_t c
   require(decoder->loader, count < decoder->program->word_count);
   instruction->count = count;
   instruction->operands = KEPT(decoder->loader, Operand, count);
-  for (size_t n = 0; n < count; n++)
+  for (size_t n = 0; n < count; n++) {
     instruction->operands[n] = operand_of(decoder, next_word(decoder));
+  }
   Function* function = &decoder->function;
   if (instruction->count > function->most_operands) function->most_operands = count;
 }
@@ -232,8 +234,9 @@ static bool mark_sources(const Instruction* each, bool* is_returned) {
   int count = each->operation == OP_RETURN ? each->count : passes_on && is_returned[each->result];
   bool is_new = false;
   for (const Operand* source = each->operands; source < each->operands + count; source++) {
-    if (!source->constant && !is_returned[source->place])
+    if (!source->constant && !is_returned[source->place]) {
       is_new = is_returned[source->place] = true;
+    }
   }
   return is_new;
 }
@@ -256,7 +259,8 @@ void give_results_their_own_memory(Loader* loader, Function* function) {
     }
   }
   for (Instruction* each = first; each < end; each++) {
-    if (each->operation == OP_ALLOCATE_STORAGE && !is_needed[each->result])
+    if (each->operation == OP_ALLOCATE_STORAGE && !is_needed[each->result]) {
       each->operation = OP_NOTHING;
+    }
   }
 }

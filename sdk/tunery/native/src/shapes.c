@@ -136,8 +136,9 @@ static void refuse(const Graph* graph, const tunery_tensor* inputs) {
   }
   size_t left_out = 0;
   for (size_t n = 0; n < count; n++) {
-    if (!inputs[n].dtype)
+    if (!inputs[n].dtype) {
       explain(left_out++ ? ", '%s'" : " The call took the default of '%s'", specs[n].name);
+    }
   }
   if (left_out) explain(".");
 }

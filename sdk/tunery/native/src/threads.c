@@ -28,6 +28,7 @@ enum {
   CROWDED_SPIN_NS = 10000,
   CROWDED_FOR_NS = 100000000,
 };
+// It is in the word that a thread sleeps on, so that no change of the word can miss the sleeper.
 static const unsigned IS_AWAITED = 1u << 31;
 
 // A worker may come to one that has ended, or has been followed by another. It reads no more than
@@ -48,8 +49,8 @@ typedef struct {
 typedef struct {
   _Alignas(64) _Atomic(Loop*) hired_for;
   atomic_int share;
-  atomic_uint summons;  // It counts them.
-  atomic_bool is_asleep, must_end;
+  atomic_uint summons;  // Their count, with IS_AWAITED while the worker sleeps.
+  atomic_bool must_end;
   pthread_t thread;
   Loop loop;  // For the caller that has hired it before any other.
 } Worker;
@@ -121,8 +122,9 @@ static void work_on(Loop* loop, int own) {
       done += run_from(loop, share, untaken & 1 ? 0 : middle_of(untaken));
     }
   }
-  if (done && atomic_fetch_sub(&loop->unfinished, done) == (done | IS_AWAITED))
+  if (done && atomic_fetch_sub(&loop->unfinished, done) == (done | IS_AWAITED)) {
     wake(&loop->unfinished);
+  }
 }
 
 // Whether this thread has lately been put off its core.
@@ -139,9 +141,9 @@ static bool is_crowded(void) {
 static void await_summons(Worker* worker, unsigned seen) {
   if (spin_while(&worker->summons, seen, CROWDED_SPIN_NS)) return;
   if (!is_crowded() && spin_while(&worker->summons, seen, SPIN_NS)) return;
-  worker->is_asleep = true;
-  sleep_while(&worker->summons, seen);
-  worker->is_asleep = false;
+  const unsigned asleep = seen | IS_AWAITED;
+  if (!atomic_compare_exchange_strong(&worker->summons, &seen, asleep)) return;
+  while (worker->summons == asleep) sleep_while(&worker->summons, asleep);
 }
 
 static void* work(void* argument) {
@@ -160,8 +162,8 @@ static void* work(void* argument) {
 }
 
 static void summon(Worker* worker) {
-  worker->summons++;
-  if (worker->is_asleep && atomic_exchange(&worker->is_asleep, false)) wake(&worker->summons);
+  const unsigned next = (worker->summons + 1) & ~IS_AWAITED;  // Only its hirer counts.
+  if (atomic_exchange(&worker->summons, next) & IS_AWAITED) wake(&worker->summons);
 }
 
 static Worker* new_worker(void) {
@@ -248,13 +250,11 @@ static bool run_together(LoopBody body, void* closure, Worker** hired, int count
 int tunery_parallel_loop(LoopBody body, void* closure, int) {
   Call* call = current_call;
   const Parallelism* parallelism = call ? call->parallelism : &outside_calls;
-  if (call && call->is_alone && parallelism->threads > 1 &&
-      nanoseconds() - call->start > BRIEF_CALL_NS) {
+  if (call && call->is_alone && parallelism->threads > 1) {
+    if (nanoseconds() - call->start <= BRIEF_CALL_NS) return run_alone(body, closure, 1) ? 0 : -1;
     call->is_alone = false;
     pool.callers++;
   }
-  if (call && call->is_alone && parallelism->threads > 1)
-    return run_alone(body, closure, 1) ? 0 : -1;
   Worker* hired[MOST_THREADS];
   const int count = hire(parallelism, hired);
   // Alone it is cut up too, so that it can be interrupted.

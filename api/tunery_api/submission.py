@@ -54,7 +54,7 @@ def request_digest(wanted: Request) -> str:
 
 def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     model = store().models.get(project(), wanted.model).document
-    origin.model_name = shown_name(wanted.model_name or "") or next(iter(model.names), model.name)
+    origin.model_name = shown_name(wanted.model_name or "") or model.last_name
     wanted = wanted.model_copy(update={"model_name": None})
     calibration = None
     if wanted.calibration is not None:

@@ -5,7 +5,7 @@ import platform
 from collections.abc import Iterable
 from pathlib import Path
 
-from tunery.native.library import library_for
+from tunery.native.library import own_library
 
 CPU_INFO = Path("/proc/cpuinfo")
 # These ask `getauxval` for two words of an Arm CPU's features. The second has the bits from 64 on.
@@ -53,4 +53,4 @@ def cpu_features() -> set[str]:
 
 def allowed_cores() -> int:
     """The cores that this thread may use: its affinity, within its container's CPU quota."""
-    return ctypes.CDLL(str(library_for())).tunery_allowed_cores()
+    return own_library().tunery_allowed_cores()

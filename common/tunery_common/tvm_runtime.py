@@ -13,16 +13,10 @@ from typing import Any
 from tunery.arrays import Array, aligned_empty
 from tunery.documents import Gpu
 from tunery.hardware.gpus import DEVICE_TYPES
-from tunery.native.library import library_for
+from tunery.native.library import own_library
 from tunery.runtime.gpus import load_tvm_runtime
 
-REFUSAL = "TuneryRefusal"  # The kind of error with which an artifact's own checks fail.
-
 _CPU, _POOLED_ALLOCATOR = 1, 2
-
-
-class Refusal(Exception):
-    """An artifact has found its inputs' sizes or values unusable."""
 
 
 @functools.cache
@@ -31,9 +25,8 @@ def ffi() -> Any:
     import tvm_ffi
 
     load_tvm_runtime()
-    tvm_ffi.register_error(REFUSAL, Refusal)
     # So kernels are timed on the threads that will run them. TVM's own pool hangs after a fork.
-    loop = ctypes.CDLL(str(library_for())).tunery_parallel_loop
+    loop = own_library().tunery_parallel_loop
     ctypes.CDLL(None).TVMFFIEnvModRegisterContextSymbol(b"__TVMBackendParallelLaunch", loop)
     return tvm_ffi
 
@@ -41,7 +34,7 @@ def ffi() -> Any:
 def use_threads(threads: int) -> int:
     """For this process's kernels. It returns their count, which the cores may limit."""
     ffi()
-    return ctypes.CDLL(str(library_for())).tunery_use_threads(threads)
+    return own_library().tunery_use_threads(threads)
 
 
 def open_library(code: bytes) -> Any:

@@ -1,6 +1,5 @@
 """Threads, forks, signals and unloading. A call with endless `rounds` stands for a long one."""
 
-import ctypes
 import gc
 import os
 import subprocess
@@ -17,7 +16,7 @@ from tests.compiling import unverified
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.memory import in_new_process
 from tests.tar_files import untar
-from tunery.native.library import library_for
+from tunery.native.library import own_library
 from tunery_common.host_cpu import allowed_cores
 
 LOADERS = {
@@ -175,5 +174,5 @@ def test_a_containers_cpu_limit_is_found(groups, files, limit, tmp_path):
         path = (tmp_path / "sys/fs/cgroup" / name).resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{content}\n")
-    found = ctypes.CDLL(str(library_for())).tunery_cpu_limit(os.fsencode(tmp_path))
+    found = own_library().tunery_cpu_limit(os.fsencode(tmp_path))
     assert found == (limit or 2**31 - 1)

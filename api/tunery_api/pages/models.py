@@ -80,7 +80,7 @@ def show_model(model_id: str) -> str:
 def _name(model: Model, fields: Mapping[str, str]) -> str | None:
     """The page and its form carry it, since a colleague may upload the same bytes under another."""
     asked = fields.get("model_name")
-    return asked if asked in model.names else next(iter(model.names), model.name)
+    return asked if asked in model.names else model.last_name
 
 
 def _model_page(

@@ -8,18 +8,18 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunery_common.tvm_runtime import REFUSAL
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.scalars import Index, Size, Value
 from tunery_compiler.tensors.tensor import Tensor
 from tunery_compiler.tir.program import Expr, Memory, Program, Register
 
+_REFUSAL = "TuneryRefusal"  # The kind of error with which an artifact's own checks fail.
 TENSOR_LOAD = tvm.ir.Op.get("te.tensor_load")
 
 
 def refusal(unless: Expr, message: str) -> Any:
     # TVM's wrapper has the names of the first two arguments the wrong way round.
-    return tirx.AssertStmt(unless, tvm.ir.StringImm(REFUSAL), [tvm.ir.StringImm(message)])
+    return tirx.AssertStmt(unless, tvm.ir.StringImm(_REFUSAL), [tvm.ir.StringImm(message)])
 
 
 class Code:

@@ -28,6 +28,10 @@ class Model(BaseModel):
         "shapes or samples name it. Null for an upload of an earlier release.",
     )
 
+    @property
+    def last_name(self) -> str | None:
+        return self.names[0] if self.names else self.name
+
 
 class Samples(BaseModel):
     id: str

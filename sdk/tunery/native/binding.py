@@ -65,9 +65,9 @@ class NativeModel:
         for name in _CHECKED:
             if _sha256(folder / name) != manifest.get("files", {}).get(name, {}).get("sha256"):
                 raise self._damaged(folder / name, f"does not match its digest in {_MANIFEST}")
-        self.variants = self._read_json(folder / _GRAPH)["variants"]
+        variant = self._read_json(folder / _GRAPH)["variants"][0]
         self.labels = manifest.get("labels", {})
-        inputs, outputs = self.variants[0]["inputs"], self.variants[0]["outputs"]
+        inputs, outputs = variant["inputs"], variant["outputs"]
         self._input_names = tuple(spec["name"] for spec in inputs)
         self._optional = [spec["name"] for spec in inputs if spec.get("optional")]
         self._output_names = [spec["name"] for spec in outputs]

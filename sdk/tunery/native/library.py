@@ -3,6 +3,7 @@
 The wheel's build runs this file by itself, so it imports nothing of Tunery's.
 """
 
+import ctypes
 import functools
 import hashlib
 import os
@@ -31,6 +32,11 @@ _OPTIONS = (
 
 def library_for(machine: str = platform.machine()) -> Path:
     return built_folder() / machine / NAME
+
+
+@functools.cache
+def own_library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(library_for()))
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """Takes from a bundle.tar.gz the files that a load reads."""
 
 import contextlib
-import gzip
 import re
 import shutil
 import tarfile
@@ -13,7 +12,7 @@ from pathlib import Path
 from tunery.errors import InputError, last_line, writing_to
 from tunery.native.binding import LOADED_FILES
 
-_DAMAGE = (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error)
+_DAMAGE = (tarfile.TarError, OSError, EOFError, zlib.error)
 _OF_TVM = re.compile(r"runtime/lib/libtvm_\w+\.so")  # A GPU's model needs them.
 _CHUNK = 2**20
 
@@ -41,7 +40,7 @@ def _unpack(path: Path, folder: Path) -> None:
                 name = member.name.removeprefix("./")
                 if member.isfile() and (name in LOADED_FILES or _OF_TVM.fullmatch(name)):
                     _extract(archive, member, folder / name)
-    except (*_DAMAGE, OSError) as error:
+    except _DAMAGE as error:
         cause = "" if "could not be opened" in str(error) else f" ({last_line(error)})"
         raise InputError(
             "invalid_artifact",

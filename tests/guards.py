@@ -6,6 +6,7 @@ import mmap
 import threading
 from collections import defaultdict
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -75,7 +76,9 @@ def outputs_within_guards(candidate, calls, folder):
     process = Forked(lambda: _Guarded(path), min(target.threads, 2))
     try:
         for arrays, sizes in calls:
-            packed = replace(arrays, constants=tuple(map(candidate.pack, arrays.constants)))
+            packed = replace(
+                arrays, constants=tuple(map(candidate.pack, arrays.constants, count()))
+            )
             yield [process.call(600, _Guarded.run, packed, sizes, end) for end in (False, True)]
     finally:
         process.close()

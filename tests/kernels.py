@@ -1,6 +1,7 @@
 """Single kernels, built for other vector units than this machine's and run on any data."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def built(candidate):
     def run(inputs, weights=(), operands=()):
         output = np.full(work.output_shape, 12345, np.float32)
         arrays = list(
-            map(aligned_copy, [*inputs, *map(candidate.pack, weights), *operands, output])
+            map(aligned_copy, [*inputs, *map(candidate.pack, weights, count()), *operands, output])
         )
         tvm_runtime.use_threads(target.threads)
         kernel(*map(tvm_runtime.ffi().from_dlpack, arrays))

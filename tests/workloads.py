@@ -5,6 +5,7 @@ from tunery_compiler.workloads import (
     Attention,
     Axis,
     BlockDense,
+    Chain,
     Concatenate,
     Conv,
     Dense,
@@ -19,10 +20,13 @@ from tunery_compiler.workloads import (
 from tunery_compiler.workloads.epilogue import Epilogue, Step
 
 DECODER_TEMPLATES = ("attention_step", "block_dense", "rotary")  # They have tests of their own.
+# These have too, and take only fixed sizes.
+FIXED_TEMPLATES = ("compact_winograd", "strassen", "depth_first", "layer_by_layer")
 FLOAT_TEMPLATES = [
     template
     for template in TEMPLATES
-    if "float32" in template.input_types and template.name not in DECODER_TEMPLATES
+    if "float32" in template.input_types
+    and template.name not in DECODER_TEMPLATES + FIXED_TEMPLATES
 ]
 
 RESIDUAL = Epilogue(
@@ -113,6 +117,59 @@ def rotary(draw, batch):
     return Rotary(batch=batch, depth=shape[-1], inputs=views)
 
 
+def wide_conv(draw, **common):
+    """A wide window, a strided one, or a model's first layer."""
+    kernel, stride = draw.choice([(4, 1), (5, 1), (3, 2), (3, 2), (4, 2), (5, 2), (7, 2), (11, 4)])
+    is_first = stride > 2 or draw.random() < 0.4
+    return Conv(
+        y=axis(draw, kernel, stride, 1),
+        x=axis(draw, kernel, stride, 1),
+        channels=(8 if stride == 1 else draw.choice([2, 3])) if is_first else draw.choice([9, 32]),
+        filters=draw.choice([8, 17, 64]),
+        planar_input=is_first and draw.random() < 0.7,
+        **common,
+    )
+
+
+def chain(draw):
+    batch, channels = draw.randint(1, 3), draw.choice([3, 8])
+    sizes, layers = [draw.randint(20, 45), draw.randint(9, 30)], []
+    kinds = [
+        draw.choice(["conv", "conv", "dense", "depthwise"]),
+        draw.choice(["depthwise", "pool"]),
+    ]
+    for kind in kinds + draw.choices(["dense", "depthwise", "pool"], k=draw.randint(0, 3)):
+        common, filters = (
+            {"epilogue": draw.choice([Epilogue(), RESIDUAL])},
+            draw.choice([8, 24, 35]),
+        )
+        if kind == "dense":
+            rows = batch * sizes[0] * sizes[1]
+            layers.append(Dense(rows=rows, depth=channels, columns=filters, **common))
+        else:
+            kernel, stride = draw.choice([1, 3, 3, 5, 7]), draw.choice([1, 1, 2])
+            dilation = 2 if kernel == 3 and draw.random() < 0.2 else 1
+            y, x = (_over(draw, size, kernel, stride, dilation) for size in sizes)
+            common |= {"batch": batch, "y": y, "x": x, "channels": channels}
+            sizes = [y.outputs, x.outputs]
+        if kind == "conv":
+            layers.append(Conv(filters=filters, planar_input=draw.random() < 0.7, **common))
+        elif kind == "depthwise":
+            layers.append(Conv(filters=channels, groups=channels, **common))
+        elif kind == "pool":
+            layers.append(Pool(operator=draw.choice(["max_pool", "average_pool"]), **common))
+        channels = layers[-1].output_shape[-1]
+    return Chain(layers=layers)
+
+
+def _over(draw, size, kernel, stride, dilation):
+    span = (kernel - 1) * dilation + 1
+    before, after = (draw.randint(0, kernel // 2) if size > span else span // 2 for _ in "ba")
+    outputs = (size + before + after - span) // stride + 1
+    window = {"kernel": kernel, "stride": stride, "dilation": dilation}
+    return Axis(size=size, before=before, after=after, outputs=outputs, **window)
+
+
 def workload_for(name, draw):
     def size():
         return draw.choice([1, 3, 8, 17, 32, 50, 96])
@@ -120,6 +177,11 @@ def workload_for(name, draw):
     common = {"epilogue": draw.choice([Epilogue(), RESIDUAL])}
     if name == "dense":
         return Dense(rows=size(), depth=size() * draw.choice([1, 24]), columns=size(), **common)
+    if name == "strassen":
+        depth, columns = draw.choice([256, 288, 768]), draw.choice([256, 320, 384])
+        return Dense(rows=draw.choice([96, 101, 300]), depth=depth, columns=columns, **common)
+    if name in ("depth_first", "layer_by_layer"):
+        return chain(draw)
     if name == "attention":
         return attention(draw)
     if name == "attention_step":
@@ -156,6 +218,11 @@ def workload_for(name, draw):
     if name == "winograd_conv":
         y, x = axis(draw, 3, 1, 1), axis(draw, 3, 1, 1)
         return Conv(y=y, x=x, channels=size() + 7, filters=size() + 7, **common)
+    if name == "wide_winograd":
+        return wide_conv(draw, **common)
+    if name == "compact_winograd":
+        y, x = (_over(draw, draw.randint(1, most), 3, 1, 1) for most in (4, 12))
+        return Conv(y=y, x=x, channels=draw.choice([32, 96, 128]), filters=size() + 7, **common)
     if name == "signal_conv":
         x = axis(draw, kernel=draw.choice([3, 5, 35]))
         x = x.model_copy(update={"before": x.before + x.stride, "outputs": x.outputs + 1})

@@ -10,7 +10,7 @@ import tunery
 from tests.compiling import HOST, Notebook, build, source_of
 from tests.graphs import assert_matches_onnxruntime, small_cnn
 from tests.tuning import SMALL
-from tests.workloads import DECODER_TEMPLATES, FLOAT_TEMPLATES, workload_for
+from tests.workloads import DECODER_TEMPLATES, FIXED_TEMPLATES, FLOAT_TEMPLATES, workload_for
 from tunery.documents import Operator
 from tunery_common import tvm_runtime
 from tunery_compiler.importing import import_source
@@ -69,7 +69,7 @@ def test_every_step_of_an_epilogue_can_be_scheduled():
 
 
 def test_every_workload_can_be_named_in_ops_and_read_from_its_record():
-    names = [*(template.name for template in FLOAT_TEMPLATES), *DECODER_TEMPLATES]
+    names = [*(template.name for template in FLOAT_TEMPLATES), *DECODER_TEMPLATES, *FIXED_TEMPLATES]
     workloads = [workload_for(name, random.Random(0)) for name in names]
     assert {workload.operator for workload in workloads} == set(typing.get_args(Operator))
     assert [parse_workload(w.model_dump(mode="json")) for w in workloads] == workloads

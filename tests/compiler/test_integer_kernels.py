@@ -12,7 +12,7 @@ from tests.guards import outputs_within_guards
 from tests.kernels import any_x86
 from tests.open_workloads import open_workload_for, some_sizes
 from tests.quantised_workloads import ADD_BYTES, REQUANTISE, quantised
-from tests.workloads import DECODER_TEMPLATES, FLOAT_TEMPLATES, workload_for
+from tests.workloads import DECODER_TEMPLATES, FIXED_TEMPLATES, FLOAT_TEMPLATES, workload_for
 from tunery_common import tvm_runtime
 from tunery_compiler.kernels import micro
 from tunery_compiler.kernels.candidates import Candidate, Candidates
@@ -61,7 +61,7 @@ def with_any_microkernel(name, work, draw, seed, among=OF_INTEGERS):
 
 def test_every_template_is_tried_on_floats_or_on_bytes():
     floats = (template.name for template in FLOAT_TEMPLATES)
-    assert BY_NAME.keys() == {*SHAPES, *floats, *DECODER_TEMPLATES}
+    assert BY_NAME.keys() == {*SHAPES, *floats, *DECODER_TEMPLATES, *FIXED_TEMPLATES}
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -77,7 +77,7 @@ def test_threads_that_outnumber_the_tiles_leave_them_alone(name, tmp_path):
             {"outputs": 2},
         ),
     }[name]
-    template = templates_for(work, target)[-1]
+    template = next(each for each in templates_for(work, target) if each.name == name)
     knobs = template.settings.nearest({"rows": 8, "block": 2} | wanted)
     generator = np.random.default_rng(0)
     calls = [(arrays_for(sized(work, [n]), generator), [n]) for n in (1, 9, 20)]

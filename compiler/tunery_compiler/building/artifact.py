@@ -57,11 +57,11 @@ def write_artifact(
     """`records` are those that led to the selection."""
     folder.mkdir(parents=True, exist_ok=True)
     parameters, packed_types, variants = _Parameters(), {}, []
-    for function in program.functions:
+    for number, function in enumerate(program.functions):
         names = list[str]()
         for each in function.parameters:
             if isinstance(each, Weights):
-                packed = selection[each.kernel.workload].pack(each.values)
+                packed = each.packed(selection)
                 packed_types[each] = TensorType.of(packed)
                 names.append(parameters.add("weights", packed))
             elif function.is_random and not names:
@@ -69,7 +69,11 @@ def write_artifact(
             else:
                 names.append(parameters.add("constant", each))
         defaults = {name: parameters.add_default(each) for name, each in function.defaults.items()}
-        stored = {"parameters": names, "defaults": defaults}
+        stored = {
+            "parameters": names,
+            "defaults": defaults,
+            "calls": program.calls(selection, number),
+        }
         variants.append(function.variant.model_copy(update=stored))
     tvm.runtime.save_param_dict_to_file(parameters.tensors, str(folder / PARAMS))
 
@@ -77,6 +81,6 @@ def write_artifact(
 
     (folder / GRAPH).write_text(Graph(variants=variants).model_dump_json(indent=1), "utf-8")
     (folder / RECORDS).write_text(as_text(records), "utf-8")
-    templates = (selection[kernel.workload].template for kernel in program.kernels)
+    templates = (selection[kernel.workload].template for kernel in program.called(selection))
     used = (feature for template in templates for feature in template.cpu_features)
     return ManifestWriter.start(folder, program.target, used, program.labels)

@@ -4,10 +4,11 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from tunery.arrays import Array
@@ -17,6 +18,7 @@ from tunery_compiler.building.sizes import RunSizes
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.conditions import conditions_of
 from tunery_compiler.graph.inference import element_pattern
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.operators.control_flow import Subgraph
 from tunery_compiler.operators.elementwise import in_bfloat16
 from tunery_compiler.operators.guards import GUARD, guard
@@ -27,8 +29,10 @@ from tunery_compiler.operators.windows import unfold
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.branches import OpenRank, Result, choose, of_fixed_rank
 from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.instructions import Sizes
 from tunery_compiler.tensors.tensor import Tensor
-from tunery_compiler.workloads import Workload, dims
+from tunery_compiler.workloads import Chain, Workload, dims
+from tunery_compiler.workloads.chain import joined
 from tunery_compiler.workloads.signature import Arguments, Signature, TensorType
 
 _LONGEST_FUSION = 16  # In nodes.
@@ -43,6 +47,13 @@ class KernelInstance:
 
     workload: Workload
     signature: Signature
+    chain: Chain | None = None  # That of which it is a layer.
+
+    def is_called(self, selection: Mapping[Workload, Candidate]) -> bool:
+        """A program has the calls of both a chain and its layers, and a build keeps one kind."""
+        if isinstance(self.workload, Chain):
+            return selection[self.workload].template.fuses_layers
+        return self.chain is None or not selection[self.chain].template.fuses_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +64,12 @@ class Weights:
     position: int  # Among its constants.
     values: Array
 
+    def packed(self, selection: Mapping[Workload, Candidate]) -> Array:
+        """A kernel that is not called keeps its place among the parameters, but no weights."""
+        if not self.kernel.is_called(selection):
+            return np.zeros(1, self.values.dtype)
+        return selection[self.kernel.workload].pack(self.values, self.position)
+
 
 @dataclass
 class Conversion:
@@ -60,6 +77,8 @@ class Conversion:
     templates: dict[KernelInstance, str]
     _values: dict[ir.Value, Any] = field(default_factory=dict)  # Results, or sequences.
     _depths: dict[ir.Value, int] = field(default_factory=dict)
+    # Of the chains that have not ended yet.
+    _layers: dict[ir.Node, tuple[Signature, Arguments[Any]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._sizes = RunSizes(self.b)
@@ -157,20 +176,42 @@ class Conversion:
         return [r for r, value in zip(results, node.outputs, strict=False) if nodes.is_used(value)]
 
     def _call_template(self, node: ir.Node, kernel: nodes.KernelOp) -> tuple[Tensor, ...]:
-        b, given = self.b, nodes.arguments_of(node, kernel)
+        given, chain = nodes.arguments_of(node, kernel), nodes.chain_of(node)
         signature = nodes.signature_of(node, kernel).map(_without_names)
-        instance = KernelInstance(kernel.workload, Signature(*signature.roles))
-        name = f"tunery_{kernel.workload.operator}_{len(self.templates)}"
+        instance = KernelInstance(
+            kernel.workload, Signature(*signature.roles), chain.workload if chain else None
+        )
         inputs = tuple(self._value(value).register for value in given.inputs)
         operands = tuple(self._value(value).register for value in given.operands)
-        constants = tuple(
-            b.parameter(Weights(instance, *each)) for each in enumerate(given.constants)
-        )
         results = self._empty_results(node)
-        sizes = b.slots_of([self._sizes[kernel.sizes[each]] for each in kernel.workload.symbols])
-        registers = Arguments(inputs, constants, operands, tuple(each.register for each in results))
-        b.call(self.templates.setdefault(instance, name), [*registers, *sizes], [])
+        sizes = [self._sizes[kernel.sizes[each]] for each in kernel.workload.symbols]
+        outputs = tuple(each.register for each in results)
+        arguments = Arguments(inputs, given.constants, operands, outputs)
+        self._call(instance, arguments, self.b.slots_of(sizes))
+        if chain:
+            self._layers[node] = instance.signature, arguments
+            if node is chain.members[-1]:
+                self._call_chain(chain)
         return results
+
+    def _call_chain(self, chain: nodes.ChainOp) -> None:
+        signatures, arguments = zip(*map(self._layers.pop, chain.members), strict=True)
+        instance = KernelInstance(chain.workload, Signature(*joined(signatures).roles))
+        covered = [name for member in chain.members for name in nodes.sources_of(member)]
+        self._call(instance, joined(arguments), (), covered)
+
+    def _call(
+        self,
+        instance: KernelInstance,
+        arguments: Arguments[Any],
+        sizes: Sizes,
+        covered: Iterable[str] = (),
+    ) -> None:
+        """`arguments` are registers, but for the constants, which are arrays."""
+        name = f"tunery_{instance.workload.operator}_{len(self.templates)}"
+        weights = (Weights(instance, *each) for each in enumerate(arguments.constants))
+        registers = replace(arguments, constants=tuple(map(self.b.parameter, weights)))
+        self.b.call(self.templates.setdefault(instance, name), [*registers, *sizes], list(covered))
 
     def _empty_results(self, node: ir.Node) -> tuple[Tensor, ...]:
         return tuple(self.b.empty(self._sizes.shape(v), nodes.dtype(v)) for v in node.outputs)

@@ -10,7 +10,7 @@ from tvm import relax
 
 from tunery.arrays import Array
 from tunery.documents import InputTensor, OpenSize, TensorSpec
-from tunery.documents.manifest import RANDOM_STATE, Labels, Variant
+from tunery.documents.manifest import RANDOM_STATE, KernelCall, Labels, Variant
 from tunery.errors import InputError
 from tunery_compiler.building.conversion import Conversion, KernelInstance, Weights
 from tunery_compiler.codegen.default_schedule import schedule_by_default
@@ -22,6 +22,7 @@ from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.target import Target
 from tunery_compiler.tensors.branches import Result, usual_pattern
 from tunery_compiler.tensors.builder import Builder
+from tunery_compiler.tensors.bytecode import Assembler
 from tunery_compiler.tensors.frame import DefaultKernels
 from tunery_compiler.workloads import Workload
 from tunery_compiler.workloads.signature import TensorType
@@ -36,7 +37,8 @@ _STATE = InputTensor(name=RANDOM_STATE, dtype="int64", shape=[2])
 class Function:
     """The VM function for one set of shapes. The variant's parameters have no names yet."""
 
-    variant: Variant
+    variant: Variant  # With the calls of both a chain and its layers.
+    code: Assembler
     parameters: list[Parameter]
     defaults: Mapping[str, Array]
     is_random: bool  # Its first parameter is then the random state.
@@ -52,13 +54,20 @@ class KernelCache:
 
 @dataclass
 class ModelProgram:
-    bytecode: Embedded
     objects: list[ObjectFile]  # The kernels that have no template.
     kernels: dict[KernelInstance, str]
     functions: list[Function]
     target: Target
     cache: KernelCache
     labels: Labels
+    _bytecodes: dict[frozenset[str], Embedded] = field(default_factory=dict)
+
+    def called(self, selection: Selection) -> dict[KernelInstance, str]:
+        return {each: name for each, name in self.kernels.items() if each.is_called(selection)}
+
+    def calls(self, selection: Selection, function: int = 0) -> list[KernelCall]:
+        idle = self._idle(selection)
+        return [call for call in self.functions[function].variant.calls if call.kernel not in idle]
 
     def linked(
         self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True
@@ -74,12 +83,24 @@ class ModelProgram:
             signature = kernel.signature.with_constants(constants)
             return selection[kernel.workload].function(self.kernels[kernel], signature)
 
-        keys = {k: (name, selection[k.workload].id, checked) for k, name in self.kernels.items()}
+        called = self.called(selection)
+        keys = {k: (name, selection[k.workload].id, checked) for k, name in called.items()}
         missing = [kernel for kernel, key in keys.items() if key not in self.cache.built]
         built = compile_objects(list(map(function, missing)), self.target, checked)
         self.cache.built.update(zip((keys[kernel] for kernel in missing), built, strict=True))
         kernels = [self.cache.built[key] for key in keys.values()]
-        return library([*self.objects, *kernels], self.target, self.bytecode)
+        return library([*self.objects, *kernels], self.target, self._bytecode(selection))
+
+    def _idle(self, selection: Selection) -> frozenset[str]:
+        return frozenset(self.kernels.values()) - frozenset(self.called(selection).values())
+
+    def _bytecode(self, selection: Selection) -> Embedded:
+        if (idle := self._idle(selection)) not in self._bytecodes:
+            program = relax.ExecBuilder()
+            for each in self.functions:
+                each.code.write(program, each.variant.function, without=idle)
+            self._bytecodes[idle] = Embedded.of(program.get().mod)
+        return self._bytecodes[idle]
 
 
 class ProgramWriter:
@@ -87,7 +108,6 @@ class ProgramWriter:
 
     def __init__(self, target: Target, cache: KernelCache | None = None) -> None:
         self._target, self._cache = target, cache or KernelCache()
-        self._program = relax.ExecBuilder()
         self._kernels = DefaultKernels()
         self._functions: list[Function] = []
         self._labels = Labels()
@@ -96,7 +116,7 @@ class ProgramWriter:
         b, name = Builder(self._kernels, self._target), f"main{len(self._functions) or ''}"
         state = [_STATE] * model.is_random
         results = Conversion(b, self._cache.names).convert(model.graph, [*model.inputs, *state])
-        b.finish(self._program, name, [result.register for result in results])
+        code = b.finish([result.register for result in results])
         outputs = [
             TensorSpec(name=output, dtype=result.dtype, shape=_described(value, result, model))
             for output, value, result in zip(
@@ -113,7 +133,7 @@ class ProgramWriter:
         )
         _check_labels(outputs, model.labels)
         parameters = [*(np.zeros(spec.typical_shape, spec.dtype) for spec in state), *b.parameters]
-        self._functions.append(Function(variant, parameters, model.defaults, model.is_random))
+        self._functions.append(Function(variant, code, parameters, model.defaults, model.is_random))
         self._labels = model.labels
         return variant
 
@@ -122,11 +142,10 @@ class ProgramWriter:
 
     def finish(self) -> ModelProgram:
         objects = compile_defaults(self.default_kernels(), self._target)
-        bytecode = Embedded.of(self._program.get().mod)
         called = {call.kernel for each in self._functions for call in each.variant.calls}
         kernels = {kernel: name for kernel, name in self._cache.names.items() if name in called}
         return ModelProgram(
-            bytecode, objects, kernels, self._functions, self._target, self._cache, self._labels
+            objects, kernels, self._functions, self._target, self._cache, self._labels
         )
 
 

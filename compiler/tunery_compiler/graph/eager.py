@@ -32,7 +32,7 @@ def run_eagerly(
     with b.working_on(node):
         tensors = [None if data is None else b.constant(data) for data in inputs]
         registers = [each.register for each in convert(b, tensors, attributes)[: node.outputs]]
-    b.finish(program, "main", registers)
+    b.finish(registers).write(program, "main")
     functions = [schedule_by_default(each, target) for each in kernels.functions()]
     code = library(compile_defaults(functions, target), target, Embedded.of(program.get().mod))
     machine = tvm_runtime.start_machine(tvm_runtime.open_library(code))

@@ -13,7 +13,7 @@ from tunery.arrays import Array
 from tunery.errors import InputError, quoted
 from tunery_compiler.kernels.routines.routine import Routine
 from tunery_compiler.tensors.node_info import NodeInfo
-from tunery_compiler.workloads import Workload, dims
+from tunery_compiler.workloads import Chain, Workload, dims
 from tunery_compiler.workloads.dims import Dim, Open, Symbol
 from tunery_compiler.workloads.signature import Arguments, Shape, Signature, TensorType
 
@@ -37,6 +37,14 @@ class KernelOp:
     sizes: dict[Symbol, Dim] = field(default_factory=dict)  # The graph's, for the workload's names.
 
 
+@dataclass
+class ChainOp:
+    """Kernel nodes that one kernel could compute."""
+
+    workload: Chain
+    members: list[ir.Node]
+
+
 class _OpenDim(ir.SymbolicDim):
     def __init__(self, size: Open) -> None:
         super().__init__(str(size))
@@ -45,6 +53,10 @@ class _OpenDim(ir.SymbolicDim):
 
 def kernel_of(node: ir.Node) -> KernelOp | None:
     return node.meta.get("kernel")
+
+
+def chain_of(node: ir.Node) -> ChainOp | None:
+    return node.meta.get("chain")
 
 
 def arguments_of(node: ir.Node, kernel: KernelOp) -> Arguments[Any]:

@@ -53,8 +53,8 @@ class Candidate:
         found = self.template.settings.neighbours(self.knobs)
         return [Candidate(self.template, knobs) for knobs in found]
 
-    def pack(self, weights: Array) -> Array:
-        return np.ravel(self.template.pack(weights, self._all_knobs))
+    def pack(self, weights: Array, position: int = 0) -> Array:
+        return np.ravel(self.template.pack_at(position, weights, self._all_knobs))
 
     def function(self, name: str, signature: Signature) -> Any:
         return self.template.function(name, signature, self._all_knobs)
@@ -92,11 +92,21 @@ class Candidates(LazySequence[Candidate]):
 
     @functools.cached_property
     def default(self) -> Candidate:
-        each = (Candidate(t, t.settings.default(t.estimate)) for t in self._templates.values())
-        return min(each, key=lambda candidate: candidate.cycles)
+        templates = (t for t in self._templates.values() if not t.needs_trial)
+        return min(map(_favourite, templates), key=lambda candidate: candidate.cycles)
+
+    @functools.cached_property
+    def favourites(self) -> list[Candidate]:
+        """Of each template, the setting with the least estimate."""
+        return list(map(_favourite, self._templates.values()))
 
     def by_estimate(self) -> Iterator[Candidate]:
         """The default, and then the others. Of too many to list, only its neighbours."""
         yield self.default
         others = self if len(self) <= MOST_SCANNED else self.default.neighbours()
-        yield from sorted((c for c in others if c != self.default), key=lambda c: c.cycles)
+        usable = (c for c in others if c != self.default and not c.template.needs_trial)
+        yield from sorted(usable, key=lambda c: c.cycles)
+
+
+def _favourite(template: Template[Any]) -> Candidate:
+    return Candidate(template, template.settings.default(template.estimate))

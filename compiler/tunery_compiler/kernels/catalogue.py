@@ -8,6 +8,8 @@ from tunery_compiler.kernels.candidates import Candidates
 from tunery_compiler.kernels.cpu.attention import AttentionTemplate
 from tunery_compiler.kernels.cpu.attention_steps import AttentionStepTemplate
 from tunery_compiler.kernels.cpu.block_dense import BlockDenseTemplate
+from tunery_compiler.kernels.cpu.chains.depth_first import DepthFirstTemplate
+from tunery_compiler.kernels.cpu.chains.layer_by_layer import LayerByLayerTemplate
 from tunery_compiler.kernels.cpu.concatenate import ConcatenateTemplate
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.kernels.cpu.depthwise_conv import DepthwiseConvTemplate
@@ -23,9 +25,12 @@ from tunery_compiler.kernels.cpu.pooling import (
 from tunery_compiler.kernels.cpu.rotary import RotaryTemplate
 from tunery_compiler.kernels.cpu.row_wise import NormaliseTemplate, SoftmaxTemplate
 from tunery_compiler.kernels.cpu.signal_conv import SignalConvTemplate
+from tunery_compiler.kernels.cpu.strassen.template import StrassenTemplate
 from tunery_compiler.kernels.cpu.transpose import TransposeTemplate
+from tunery_compiler.kernels.cpu.winograd.compact import CompactWinogradTemplate
 from tunery_compiler.kernels.cpu.winograd.floats import WinogradConvTemplate
 from tunery_compiler.kernels.cpu.winograd.integers import IntegerWinogradTemplate
+from tunery_compiler.kernels.cpu.winograd.wide import WideWinogradTemplate
 from tunery_compiler.kernels.plugins import plugin_templates
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.scheduled.dlight import DLightTemplate
@@ -35,11 +40,14 @@ from tunery_compiler.workloads import Workload
 
 TEMPLATES: list[type[Template[Any]]] = [
     DenseTemplate,
+    StrassenTemplate,
     BlockDenseTemplate,
     MatMulTemplate,
     DirectConvTemplate,
     SignalConvTemplate,
     WinogradConvTemplate,
+    WideWinogradTemplate,
+    CompactWinogradTemplate,
     IntegerWinogradTemplate,
     DepthwiseConvTemplate,
     GroupedConvTemplate,
@@ -54,6 +62,8 @@ TEMPLATES: list[type[Template[Any]]] = [
     NormaliseTemplate,
     ConcatenateTemplate,
     TransposeTemplate,
+    LayerByLayerTemplate,
+    DepthFirstTemplate,
 ]
 
 

@@ -32,7 +32,7 @@ class Output:
         self.size = math.prod(shape)
         self._channels = shape[-1]
         self._epilogue = epilogue
-        self._operands = operands
+        self.operands = operands
 
     def store(self, row: Index, channel: Index, result: Expr) -> None:
         at, lanes = row * self._channels + channel, lanes_of(result)
@@ -41,14 +41,14 @@ class Output:
                 cast("float32", operand.load(channel if kind == "channel" else at, lanes))
                 if kind != "scalar"
                 else splat(operand.load(0), lanes)
-                for kind, operand in zip(self._epilogue.operands, self._operands, strict=True)
+                for kind, operand in zip(self._epilogue.operands, self.operands, strict=True)
             ]
             result = self._epilogue.on_vectors(self._program, cast("float32", result), operands)
         self.memory.store(at, cast(self.memory.dtype, result))
 
     def prefetch(self, row: Index, channel: Index, size: int) -> None:
         """Fetch what `store` will write and read. It has not been used for a while."""
-        pairs = zip(self._epilogue.operands, self._operands, strict=True)
+        pairs = zip(self._epilogue.operands, self.operands, strict=True)
         residuals = (operand for kind, operand in pairs if kind in ("element", "bytes"))
         for memory in (self.memory, *residuals):
             memory.prefetch_span(row * self._channels + channel, size)

@@ -3,7 +3,7 @@
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -39,6 +39,8 @@ class Template(ABC, Generic[Work]):
     # Records hold for one version. Raise it when the same knobs come to mean other code.
     version: int
     input_types: tuple[str, ...] = ("float32",)
+    needs_trial = False  # Whether it is never a default, whatever its estimate.
+    fuses_layers = False  # Whether its kernel runs in place of those of a chain's layers.
 
     def __init__(self, workload: Work, target: Target) -> None:
         self.workload = workload
@@ -112,6 +114,10 @@ class Template(ABC, Generic[Work]):
         """The weights as the kernel reads them."""
         return weights
 
+    def pack_at(self, position: int, weights: Array, knobs: Knobs) -> Array:
+        """For a workload that has several."""
+        return self.pack(weights, knobs)
+
     @abstractmethod
     def function(self, name: str, signature: Signature, knobs: Knobs) -> Any:
         """The kernel, in TIR. `signature` has the caller's shapes, and the weights as packed.
@@ -127,6 +133,8 @@ class Buffers:
     constants: tuple[Memory, ...]  # Packed.
     output: Output
     sizes: Sizes
+    # Where a line of the input lies, for the templates that work line by line.
+    input_line: Callable[[Index], Index] = lambda line: line
 
 
 class ProgramTemplate(Template[Work]):

@@ -27,13 +27,13 @@ class ModelBench:
             ]
             for f, given in zip(program.functions, inputs, strict=True)
         ]
-        self._sizes: dict[tuple[Workload, str], int] = {}
+        self._sizes: dict[tuple[object, ...], int] = {}
         self._weights: dict[tuple[Weights, int], Any] = {}
 
     def kernel_seconds(
         self, selections: Sequence[Selection], rounds: Rounds
     ) -> list[list[KernelSeconds]]:
-        """For each selection and round, the time that each workload took."""
+        """For each selection and round, each workload's time. A chain's includes its layers'."""
 
         def timer(selection: Selection) -> Callable[[], KernelSeconds]:
             clock = KernelClock()
@@ -44,7 +44,8 @@ class ModelBench:
                 run()
                 seconds: KernelSeconds = defaultdict(float)
                 for kernel, name in self._program.kernels.items():
-                    seconds[kernel.workload] += clock.seconds[name]
+                    for workload in filter(None, (kernel.workload, kernel.chain)):
+                        seconds[workload] += clock.seconds[name]
                 return seconds
 
             return measure
@@ -79,10 +80,14 @@ class ModelBench:
 
     def _packed(self, weights: Weights, selection: Selection) -> Any:
         """Packings of one size share their memory. Results are then wrong, but times are not."""
-        candidate = selection[weights.kernel.workload]
-        key = weights.kernel.workload, candidate.id
+        kernel = weights.kernel
+        key = (
+            kernel.workload,
+            weights.position,
+            kernel.is_called(selection) and selection[kernel.workload].id,
+        )
         if (weights, self._sizes.get(key)) not in self._weights:
-            packed = candidate.pack(weights.values)
+            packed = weights.packed(selection)
             self._sizes[key] = packed.size
             if (weights, packed.size) not in self._weights:
                 (memory,) = on_huge_pages([(packed.shape, packed.dtype.name)])

@@ -78,7 +78,8 @@ class TrialData:
         ]
 
     def packed_for(self, candidate: Candidate) -> tuple[Array, ...]:
-        return tuple(aligned_copy(candidate.pack(each)) for each in self.arrays.constants)
+        constants = enumerate(self.arrays.constants)
+        return tuple(aligned_copy(candidate.pack(each, position)) for position, each in constants)
 
     def spoil_outputs(self) -> None:
         """So that an element left unwritten shows."""
@@ -106,7 +107,8 @@ def trial_cases(workload: Workload) -> list[TrialData]:
 def trial_function(candidate: Candidate) -> Any:
     signature = candidate.template.workload.signature
     packed = (
-        candidate.pack(np.zeros(fixed(each.shape), each.dtype)) for each in signature.constants
+        candidate.pack(np.zeros(fixed(each.shape), each.dtype), position)
+        for position, each in enumerate(signature.constants)
     )
     return candidate.function(KERNEL, signature.with_constants(map(TensorType.of, packed)))
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import tvm
@@ -137,9 +138,12 @@ class Assembler:
         self._code.append(Call(BUILTIN + "make_tuple", results, self._result))
         self._code = with_memory_plan(self._code)
 
-    def write(self, program: Any, name: str) -> None:
-        """Add the function, which has ended, to a `relax.ExecBuilder`."""
-        code = list(self._reading_slots())
+    def write(self, program: Any, name: str, without: Container[str] = ()) -> None:
+        """Add the function, which has ended, to a `relax.ExecBuilder`, `without` some kernels."""
+        kept = (
+            each for each in self._code if not (isinstance(each, Call) and each.function in without)
+        )
+        code = list(self._reading_slots(kept))
         if self._slots:
             code.insert(0, Call(BUILTIN + "alloc_shape_heap", [MACHINE, self._slots], self._heap))
         numbers = {register: number for number, register in enumerate(self._parameters)}
@@ -179,10 +183,10 @@ class Assembler:
         self._slots += 1
         return Slot(self._slots - 1)
 
-    def _reading_slots(self) -> Iterator[Instruction]:
+    def _reading_slots(self, code: Iterable[Instruction]) -> Iterator[Instruction]:
         """The code, with each open size and shape read into a register before its first use."""
         held: dict[Slot | tuple[int | Slot, ...], VmRegister] = {}
-        for each in self._code:
+        for each in code:
             if isinstance(each, Label):  # A run may come here without having read them.
                 held.clear()
             elif isinstance(each, Call):
@@ -190,7 +194,9 @@ class Assembler:
                     if value not in held:
                         held[value] = VmRegister()
                         yield self._read(value, held[value])
-                each.arguments = [held[v] if _is_open(v) else v for v in each.arguments]
+                each = replace(
+                    each, arguments=[held[v] if _is_open(v) else v for v in each.arguments]
+                )
             yield each
 
     def _read(self, value: Slot | Sizes, result: VmRegister) -> Call:

@@ -75,13 +75,12 @@ class Frame:
             yield code
         self._call(code.program.finish("serial"), list(code.memories), label, [])
 
-    def finish(self, program: Any, name: str, results: Sequence[VmRegister]) -> None:
-        """Add the function to a `relax.ExecBuilder`."""
+    def finish(self, results: Sequence[VmRegister]) -> Assembler:
         self.flush_checks()
         self.assembler.end(results)
         for block, call in self._blocks:  # The plan has added the sizes of its storages to them.
             call.kernel = block.call.function = self._kernels.add(block.function(), "sizes")
-        self.assembler.write(program, name)
+        return self.assembler
 
     # Sizes
 

@@ -5,6 +5,7 @@ is slower to lower, which tuning pays on every trial.
 """
 
 import contextlib
+import copy
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -110,6 +111,13 @@ class Memory:
         self.line = _LINE_BYTES // self.itemsize  # The elements in a cache line.
         self._program = program
         self._buffer = buffer
+        self._start: Index = 0
+
+    def after(self, offset: Index) -> "Memory":
+        """The same memory, from there on."""
+        rest = copy.copy(self)
+        rest._start = self._start + offset
+        return rest
 
     def load(self, at: Index, lanes: int = 1) -> Expr:
         return tirx.BufferLoad(self._buffer, [self._range(at, lanes)])
@@ -133,9 +141,9 @@ class Memory:
             for line in range(count):
                 self.prefetch(at + (first + line) * self.line)
 
-    @staticmethod
-    def _range(at: Index, lanes: int) -> Expr:
-        return as_index(at) if lanes == 1 else tirx.Ramp(as_index(at), as_index(1), lanes)
+    def _range(self, at: Index, lanes: int) -> Expr:
+        at = as_index(at if equal(self._start, 0) is True else self._start + at)
+        return at if lanes == 1 else tirx.Ramp(at, as_index(1), lanes)
 
 
 class Register:
@@ -232,6 +240,13 @@ class Program:
         yield variable
         body = _sequence(self._scopes.pop())
         self.add(tirx.For(variable, as_index(0), as_index(count), kind, body))
+
+    @contextlib.contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """No loop in it is parallel."""
+        threaded, self._threaded = self._threaded, False
+        yield
+        self._threaded = threaded
 
     @contextlib.contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

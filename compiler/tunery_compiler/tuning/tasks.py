@@ -13,7 +13,7 @@ import onnx_ir as ir
 from tunery_common.keys import json_digest
 from tunery_common.records import PLAN, Entry, Record, workload_key
 from tunery_common.versions import tvm_version
-from tunery_compiler.graph.nodes import is_storage_cast, kernel_of, operands
+from tunery_compiler.graph.nodes import chain_of, is_storage_cast, kernel_of, operands
 from tunery_compiler.kernels.candidates import Candidate, Candidates
 from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
@@ -81,7 +81,8 @@ class Task:
         )
 
 
-# For each node, its workload or its operator, and the places of the nodes that feed it.
+# For each node, its workload or its operator, and the places of the nodes that feed it. Then for
+# each chain, its workload and the places of its layers.
 Structure = list[tuple[Workload | str, list[int | None]]]
 
 
@@ -95,6 +96,9 @@ def structure_of(graph: ir.Graph) -> Structure:
     for node in members:
         work = kernel.workload if (kernel := kernel_of(node)) else node.op_type
         structure.append((work, [places.get(value.producer()) for value in operands(node)]))
+    for node in members:
+        if (chain := chain_of(node)) and node is chain.members[-1]:
+            structure.append((chain.workload, [places[member] for member in chain.members]))
     return structure
 
 

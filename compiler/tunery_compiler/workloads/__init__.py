@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter
 
 from tunery_compiler.workloads.attention import Attention, View
 from tunery_compiler.workloads.blocks import BlockDense
+from tunery_compiler.workloads.chain import Chain
 from tunery_compiler.workloads.copies import Concatenate, Transpose
 from tunery_compiler.workloads.products import Dense, MatMul
 from tunery_compiler.workloads.rotary import Rotary
@@ -21,6 +22,7 @@ __all__ = [
     "Attention",
     "Axis",
     "BlockDense",
+    "Chain",
     "Concatenate",
     "Conv",
     "Dense",
@@ -50,7 +52,8 @@ _ANY_WORKLOAD: TypeAdapter[Workload] = TypeAdapter(
         | Transpose
         | Concatenate
         | Conv
-        | Pool,
+        | Pool
+        | Chain,
         Field(discriminator="operator"),
     ]
 )

@@ -11,6 +11,7 @@ Operator = Literal[
     "attention",
     "average_pool",
     "block_dense",
+    "chain",
     "concatenate",
     "conv",
     "dense",

@@ -11,7 +11,9 @@ from tunery_compiler.graph.passes.canonicalise.expand_fourier import expand_four
 from tunery_compiler.graph.passes.canonicalise.expand_gemm import expand_gemm
 from tunery_compiler.graph.passes.canonicalise.expand_recurrent import expand_recurrent
 from tunery_compiler.graph.passes.canonicalise.join_bfloat16_casts import join_bfloat16_casts
+from tunery_compiler.graph.passes.canonicalise.skip_unread_rows import skip_unread_rows
 from tunery_compiler.graph.passes.canonicalise.widen_float16 import widen_float16
+from tunery_compiler.graph.passes.fuse.chains import mark_chains
 from tunery_compiler.graph.passes.fuse.epilogues import fuse_epilogues
 from tunery_compiler.graph.passes.fuse.fold_scales import fold_scales
 from tunery_compiler.graph.passes.integers.lower_dynamic_quantisers import lower_dynamic_quantisers
@@ -55,6 +57,7 @@ CANONICALISE = Phase(
         expand_fourier,
         expand_batch_norm,
         expand_gemm,
+        skip_unread_rows,
     ],
     ensures=[checks.is_in_order, checks.is_no_kernel],
 )
@@ -136,6 +139,8 @@ def optimise(graph: ir.Graph, target: Target) -> None:
             phase.run(each, is_subgraph=each is not graph)
         mark_small_weights(each, target)
         mark_steps(each)
+        if not target.is_gpu:
+            mark_chains(each)
     # Once all kernels are made, since a subgraph's passes look at the nodes outside it too.
     if target.precision == "float16":
         for each in (graph, *graph.subgraphs()):

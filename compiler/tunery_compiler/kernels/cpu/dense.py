@@ -5,9 +5,6 @@ import functools
 import numpy as np
 
 from tunery.arrays import Array
-from tunery_compiler.kernels.bandwidth import (
-    L3_BYTES_PER_CYCLE,
-)
 from tunery_compiler.kernels.gemm import costs
 from tunery_compiler.kernels.gemm.loops import Left
 from tunery_compiler.kernels.gemm.row_scales import ScaledRows
@@ -15,9 +12,8 @@ from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.program import Index, Program, itemsize
+from tunery_compiler.tir.program import Index, Program
 from tunery_compiler.workloads import Dense, Workload
-from tunery_compiler.workloads.dims import greatest
 
 _SHORTEST_SLICE = 192
 _SLICE_SIZES = (384, 768)
@@ -36,7 +32,8 @@ class DenseTemplate(GemmTemplate[Dense]):
         tilings = Tilings(self.workload.rows, self.workload.columns, self.microkernel, self.target)
 
         def slices(knobs: Knobs) -> list[int]:
-            return self._slice_counts if self._crowds_cache(self.workload.depth, knobs) else [1]
+            is_crowded = self.crowds_cache(self.workload.rows, self.workload.depth, knobs)
+            return self._slice_counts if is_crowded else [1]
 
         slicing = Knob("slices", slices, given=["rows", "vectors"])
         return Grid(*tilings.tile(), tilings.block(), PREFETCH, UNROLL, slicing)
@@ -44,11 +41,7 @@ class DenseTemplate(GemmTemplate[Dense]):
     def estimate(self, knobs: Knobs) -> float:
         dense, slices = self.workload, knobs["slices"]
         product = self._product(dense.rows, knobs)
-        output_bytes = itemsize(dense.dtypes.outputs) * product.rows * dense.columns
-        revisits = (slices - 1) * output_bytes / L3_BYTES_PER_CYCLE
-        cycles = slices * costs.cycles(product, product.depth) + revisits
-        if self._crowds_cache(product.depth, knobs):
-            cycles *= 1.05
+        cycles = self.with_slices(slices * costs.cycles(product, product.depth), product)
         if dense.rounds:
             vectors = product.rows * dense.depth / self.target.lanes
             cycles += _CYCLES_TO_ROUND[dense.rounds] * vectors
@@ -75,20 +68,11 @@ class DenseTemplate(GemmTemplate[Dense]):
             program, buffers, product, left, slices=knobs["slices"], correction=correction
         )
 
-    def _crowds_cache(self, depth: int, knobs: Knobs) -> bool:
-        """The cache also holds the next panel, and rows of the left side."""
-        micro, room = self.microkernel, self.target.hardware.l2_bytes / 4
-        panel_bytes = itemsize(micro.right) * depth * knobs["vectors"] * micro.lanes_on(self.target)
-        return greatest(self.workload.rows) > knobs["rows"] and panel_bytes > room
-
     @functools.cached_property
     def _slice_counts(self) -> list[int]:
         """A long depth is cut up, so that a panel and its rows stay in the cache."""
-        if (
-            self.workload.dtypes.outputs != self.microkernel.sums
-            or self.workload.multiplies_integers
-        ):
-            return [1]  # The output would round the slices' sums, or each would get the bias.
+        if not self.sums_in_output:
+            return [1]
         depth = self.workload.depth
         divisors = [count for count in range(1, depth // _SHORTEST_SLICE + 1) if depth % count == 0]
         nearest = {

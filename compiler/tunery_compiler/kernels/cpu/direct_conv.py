@@ -1,6 +1,7 @@
 """Any convolution, as a product whose left rows are the windows of the flattened pixels."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tunery_compiler.kernels.gemm.loops import Left
 from tunery_compiler.kernels.gemm.template import GemmTemplate
 from tunery_compiler.kernels.gemm.tiling import PREFETCH, UNROLL, Gemm, Tilings
 from tunery_compiler.kernels.micro.conversions import converted
-from tunery_compiler.kernels.space import Grid, Knobs, Space
+from tunery_compiler.kernels.space import Grid, Knob, Knobs, Space
 from tunery_compiler.kernels.template import Buffers
 from tunery_compiler.tir.program import (
     Expr,
@@ -48,14 +49,23 @@ class DirectConvTemplate(GemmTemplate[Conv]):
     def space(self) -> Space:
         columns = self.workload.filters // self._groups
         tilings = Tilings(_pixels(self.workload), columns, self.microkernel, self.target)
-        return Grid(*tilings.tile(_MOST_ROWS), tilings.block(), PREFETCH, UNROLL)
+
+        def slices(knobs: Knobs) -> list[int]:
+            """One for each row of the window."""
+            conv = self.workload
+            may_slice = self.sums_in_output and self.crowds_cache(_pixels(conv), self._depth, knobs)
+            return sorted({1, typical(conv.y.kernel) if may_slice else 1})
+
+        slicing = Knob("slices", slices, given=["rows", "vectors"], default=1)
+        return Grid(*tilings.tile(_MOST_ROWS), tilings.block(), PREFETCH, UNROLL, slicing)
 
     def estimate(self, knobs: Knobs) -> float:
         conv, product = self.workload, self._product(self.workload, knobs)
         groups = self._groups
         per_pixel = conv.channels // groups * conv.y.stride * conv.x.stride
         stretch = None if isinstance(conv.x.outputs, int) else typical(conv.x.outputs)
-        cycles = groups * costs.cycles(product, per_pixel, stretch=stretch)
+        cycles = groups * knobs["slices"] * costs.cycles(product, per_pixel, stretch=stretch)
+        cycles = self.with_slices(cycles, product)
         if isinstance(conv.x.outputs, int):
             addresses = product.rows / (1 if conv.x.outputs % knobs["rows"] else knobs["rows"])
         else:
@@ -77,12 +87,21 @@ class DirectConvTemplate(GemmTemplate[Conv]):
             per_group = self.workload.filters // self.workload.groups
             owners = np.arange(self.workload.filters) // per_group % merged
             weights = np.concatenate([weights * (owners == n) for n in range(merged)], axis=2)
-        matrices = np.split(weights.reshape(product.depth, -1), self._groups, axis=1)
-        return self.packed(product, matrices)
+        by_group = np.split(weights.reshape(self._depth, -1), self._groups, axis=1)
+        return self.packed(
+            product, [m for each in by_group for m in np.split(each, knobs["slices"])]
+        )
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
+        product, slices = self._product(buffers.sizes.workload, knobs), knobs["slices"]
+        left = self.windows(program, buffers, slices)
+        self.multiply(program, buffers, product, left, self._groups, slices)
+
+    def windows(
+        self, program: Program, buffers: Buffers, slices: int = 1
+    ) -> Callable[[Index], Left]:
+        """The left side of each group and slice."""
         conv = buffers.sizes.workload
-        product = self._product(conv, knobs)
         y, x, depth = conv.y, conv.x, conv.channels // self._groups
         image, height, width = buffers.inputs[0], y.size, x.size
         if self._needs_copy:
@@ -96,7 +115,7 @@ class DirectConvTemplate(GemmTemplate[Conv]):
             return (down * width + across * x.stride) * conv.channels
 
         walk = [
-            (y.kernel, y.dilation * width * conv.channels),
+            (y.kernel // slices, y.dilation * width * conv.channels),
             (x.kernel, x.dilation * conv.channels),
             (depth, 1),
         ]
@@ -104,11 +123,16 @@ class DirectConvTemplate(GemmTemplate[Conv]):
             walk[1:] = [(x.kernel * depth, 1)]
         has_slack = self._needs_copy and conv.is_integer_product
 
-        def left(group: Index) -> Left:
+        def left(number: Index) -> Left:
             run = (x.outputs, x.stride * conv.channels)
-            return Left(image, lambda at: window_start(at) + group * depth, walk, run, has_slack)
+            first = (
+                number * depth
+                if slices == 1
+                else number // slices * depth + number % slices * walk[0][1]
+            )
+            return Left(image, lambda at: window_start(at) + first, walk, run, has_slack)
 
-        self.multiply(program, buffers, product, left, self._groups)
+        return left
 
     def _padded_copy(
         self, program: Program, buffers: Buffers, height: Index, width: Index
@@ -179,11 +203,16 @@ class DirectConvTemplate(GemmTemplate[Conv]):
         has_gaps = self._groups > 1 or conv.x.dilation > 1
         return conv.channels % self.microkernel.depth_step > 0 and not has_gaps
 
+    @property
+    def _depth(self) -> int:
+        conv = self.workload
+        return typical(conv.y.kernel * conv.x.kernel) * conv.channels // self._groups
+
     def _product(self, conv: Any, knobs: Knobs) -> Gemm:
-        taps, columns = conv.y.kernel * conv.x.kernel, conv.filters // self._groups
-        depth = taps * conv.channels // self._groups
-        runs = conv.y.kernel if self._joins_taps else taps
-        return Gemm(_pixels(conv), depth, columns, knobs, self.microkernel, self.target, runs)
+        columns, slices = conv.filters // self._groups, knobs["slices"]
+        runs = conv.y.kernel // slices * (1 if self._joins_taps else conv.x.kernel)
+        sizes = _pixels(conv), self._depth // slices, columns
+        return Gemm(*sizes, knobs, self.microkernel, self.target, runs)
 
 
 def _pixels(conv: Conv) -> Dim:

@@ -93,7 +93,7 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
         item, output_y = divided(line, y.outputs)
         image, top = buffers.inputs[0], output_y * y.stride
         rows = [within(program, top + n - y.before, y.size)[1] for n in range(y.kernel)]
-        starts = [program.let((item * y.size + row) * x.size) for row in rows]
+        starts = [program.let(buffers.input_line(item * y.size + row) * x.size) for row in rows]
 
         def column_peak(across: Index, channel: Index, lanes: int) -> Expr:
             places = ((start + across) * work.channels + channel for start in starts)
@@ -129,7 +129,8 @@ class MaxPoolTemplate(SlidingTemplate[Pool]):
                     tap_loop(program, y, output_y) as (_, row),
                     tap_loop(program, x, output_x) as (_, column),
                 ):
-                    at = ((item * y.size + row) * x.size + column) * work.channels + channel
+                    pixel = buffers.input_line(item * y.size + row) * x.size + column
+                    at = pixel * work.channels + channel
                     value = program.let(buffers.inputs[0].load(at, lanes))
                     # TVM's Max gives its second operand if that is NaN.
                     peak.set(tirx.Select(tirx.isnan(value), value, tirx.Max(value, peak.get())))

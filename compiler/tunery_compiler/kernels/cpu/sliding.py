@@ -82,7 +82,7 @@ class SlidingTemplate(LineTemplate[Work]):
         totals = parts = registers(widened) if self.sums_in_parts else registers()
         with contextlib.ExitStack() as loops:
             down, source_y = loops.enter_context(tap_loop(program, y, output_y))
-            row_start = program.let((item * y.size + source_y) * x.size)
+            row_start = program.let(buffers.input_line(item * y.size + source_y) * x.size)
             first, count = taps_inside(x, pixels.first) if pixels.size == 1 else (0, x.kernel)
             if self.sums_in_parts:
                 if dims.greatest(self.workload.x.kernel) > LONGEST_CHAIN:

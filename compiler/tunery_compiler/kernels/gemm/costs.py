@@ -8,7 +8,8 @@ from tunery_compiler.kernels.bandwidth import (
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.tir.program import ceil_div, itemsize
 
-_LOADS_PER_CYCLE = 2
+_LOADS_PER_CYCLE, _WIDEST_LOADS_PER_CYCLE = 2, 1.15  # Some cores load one whole line in a cycle.
+_SPILLING, _MOST_REGISTERS = 1.12, 32  # Unrolled, the largest tiles keep a sum on the stack.
 _SHORT_TILE = 1.2  # Its loop is not unrolled, and its sums go through memory.
 
 
@@ -16,17 +17,21 @@ def arithmetic_cycles(product: Gemm, stretch: int | None = None) -> float:
     """Open rows end their tiles after each `stretch`, if there is one."""
     knobs, micro = product.knobs, product.microkernel
     vector_bytes = product.lanes * micro.depth_step * itemsize(micro.right)
+    loads_per_cycle = _WIDEST_LOADS_PER_CYCLE if vector_bytes >= 64 else _LOADS_PER_CYCLE
 
     def tile_cycles(height: int, vectors: int) -> float:
         height += -height % micro.rows
+        loading = (height + vectors + knobs["prefetch"]) / loads_per_cycle
         step = max(
             height * vectors / micro.steps_per_cycle,
-            (height + vectors + knobs["prefetch"]) / _LOADS_PER_CYCLE,
+            loading,
             vectors * vector_bytes / L2_BYTES_PER_CYCLE,
             micro.latency,
         )
         # Loads and the loop's own instructions never hide completely.
-        step += 0.1 * (height + vectors + knobs["prefetch"]) + 0.2 / knobs["unroll"]
+        step += 0.2 * loading + 0.2 / knobs["unroll"]
+        if knobs["unroll"] > 1 and (height + 2) * vectors > _MOST_REGISTERS:
+            step *= _SPILLING
         return product.layout.steps * step + 2 * height * vectors + 20
 
     heights = _counted(product.rows, knobs["rows"])
@@ -46,7 +51,7 @@ def arithmetic_cycles(product: Gemm, stretch: int | None = None) -> float:
 
 
 def cycles(
-    product: Gemm, left_row_size: int, products: int = 1, stretch: int | None = None
+    product: Gemm, left_row_size: int, products: float = 1, stretch: int | None = None
 ) -> float:
     """For `products` whose weights start cold, and which share the cache."""
     room, micro = product.target.hardware.l2_bytes / 2, product.microkernel

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tunery.arrays import Array
+from tunery_compiler.kernels.bandwidth import L3_BYTES_PER_CYCLE
 from tunery_compiler.kernels.gemm import large_weights, zero_points
 from tunery_compiler.kernels.gemm.loops import Correction, GemmLoops, Left
 from tunery_compiler.kernels.gemm.tiling import Gemm
@@ -15,8 +16,9 @@ from tunery_compiler.kernels.micro.microkernel import Microkernel
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate, Tile, Work
 from tunery_compiler.target import Target
-from tunery_compiler.tir.program import Index, Memory, Program
+from tunery_compiler.tir.program import Index, Memory, Program, itemsize
 from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads.dims import Dim, greatest, typical
 from tunery_compiler.workloads.small_weights import are_small
 
 
@@ -41,6 +43,30 @@ class GemmTemplate(ProgramTemplate[Work]):
 
     def tile_of(self, knobs: Knobs) -> Tile:
         return Tile(knobs["rows"], knobs["vectors"], knobs["block"])
+
+    @property
+    def sums_in_output(self) -> bool:
+        """Whether slices of the depth can add up there, with no rounding and no bias in each."""
+        work = self.workload
+        return work.dtypes.outputs == self.microkernel.sums and not work.multiplies_integers
+
+    def crowds_cache(self, rows: Dim, depth: int, knobs: Knobs) -> bool:
+        """Whether a panel does. The cache also holds the next one, and rows of the left side."""
+        return greatest(rows) > knobs["rows"] and self._share_of_cache(depth, knobs) > 0.25
+
+    def _share_of_cache(self, depth: int, knobs: Knobs) -> float:
+        columns = knobs["vectors"] * self.microkernel.lanes_on(self.target)
+        return itemsize(self.microkernel.right) * depth * columns / self.target.hardware.l2_bytes
+
+    def with_slices(self, cycles: float, product: Gemm) -> float:
+        """An estimate, with what a slice of the `product`'s depth costs, or a crowded cache."""
+        knobs, (output,) = product.knobs, self.workload.signature.outputs
+        cycles += (
+            (knobs["slices"] - 1) * output.itemsize * typical(output.size) / L3_BYTES_PER_CYCLE
+        )
+        if not self.crowds_cache(product.rows, product.depth, knobs):
+            return cycles
+        return cycles * (1.05 if self._share_of_cache(product.depth, knobs) < 0.5 else 1.25)
 
     def packed(self, product: Gemm, matrices: Sequence[Array]) -> Array:
         """The weights of each group or slice."""

@@ -1,5 +1,6 @@
 """How a product is cut into tiles, blocks and panels, and the knobs that choose that."""
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 
@@ -59,6 +60,13 @@ class Gemm:
                 self.blocks = ceil_div(self.blocks, threads) * threads
             self.block_tiles = ceil_div(self.tiles, self.blocks)
         self.block_rows = smaller(self.rows, knobs["rows"] * self.block_tiles)
+
+    def with_depth(self, depth: Index) -> "Gemm":
+        """The same rows and columns."""
+        other, lanes, step = copy.copy(self), self.lanes, self.microkernel.depth_step
+        other.depth = depth
+        other.layout = PackedLayout(depth, self.columns, self.knobs["vectors"], lanes, step, 1)
+        return other
 
     @property
     def short_rows(self) -> int:

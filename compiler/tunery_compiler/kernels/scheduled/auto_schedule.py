@@ -15,7 +15,7 @@ from tvm.s_tir import meta_schedule
 
 from tunery_compiler.kernels.scheduled.template import ScheduleTemplate
 from tunery_compiler.kernels.space import Knobs
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Chain, Workload
 
 _SKETCH = "sketch"
 _TILE, _CHOICE = "SamplePerfectTile", "SampleCategorical"
@@ -28,7 +28,7 @@ class AutoScheduleTemplate(ScheduleTemplate[Workload]):
 
     @staticmethod
     def accepts(workload: Workload) -> bool:
-        return not (workload.symbols or workload.is_quantised)
+        return not (workload.symbols or workload.is_quantised or isinstance(workload, Chain))
 
     def space(self) -> Iterable[Knobs]:
         """It is too large to list. The `metaschedule` tuner samples it."""

@@ -1,94 +1,118 @@
 """Computes outputs of a Winograd convolution again, each from its own window alone.
 
 The transforms mix all the pixels of a patch, so they spread a NaN to outputs that do not read it,
-and subtract an infinity from itself. The filters are recovered from their transforms, which saves
-storing them twice. That rounds them, so their signs are stored: those say what an infinity gives.
+and subtract an infinity from itself.
 """
+
+import contextlib
+import functools
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 from tvm import tirx
 
 from tunery.arrays import Array
 from tunery_compiler.kernels.cpu.lines import tap_loop, within
-from tunery_compiler.kernels.cpu.winograd.matrices import KERNEL, on_both_axes, transforms
-from tunery_compiler.kernels.gemm.tiling import Gemm
-from tunery_compiler.kernels.output import Output
-from tunery_compiler.tir.lanes import resized
+from tunery_compiler.kernels.cpu.winograd.loops import WinogradLoops, taps_of
+from tunery_compiler.kernels.cpu.winograd.matrices import Square, Transforms, transforms
+from tunery_compiler.tir.lanes import across_lanes, resized
 from tunery_compiler.tir.program import (
     Expr,
     Index,
     Memory,
-    Program,
     Register,
     as_index,
-    cast,
-    lanes_of,
+    ceil_div,
+    smaller,
     splat,
 )
 from tunery_compiler.workloads import Conv
-
-_TAPS = KERNEL * KERNEL
-_SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+from tunery_compiler.workloads.dims import typical
 
 
-def packed_signs(weights: Array, product: Gemm) -> Array:
-    """A number for each channel and filter. Two of its low bits hold each tap's sign, plus 1."""
-    places = 4 ** np.arange(_TAPS, dtype=np.float32)
-    codes = places @ np.sign(weights).reshape(_TAPS, -1) + (places.sum() + 2**23)
-    return product.layout.pack(codes.reshape(product.depth, product.columns))
+def plain_filters(weights: Array, lanes: int) -> Array:
+    """Vector by vector of filters, and in those channel by channel, with the taps side by side."""
+    *window, channels, filters = weights.shape
+    padded = np.pad(weights.reshape(-1, filters), [(0, 0), (0, -filters % lanes)])
+    return padded.reshape(math.prod(window), channels, -1, lanes).swapaxes(0, 2).ravel()
 
 
-class Fallback:
-    """For one vector of filters, whose weights it unpacks into scratch memory."""
+def plain_taps(
+    weights: Memory, at: Index, conv: Conv, column: Index, channel: Index, lanes: int
+) -> list[Expr]:
+    """Of the `plain_filters` that start `at`, for the vector whose first is `column`."""
+    taps = typical(conv.x.kernel) ** 2
+    at += (column * conv.channels + channel * lanes) * taps
+    return [weights.load(at + tap * lanes, lanes) for tap in range(taps)]
 
-    def __init__(self, program: Program, conv: Conv, lanes: int, vector: Index) -> None:
-        self._program, self._conv, self._lanes, self._vector = program, conv, lanes, vector
-        self._filters = program.scratch("filters", _TAPS * conv.channels * lanes)
 
-    def unpack(self, weights: Memory, product: Gemm, outputs: int) -> None:
-        """`weights` are the packed transforms, and then the packed signs."""
-        program, lanes, depth = self._program, self._lanes, self._conv.channels
-        side, first = outputs + KERNEL - 1, self._vector * lanes
-        start = program.let(first // product.panel_columns * product.panel_columns)
-        width = tirx.min(
-            as_index(product.layout.padded(product.columns) - start), product.panel_columns
+class GuardedLoops(WinogradLoops):
+    """In float32. A panel of a block whose results are not all finite is computed again."""
+
+    @abstractmethod
+    def _filters(self, start: Index, width: Index, column: Index, channel: Index) -> list[Expr]:
+        """A vector for each tap, from the panel that has `width` columns from `start` on."""
+
+    @property
+    def _transforms(self) -> Transforms:
+        return transforms(self._outputs, taps_of(self._conv))
+
+    def _load(self, at: Index, lanes: int) -> Expr:
+        return self._buffers.inputs[0].load(at, lanes)
+
+    def _results(self, pixels: Square, channel: Index) -> Square:
+        # Every position of a patch goes into one of its corners.
+        corners = pixels[0][0] + pixels[0][-1] + (pixels[-1][0] + pixels[-1][-1])
+        self._check.set(self._check.get() + resized(corners, self._lanes))
+        return pixels
+
+    @contextlib.contextmanager
+    def _guarded(self, patches: tuple[Index, Index], panel: Index) -> Iterator[None]:
+        self._check = Register(self._program, splat(0, self._lanes))
+        yield
+        total = across_lanes(self._program, self._check.get(), operator.add)
+        with self._program.when(tirx.Not(tirx.abs(total) < math.inf)):
+            self._recompute(*patches, panel)
+
+    def _recompute(self, first: Index, count: Index, panel: Index) -> None:
+        program, conv, size, lanes = self._program, self._conv, self._outputs, self._lanes
+        product = self._product
+        start = program.let(panel * product.panel_columns)
+        width = program.let(
+            smaller(product.layout.padded(conv.filters) - start, product.panel_columns)
         )
-        with program.loop("channel", depth) as channel:
-            at = program.let(channel * width + first - start)
-            square = [
-                [
-                    weights.load(at + (start * side**2 + (y * side + x) * width) * depth, lanes)
-                    for x in range(side)
-                ]
-                for y in range(side)
-            ]
-            signs = weights.load(at + side**2 * product.layout.size + start * depth, lanes)
-            bits = program.let(tirx.reinterpret(f"int32x{lanes}", signs))
-            rows = on_both_axes(program, transforms(outputs).recovery, square)
-            for tap, weight in enumerate(weight for row in rows for weight in row):
-                size = tirx.Max(splat(_SMALLEST_NORMAL, lanes), tirx.abs(weight))
-                self._filters.store((tap * depth + channel) * lanes, size * _sign(bits, tap))
+        with program.loop("vector", ceil_div(width, lanes)) as vector:
+            filters = program.scratch("filters", conv.x.kernel**2 * conv.channels * lanes)
+            with program.loop("channel", conv.channels) as channel:
+                for tap, each in enumerate(self._filters(start, width, vector * lanes, channel)):
+                    filters.store((tap * conv.channels + channel) * lanes, each)
+            with program.loop("pixel", count * size * size) as pixel:
+                item, top, left = self._corner(first + pixel // (size * size))
+                y, x = program.let(top + pixel // size % size), program.let(left + pixel % size)
+                with program.when(tirx.all(y < conv.y.outputs, x < conv.x.outputs)):
+                    result, number = self._window(filters, item, y, x), start // lanes + vector
+                    row = (item * conv.y.outputs + y) * conv.x.outputs + x
+                    for length in program.lengths(as_index(number), conv.filters, lanes):
+                        self._output.store(row, number * lanes, resized(result, length))
 
-    def store(self, image: Memory, output: Output, item: Index, y: Index, x: Index) -> None:
+    def _window(self, filters: Memory, item: Index, y: Index, x: Index) -> Expr:
         program, conv, lanes = self._program, self._conv, self._lanes
+        kernel, plane = conv.x.kernel, conv.y.size * conv.x.size
+        pixel_stride, channel_stride = (1, plane) if conv.planar_input else (conv.channels, 1)
         # A sum for each column of the window, so that none waits for itself.
-        totals = [Register(program, splat(0, lanes)) for _ in range(KERNEL)]
-        columns = [within(program, x + n - conv.x.before, conv.x.size) for n in range(KERNEL)]
+        totals = [Register(program, splat(0, lanes)) for _ in range(kernel)]
+        left = x * conv.x.stride - conv.x.before
+        columns = [within(program, left + n, conv.x.size) for n in range(kernel)]
         with tap_loop(program, conv.y, y) as (down, row):
-            line = program.let((item * conv.y.size + row) * conv.x.size)
+            line = program.let(item * plane * conv.channels + row * conv.x.size * pixel_stride)
             with program.loop("channel", conv.channels) as channel:
                 for across, (inside, column) in enumerate(columns):
-                    pixel = image.load((line + column) * conv.channels + channel)
-                    at = ((down * KERNEL + across) * conv.channels + channel) * lanes
-                    value = splat(tirx.Select(inside, pixel, splat(0, 1)), lanes)
-                    totals[across].set(value * self._filters.load(at, lanes) + totals[across].get())
-        result = program.let(sum((total.get() for total in totals[1:]), totals[0].get()))
-        pixel = (item * conv.y.outputs + y) * conv.x.outputs + x
-        for length in program.lengths(self._vector, conv.filters, lanes):
-            output.store(pixel, self._vector * lanes, resized(result, length))
-
-
-def _sign(bits: Expr, tap: int) -> Expr:
-    lanes = lanes_of(bits)
-    shift, mask = (tirx.Broadcast(number, lanes) for number in (2 * tap, 3))
-    return cast("float32", tirx.bitwise_and(bits >> shift, mask)) - 1.0
+                    at = line + column * pixel_stride + channel * channel_stride
+                    value = tirx.Select(inside, self._buffers.inputs[0].load(at), splat(0, 1))
+                    at = ((down * kernel + across) * conv.channels + channel) * lanes
+                    total = totals[across]
+                    total.set(splat(value, lanes) * filters.load(at, lanes) + total.get())
+        return program.let(functools.reduce(operator.add, (total.get() for total in totals)))

@@ -34,7 +34,7 @@ _CYCLES_PER_VECTOR = 4  # Of transformed weights.
 
 
 class _Loops(WinogradLoops):
-    def emit(self) -> None:
+    def prepare(self) -> None:
         program, product = self._program, self._product
         self._zero = program.let(self._widened(self._buffers.inputs[1].load(0)))
         self._panel_size = self._positions * self._stride(product.panel_columns)
@@ -44,7 +44,6 @@ class _Loops(WinogradLoops):
             with program.loop("panel", product.panels, parallel=True) as panel:
                 for columns in program.lengths(panel, product.columns, product.panel_columns):
                     self._transform(panel, Panel(self._all, panel * self._panel_size, columns))
-        super().emit()
 
     @property
     def _transforms(self) -> Transforms:
@@ -53,11 +52,14 @@ class _Loops(WinogradLoops):
     def _load(self, at: Index, lanes: int) -> Expr:
         return self._widened(self._buffers.inputs[0].load(at, lanes)) - splat(self._zero, lanes)
 
-    def _weights(self, panel: Index, columns: int) -> tuple[Panel, Index]:
+    def _multiply(
+        self, inputs: Memory, block: Index, panel: Index, columns: int, sums: Memory
+    ) -> None:
         if self._all:
-            return Panel(self._all, panel * self._panel_size, columns), self._stride(columns)
-        self._transform(panel, own := Panel(self._scratch(1), 0, columns))
-        return own, self._stride(columns)
+            weights = Panel(self._all, panel * self._panel_size, columns)
+        else:
+            self._transform(panel, weights := Panel(self._scratch(1), 0, columns))
+        self._multiply_by(inputs, block, weights, self._stride(columns), sums)
 
     def _results(self, pixels: Square, channel: Index) -> Square:
         lanes = lanes_of(pixels[0][0])
@@ -122,9 +124,9 @@ class IntegerWinogradTemplate(WinogradTemplate):
     def cpu_features(self) -> tuple[str, ...]:
         return self.microkernel.features
 
-    def cycles(self, product: Gemm, positions: int) -> float:
-        vectors = positions * product.layout.size / (product.lanes * self.microkernel.depth_step)
-        return super().cycles(product, positions) + _CYCLES_PER_VECTOR * vectors
+    def cycles(self, product: Gemm, side: int) -> float:
+        vectors = side**2 * product.layout.size / (product.lanes * self.microkernel.depth_step)
+        return super().cycles(product, side) + _CYCLES_PER_VECTOR * vectors
 
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         """As the panels of one position, with all the taps of each vector side by side.

@@ -1,4 +1,4 @@
-"""Winograd's F(m, 3), by Toom-Cook interpolation: m outputs = A [(G weights) * (B inputs)]."""
+"""Winograd's F(m, r), by Toom-Cook interpolation: m outputs = A [(G weights) * (B inputs)]."""
 
 import functools
 import math
@@ -13,7 +13,7 @@ from tunery_compiler.tir.program import Expr, Program, dtype_of, lanes_of, splat
 
 KERNEL = 3
 # With more points than these, float32 loses too many digits. One more point is at infinity.
-_POINTS = (0, 1, -1, 2, -2)
+POINTS = (0, 1, -1, 2, -2, 0.5)
 OUTPUT_SIZES = (2, 3, 4)
 
 Square = list[list[Expr]]
@@ -22,32 +22,41 @@ Square = list[list[Expr]]
 @dataclass(frozen=True)
 class Transforms:
     inputs: Array
-    weights: Array
+    weights: Array  # Each row evaluates a filter at one point, and divides by its denominator.
     outputs: Array
-    recovery: Array  # It undoes `weights`.
+    denominators: Array
     multiple: int = 1  # Along each axis, the outputs are so many times too large.
+
+    @property
+    def recovery(self) -> Array:
+        """It undoes `weights`, for three taps."""
+        # A filter's ends are its values at 0 and infinity. Those at 1 and -1 differ by its middle.
+        recovery = np.zeros((KERNEL, len(self.denominators)))
+        recovery[0, 0], recovery[2, -1] = self.denominators[0], 1
+        recovery[1, 1:3] = self.denominators[1:3] * (0.5, -0.5)
+        return recovery
+
+
+def evaluation(points: int, terms: int) -> Array:
+    """Of a polynomial at so many points, the last of which is at infinity."""
+    finite = np.array(POINTS[: points - 1], float)
+    return np.vstack([np.vander(finite, terms, increasing=True), np.eye(terms)[-1]])
 
 
 @functools.cache
-def transforms(outputs: int) -> Transforms:
-    points = np.array(_POINTS[: outputs + KERNEL - 2], float)
-
-    def evaluation(terms: int) -> Array:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
-
+def transforms(outputs: int, taps: int = KERNEL) -> Transforms:
+    side = outputs + taps - 1
+    points = np.array(POINTS[: side - 1], float)
     # Lagrange's basis. Its denominators go to the weights, so the run-time matrices are integers.
     others = [np.delete(points, n) for n in range(len(points))]
     numerators = [np.append(polynomial.polyfromroots(roots), 0) for roots in others]
-    denominators = [np.prod(point - roots) for point, roots in zip(points, others, strict=True)]
-    # A filter's values at 0 and at infinity are its ends. Those at 1 and -1 differ by its middle.
-    recovery = np.zeros((KERNEL, len(points) + 1))
-    recovery[0, 0], recovery[2, -1] = denominators[0], 1
-    recovery[1, 1:3] = denominators[1] / 2, -denominators[2] / 2
+    differences = (point - roots for point, roots in zip(points, others, strict=True))
+    denominators = np.array([*map(np.prod, differences), 1])
     return Transforms(
         inputs=np.vstack([*numerators, polynomial.polyfromroots(points)]),
-        weights=evaluation(KERNEL) / np.array([*denominators, 1])[:, None],
-        outputs=evaluation(outputs).T,
-        recovery=recovery,
+        weights=evaluation(side, taps) / denominators[:, None],
+        outputs=evaluation(side, outputs).T,
+        denominators=denominators,
     )
 
 
@@ -67,13 +76,42 @@ def whole_transforms(outputs: int, largest_weight: int) -> Transforms:
 
 def on_both_axes(program: Program, matrix: Array, square: Square) -> Square:
     """matrix . square . matrix transposed."""
+    columns = zip(*(times(program, matrix, row) for row in square), strict=True)
+    done = (times(program, matrix, column) for column in columns)
+    return [list(row) for row in zip(*done, strict=True)]
 
-    def times_matrix(values: Sequence[Expr]) -> list[Expr]:
-        named = [program.let(value) for value in values]
-        return [program.let(_weighted_sum(row, named)) for row in matrix]
 
-    columns = zip(*(times_matrix(row) for row in square), strict=True)
-    return [list(row) for row in zip(*(times_matrix(column) for column in columns), strict=True)]
+def times(program: Program, matrix: Array, values: Sequence[Expr]) -> list[Expr]:
+    """The rows or the columns of two opposite points differ only in signs, and share their work."""
+    matrix, named = matrix.astype(float), [program.let(value) for value in values]
+    for n in _opposites(matrix.T):
+        same, other = _by_sign(*matrix.T[n : n + 2])
+        named[n : n + 2] = map(program.let, (named[n] + named[n + 1], named[n] - named[n + 1]))
+        matrix[:, n], matrix[:, n + 1] = same, other
+    results = {}
+    for n in _opposites(matrix):
+        same, other = (program.let(_weighted_sum(f, named)) for f in _by_sign(*matrix[n : n + 2]))
+        results[n], results[n + 1] = same + other, same - other
+    return [
+        program.let(results[n] if n in results else _weighted_sum(row, named))
+        for n, row in enumerate(matrix)
+    ]
+
+
+def _opposites(rows: Array) -> list[int]:
+    """The first of each pair that is worth sharing."""
+    return [
+        n
+        for n in range(1, len(rows) - 1, 2)
+        if np.array_equal(*np.abs(rows[n : n + 2]))
+        and np.count_nonzero(rows[n]) > 2
+        and all(map(np.any, _by_sign(*rows[n : n + 2])))
+    ]
+
+
+def _by_sign(one: Array, other: Array) -> tuple[Array, Array]:
+    """The factors of `one` that `other` has too, and those that it has negated."""
+    return (one + other) / 2, (one - other) / 2
 
 
 def _weighted_sum(factors: Array, values: Sequence[Expr]) -> Expr:

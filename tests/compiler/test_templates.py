@@ -36,7 +36,7 @@ def test_any_knobs_give_the_right_result(template, seed):
 def test_every_template_builds_for_avx512(template):
     workload = workload_for(template.name, random.Random(template.name))
     chosen = template(workload, Target(hardware("x86-64-v4"), threads=2))
-    function = trial_function(Candidate(chosen, min(chosen.space(), key=chosen.estimate)))
+    function = trial_function(Candidate(chosen, chosen.settings.default(chosen.estimate)))
 
     assert 'target-cpu"="x86-64-v4' in compile_kernel(function, chosen.target).inspect_source("ll")
 

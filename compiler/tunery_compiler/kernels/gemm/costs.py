@@ -21,15 +21,15 @@ def arithmetic_cycles(product: Gemm, stretch: int | None = None) -> float:
 
     def tile_cycles(height: int, vectors: int) -> float:
         height += -height % micro.rows
-        loading = (height + vectors + knobs["prefetch"]) / loads_per_cycle
+        loads = height + vectors + knobs["prefetch"]
         step = max(
             height * vectors / micro.steps_per_cycle,
-            loading,
+            loads / loads_per_cycle,
             vectors * vector_bytes / L2_BYTES_PER_CYCLE,
             micro.latency,
         )
         # Loads and the loop's own instructions never hide completely.
-        step += 0.2 * loading + 0.2 / knobs["unroll"]
+        step += 0.1 * loads + 0.2 / knobs["unroll"]
         if knobs["unroll"] > 1 and (height + 2) * vectors > _MOST_REGISTERS:
             step *= _SPILLING
         return product.layout.steps * step + 2 * height * vectors + 20

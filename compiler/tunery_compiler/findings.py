@@ -65,7 +65,7 @@ def add_findings(
     writer.add_findings(latency_ms, speed, findings)
     slowness = slower_than_peer(latency_ms, speed)
     if latency_ms and result.kernel_seconds:
-        calls = model.program.functions[0].variant.calls
+        calls = model.program.calls(tuned.history.selection())
         slowness += generic_kernels(result.kernel_seconds, latency_ms, calls, model.source)
     if slowness:
         writer.add_warning(" ".join(slowness))
@@ -87,7 +87,10 @@ def _slowdowns_of_defaults(history: ModelHistory) -> dict[Workload, float] | Non
 def _estimated_gain(
     model: ImportedModel, kernels: list[KernelFigures], slowdowns: Mapping[Workload, float]
 ) -> float:
-    factors = {name: slowdowns.get(k.workload, 1) for k, name in model.program.kernels.items()}
+    factors = {  # A chain that is no longer fused has its gain through its layers.
+        name: slowdowns.get(kernel.chain or kernel.workload) or slowdowns.get(kernel.workload, 1)
+        for kernel, name in model.program.kernels.items()
+    }
     timed = [(each.ms, factors.get(each.kernel, 1)) for each in kernels if each.ms]
     return sum(ms * factor for ms, factor in timed) / sum(ms for ms, _ in timed) if timed else 1
 
@@ -118,7 +121,7 @@ def _kernels(
     """With no `seconds` from within the model, a kernel's time is that of its record."""
     workloads = {name: kernel.workload for kernel, name in model.program.kernels.items()}
     choices = tuned.history.choices()
-    calls = Counter(call.kernel for call in model.program.functions[0].variant.calls)
+    calls = Counter(call.kernel for call in model.program.calls(tuned.history.selection()))
     found = []
     for name, count in calls.items():
         figures, own_s = KernelFigures(kernel=name), seconds and seconds.get(name)

@@ -1,5 +1,6 @@
 """Compiles all of a model but its templates' kernels, which tuning has yet to choose."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +25,7 @@ from tunery_compiler.tensors.branches import Result, usual_pattern
 from tunery_compiler.tensors.builder import Builder
 from tunery_compiler.tensors.bytecode import Assembler
 from tunery_compiler.tensors.frame import DefaultKernels
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Chain, Workload
 from tunery_compiler.workloads.signature import TensorType
 
 Parameter = Weights | Array
@@ -68,6 +69,15 @@ class ModelProgram:
     def calls(self, selection: Selection, function: int = 0) -> list[KernelCall]:
         idle = self._idle(selection)
         return [call for call in self.functions[function].variant.calls if call.kernel not in idle]
+
+    def counts(self, selection: Selection) -> Counter[Workload]:
+        """How often a run computes each workload. A chain counts also if its layers do the work."""
+        calls = Counter(call.kernel for each in self.functions for call in each.variant.calls)
+        found = Counter[Workload]()
+        for kernel, name in self.kernels.items():
+            if isinstance(kernel.workload, Chain) or kernel.is_called(selection):
+                found[kernel.workload] += calls[name]
+        return found
 
     def linked(
         self, selection: Selection, packed: Mapping[Weights, TensorType], checked: bool = True

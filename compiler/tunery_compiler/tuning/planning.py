@@ -21,7 +21,7 @@ from tunery_compiler.measuring.model_timer import (
 from tunery_compiler.measuring.timing import median_ratio
 from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Chain, Workload
 
 _RIVALS = 2  # For each workload, and so the selections beside the present one.
 _CLOSE, _CLOSE_ALGORITHM = 1.1, 1.3
@@ -33,21 +33,28 @@ _JUST_AHEAD = 0.999  # The plan with the fewest seconds counts, so a new one nee
 
 def planning_seconds(seconds: Mapping[Task, float], build_s: float, timing_s: float) -> float:
     """What `make_plan` will need, from each workload's time and that of building a kernel."""
-    model_s, weighty = sum(task.calls * s for task, s in seconds.items()), _weighty(seconds)
+    in_a_run = {task: task.calls * s for task, s in seconds.items()}
+    model_s, weighty = sum(in_a_run.values()), _weighty(in_a_run)
     stages = (
         max(timing_s, FEWEST_ROUNDS * runs * model_s) + runs * model_s for runs in (_RIVALS + 1, 2)
     )
-    return (len(seconds) + _RIVALS * len(weighty)) * build_s + sum(stages)
+    return (sum(task.calls > 0 for task in seconds) + _RIVALS * len(weighty)) * build_s + sum(
+        stages
+    )
 
 
 def make_plan(history: ModelHistory, timer: LocalModelTimer, budget: TimingBudget) -> Record | None:
     """A plan, if there are close calls and it beats the one before."""
     present = history.selection()
     seconds = {task: best.record.seconds or 0 for task, best in history.best.items() if best.record}
+    counts = history.program.counts(present)
     rivals = {
         task.workload: _rivals(task, history.records(task), seconds[task], present[task.workload])
-        for task in _weighty(seconds)
+        for task in _weighty({task: counts[task.workload] * s for task, s in seconds.items()})
     }
+    # A chain's race would decide how often its layers are called, and not only how fast they are.
+    for chain in [work for work, found in rivals.items() if found and isinstance(work, Chain)]:
+        rivals = {work: found for work, found in rivals.items() if work not in chain.layers}
     selections = [
         present | {workload: found[n] for workload, found in rivals.items() if n < len(found)}
         for n in range(max(map(len, rivals.values()), default=0))
@@ -102,8 +109,9 @@ def _plan(
 
 
 def _weighty(seconds: Mapping[Task, float]) -> list[Task]:
-    total = sum(task.calls * s for task, s in seconds.items())
-    return [task for task, s in seconds.items() if task.calls * s >= _LEAST_SHARE * total]
+    """`seconds` are those of all a task's calls."""
+    total = sum(seconds.values())
+    return [task for task, s in seconds.items() if s > _LEAST_SHARE * total]
 
 
 def _rivals(

@@ -19,14 +19,14 @@ from tunery_compiler.kernels.catalogue import templates_for
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.template import Template
 from tunery_compiler.target import Target
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Chain, Workload
 
 
 @dataclass(frozen=True)
 class Task:
     workload: Workload
     target: Target
-    calls: int  # In one run of the model.
+    calls: int  # In one run of the untuned model. That has either a chain or its layers.
 
     @functools.cached_property
     def subject(self) -> Entry:
@@ -104,6 +104,9 @@ def structure_of(graph: ir.Graph) -> Structure:
 
 def tasks_of(structure: Structure, target: Target) -> list[Task]:
     calls = Counter(work for work, _ in structure if not isinstance(work, str))
+    for chain in [work for work in calls if isinstance(work, Chain)]:
+        is_fused = Task(chain, target, calls[chain]).default.template.fuses_layers
+        calls.subtract(list[Workload](chain.layers if is_fused else [chain]) * calls[chain])
     return [Task(workload, target, count) for workload, count in calls.items()]
 
 

@@ -56,7 +56,7 @@ class ModelHistory:
 
     def __init__(self, model: ImportedModel, store: RecordStore) -> None:
         tasks, plan_subject = model.tasks, model.plan_subject
-        self._plan_subject = plan_subject
+        self._plan_subject, self.program = plan_subject, model.program
         self._histories = store.history([plan_subject.key, *(task.key for task in tasks)])
         self.plan = pick_best(self._histories[plan_subject.key].records)
         self.best = {task: best_of(task, self.records(task)) for task in tasks}

@@ -103,6 +103,7 @@ class StrassenTemplate(ProgramTemplate[Dense]):
 
     def emit(self, program: Program, buffers: Buffers, knobs: Knobs) -> None:
         (constants,) = buffers.constants
+        # A trial fills the weights with a small positive number, and so times this branch too.
         for is_balanced in program.cases(constants.load(0) > 0.0):
             if is_balanced:
                 StrassenLoops(program, buffers, self._product(knobs)).emit()

@@ -33,6 +33,7 @@ from tunery_compiler.tensors.instructions import Sizes
 from tunery_compiler.tensors.tensor import Tensor
 from tunery_compiler.workloads import Chain, Workload, dims
 from tunery_compiler.workloads.chain import joined
+from tunery_compiler.workloads.epilogue import RESIDUALS
 from tunery_compiler.workloads.signature import Arguments, Signature, TensorType
 
 _LONGEST_FUSION = 16  # In nodes.
@@ -211,7 +212,11 @@ class Conversion:
         name = f"tunery_{instance.workload.operator}_{len(self.templates)}"
         weights = (Weights(instance, *each) for each in enumerate(arguments.constants))
         registers = replace(arguments, constants=tuple(map(self.b.parameter, weights)))
-        self.b.call(self.templates.setdefault(instance, name), [*registers, *sizes], list(covered))
+        pairs = zip(instance.workload.epilogue.operands, registers.operands, strict=False)
+        residuals = (each for kind, each in pairs if kind in RESIDUALS)
+        in_place = next(((each, registers.outputs[0]) for each in residuals), None)
+        name = self.templates.setdefault(instance, name)
+        self.b.call(name, [*registers, *sizes], list(covered), in_place)
 
     def _empty_results(self, node: ir.Node) -> tuple[Tensor, ...]:
         return tuple(self.b.empty(self._sizes.shape(v), nodes.dtype(v)) for v in node.outputs)

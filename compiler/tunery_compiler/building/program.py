@@ -61,7 +61,7 @@ class ModelProgram:
     target: Target
     cache: KernelCache
     labels: Labels
-    _bytecodes: dict[frozenset[str], Embedded] = field(default_factory=dict)
+    _bytecodes: dict[tuple[frozenset[str], ...], Embedded] = field(default_factory=dict)
 
     def called(self, selection: Selection) -> dict[KernelInstance, str]:
         return {each: name for each, name in self.kernels.items() if each.is_called(selection)}
@@ -105,12 +105,16 @@ class ModelProgram:
         return frozenset(self.kernels.values()) - frozenset(self.called(selection).values())
 
     def _bytecode(self, selection: Selection) -> Embedded:
-        if (idle := self._idle(selection)) not in self._bytecodes:
+        called = self.called(selection).items()
+        in_place = frozenset(
+            name for each, name in called if selection[each.workload].works_in_place
+        )
+        if (key := (self._idle(selection), in_place)) not in self._bytecodes:
             program = relax.ExecBuilder()
-            for each in self.functions:
-                each.code.write(program, each.variant.function, without=idle)
-            self._bytecodes[idle] = Embedded.of(program.get().mod)
-        return self._bytecodes[idle]
+            for function in self.functions:
+                function.code.write(program, function.variant.function, *key)
+            self._bytecodes[key] = Embedded.of(program.get().mod)
+        return self._bytecodes[key]
 
 
 class ProgramWriter:

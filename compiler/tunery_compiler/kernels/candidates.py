@@ -46,6 +46,10 @@ class Candidate:
     def algorithm(self) -> str:
         return self.template.algorithm_of(self._all_knobs)
 
+    @property
+    def works_in_place(self) -> bool:
+        return self.template.works_in_place(self._all_knobs)
+
     def features(self) -> dict[str, float]:
         return self.template.features_of(self._all_knobs)
 

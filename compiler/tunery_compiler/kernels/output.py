@@ -13,7 +13,7 @@ from tunery_compiler.tir.program import (
     lanes_of,
     splat,
 )
-from tunery_compiler.workloads.epilogue import Epilogue
+from tunery_compiler.workloads.epilogue import RESIDUALS, Epilogue
 
 
 class Output:
@@ -49,7 +49,7 @@ class Output:
     def prefetch(self, row: Index, channel: Index, size: int) -> None:
         """Fetch what `store` will write and read. It has not been used for a while."""
         pairs = zip(self._epilogue.operands, self.operands, strict=True)
-        residuals = (operand for kind, operand in pairs if kind in ("element", "bytes"))
+        residuals = (operand for kind, operand in pairs if kind in RESIDUALS)
         for memory in (self.memory, *residuals):
             memory.prefetch_span(row * self._channels + channel, size)
 

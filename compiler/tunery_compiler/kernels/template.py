@@ -88,6 +88,10 @@ class Template(ABC, Generic[Work]):
         """Estimates err most between algorithms, so each gets a trial and a place in a plan."""
         return self.name
 
+    def works_in_place(self, knobs: Knobs) -> bool:
+        """Whether its output may be its residual: it stores each element once, and nothing else."""
+        return False
+
     def tile_of(self, knobs: Knobs) -> Tile:
         return Tile()
 

@@ -14,6 +14,7 @@ from tunery_compiler.tensors.instructions import (
     MACHINE,
     Call,
     Count,
+    InPlace,
     Instruction,
     Jump,
     Label,
@@ -22,7 +23,7 @@ from tunery_compiler.tensors.instructions import (
     Slot,
     VmRegister,
 )
-from tunery_compiler.tensors.memory_plan import with_memory_plan
+from tunery_compiler.tensors.memory_plan import with_memory_plan, without_unused_tensors
 
 _NUMBER, _SLOT = 0, 1  # What a size is, in the VM's codes. When matching, a slot is written.
 _CPU = 1  # As a kind of device.
@@ -39,8 +40,13 @@ class Assembler:
         self._parameters.append(VmRegister())
         return self._parameters[-1]
 
-    def call(self, kernel: str, arguments: Sequence[VmRegister | Slot | int]) -> None:
-        self._code.append(Call(kernel, arguments))
+    def call(
+        self,
+        kernel: str,
+        arguments: Sequence[VmRegister | Slot | int],
+        in_place: InPlace | None = None,
+    ) -> None:
+        self._code.append(Call(kernel, arguments, in_place=in_place))
 
     def call_on_sizes(self) -> Call:
         """Of a kernel that reads and writes the slots. Its name is filled in later."""
@@ -136,14 +142,24 @@ class Assembler:
 
     def end(self, results: Sequence[VmRegister]) -> None:
         self._code.append(Call(BUILTIN + "make_tuple", results, self._result))
-        self._code = with_memory_plan(self._code)
+        self._code = with_memory_plan(self._code, static=False)
 
-    def write(self, program: Any, name: str, without: Container[str] = ()) -> None:
-        """Add the function, which has ended, to a `relax.ExecBuilder`, `without` some kernels."""
-        kept = (
-            each for each in self._code if not (isinstance(each, Call) and each.function in without)
-        )
-        code = list(self._reading_slots(kept))
+    def write(
+        self, program: Any, name: str, without: Container[str] = (), in_place: Container[str] = ()
+    ) -> None:
+        """Add the function, which has ended, to a `relax.ExecBuilder`.
+
+        It does not call the kernels that it is `without`. Those that work `in_place` may do so.
+        """
+        kept = [
+            replace(each, in_place=None)
+            if isinstance(each, Call) and each.function not in in_place
+            else each
+            for each in self._code
+            if not (isinstance(each, Call) and each.function in without)
+        ]
+        planned = with_memory_plan(without_unused_tensors(kept), static=True)
+        code = list(self._reading_slots(planned))
         if self._slots:
             code.insert(0, Call(BUILTIN + "alloc_shape_heap", [MACHINE, self._slots], self._heap))
         numbers = {register: number for number, register in enumerate(self._parameters)}

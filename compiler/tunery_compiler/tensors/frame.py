@@ -16,7 +16,7 @@ from tunery.errors import InputError, TuneryError, quoted
 from tunery_compiler.target import Target
 from tunery_compiler.tensors import scalars as s
 from tunery_compiler.tensors.bytecode import Assembler
-from tunery_compiler.tensors.instructions import Count, Sizes, Slot, VmRegister
+from tunery_compiler.tensors.instructions import Count, InPlace, Sizes, Slot, VmRegister
 from tunery_compiler.tensors.node_info import NodeInfo
 from tunery_compiler.tensors.placement import suits_gpu
 from tunery_compiler.tensors.scalars import Size, Value
@@ -184,10 +184,14 @@ class Frame:
     # For tensors and control flow
 
     def call(
-        self, kernel: str, arguments: Sequence[VmRegister | Slot | int], covered: list[str]
+        self,
+        kernel: str,
+        arguments: Sequence[VmRegister | Slot | int],
+        covered: list[str],
+        in_place: InPlace | None = None,
     ) -> None:
         self.flush_checks()
-        self.assembler.call(kernel, arguments)
+        self.assembler.call(kernel, arguments, in_place)
         nodes = dict.fromkeys([*covered, *self.node.sources])
         self.calls.append(KernelCall(kernel=kernel, nodes=list(nodes)))
 

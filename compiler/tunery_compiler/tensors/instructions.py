@@ -54,6 +54,11 @@ class Memory:
     registers: list["VmRegister"] = field(default_factory=list)
 
     @property
+    def is_static(self) -> bool:
+        """Whether both its size and its lifetime are known before a run."""
+        return self.is_planned and isinstance(self.count, int)
+
+    @property
     def typical_bytes(self) -> int:
         return self.itemsize * (self.count if isinstance(self.count, int) else self.count.typical)
 
@@ -68,11 +73,16 @@ class VmRegister:
         return [self.memory] if self.memory else self.borrowed
 
 
+# An operand that a kernel reads element by element, and the output that could take its place.
+InPlace = tuple[VmRegister, VmRegister]
+
+
 @dataclass(eq=False)
 class Call:
     function: str
     arguments: Sequence[Any]
     result: VmRegister | None = None
+    in_place: InPlace | None = None
 
 
 @dataclass(eq=False)

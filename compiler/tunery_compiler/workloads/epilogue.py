@@ -88,6 +88,7 @@ ROUNDINGS = ("round", "quantise")
 # An operand has one value in all, like a scale, one per output channel, like a bias, or one per
 # element, like a residual. Those of a quantised residual are "bytes", in uint8.
 OperandKind = Literal["scalar", "channel", "element", "bytes"]
+RESIDUALS = ("element", "bytes")
 
 
 def operand_name(position: int) -> str:

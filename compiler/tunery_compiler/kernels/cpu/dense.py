@@ -47,6 +47,9 @@ class DenseTemplate(GemmTemplate[Dense]):
             cycles += _CYCLES_TO_ROUND[dense.rounds] * vectors
         return costs.on_threads(product, cycles)
 
+    def works_in_place(self, knobs: Knobs) -> bool:
+        return knobs["slices"] == 1
+
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(self.workload.rows, knobs)
         return self.packed(product, np.split(weights, knobs["slices"]))

@@ -81,6 +81,9 @@ class DirectConvTemplate(GemmTemplate[Conv]):
             cycles += 2 * size * product.rows * per_pixel * groups / L2_BYTES_PER_CYCLE
         return costs.on_threads(product, cycles, groups)
 
+    def works_in_place(self, knobs: Knobs) -> bool:
+        return knobs["slices"] == 1
+
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         product = self._product(self.workload, knobs)
         if (merged := self.workload.groups // self._groups) > 1:

@@ -85,6 +85,9 @@ class StrassenTemplate(ProgramTemplate[Dense]):
         jobs = product.blocks if product.blocks % threads == 0 else groups
         return self.on_threads(knobs["slices"] * cycles, jobs)
 
+    def works_in_place(self, knobs: Knobs) -> bool:
+        return knobs["slices"] == 1
+
     def pack(self, weights: Array, knobs: Knobs) -> Array:
         dense, product = self.workload, self._product(knobs)
         packed = np.zeros(

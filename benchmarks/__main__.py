@@ -21,7 +21,6 @@ from benchmarks.peers import check_agreement, peers_of, speed_up
 from benchmarks.service import running_service
 from benchmarks.timed_job import finished_job
 from tunery import Client, Job, JobRequest, TuningOptions
-from tunery.constants import TuningDefaults
 from tunery.documents.manifest import LIBRARY, REPORT
 from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
@@ -33,9 +32,11 @@ _KERNELS_SHOWN = 3
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice([*GROUPS, *MODELS]))
 @click.option("--threads", default=1)
-@click.option("--budget", default=TuningDefaults.budget_s, help="Seconds of tuning per model.")
+@click.option(
+    "--budget", type=float, help="Seconds of tuning per model. By default, as a job decides."
+)
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder to keep the artifacts in.")
-def main(names: tuple[str, ...], threads: int, budget: float, keep: Path | None) -> None:
+def main(names: tuple[str, ...], threads: int, budget: float | None, keep: Path | None) -> None:
     hardware = detect_hardware()
     click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32")
     for group in names or GROUPS:
@@ -44,7 +45,7 @@ def main(names: tuple[str, ...], threads: int, budget: float, keep: Path | None)
             click.echo(f"\nGeometric mean of {group}: {statistics.geometric_mean(ratios):.2f}x")
 
 
-def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float:
+def _measure(name: str, threads: int, budget: float | None, keep: Path | None) -> float:
     click.echo(f"\n{name}")
     with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
         folder = Path(scratch)
@@ -74,6 +75,7 @@ def _measure(name: str, threads: int, budget: float, keep: Path | None) -> float
 def _report_job(client: Client, request: JobRequest, job: Job) -> None:
     done = job.tuning
     _row("Tuning", f"{done.trials} trials on {done.kernels} kernels in {done.seconds:.0f} s")
+    _row("", done.why_stopped)
     start = time.perf_counter()
     again = client.wait(client.submit(request).id)
     took_ms = 1000 * (time.perf_counter() - start)

@@ -20,11 +20,13 @@ SMALL = Task(Dense(rows=24, depth=32, columns=64), HOST, calls=1)
 
 
 def session_after(
-    tasks, notebook, runner=None, spent=None, force=False, wants_plan=False, **fields
+    tasks, notebook, runner=None, spent=None, force=False, wants_plan=False, job=None, **fields
 ):
-    job = TuningJob(TuningOptions(**fields), Cores(lock_dir()), spent or TuningSummary(), force)
+    """`job` has more fields of the `TuningJob`."""
+    cores = getattr(runner, "cores", None) or Cores(lock_dir())
+    job = TuningJob(TuningOptions(**fields), cores, spent or TuningSummary(), force, **(job or {}))
     session = TuningSession(tasks, notebook, job)
-    with contextlib.closing(LocalRunner(HOST, job.options)) as local:
+    with session.offered(), contextlib.closing(LocalRunner(HOST, job.options)) as local:
         session.run(runner or local, notebook.tuning, wants_plan)
     return session
 

@@ -4,6 +4,7 @@ import numpy as np
 from flask import g
 from structlog.contextvars import bind_contextvars
 
+from tunery.constants import TuningDefaults
 from tunery.digests import FileDigest
 from tunery.documents import (
     Calibration,
@@ -49,7 +50,11 @@ def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
 
 def request_digest(wanted: Request) -> str:
     """A field that a later release adds leaves it the same."""
-    return json_digest(wanted.model_dump(mode="json", exclude_defaults=True))
+    fields = wanted.model_dump(mode="json", exclude_defaults=True)
+    # The stored digests of jobs with this budget leave it out, as it was once the default.
+    if fields.get("tuning", {}).get("budget_s") == TuningDefaults.budget_s:
+        del fields["tuning"]["budget_s"]
+    return json_digest({name: v for name, v in fields.items() if name != "tuning" or v})
 
 
 def _create(wanted: JobRequest, origin: Origin) -> JobRow:
@@ -60,7 +65,8 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     if wanted.calibration is not None:
         calibration = store().calibrations.get(project(), wanted.calibration)
     shape_sets = _shape_sets(model, wanted, calibration.document if calibration else None)
-    _check_limits(wanted, shape_sets)
+    wanted = _within_budget_limit(wanted)
+    _check_tensors(shape_sets)
     worker_statuses = dispatcher().worker_statuses()
     target, host = resolve_target(wanted.target, worker_statuses, store().settings.targets)
     # Before the first worker, the best guess at its tuners and compiler is this installation's.
@@ -96,10 +102,21 @@ def _create(wanted: JobRequest, origin: Origin) -> JobRow:
     return job
 
 
-def _check_limits(wanted: JobRequest, shape_sets: list[list[InputTensor]]) -> None:
-    limits, budget_s = store().settings.limits, wanted.effective_tuning.budget_s
-    if wanted.effective_tuning.trials != 0 or wanted.searches_precisions:
-        limits.check("budget_s", budget_s, f"The budget is {budget_s:,g} s")
+def _within_budget_limit(wanted: JobRequest) -> JobRequest:
+    """A request with no budget is never refused. Automatic tuning keeps to the limit by itself."""
+    limits, options = store().settings.limits, wanted.effective_tuning
+    if (options.trials == 0 or options.is_automatic) and not wanted.searches_precisions:
+        return wanted
+    if options.budget_s is not None:
+        limits.check("budget_s", options.budget_s, f"The budget is {options.budget_s:,g} s")
+    if options.fixed_budget_s <= limits.budget_s:
+        return wanted
+    tuning = wanted.tuning.model_copy(update={"budget_s": limits.budget_s})
+    return wanted.model_copy(update={"tuning": tuning})
+
+
+def _check_tensors(shape_sets: list[list[InputTensor]]) -> None:
+    limits = store().settings.limits
     for spec in (spec for inputs in shape_sets for spec in inputs):
         limits.check_tensor(spec.name, spec.typical_shape, np.dtype(spec.dtype).itemsize)
 

@@ -23,6 +23,7 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
             f"{tuning.tuned} tuned, {tuning.reused} reused, {tuning.default} default "
             f"({tuning.trials} trials in {tuning.seconds:.0f} s)",
         ),
+        *([("", tuning.why_stopped)] if tuning.stopped else ()),
         *(accuracy_facts(job.accuracy) if job.accuracy else ()),
         *(_results(job) if job.state == "succeeded" else ()),
         *([("Release", _release(job.release, job))] if job.release else ()),

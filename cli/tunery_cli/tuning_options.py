@@ -22,9 +22,9 @@ tuning_options = options.together(
     click.option(
         "--budget",
         "budget_s",
-        default=f"{TuningDefaults.budget_s:.0f}s",
         callback=options.duration,
-        help="Wall time for tuning, as 90s, 5m or 1h.",
+        help="The most wall time for tuning, as 90s, 5m or 1h. By default it stops when little is "
+        "left to gain.",
     ),
     _option("--trials", click.IntRange(0)),
     _option("--tuner", str, "xgb, ga, random, gridsearch, metaschedule, or an installed one."),

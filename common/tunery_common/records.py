@@ -22,6 +22,7 @@ Seconds = Annotated[float, Field(strict=True, gt=0)]
 # A fault of the kernel outweighs a success. A timeout or an error may be the machine's.
 _WEIGHTS = {"timeout": 0, "error": 0, "ok": 1, "crashed": 2, "wrong": 2}
 _BUDGET_S_PER_PATIENCE, _LEAST_PATIENCE = 4, 8
+_AUTOMATIC_EFFORT = TuningOptions(budget_s=30)  # It is stored, so a change would tune all again.
 
 
 class _Data(BaseModel):
@@ -41,6 +42,11 @@ def workload_key(workload: dict[str, Any], target: dict[str, Any], versions: dic
     return json_digest(_plain_numbers([workload, target, versions]))
 
 
+def workload_digest(workload: dict[str, Any]) -> str:
+    """The same on all hardware."""
+    return json_digest(_plain_numbers(workload))
+
+
 def _plain_numbers(value: Any) -> Any:
     """Tools such as jq rewrite 1.0 as 1, which must not change a key."""
     if isinstance(value, dict):
@@ -58,7 +64,7 @@ def is_plan(key: str) -> bool:
 
 def patience(options: TuningOptions) -> int:
     """The trials without a gain after which a workload is left alone."""
-    by_budget = math.ceil(options.budget_s / _BUDGET_S_PER_PATIENCE)
+    by_budget = math.ceil(options.fixed_budget_s / _BUDGET_S_PER_PATIENCE)
     return options.early_stopping or max(_LEAST_PATIENCE, by_budget)
 
 
@@ -77,8 +83,9 @@ class Effort(_Data):
             return None
         if options.ops is not None and operator not in options.ops:
             return None
+        options = _AUTOMATIC_EFFORT if options.is_automatic else options
         return cls(
-            budget_s=options.budget_s,
+            budget_s=options.fixed_budget_s,
             trials=options.trials,
             early_stopping=patience(options),
             templates=tuple(sorted(templates)),

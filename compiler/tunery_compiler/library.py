@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tunery.arrays import describe_npz
-from tunery.constants import CUDA, HOST, Precision, TuningDefaults
+from tunery.constants import CUDA, HOST, Precision
 from tunery.documents import (
     JobRequest,
     Model,
@@ -74,14 +74,14 @@ def import_model(
     calibration: FilePath | None = None,
     max_error: float | None = None,
     keep_float32: Sequence[str] = (),
-    budget_s: float = TuningDefaults.budget_s,
+    budget_s: float | None = None,
     on_progress: Callable[[SearchProgress], None] | None = None,
     sample_inputs: FilePath | None = None,
     sample_outputs: FilePath | None = None,
 ) -> ImportedModel:
     """Read an ONNX file, or an MXNet symbol and its `params`, to be compiled for `target`.
 
-    With `calibration`, it searches for narrower precisions for up to `budget_s`.
+    With `calibration`, it searches for narrower precisions for up to `budget_s`, or 120 s.
     """
     fields = {"model": "", "shapes": shapes, "open": open, "dtypes": dtypes, "threads": threads}
     options = {

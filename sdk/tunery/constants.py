@@ -19,7 +19,8 @@ LossType = Literal["rank", "reg"]
 
 
 class TuningDefaults:
-    budget_s = 120.0
+    budget_s = 120.0  # With a trial limit or early stopping, and for a search for precisions.
+    longest_s = 600.0  # With none of those, however much is still gained.
     tuner = "xgb"
     loss_type: LossType = "rank"
     seed = 0
@@ -39,6 +40,7 @@ OPTION_HELP = {
     f"norm. By default {DEFAULT_MAX_ERROR}.",
     "keep_float32": "Layers that stay in float32, by name or by a pattern such as 'head.*'.",
     "release": "Make it the next version of this release, if it succeeds and passes its gates.",
+    "budget_s": "The most wall time for tuning. By default it stops when little is left to gain.",
     "trials": "0 uses stored records and defaults only.",
     "early_stopping": "Leave a workload after so many trials without a gain.",
     "seed": "For the tuner's random choices.",

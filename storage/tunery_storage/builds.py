@@ -103,7 +103,7 @@ class Builds:
 
 def _would_search_again(build: Build, request: JobRequest) -> bool:
     cut_at_s = build.accuracy.cut_short_at_s if build.accuracy else None
-    has_more_time = cut_at_s is not None and request.tuning.budget_s > cut_at_s
+    has_more_time = cut_at_s is not None and request.tuning.fixed_budget_s > cut_at_s
     return request.searches_precisions and (request.force or has_more_time)
 
 

@@ -28,6 +28,7 @@ from tunery_common.hardware import Hardware
 
 _SEARCH_STAGES = ("calibrating", "choosing precisions")
 _SEARCH_SHARE, _TUNING_SHARE = 0.4, 0.9  # Where each ends.
+_HALFWAY_S = 15
 _SEARCH_SPANS = {"inputs": (0.0, 0.1), "layers": (0.1, 0.25), "plans": (0.25, _SEARCH_SHARE)}
 _PROGRESS_AT = {
     "comparing": 0.91,
@@ -96,7 +97,9 @@ class JobRow(Origin, from_attributes=True):
     @property
     def progress(self) -> float:
         options, search = self.request.effective_tuning, self.search
-        budget_s = options.budget_s - (search.seconds if search else 0)
+        budget_s = options.fixed_budget_s - (search.seconds if search else 0)
+        if options.is_automatic:  # Its end is not known, so the share slows down as it grows.
+            budget_s = self.tuning.seconds + _HALFWAY_S
         start, end = _SEARCH_SHARE if search else 0, _TUNING_SHARE
         share = max(
             self.tuning.seconds / budget_s if budget_s > 0 else 0,

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, exc, exists, func, select, update
+from sqlalchemy import Connection, delete, exc, exists, func, select, update
 
 from tunery.constants import UNFINISHED
 from tunery.documents import JobError, LogLine, TuningSummary
 from tunery_common.hardware import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, add_build, is_cached
+from tunery_storage.claims import Claims
 from tunery_storage.counters import Amounts, count
 from tunery_storage.database import Database, Now
 from tunery_storage.files import hold
@@ -20,7 +21,7 @@ from tunery_storage.job_rows import JobRow
 from tunery_storage.jobs import ended, succeeded
 from tunery_storage.records import add_entry
 from tunery_storage.release_moves import release_job
-from tunery_storage.tables import jobs
+from tunery_storage.tables import claims, jobs, tallies
 
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
 
@@ -42,6 +43,10 @@ class Lease:
         self._most_crashes = attempts
         self._stage, self._entered = job.stage, time.monotonic()
         self._log, self._is_log_stored = list(job.log), True
+        self.claims = Claims(database, job, f"{job.id}-{job.attempts}", self.fence)
+
+    def fence(self, connection: Connection) -> None:
+        lock_attempt(connection, self.job)
 
     def note(self, message: str) -> None:
         """A line for the job's log. It is stored with the next report."""
@@ -52,6 +57,7 @@ class Lease:
     def renew(self) -> None:
         with self._database.transaction() as connection:
             self._change(connection, {"lease_expires_at": Now() + self.duration_s})
+            self.claims.renew(connection)
 
     def report(self, counted: Amounts | None = None, **columns: Any) -> None:
         with self._database.transaction() as connection:
@@ -106,9 +112,14 @@ class Lease:
 
     def _change(self, connection: Connection, columns: dict[str, Any]) -> None:
         values = {k: v.model_dump() if isinstance(v, BaseModel) else v for k, v in columns.items()}
-        held = update(jobs).filter_by(id=self.job.id, state="running", attempts=self.job.attempts)
-        if connection.execute(held.values(values)).rowcount == 0:
-            raise LeaseLost(self.job.id)
+        lock_attempt(connection, self.job, **values)
+
+
+def lock_attempt(connection: Connection, job: JobRow, **values: Any) -> None:
+    """Lock the job's row and set `values` in it, if this attempt is still running."""
+    held = update(jobs).filter_by(id=job.id, state="running", attempts=job.attempts)
+    if connection.execute(held.values(values or {"attempts": job.attempts})).rowcount == 0:
+        raise LeaseLost(job.id)
 
 
 class Leases:
@@ -182,6 +193,10 @@ class Leases:
                 (counters.CRASHES, silent.code): lost,
             }
             count(connection, counted)
+        is_unfinished = exists().where(jobs.c.id == tallies.c.job, jobs.c.state.in_(UNFINISHED))
+        with self._database.transaction() as connection:
+            connection.execute(delete(tallies).where(~is_unfinished))
+            connection.execute(delete(claims).where(claims.c.expires_at < Now() - self._duration_s))
 
     def oldest_waiting(self, queues: list[str]) -> str | None:
         """The id of a job that does not wait for another with the same work."""

@@ -1,13 +1,22 @@
 """The first cache, as jobs use it: tuning records, and the efforts that have settled workloads."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from sqlalchemy import Connection, func, or_, select, tuple_, update
 
 from tunery_common.keys import json_digest
-from tunery_common.records import PLAN, Effort, Entry, History, Lookup, Record, strongest
+from tunery_common.records import (
+    PLAN,
+    Effort,
+    Entry,
+    History,
+    Lookup,
+    Record,
+    strongest,
+    workload_digest,
+)
 from tunery_storage import counters, tables
 from tunery_storage.database import Database, insert_if_absent
 
@@ -22,11 +31,12 @@ class Records:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, project: str, record: Record) -> None:
+    def add(
+        self, project: str, record: Record, fence: Callable[[Connection], None] = lambda _: None
+    ) -> None:
         with self._database.transaction() as connection:
-            add_entry(connection, project, record)
-            if record.template != PLAN:
-                counters.count(connection, {(counters.TRIALS, record.status): 1})
+            fence(connection)
+            add_measured(connection, project, record)
 
     def history(self, project: str, keys: Iterable[str]) -> dict[str, History]:
         """What the project and the pool know about each workload."""
@@ -84,6 +94,14 @@ def as_stored(config_id: str) -> str:
     return f"{config_id.partition(':')[0]}:{json_digest(config_id)}"
 
 
+def add_measured(connection: Connection, project: str, record: Record) -> Change | None:
+    """Store what a job has measured, and count it in the metrics."""
+    change = add_entry(connection, project, record)
+    if record.template != PLAN:
+        counters.count(connection, {(counters.TRIALS, record.status): 1})
+    return change
+
+
 def add_entry(connection: Connection, project: str, entry: Entry) -> Change | None:
     """Store what a line says. For a record, returns what became of it."""
     place = {"project": project, "key": entry.key}
@@ -93,6 +111,7 @@ def add_entry(connection: Connection, project: str, entry: Entry) -> Change | No
         **place,
         operator=entry.operator,
         target=json_digest(entry.target),
+        digest=workload_digest(entry.workload),
         cpu=entry.target["cpu"],
         threads=entry.target["threads"],
         document=entry.subject.model_dump(mode="json"),

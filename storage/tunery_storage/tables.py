@@ -94,6 +94,7 @@ jobs = Table(
     Column("accuracy", JSON),
     Column("submitted_by", JSON),
     Column("release_version", Integer),
+    Column("cores", JSON),  # Of the worker that has taken it.
     Index("jobs_by_key", "project", "idempotency_key", unique=True),
     Index("jobs_news", "finished_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
     Index("jobs_by_state", "state", "queue", "created_at"),
@@ -102,6 +103,48 @@ jobs = Table(
     Index(
         "jobs_one_at_work", "work", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING
     ),
+)
+
+# An unfinished job's trials of each workload, by all its attempts and helpers.
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("job", String, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("trials", Integer, nullable=False),
+    Column("without_gain", Integer, nullable=False),
+)
+
+# The workloads that are having trials.
+claims = Table(
+    "claims",
+    metadata,
+    Column("key", String, primary_key=True),
+    Column("job", String, nullable=False),
+    Column("holder", String),  # An attempt or a helper. Null while it is kept for the job.
+    Column("wanted_by", String),  # The job whose turn is next.
+    Column("expires_at", Double, nullable=False),
+)
+
+# The running jobs that other workers may help to tune.
+offers = Table(
+    "offers",
+    metadata,
+    Column("job", String, primary_key=True),
+    Column("attempt", Integer, nullable=False),
+    Column("compiler", String, nullable=False),
+    Column("most_helpers", Integer, nullable=False),
+    Column("workloads", JSON),  # Null until the model is imported.
+)
+
+helpers = Table(
+    "helpers",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("job", String, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("cores", JSON, nullable=False),
+    Column("expires_at", Double, nullable=False),
 )
 
 releases = Table(
@@ -184,7 +227,9 @@ workloads = Table(
     Column("threads", Integer, nullable=False),
     Column("document", JSON, nullable=False),
     Column("updated_at", Double, nullable=False),
+    Column("digest", String),  # Of the workload alone.
     Index("workloads_by_target", "project", "target"),
+    Index("workloads_by_digest", "project", "digest"),
 )
 
 records = Table(

@@ -2,6 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.api.calls import assert_problem, client_of
 from tests.stored import add_model
+from tunery import JobRequest
+from tunery_common.keys import json_digest
+from tunery_storage.job_rows import Origin
 
 
 def post(api, key, **fields):
@@ -26,3 +29,11 @@ def test_a_key_makes_one_job_in_its_project_however_many_send_it(open_store, dat
     assert len({job, post(theirs, "k").json["id"], post(api, "K").json["id"]}) == 3
     for key in ("", "two words", "é", "k" * 256):
         assert_problem(post(api, key), 422, "invalid_request", "Idempotency-Key")
+
+
+def test_a_key_that_was_stored_when_120_s_was_the_default_budget_still_finds_its_job(store):
+    add_model(store)
+    origin = Origin(idempotency_key="k", request_digest=json_digest({"model": "m"}))
+    request = JobRequest(model="m", tuning={"budget_s": 120})
+    job = store.jobs.create("p", request, [[]], None, "q", origin=origin)
+    assert post(client_of(store, "p"), "k", tuning={"budget_s": 120}).json["id"] == job.id

@@ -118,6 +118,15 @@ def test_jobs(open_store):
         assert_problem(submit(shape), 422, "limit_exceeded", "TUNERY_MAX_TENSOR_BYTES")
 
 
+def test_a_job_with_no_budget_keeps_to_the_limit_and_is_not_refused(open_store):
+    store = open_store(TUNERY_MAX_BUDGET_S="1m")
+    api = client_of(store, "p")
+    add_model(store)
+    jobs = [api.post("/v1/jobs", json={"model": "m", "tuning": t}) for t in ({}, {"trials": 9})]
+    budgets = [store.jobs.get("p", job.json["id"]).request.tuning.budget_s for job in jobs]
+    assert budgets == [None, 60]
+
+
 def test_a_full_queue_holds_up_neither_hits_nor_other_projects(open_store):
     store = open_store(TUNERY_MAX_QUEUED_JOBS="2")
     ours, theirs = client_of(store, "p"), client_of(store, "other")

@@ -85,6 +85,7 @@ def test_one_job_outlives_a_kill_at_stage_after_stage(rig, fault, stages):
     ended = rig.assert_has_recovered(job, measured)
     broken_off = 0 if fault is kill_the_api else len(set(stages) - {"queued"})
     assert (ended.tuning.trials, ended.attempts) == (2, 1 + broken_off)
+    assert (ended.tuning.tuned, ended.tuning.reused, ended.tuning.stopped) == (1, 0, "trials")
 
 
 def test_a_job_that_keeps_crashing_fails_with_the_reason(rig):

@@ -139,6 +139,9 @@ def test_a_form_becomes_one_job_and_a_refused_one_keeps_what_was_typed(store):
     ]
     assert (job.inputs[1].dtype, job.threads, job.hardware.name) == ("int32", 2, "graviton")
     assert job.request.force and job.request.tuning.budget_s == 120
+    unset = submit(budget="").location.removeprefix("/jobs/")
+    assert store.jobs.get("p", unset).request.tuning.budget_s is None
+    assert 'name="budget" value=""' in browser.get("/models/m").text
     assert "No worker is live" in browser.get(location).text
 
 

@@ -1,5 +1,6 @@
 """One attempt at one job: fetch its files, have the child compile them, and publish."""
 
+import contextlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,6 @@ from tunery.digests import FileDigest
 from tunery.documents import Verification
 from tunery.documents.manifest import ARTIFACTS, BUNDLE, GRAPH, MANIFEST, Graph, Manifest
 from tunery.errors import DamagedError, InputError, TuneryError, UnavailableError
-from tunery_common.full_disk import disk_full, tells_of_full_disk
 from tunery_common.records import Lookup
 from tunery_common.runtimes import RuntimeFiles, runtime_for
 from tunery_common.scratch import scratch_folder
@@ -23,6 +23,7 @@ from tunery_storage.store import Store
 from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, Uploads
 from tunery_storage.workers import Host
 from tunery_worker import messages
+from tunery_worker.child_requests import ChildRequests, blame_a_full_disk
 from tunery_worker.job_log import JobLogWriter
 from tunery_worker.lease_keeper import LeaseKeeper
 from tunery_worker.memory import memory_cap
@@ -53,7 +54,7 @@ class Attempt:
         except BlobRemoved as error:
             raise RetryableError(error.code, "Its files were removed before it ended.") from error
         except OSError as error:
-            self._blame_a_full_disk(error)
+            blame_a_full_disk(self._store, error)
             raise
 
     def _build(self, folder: Path) -> Build:
@@ -127,7 +128,8 @@ class Attempt:
         """The API has looked already, but a job ahead in the queue may have built it since."""
         job = self._job
         hit = None
-        if not job.tuning.trials:  # If an earlier attempt tuned, this job is no hit.
+        # If an earlier attempt tuned, this job is no hit.
+        if not (job.tuning.trials or self._retrying(self._lease.claims.tallies)):
             hit = self._retrying(self._store.builds.find_hit, job.project, key, job.request)
         if hit and not hit.is_verified:
             try:
@@ -193,7 +195,7 @@ class Attempt:
         return paths
 
     def _compile(self, folder: Path, assignment: messages.Assignment) -> list[Lookup]:
-        with CompilerChild(folder, assignment.tuning.budget_s, self._store.settings) as child:
+        with CompilerChild(folder, assignment.tuning.limit_s, self._store.settings) as child:
             child.send(assignment)
             try:
                 return self._serve(child)
@@ -201,41 +203,30 @@ class Attempt:
                 if error.code.startswith(("compiler_", "plugin_")):
                     logger.error("the compiler wrote:\n%s", child.log_tail())
                 if not isinstance(error, InputError | UnavailableError):
-                    self._blame_a_full_disk(error)
+                    blame_a_full_disk(self._store, error)
                 raise
+            finally:
+                with contextlib.suppress(UnavailableError):  # Then they lapse.
+                    self._lease.claims.release()
 
     def _serve(self, child: CompilerChild) -> list[Lookup]:
-        records, project, retrying = self._store.records, self._job.project, self._retrying
+        requests = ChildRequests(
+            self._store, self._job.project, self._lease.claims, self._keeper, self._log.record
+        )
         while True:
             match child.receive(self._keeper.raise_if_interrupted):
-                case messages.HistoryWanted(keys=keys):
-                    child.send(messages.Histories(by_key=retrying(records.history, project, keys)))
-                case messages.RelatedWanted(target=target, templates=templates, limit=limit):
-                    related = retrying(records.related, project, target, templates, limit)
-                    child.send(messages.Related(records=related))
-                case messages.Waited(seconds=seconds):
-                    child.extend_deadline(seconds)
-                case messages.Measured(record=record):
-                    if record.error:  # A record lasts, and a full disk is no fault of a kernel.
-                        self._blame_a_full_disk(record.error)
-                    retrying(records.add, project, record)
-                    self._log.record(record)
                 case messages.Progress() as progress:
                     self._tuning = progress.tuning or self._tuning
                     self._stage = progress.stage or self._stage
                     self._verification = progress.verification or self._verification
                     self._log.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
-                case messages.Failed(error=error):
-                    raise error.as_exception()
                 case messages.Finished(lookups=lookups):
                     return lookups
+                case message:
+                    requests.answer(child, message)
 
     def _report(self, **columns: Any) -> None:
         self._retrying(self._lease.report, **columns)
         if "stage" in columns:
             logger.info("job entered a stage", extra={"stage": columns["stage"]})
-
-    def _blame_a_full_disk(self, failure: BaseException | str) -> None:
-        if tells_of_full_disk(failure) or not self._store.has_room():
-            raise RetryableError(*disk_full().args)

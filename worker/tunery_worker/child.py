@@ -5,84 +5,22 @@ import faulthandler
 import gc
 import resource
 import sys
-import time
 import traceback
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 from tunery.constants import SEARCHED_PRECISIONS
-from tunery.documents import JobError, SearchProgress, TuningSummary, Verification
+from tunery.documents import JobError
 from tunery.errors import TuneryError, last_line
-from tunery_common.cores import Cores
 from tunery_common.processes import end_with_parent
-from tunery_common.records import History, Lookup, Record
+from tunery_common.records import Lookup
 from tunery_formats.confinement import confine
 from tunery_worker import messages
 from tunery_worker.child_confinement import ConfinementPaths, confinement_for
-
-_PATIENCE_S, _TELLING_S = 5.0, 1.0
-_SEARCH_PAUSE_S = 0.25  # Each report is a write to the database, and there can be many inputs.
+from tunery_worker.parent import Parent
 
 
-class _Worker:
-    """The parent process, as the compiler sees it: a record store and a listener."""
-
-    def __init__(self, connection: Connection, lock_dir: Path) -> None:
-        self._connection = connection
-        self._untold_s = self._next_search_report = 0.0
-        self.cores = Cores(lock_dir, self._waited)
-
-    def history(self, keys: Sequence[str]) -> dict[str, History]:
-        reply = self._ask(messages.HistoryWanted(keys=list(keys)))
-        assert isinstance(reply, messages.Histories)
-        return reply.by_key
-
-    def related(self, target: dict[str, Any], templates: Sequence[str], limit: int) -> list[Record]:
-        reply = self._ask(
-            messages.RelatedWanted(target=target, templates=list(templates), limit=limit)
-        )
-        assert isinstance(reply, messages.Related)
-        return reply.records
-
-    def add(self, record: Record) -> None:
-        messages.send(self._connection, messages.Measured(record=record))
-
-    def stage(self, name: str) -> None:
-        messages.send(self._connection, messages.Progress(stage=name))
-
-    def search(self, progress: SearchProgress) -> None:
-        if progress.done in (0, progress.total) or time.monotonic() >= self._next_search_report:
-            self._next_search_report = time.monotonic() + _SEARCH_PAUSE_S
-            messages.send(self._connection, messages.Progress(search=progress))
-
-    def tuning(self, summary: TuningSummary) -> None:
-        messages.send(self._connection, messages.Progress(tuning=summary))
-
-    def verification(self, result: Verification) -> None:
-        messages.send(self._connection, messages.Progress(verification=result))
-
-    def _ask(self, question: messages.Message) -> messages.Message:
-        messages.send(self._connection, question)
-        if not self._connection.poll(_PATIENCE_S):
-            # The worker is suspended, or its database is away. Other jobs need not wait for that.
-            with self.cores.lent():
-                start = time.monotonic()
-                self._connection.poll(None)
-                self.cores.note_wait(_PATIENCE_S + time.monotonic() - start)
-        return messages.receive(self._connection)
-
-    def _waited(self, seconds: float) -> None:
-        self._untold_s += seconds
-        if self._untold_s >= _TELLING_S:
-            messages.send(self._connection, messages.Waited(seconds=self._untold_s))
-            self._untold_s = 0.0
-
-
-def _work(
-    assignment: messages.Assignment, paths: ConfinementPaths, worker: _Worker
-) -> list[Lookup]:
+def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Parent) -> list[Lookup]:
     gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
     # Imported here, so that even a TVM that fails to load is reported as the job's error.
     from tunery_compiler.frontend.source import Narrowing, Source
@@ -119,7 +57,14 @@ def _work(
     if assignment.verify_only:
         verify_again(source, target, assignment.output, worker.cores, worker, packing)
         return []
-    job = TuningJob(assignment.tuning, worker.cores, assignment.spent, assignment.force)
+    job = TuningJob(
+        assignment.tuning,
+        worker.cores,
+        assignment.spent,
+        assignment.force,
+        most_s=assignment.limits.budget_s,
+        coordinator=worker,
+    )
     return compile_model(
         source, target, assignment.output, store=worker, job=job, listener=worker, packing=packing
     )
@@ -144,7 +89,7 @@ def main() -> None:
     assert isinstance(assignment, messages.Assignment)
     outcome: messages.Message
     try:
-        worker = _Worker(connection, assignment.lock_dir)
+        worker = Parent(connection, assignment.lock_dir)
         outcome = messages.Finished(lookups=_work(assignment, paths, worker))
     except TuneryError as error:
         outcome = _failure(JobError.of(error))

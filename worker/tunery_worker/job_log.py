@@ -59,7 +59,7 @@ class JobLogWriter:
         done = self._logged = self._tuning
         self._note(
             f"{done.trials} trials in {done.seconds:.0f} s. Of {done.kernels} kernels, "
-            f"{done.tuned} tuned and {done.reused} reused."
+            f"{done.tuned} tuned and {done.reused} reused. {done.why_stopped}".rstrip()
         )
 
 

@@ -18,6 +18,7 @@ from tunery.documents import (
 from tunery_common.limits import Limits
 from tunery_common.records import History, Lookup, Record
 from tunery_common.runtimes import RuntimeFiles
+from tunery_common.shared_tuning import OfferedWorkload, Tally
 from tunery_common.targets import NamedTarget
 
 
@@ -79,6 +80,44 @@ class Related(BaseModel):
     records: list[Record]
 
 
+class TalliesWanted(BaseModel):
+    kind: Literal["tallies_wanted"] = "tallies_wanted"
+
+
+class Tallies(BaseModel):
+    kind: Literal["tallies"] = "tallies"
+    by_key: dict[str, Tally]
+
+
+class ClaimWanted(BaseModel):
+    kind: Literal["claim_wanted"] = "claim_wanted"
+    key: str
+    is_waiting: bool
+
+
+class ClaimAnswer(BaseModel):
+    kind: Literal["claim_answer"] = "claim_answer"
+    is_granted: bool
+
+
+class Released(BaseModel):
+    kind: Literal["released"] = "released"
+
+
+class Offered(BaseModel):
+    """From the job's child to its worker, and from a helper to its own child."""
+
+    kind: Literal["offered"] = "offered"
+    workloads: list[OfferedWorkload]
+    most_helpers: int = 0
+
+
+class Withdrawn(BaseModel):
+    """The worker acts on it before it answers the next question."""
+
+    kind: Literal["withdrawn"] = "withdrawn"
+
+
 class Waited(BaseModel):
     """For cores that another job was timing on, for a device, or for the worker."""
 
@@ -89,6 +128,7 @@ class Waited(BaseModel):
 class Measured(BaseModel):
     kind: Literal["measured"] = "measured"
     record: Record
+    is_gain: bool | None = None  # None if it is no trial.
 
 
 class Finished(BaseModel):
@@ -101,9 +141,10 @@ class Failed(BaseModel):
     error: JobError
 
 
-_FromWorker = Assignment | Histories | Related
-_FromChild = Progress | HistoryWanted | RelatedWanted | Waited | Measured | Finished | Failed
-Message = _FromWorker | _FromChild
+_FromWorker = Assignment | Histories | Related | Tallies | ClaimAnswer
+_Questions = HistoryWanted | RelatedWanted | TalliesWanted | ClaimWanted
+_News = Progress | Released | Offered | Withdrawn | Waited | Measured | Finished | Failed
+Message = _FromWorker | _Questions | _News
 
 
 class _Envelope(BaseModel):

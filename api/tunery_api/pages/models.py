@@ -13,7 +13,6 @@ from tunery.constants import (
     FEWEST_CALIBRATION_INPUTS,
     HOST,
     Precision,
-    TuningDefaults,
 )
 from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, ShapeRequiredError, validated
@@ -86,7 +85,7 @@ def _name(model: Model, fields: Mapping[str, str]) -> str | None:
 def _model_page(
     model: Model, form: Mapping[str, str], samples: FormSamples, error: str = ""
 ) -> str:
-    defaults = {"target": HOST, "budget": f"{TuningDefaults.budget_s:g}s", "key": uuid.uuid4().hex}
+    defaults = {"target": HOST, "key": uuid.uuid4().hex}
     return render_template(
         "model.html",
         model=model,

@@ -67,7 +67,7 @@ def narrow(
     request, target = model.source.narrowing, model.program.target
     assert request is not None
     share = 1 if job.options.trials == 0 else _SHARE_BESIDE_TUNING
-    budget = Budget(share * job.options.budget_s, job.cores.clock, report)
+    budget = Budget(share * job.options.fixed_budget_s, job.cores.clock, report)
     result = Accuracy(
         error=0,
         limit=request.max_error or DEFAULT_MAX_ERROR,
@@ -84,7 +84,7 @@ def narrow(
             budget.has_cut_short |= failure.status == "timeout"
             result.float32_reason = f"The model could not be measured. {failure.message}"
     result.seconds = round(budget.spent_s, 3)
-    result.cut_short_at_s = job.options.budget_s if budget.has_cut_short else None
+    result.cut_short_at_s = job.options.fixed_budget_s if budget.has_cut_short else None
     if result.float32_reason:
         return replace(model, accuracy=result)
     # With none of the search's kernels, so that the file alone repeats the build.

@@ -1,45 +1,50 @@
 """Decides which workload gets the next trial."""
 
-import math
-from collections import Counter
+from collections.abc import Callable, Collection
 
-from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.tuning.search import Search
 
-_REAL_GAIN = 0.99
+# To take a workload over, a worker must build and check its best kernel again.
+_ELSEWHERE = 0.5
 
 
 class Allocation:
-    def __init__(self, searches: list[Search], patience: int) -> None:
+    def __init__(
+        self, searches: list[Search], settled_s: float, patience: Callable[[float], int]
+    ) -> None:
+        """`settled_s` is the other workloads' time. `patience` takes a share of the model's."""
         self._searches = searches
+        self._settled_s = settled_s
         self._patience = patience
         self._closed: set[Search] = set()
-        self._without_gain = Counter[Search]()
 
-    def next(self) -> Search | None:
+    @property
+    def model_s(self) -> float:
+        return self._settled_s + sum(map(_seconds, self._searches))
+
+    def next(self, but: Collection[Search] = ()) -> Search | None:
         """Trials go to workloads in proportion to their share of the model's time."""
-        total = sum(search.task.calls * search.seconds for search in self._searches)
+        total, model_s = sum(map(_seconds, self._searches)), self.model_s
 
         def priority(search: Search) -> float:
-            share = search.task.calls * search.seconds / total
             least_share = 1 / (4 * len(self._searches))  # Its estimate may be far too low.
-            return max(share, least_share) / (1 + search.trials)
+            share = max(_seconds(search) / total, least_share)
+            return share / (1 + search.trials) * (_ELSEWHERE if search.is_elsewhere else 1)
 
-        return max(filter(self._is_open, self._searches), key=priority, default=None)
+        available = (s for s in self._searches if s not in but and self._is_open(s, model_s))
+        return max(available, key=priority, default=None)
+
+    def is_open(self, search: Search) -> bool:
+        return self._is_open(search, self.model_s)
 
     def close(self, search: Search) -> None:
         self._closed.add(search)
 
-    def note(self, search: Search, candidate: Candidate, seconds: float | None) -> None:
-        """A trial's result, of which `search` must not know yet."""
-        bar_s = search.best.seconds if search.best else math.inf
-        if candidate.template is search.task.auto_schedule:  # Its traces start far behind.
-            traces = (r for r in search.records if r.template_id == candidate.template.id)
-            bar_s = min((trace.seconds for trace in traces if trace.seconds), default=math.inf)
-        gains = seconds is not None and seconds < _REAL_GAIN * bar_s
-        self._without_gain[search] = 0 if gains else self._without_gain[search] + 1
-
-    def _is_open(self, search: Search) -> bool:
+    def _is_open(self, search: Search, model_s: float) -> bool:
         # Those that are pending count too, so that a batch cannot outrun the patience.
-        fruitless = self._without_gain[search] + len(search.pending)
-        return search not in self._closed and fruitless < self._patience
+        fruitless = search.tally.without_gain + len(search.pending)
+        return search not in self._closed and fruitless < self._patience(_seconds(search) / model_s)
+
+
+def _seconds(search: Search) -> float:
+    return search.task.calls * search.seconds

@@ -54,7 +54,7 @@ def tune_model(
             # A plan needs each kernel's time within the model.
             planner = timer if isinstance(timer, LocalModelTimer) else None
             # Closed before the model is timed, since its memory and its threads are in the way.
-            with contextlib.closing(executor.runner(job.options)) as runner:
+            with session.offered(), contextlib.closing(executor.runner(job.options)) as runner:
                 session.run(runner, report, wants_plan=planner is not None)
             if planner and session.has_time_for_plan:
                 with session.planning() as budget, _failure_tolerated():

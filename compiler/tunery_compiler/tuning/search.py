@@ -1,11 +1,13 @@
 """How far the tuning of one workload has come."""
 
 import functools
+import math
 import random
 from dataclasses import dataclass
 
 from tunery.documents import TuningOptions
 from tunery_common.records import Record
+from tunery_common.shared_tuning import Tally
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.runner import Timed
 from tunery_compiler.tuning.records.history import best_of
@@ -13,6 +15,7 @@ from tunery_compiler.tuning.tasks import Task
 
 DEFAULT_TIMEOUT_S = 30.0
 
+_REAL_GAIN = 0.99
 _MOST_DRAWS = 32  # If all of them were tried, the space is small or nearly used up.
 _CYCLES_PER_SECOND = 3e9  # Only to weigh a workload that has no timing yet.
 
@@ -36,6 +39,9 @@ class Search:
         self.random = random.Random(f"{options.seed} {task.key}")
         self.records: list[Record] = []
         self.best: Timed | None = None
+        self.first_s: float | None = None  # The default's time, or else the first best's.
+        self.tally = Tally()
+        self.is_elsewhere = False  # Whether another of the job's workers made its last trial.
         self.deadline = 0.0  # By `time.monotonic`, for the next proposal.
         self.pending: list[Candidate] = []  # Proposed, and not yet measured.
         self._timeout_s = options.timeout or DEFAULT_TIMEOUT_S
@@ -80,6 +86,14 @@ class Search:
         is_pending = any(candidate.id == other.id for other in self.pending)
         return candidate.id not in self._measured and not is_pending
 
+    def is_gain(self, candidate: Candidate, seconds: float | None) -> bool:
+        """For a trial's result, of which this search must not know yet."""
+        bar_s = self.best.seconds if self.best else math.inf
+        if candidate.template is self.task.auto_schedule:  # Its traces start far behind.
+            traces = (r for r in self.records if r.template_id == candidate.template.id)
+            bar_s = min((trace.seconds for trace in traces if trace.seconds), default=math.inf)
+        return seconds is not None and seconds < _REAL_GAIN * bar_s
+
     def update(self, records: list[Record]) -> None:
         # What timed out under a shorter limit than this job's has not had its chance.
         final = (r for r in records if r.timeout is None or r.timeout >= self._timeout_s)
@@ -88,3 +102,6 @@ class Search:
         choice = best_of(self.task, self.records)
         seconds = choice.record and choice.record.seconds
         self.best = Timed(choice.candidate, seconds) if seconds else None
+        if seconds and self.first_s is None:
+            default = (r.seconds for r in self.records if r.config_id == self.task.default.id)
+            self.first_s = next(default, None) or seconds

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 
 from tunery.documents import TuningOptions
 from tunery.errors import TuneryError
+from tunery_common.records import Record
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.runner import Outcome, Runner, Trial
+from tunery_compiler.tuning.coordinator import Coordinator
 from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.search import DEFAULT_TIMEOUT_S, Search
 
@@ -20,11 +22,13 @@ class Trials:
     def __init__(
         self,
         store: RecordStore,
+        coordinator: Coordinator,
         runner: Runner,
         options: TuningOptions,
         left_s: Callable[[], float],
     ) -> None:
         self._store = store
+        self._coordinator = coordinator
         self._runner = runner
         self._options = options
         self._left_s = left_s
@@ -52,32 +56,30 @@ class Trials:
             if outcome.status == "ok":
                 self._sound.add(rival)
             elif outcome.status in ("wrong", "crashed"):
-                self._store_outcome(search, rival, outcome)
+                self._store.add(self._record(search, rival, outcome))
                 self.refresh(search)
             else:
                 logging.getLogger(__name__).warning("%s did not run: %s", rival.id, outcome.error)
                 return False
         return True
 
-    def run(self, wave: Batch) -> list[tuple[Search, Candidate, Outcome]]:
+    def run(self, wave: Batch) -> None:
         """Side by side. One that the budget cuts short is left out: that says nothing about it."""
         if (left_s := self._left_s()) <= 0:
-            return []
+            return
         limits = [self._options.timeout or self._default_timeout_s(search) for search, _ in wave]
         pairs = zip(wave, limits, strict=True)
         trials = [Trial(c, search.best, min(limit_s, left_s)) for (search, c), limit_s in pairs]
-        made = []
         for (search, candidate), limit_s, outcome in zip(
             wave, limits, self._runner.measure_all(trials), strict=True
         ):
             if outcome.status == "timeout" and left_s < limit_s:
                 continue
-            self._store_outcome(search, candidate, outcome)
+            is_gain = search.is_gain(candidate, outcome.seconds)
+            self._coordinator.add_trial(self._record(search, candidate, outcome), is_gain)
             self.outcomes.append(outcome)
             if outcome.status == "ok":
                 self._sound.add(candidate)
-            made.append((search, candidate, outcome))
-        return made
 
     def check_some_worked(self) -> None:
         if self.outcomes and all(outcome.status != "ok" for outcome in self.outcomes):
@@ -91,16 +93,14 @@ class Trials:
         repeats_s = timing.longest_s(_SLOWEST_RIVAL * search.seconds / 2, self._options)
         return DEFAULT_TIMEOUT_S + repeats_s
 
-    def _store_outcome(self, search: Search, candidate: Candidate, outcome: Outcome) -> None:
+    def _record(self, search: Search, candidate: Candidate, outcome: Outcome) -> Record:
         limit_s = self._options.timeout or DEFAULT_TIMEOUT_S
-        self._store.add(
-            search.task.record(
-                candidate,
-                outcome.device,
-                status=outcome.status,
-                seconds=outcome.seconds,
-                timeout=limit_s if outcome.status == "timeout" else None,
-                error=outcome.error,
-                tuner=search.tuner,
-            )
+        return search.task.record(
+            candidate,
+            outcome.device,
+            status=outcome.status,
+            seconds=outcome.seconds,
+            timeout=limit_s if outcome.status == "timeout" else None,
+            error=outcome.error,
+            tuner=search.tuner,
         )

@@ -22,6 +22,15 @@ Operator = Literal[
     "softmax",
     "transpose",
 ]
+StopReason = Literal["converged", "small_gain", "time_limit", "budget", "trials", "early_stopping"]
+_STOP_REASONS: dict[StopReason, str] = {
+    "converged": "little was left to gain",
+    "small_gain": "it gained too little to be worth more time",
+    "time_limit": "it reached the time limit for a job with no budget",
+    "budget": "its budget was spent",
+    "trials": "it reached its limit of trials",
+    "early_stopping": "every kernel had stopped gaining",
+}
 _RELAY_NAMES = {
     "avg_pool2d": "average_pool",
     "batch_matmul": "matmul",
@@ -42,8 +51,13 @@ def _our_operator(name: Any) -> Any:
 class TuningOptions(Request):
     """Named as in AutoTVM, where it has the option."""
 
-    budget_s: float = Field(
-        default=TuningDefaults.budget_s, ge=0, le=7 * 86400, description="Wall time for tuning."
+    # Left out unless it is set, since a server or a worker of an earlier release refuses null.
+    budget_s: float | None = Field(
+        default=None,
+        ge=0,
+        le=7 * 86400,
+        description=OPTION_HELP["budget_s"],
+        exclude_if=lambda seconds: seconds is None,
     )
     trials: int | None = Field(default=None, ge=0, lt=2**31, description=OPTION_HELP["trials"])
     tuner: str = Field(
@@ -83,6 +97,21 @@ class TuningOptions(Request):
         description=OPTION_HELP["enable_cpu_cache_flush"],
     )
 
+    @property
+    def is_automatic(self) -> bool:
+        """Whether tuning decides for itself when to stop."""
+        return self.budget_s is None and self.trials is None and self.early_stopping is None
+
+    @property
+    def fixed_budget_s(self) -> float:
+        """For a search for precisions, and for tuning that is not automatic."""
+        return TuningDefaults.budget_s if self.budget_s is None else self.budget_s
+
+    @property
+    def limit_s(self) -> float:
+        """The longest that the two may take together."""
+        return TuningDefaults.longest_s if self.is_automatic else self.fixed_budget_s
+
 
 class TuningSummary(BaseModel):
     """At a job's end, `kernels` equals `reused + tuned + default`."""
@@ -93,3 +122,13 @@ class TuningSummary(BaseModel):
     default: int = 0
     trials: int = 0
     seconds: float = 0.0
+    stopped: StopReason | None = Field(
+        default=None,
+        description="Why the trials ended. Left out until then, and if none were needed.",
+        exclude_if=lambda reason: reason is None,
+    )
+
+    @property
+    def why_stopped(self) -> str:
+        """A sentence, or nothing."""
+        return f"Tuning stopped because {_STOP_REASONS[self.stopped]}." if self.stopped else ""

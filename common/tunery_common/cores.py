@@ -5,14 +5,39 @@ import fcntl
 import itertools
 import os
 import re
+import socket
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+
+from pydantic import BaseModel
 
 from tunery.errors import TuneryError
 
 _POLL_S = 0.05
 _POLLS_PER_LOOK = 20
+
+
+class CoreSet(BaseModel, frozen=True):
+    """The cores that a worker runs on, as other workers can compare them with their own."""
+
+    machine: str
+    numbers: tuple[int, ...]
+
+    def overlaps(self, other: "CoreSet") -> bool:
+        return self.machine == other.machine and not set(self.numbers).isdisjoint(other.numbers)
+
+
+def own_cores() -> CoreSet:
+    return CoreSet(machine=_machine(), numbers=tuple(sorted(os.sched_getaffinity(0))))
+
+
+def _machine() -> str:
+    """Containers on one machine have host names of their own, but one kernel."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
 
 
 class Cores:

@@ -18,5 +18,6 @@ class Tally(BaseModel, frozen=True):
 class OfferedWorkload(BaseModel):
     """All that a helper learns of the model."""
 
+    key: str
     workload: dict[str, Any]
     calls: int

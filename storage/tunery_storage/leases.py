@@ -10,6 +10,7 @@ from sqlalchemy import Connection, delete, exc, exists, func, select, update
 
 from tunery.constants import UNFINISHED
 from tunery.documents import JobError, LogLine, TuningSummary
+from tunery_common.cores import own_cores
 from tunery_common.hardware import Hardware
 from tunery_storage import counters
 from tunery_storage.builds import Build, add_build, is_cached
@@ -43,10 +44,9 @@ class Lease:
         self._most_crashes = attempts
         self._stage, self._entered = job.stage, time.monotonic()
         self._log, self._is_log_stored = list(job.log), True
-        self.claims = Claims(database, job, f"{job.id}-{job.attempts}", self.fence)
-
-    def fence(self, connection: Connection) -> None:
-        lock_attempt(connection, self.job)
+        self.claims = Claims(
+            database, job, f"{job.id}-{job.attempts}", lambda c: lock_attempt(c, job)
+        )
 
     def note(self, message: str) -> None:
         """A line for the job's log. It is stored with the next report."""
@@ -150,6 +150,7 @@ class Leases:
         job.state, job.stage, job.attempts = "running", "starting", job.attempts + 1
         taken = waiting.values(
             **job.model_dump(include={"state", "stage", "attempts", "hardware"}),
+            cores=own_cores().model_dump(),
             search=None,  # Each attempt searches anew.
             lease_expires_at=Now() + self._duration_s,
         )

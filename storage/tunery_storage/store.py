@@ -20,6 +20,7 @@ from tunery_storage.jobs import Jobs
 from tunery_storage.leases import Leases
 from tunery_storage.migrations import migrate
 from tunery_storage.models import Models
+from tunery_storage.offers import Offers
 from tunery_storage.ownership import Ownership
 from tunery_storage.privacy import prepare_home
 from tunery_storage.record_admin import RecordAdmin
@@ -60,6 +61,7 @@ class Store:
         self.fingerprints = Fingerprints(self.database)
         self.jobs = Jobs(self.database, self.uploads)
         self.leases = Leases(self.database, settings.lease_s, settings.attempts)
+        self.offers = Offers(self.database, settings.lease_s)
         self.releases = Releases(self.database)
         self.deliveries = Deliveries(self.database)
         self.records = Records(self.database)

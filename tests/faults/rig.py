@@ -48,9 +48,9 @@ class Rig(contextlib.ExitStack):
         self.logs.append(self.service.log)
         return self.service
 
-    def start_worker(self, name):
+    def start_worker(self, name, home=None, **settings):
         self.logs.append(log := self.folder / f"{name}.log")
-        environment = environment_for(self.folder / name) | self.settings
+        environment = environment_for(home or self.folder / name) | self.settings | settings
         with log.open("ab") as file:
             worker = self.enter_context(
                 subprocess.Popen([TUNERY, "worker"], env=environment, stderr=file)
@@ -62,10 +62,13 @@ class Rig(contextlib.ExitStack):
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         return httpx.get(f"{self.service.url}{route}", headers=headers, timeout=60)
 
-    def new_request(self, **tuning):
+    def new_request(self, layers=1, **tuning):
         """For a model that no job has met."""
-        graph, width = Graph(), next(_widths)
-        y = graph.MatMul(graph.input("x", [8, 8]), graph.weights(8, width))
+        graph, width = Graph(), 8
+        y = graph.input("x", [8, width])
+        for layer in range(layers):
+            depth, width = width, next(_widths)
+            y = graph.MatMul(graph.Relu(y) if layer else y, graph.weights(depth, width))
         self.model, self.inputs = graph.save(self.folder / f"m{width}.onnx", y), graph.values
         model = self.client.upload_model(self.model).id
         return tunery.JobRequest(model=model, threads=1, tuning={"tuner": "random", **tuning})

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tunery_formats.calibration.stored import unpack_sets
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE
 from tunery_storage.builds import Build, Hit, build_key
 from tunery_storage.files import BlobRemoved
+from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import Lease
 from tunery_storage.store import Store
 from tunery_storage.uploads import PIN_FILE, SAMPLE_INPUTS, SAMPLE_OUTPUTS, Uploads
@@ -31,9 +32,14 @@ from tunery_worker.supervisor import CompilerChild, RetryableError
 
 logger = logging.getLogger(__name__)
 
+Announce = Callable[[JobRow], None]  # Tells idle workers that a job could use their help.
+
 
 class Attempt:
-    def __init__(self, store: Store, host: Host, lease: Lease, keeper: LeaseKeeper) -> None:
+    def __init__(
+        self, store: Store, host: Host, lease: Lease, keeper: LeaseKeeper, announce: Announce | None
+    ) -> None:
+        self._announce = announce
         self._store = store
         self._host = host
         self._lease = lease
@@ -198,6 +204,9 @@ class Attempt:
         with CompilerChild(folder, assignment.tuning.limit_s, self._store.settings) as child:
             child.send(assignment)
             try:
+                options = assignment.tuning
+                if options.trials != 0 and options.limit_s > 0 and not assignment.verify_only:
+                    self._offer()
                 return self._serve(child)
             except TuneryError as error:
                 if error.code.startswith(("compiler_", "plugin_")):
@@ -221,10 +230,21 @@ class Attempt:
                     self._verification = progress.verification or self._verification
                     self._log.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
+                case messages.Offered(workloads=workloads, most_helpers=most_helpers):
+                    self._offer(workloads=workloads, most_helpers=most_helpers)
+                case messages.Withdrawn():
+                    if count := self._retrying(self._store.offers.withdraw, self._job):
+                        self._lease.note(f"{count} other worker{'s' * (count > 1)} helped to tune.")
                 case messages.Finished(lookups=lookups):
                     return lookups
                 case message:
                     requests.answer(child, message)
+
+    def _offer(self, **terms: Any) -> None:
+        """A target's devices are shared out by their tracker, and one job can use them all."""
+        if self._announce and self._target.hardware.is_local:
+            self._retrying(self._store.offers.make, self._job, self._host.compiler, **terms)
+            self._announce(self._job)
 
     def _report(self, **columns: Any) -> None:
         self._retrying(self._lease.report, **columns)

@@ -6,6 +6,7 @@ import gc
 import resource
 import sys
 import traceback
+from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -20,18 +21,24 @@ from tunery_worker.child_confinement import ConfinementPaths, confinement_for
 from tunery_worker.parent import Parent
 
 
-def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Parent) -> list[Lookup]:
-    gc.disable()  # Imports make many objects and little garbage. Frozen, none is walked again.
-    # Imported here, so that even a TVM that fails to load is reported as the job's error.
-    from tunery_compiler.frontend.source import Narrowing, Source
-    from tunery_compiler.packing.pack import PackOptions
-    from tunery_compiler.pipeline import compile_model, verify_again
-    from tunery_compiler.target import Target
-    from tunery_compiler.tuning.session import TuningJob
-    from tunery_formats.onnx_files import read_onnx_in_place
-
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make many objects and little garbage. Frozen, none is walked again."""
+    gc.disable()
+    yield
     gc.freeze()
     gc.enable()
+
+
+def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Parent) -> list[Lookup]:
+    # Imported here, so that even a TVM that fails to load is reported as the job's error.
+    with _importing():
+        from tunery_compiler.frontend.source import Narrowing, Source
+        from tunery_compiler.packing.pack import PackOptions
+        from tunery_compiler.pipeline import compile_model, verify_again
+        from tunery_compiler.target import Target
+        from tunery_compiler.tuning.session import TuningJob
+        from tunery_formats.onnx_files import read_onnx_in_place
 
     # After the imports, which start no thread, so that Python can still cache their bytecode.
     confine(confinement_for(assignment, paths))
@@ -70,6 +77,20 @@ def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Pare
     )
 
 
+def _help(assignment: messages.HelpAssignment, paths: ConfinementPaths, worker: Parent) -> None:
+    with _importing():
+        from tunery_compiler.target import Target
+        from tunery_compiler.tuning.driver import help_tune
+        from tunery_compiler.tuning.session import TuningJob
+
+    confine(confinement_for(assignment, paths))
+    target = Target(assignment.target.hardware, assignment.threads, precision=assignment.precision)
+    job = TuningJob(
+        assignment.tuning, worker.cores, force=assignment.force, coordinator=worker, is_helper=True
+    )
+    help_tune(worker.offered(), target, worker, job)
+
+
 def _failure(error: JobError) -> messages.Failed:
     if error.code.startswith(("compiler_", "plugin_")) and "Permission denied" in error.message:
         hint = "The compiler is confined, and the operator can add to TUNERY_READABLE_PATHS."
@@ -86,11 +107,15 @@ def main() -> None:
     connection = Connection(int(sys.argv[1]))
     paths = ConfinementPaths.model_validate_json(sys.argv[2])
     assignment = messages.receive(connection)
-    assert isinstance(assignment, messages.Assignment)
+    assert isinstance(assignment, messages.Assignment | messages.HelpAssignment)
     outcome: messages.Message
     try:
         worker = Parent(connection, assignment.lock_dir)
-        outcome = messages.Finished(lookups=_work(assignment, paths, worker))
+        if isinstance(assignment, messages.HelpAssignment):
+            _help(assignment, paths, worker)
+            outcome = messages.Finished(lookups=[])
+        else:
+            outcome = messages.Finished(lookups=_work(assignment, paths, worker))
     except TuneryError as error:
         outcome = _failure(JobError.of(error))
     except Exception as error:

@@ -11,7 +11,7 @@ from tunery_common.cores import make_lock_dir
 from tunery_common.targets import NamedTarget
 from tunery_formats.confinement import Confinement
 from tunery_formats.installed import importable, toolchain
-from tunery_worker.messages import Assignment
+from tunery_worker.messages import BaseAssignment
 
 if TYPE_CHECKING:  # The child imports this module, and has no settings to read.
     from tunery_common.settings import Settings
@@ -38,7 +38,7 @@ class ConfinementPaths(BaseModel):
         return cls(folder=folder, readable=list(settings.readable_paths), private=private)
 
 
-def confinement_for(assignment: Assignment, paths: ConfinementPaths) -> Confinement:
+def confinement_for(assignment: BaseAssignment, paths: ConfinementPaths) -> Confinement:
     target = assignment.target
     with contextlib.suppress(OSError):  # It is reported if a lock is needed.
         make_lock_dir(assignment.lock_dir)

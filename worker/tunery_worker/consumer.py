@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 import warnings
+from collections import deque
 from collections.abc import Callable
 
 from celery import signals
@@ -14,15 +15,21 @@ from celery.apps.worker import Worker, install_worker_term_handler
 from celery.exceptions import SecurityWarning
 
 from tunery.errors import UnavailableError
+from tunery_common.cores import own_cores
 from tunery_formats.confinement import landlock_version
+from tunery_storage.job_rows import JobRow
+from tunery_storage.leases import Lease
+from tunery_storage.offers import HelperLease
 from tunery_storage.store import Store
-from tunery_worker.queue import RUN_JOB, JobQueue, queues_served
-from tunery_worker.running import run_job, this_host
+from tunery_worker.helping import Helper
+from tunery_worker.queue import RUN_JOB, JobQueue, queue_name, queues_served
+from tunery_worker.running import run_attempt, run_job, take_job, this_host
 
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 3.0
 _TIDYING_S = 3600
+_REMEMBERED = 100
 
 
 class _QuietWorker(Worker):
@@ -41,6 +48,7 @@ class Consumer:
         self._queue_names = queues_served(self._host.offers)
         self._stop = threading.Event()
         self._busy = threading.Lock()
+        self._helped = deque[tuple[str, int]](maxlen=_REMEMBERED)  # It can do no more for them.
         self._is_in_touch = False
         self._next_tidying = 0.0
 
@@ -97,14 +105,40 @@ class Consumer:
             self._stop.wait(min(_HEARTBEAT_S, self._store.settings.lease_s / 3))
 
     def _work(self, job_id: str | None) -> None:
-        """That job, and then all that wait. So none depends on its message, or on the broker."""
+        """That job, and then all that wait. So none depends on its message, or on the broker.
+
+        While none waits, it helps those that are running.
+        """
         with self._busy:
-            if job_id:
-                run_job(self._store, self._host, job_id, self._stop)
-            while not self._stop.is_set() and (
-                job_id := self._store.leases.oldest_waiting(self._queue_names)
-            ):
-                run_job(self._store, self._host, job_id, self._stop)
+            while not self._stop.is_set():
+                if job_id := job_id or self._store.leases.oldest_waiting(self._queue_names):
+                    run_job(self._store, self._host, job_id, self._stop, self._announce)
+                    job_id = None
+                elif lease := self._store.offers.join(self._host, own_cores(), self._helped):
+                    self._help(lease)
+                else:
+                    return
+
+    def _help(self, lease: HelperLease) -> None:
+        taken: list[Lease] = []
+
+        def has_job() -> bool:
+            """It takes the job first, so that only one helper leaves for it."""
+            job_id = self._store.leases.oldest_waiting(self._queue_names)
+            if job_id and (own := take_job(self._store, self._host, job_id)):
+                taken.append(own)
+            return bool(taken)
+
+        self._announce(lease.job)  # A message reaches one worker, and there may be more.
+        if not Helper(self._store, lease, self._stop, has_job).run():
+            self._helped.append((lease.job.id, lease.job.attempts))
+        for own in taken:
+            run_attempt(self._store, self._host, own, self._stop, self._announce)
+
+    def _announce(self, job: JobRow) -> None:
+        with contextlib.suppress(UnavailableError):  # Idle workers also look for themselves.
+            if sum(status.is_live for status in self._store.workers.statuses()) > 1:
+                self._queue.announce(job.id, queue_name(job.hardware))
 
     def _heartbeat(self) -> None:
         """Stay registered, and clear up after the workers that were lost."""
@@ -113,6 +147,7 @@ class Consumer:
         self._store.workers.register(self._id, self._host, self._store.settings.lease_s)
         if was_in_touch:  # After an outage, live workers get a moment to renew their leases.
             self._store.leases.reclaim_expired()
+            self._store.offers.remove_ended()
         self._is_in_touch = True
 
     def _poll_for_jobs(self) -> None:

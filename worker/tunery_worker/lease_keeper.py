@@ -1,14 +1,15 @@
-"""Renews an attempt's lease, notices cancellation, and retries through outages of storage."""
+"""Renews a worker's lease, notices cancellation, and retries through outages of storage."""
 
 import contextlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, Protocol, TypeVar
 
 from tunery.errors import UnavailableError
-from tunery_storage.leases import Lease, LeaseLost
+from tunery_storage.job_rows import JobRow
+from tunery_storage.leases import LeaseLost
 
 logger = logging.getLogger(__name__)
 
@@ -23,8 +24,15 @@ class ShuttingDown(Exception):
     """The worker is shutting down."""
 
 
+class _Renewable(Protocol):
+    job: JobRow
+    duration_s: float
+
+    def renew(self) -> None: ...
+
+
 class LeaseKeeper:
-    def __init__(self, lease: Lease, stop: threading.Event, outage_s: float) -> None:
+    def __init__(self, lease: _Renewable, stop: threading.Event, outage_s: float) -> None:
         self._lease = lease
         self._stop = stop
         self._outage_s = outage_s

@@ -22,7 +22,23 @@ from tunery_common.shared_tuning import OfferedWorkload, Tally
 from tunery_common.targets import NamedTarget
 
 
-class Assignment(BaseModel):
+class BaseAssignment(BaseModel):
+    lock_dir: Path
+    target: NamedTarget
+    threads: int
+    precision: Precision
+    tuning: TuningOptions
+    force: bool
+    runtime: RuntimeFiles | None = None
+
+
+class HelpAssignment(BaseAssignment):
+    """Trials for another worker's job. The child asks for the workloads when it is ready."""
+
+    kind: Literal["help_assignment"] = "help_assignment"
+
+
+class Assignment(BaseAssignment):
     """The child's work. With `verify_only`, `output` already holds the artifact."""
 
     kind: Literal["assignment"] = "assignment"
@@ -32,20 +48,13 @@ class Assignment(BaseModel):
     sample_inputs: Path | None
     sample_outputs: Path | None
     pin: Path | None
-    lock_dir: Path
     limits: Limits
-    target: NamedTarget
-    threads: int
-    precision: Precision
     calibration: dict[str, Path] = {}  # By the user's names. Verifying needs none.
     max_error: float | None = None
     keep_float32: list[str] = []
-    tuning: TuningOptions
     spent: TuningSummary  # By earlier attempts.
-    force: bool
     verify_only: bool
     model_name: str | None
-    runtime: RuntimeFiles | None
     memory_cap: int
     output: Path
 
@@ -104,6 +113,10 @@ class Released(BaseModel):
     kind: Literal["released"] = "released"
 
 
+class OfferWanted(BaseModel):
+    kind: Literal["offer_wanted"] = "offer_wanted"
+
+
 class Offered(BaseModel):
     """From the job's child to its worker, and from a helper to its own child."""
 
@@ -141,8 +154,8 @@ class Failed(BaseModel):
     error: JobError
 
 
-_FromWorker = Assignment | Histories | Related | Tallies | ClaimAnswer
-_Questions = HistoryWanted | RelatedWanted | TalliesWanted | ClaimWanted
+_FromWorker = Assignment | HelpAssignment | Histories | Related | Tallies | ClaimAnswer
+_Questions = HistoryWanted | RelatedWanted | TalliesWanted | ClaimWanted | OfferWanted
 _News = Progress | Released | Offered | Withdrawn | Waited | Measured | Finished | Failed
 Message = _FromWorker | _Questions | _News
 

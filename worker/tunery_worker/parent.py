@@ -60,6 +60,12 @@ class Parent:
     def withdraw(self) -> None:
         messages.send(self._connection, messages.Withdrawn())
 
+    def offered(self) -> list[OfferedWorkload]:
+        """For a helper's child. It waits until the job has imported its model."""
+        reply = self._ask(messages.OfferWanted())
+        assert isinstance(reply, messages.Offered)
+        return reply.workloads
+
     def stage(self, name: str) -> None:
         messages.send(self._connection, messages.Progress(stage=name))
 

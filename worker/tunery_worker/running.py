@@ -22,7 +22,7 @@ from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost
 from tunery_storage.store import Store
 from tunery_storage.workers import Host
-from tunery_worker.attempt import Attempt
+from tunery_worker.attempt import Announce, Attempt
 from tunery_worker.lease_keeper import LeaseKeeper, ShuttingDown
 from tunery_worker.supervisor import RetryableError
 
@@ -42,12 +42,7 @@ def this_host(settings: Settings) -> Host:
     )
 
 
-def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> None:
-    """Run a job for as long as it is queued. Setting `stop` hands it back unfinished.
-
-    If the database cannot be told how it went, this raises, and the lease runs out.
-    """
-
+def take_job(store: Store, host: Host, job_id: str) -> Lease | None:
     def work_of(job: JobRow) -> str | None:
         if job.queue == PRIVATE_QUEUE:  # A command must not hang on another that was suspended.
             return None
@@ -55,23 +50,42 @@ def run_job(store: Store, host: Host, job_id: str, stop: threading.Event) -> Non
         key = build_key(job.request, job.shape_sets, job.hardware, host.builder_for(job.hardware))
         return json_digest([job.project, key, job.request.tuning.model_dump()])
 
-    while not stop.is_set() and (lease := store.leases.claim(job_id, host.hardware, work_of)):
-        job, keeper = lease.job, LeaseKeeper(lease, stop, store.settings.outage_s)
-        with bound_contextvars(
-            job_id=job.id, request_id=job.request_id, project=job.project, attempt=job.attempts
-        ):
-            logger.info("job started")
-            lease.note(f"Attempt {job.attempts} has begun.")
-            try:
-                with contextlib.suppress(ShuttingDown), keeper.renewing():
-                    _attempt(store, host, lease, keeper)
-            except LeaseLost:
-                logger.info("job cancelled, or taken over")
+    return store.leases.claim(job_id, host.hardware, work_of)
 
 
-def _attempt(store: Store, host: Host, lease: Lease, keeper: LeaseKeeper) -> None:
+def run_job(
+    store: Store, host: Host, job_id: str, stop: threading.Event, announce: Announce | None = None
+) -> None:
+    """Run a job for as long as it is queued. Setting `stop` hands it back unfinished.
+
+    If the database cannot be told how it went, this raises, and the lease runs out.
+    With no `announce`, the job gets no helpers.
+    """
+    while not stop.is_set() and (lease := take_job(store, host, job_id)):
+        run_attempt(store, host, lease, stop, announce)
+
+
+def run_attempt(
+    store: Store, host: Host, lease: Lease, stop: threading.Event, announce: Announce | None
+) -> None:
+    job, keeper = lease.job, LeaseKeeper(lease, stop, store.settings.outage_s)
+    with bound_contextvars(
+        job_id=job.id, request_id=job.request_id, project=job.project, attempt=job.attempts
+    ):
+        logger.info("job started")
+        lease.note(f"Attempt {job.attempts} has begun.")
+        try:
+            with contextlib.suppress(ShuttingDown), keeper.renewing():
+                _attempt(store, host, lease, keeper, announce)
+        except LeaseLost:
+            logger.info("job cancelled, or taken over")
+
+
+def _attempt(
+    store: Store, host: Host, lease: Lease, keeper: LeaseKeeper, announce: Announce | None
+) -> None:
     try:
-        Attempt(store, host, lease, keeper).run()
+        Attempt(store, host, lease, keeper, announce).run()
         logger.info("job succeeded")
     except LeaseLost:
         raise

@@ -10,17 +10,21 @@ from dataclasses import dataclass, replace
 
 from tunery.documents import TuningSummary
 from tunery.documents.manifest import CurvePoint
+from tunery.errors import TuneryError
+from tunery_common.shared_tuning import OfferedWorkload
 from tunery_common.target_options import tuning_for_target
 from tunery_compiler.measuring.executor import Executor
 from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.measuring.model_timer import LocalModelTimer, TimingBudget
+from tunery_compiler.measuring.opening import open_executor
+from tunery_compiler.target import Target
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
 from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.session import Origin, TuningJob, TuningSession
 from tunery_compiler.tuning.tasks import Task
-from tunery_compiler.workloads import Workload
+from tunery_compiler.workloads import Workload, parse_workload
 
 _COMPARING_S, _LONGEST_COMPARISON_S = 3, 600
 
@@ -72,6 +76,20 @@ def tune_model(
     return TuningResult(
         ModelHistory(model, store), session.summary, session.curve.points(), origins
     )
+
+
+def help_tune(
+    offered: Sequence[OfferedWorkload], target: Target, store: RecordStore, job: TuningJob
+) -> None:
+    """Make trials for a job that another worker runs."""
+    tasks = [Task(parse_workload(each.workload), target, each.calls) for each in offered]
+    if [task.key for task in tasks] != [each.key for each in offered]:
+        raise TuneryError("target_differs", "This worker's records would have other keys.")
+    session = TuningSession(tasks, store, job)
+    with open_executor(target, job.cores) as executor:
+        assert executor is not None
+        with contextlib.closing(executor.runner(job.options)) as runner:
+            session.run(runner, lambda _: None)
 
 
 @contextlib.contextmanager

@@ -119,7 +119,7 @@ class TuningSession:
         """Other workers may help with the trials that are made within this."""
         if len(self._searches) > 1:
             workloads = [
-                OfferedWorkload(workload=task.subject.workload, calls=task.calls)
+                OfferedWorkload(key=task.key, workload=task.subject.workload, calls=task.calls)
                 for task in self._tasks
             ]
             self._coordinator.offer(workloads, most_helpers=len(self._searches) - 1)

@@ -46,11 +46,16 @@ if "tunery_worker.child" in sys.orig_argv:
     confinement._grants = grants
     put_gate(_Stages, "enter", after=True)
     put_gate(TuningSession, "_measure", "after a trial", after=True)  # It holds the cores there.
+    if machine := os.environ.get("MACHINE"):
+        put_gate(TuningSession, "_measure", f"{machine} has claims")
 elif sys.orig_argv[-1] == "worker":
+    from tunery_common import cores
     from tunery_storage.blobs import folder
     from tunery_storage.files import Files
     from tunery_storage.leases import Leases
 
+    if machine := os.environ.get("MACHINE"):  # So that it need not have cores of its own.
+        cores._machine = lambda: machine
     put_gate(Leases, "claim", "in queued")
     put_gate(Files, "put", "after a file", after=True)
     put_gate(folder, "_flush", "in storing")

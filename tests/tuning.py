@@ -13,6 +13,7 @@ from tunery_compiler.measuring.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.session import TuningJob, TuningSession
+from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense
 
@@ -26,6 +27,7 @@ def session_after(
     cores = getattr(runner, "cores", None) or Cores(lock_dir())
     job = TuningJob(TuningOptions(**fields), cores, spent or TuningSummary(), force, **(job or {}))
     session = TuningSession(tasks, notebook, job)
+    session.try_first(similar_candidates(session.open_tasks, notebook))
     with session.offered(), contextlib.closing(LocalRunner(HOST, job.options)) as local:
         session.run(runner or local, notebook.tuning, wants_plan)
     return session

@@ -6,14 +6,14 @@ alone, whatever the project.
 
 from collections.abc import Callable
 
-from sqlalchemy import Connection, case, delete, select, update
+from sqlalchemy import Connection, case, delete, func, select, update
 
 from tunery_common.records import Record
 from tunery_common.shared_tuning import Tally
 from tunery_storage.database import Database, Now, insert_if_absent, upsert_into
 from tunery_storage.job_rows import JobRow
 from tunery_storage.records import add_measured
-from tunery_storage.tables import claims, tallies
+from tunery_storage.tables import claims, helpers, tallies
 
 _CLAIM_S = 5.0  # Shorter than a lease: one that lapses too early costs only a repeated trial.
 _TURN_S = 1.0  # For a job that has waited, to come and take it.
@@ -64,6 +64,12 @@ class Claims:
     def tallies(self) -> dict[str, Tally]:
         with self._database.transaction() as connection:
             return self._tallies(connection)
+
+    def helpers(self) -> int:
+        ours = select(func.count()).select_from(helpers)
+        ours = ours.filter_by(job=self._job.id, attempt=self._job.attempts)
+        with self._database.transaction() as connection:
+            return connection.scalar(ours.where(helpers.c.expires_at > Now())) or 0
 
     def add_trial(self, record: Record, is_gain: bool) -> None:
         """Store and count it, unless other workers have made the job's last trial meanwhile."""

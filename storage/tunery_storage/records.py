@@ -23,8 +23,10 @@ from tunery_storage.database import Database, insert_if_absent
 Change = Literal["added", "replaced", "unchanged"]
 
 _LONGEST_CONFIG = 2000
+_MOST_SIMILAR = 4  # For each key. The very fastest may not exist on other hardware.
 
 _record, _workload, _settlement = tables.records.c, tables.workloads.c, tables.settlements.c
+_SAME_WORKLOAD = (_workload.project == _record.project) & (_workload.key == _record.key)
 
 
 class Records:
@@ -70,10 +72,9 @@ class Records:
         self, project: str, target: dict[str, Any], templates: Sequence[str], limit: int
     ) -> list[Record]:
         """The newest timed records of these templates on a target, whatever their workload."""
-        same_workload = (_workload.project == _record.project) & (_workload.key == _record.key)
         query = (
             select(_record.document)
-            .join_from(tables.workloads, tables.records, same_workload)
+            .join_from(tables.workloads, tables.records, _SAME_WORKLOAD)
             .where(
                 _workload.project.in_((project, tables.POOL)),
                 _workload.target == json_digest(target),
@@ -83,6 +84,23 @@ class Records:
             .order_by(_record.created_at.desc())
             .limit(limit)
         )
+        with self._database.transaction() as connection:
+            return [Record.model_validate(document) for document in connection.scalars(query)]
+
+    def similar(self, project: str, digests: Sequence[str]) -> list[Record]:
+        """The fastest few records of these workloads, on each kind of hardware."""
+        rank = func.row_number().over(partition_by=_record.key, order_by=_record.seconds)
+        ranked = (
+            select(_record.document, rank.label("rank"))
+            .join_from(tables.workloads, tables.records, _SAME_WORKLOAD)
+            .where(
+                _workload.project.in_((project, tables.POOL)),
+                _workload.digest.in_(digests),
+                _record.seconds.is_not(None),
+            )
+            .subquery()
+        )
+        query = select(ranked.c.document).where(ranked.c.rank <= _MOST_SIMILAR)
         with self._database.transaction() as connection:
             return [Record.model_validate(document) for document in connection.scalars(query)]
 

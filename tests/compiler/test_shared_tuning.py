@@ -56,6 +56,16 @@ def test_a_trial_that_a_helper_adds_at_the_last_moment_is_counted():
     assert (summary.trials, summary.tuned, summary.reused) == (3, 2, 0)
 
 
+@pytest.mark.parametrize(
+    ("options", "trials"), [({"budget_s": 32}, 17), ({"early_stopping": 8}, 9)]
+)
+def test_a_helper_doubles_the_patience_unless_that_was_given(options, trials):
+    coordinator, machine = Alone(notebook := Notebook()), SimulatedMachine(lambda _: 1e6)
+    coordinator.helpers = lambda: 1
+    job = {"coordinator": coordinator}
+    assert tune([OURS], notebook, machine, job=job, tuner="random", **options).trials == trials
+
+
 @pytest.mark.parametrize("name", [template.name for template in FLOAT_TEMPLATES])
 def test_a_helper_gets_the_same_key_from_what_it_is_offered(name):
     draw = random.Random(name)

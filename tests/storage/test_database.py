@@ -10,6 +10,7 @@ from sqlalchemy import insert, text
 from tests.tuning import SMALL
 from tunery.digests import FileDigest
 from tunery.errors import TuneryError, UnavailableError
+from tunery_common.records import workload_digest
 from tunery_storage import tables
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
@@ -91,6 +92,7 @@ def test_records_of_the_first_schema_are_still_applied(empty, open_store):
 
     assert migrated.record_admin.merge("p", [now]).unchanged == 1
     assert migrated.records.related("p", now.target, [now.template_id], 9) == [now]
+    assert migrated.records.similar("p", [workload_digest(now.workload)]) == [now]
 
 
 def test_files_from_before_the_ledger_are_served_kept_and_collected(empty, open_store, tmp_path):

@@ -11,7 +11,7 @@ from tunery.documents.records import (
     PruneRequest,
     RecordPageRequest,
 )
-from tunery_common.records import Swap, pick_best
+from tunery_common.records import Swap, pick_best, workload_digest
 from tunery_compiler.tuning.records.local_stores import MemoryStore
 from tunery_storage.tables import POOL
 
@@ -141,3 +141,16 @@ def test_related_records_are_the_newest_timed_ones_of_a_template_and_target(keep
 
     assert_holds(store.records.related("p", CONV.target, ["t@1"], 9), [BEST, SWAPPED, SLOW, newest])
     assert store.records.related("p", CONV.target, ["t@1", "u@1"], 1) == [newest]
+
+
+def test_similar_records_are_the_fastest_of_the_project_and_the_pool_on_any_hardware(store):
+    ours = [record(rows, float(rows)) for rows in range(1, 7)]
+    pooled = record(1, 9.0, about=subject(cpu="Another"))
+    for each in (*ours, record(7, None, "wrong"), record(1, 1.0, about=subject("dense"))):
+        store.records.add("p", each)
+    store.records.add(POOL, pooled)
+    store.records.add("q", record(1, 1.0, about=subject(cpu="Private")))
+
+    found = store.records.similar("p", [workload_digest(pooled.workload)])
+
+    assert sorted(found, key=lambda each: each.seconds) == [*ours[:4], pooled]

@@ -121,7 +121,7 @@ def test_only_a_worker_that_is_alike_and_disturbs_nobody_may_help(store):
     (helper,) = filter(None, joined)
     assert store.offers.join(HOST, elsewhere(8)) and not store.offers.join(HOST, elsewhere(9))
 
-    assert helper.workloads() is None
+    assert lease.claims.helpers() == helper.claims.helpers() == 2 and helper.workloads() is None
     offered = [OfferedWorkload(key=KEY, workload={"operator": "conv"}, calls=2)]
     store.offers.make(lease.job, HOST.compiler, offered)
     assert helper.workloads() == offered

@@ -31,8 +31,11 @@ class ChildRequests:
             case messages.RelatedWanted(target=target, templates=templates, limit=limit):
                 related = retrying(records.related, project, target, templates, limit)
                 child.send(messages.Related(records=related))
+            case messages.SimilarWanted(digests=digests):
+                child.send(messages.Related(records=retrying(records.similar, project, digests)))
             case messages.TalliesWanted():
-                child.send(messages.Tallies(by_key=retrying(self._claims.tallies)))
+                tallies, helpers = retrying(self._claims.tallies), retrying(self._claims.helpers)
+                child.send(messages.Tallies(by_key=tallies, helpers=helpers))
             case messages.ClaimWanted(key=key, is_waiting=is_waiting):
                 is_granted = retrying(self._claims.take, key, is_waiting)
                 child.send(messages.ClaimAnswer(is_granted=is_granted))

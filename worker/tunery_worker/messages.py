@@ -84,7 +84,14 @@ class RelatedWanted(BaseModel):
     limit: int
 
 
+class SimilarWanted(BaseModel):
+    kind: Literal["similar_wanted"] = "similar_wanted"
+    digests: list[str]
+
+
 class Related(BaseModel):
+    """The answer to either of those."""
+
     kind: Literal["related"] = "related"
     records: list[Record]
 
@@ -96,6 +103,7 @@ class TalliesWanted(BaseModel):
 class Tallies(BaseModel):
     kind: Literal["tallies"] = "tallies"
     by_key: dict[str, Tally]
+    helpers: int
 
 
 class ClaimWanted(BaseModel):
@@ -155,7 +163,9 @@ class Failed(BaseModel):
 
 
 _FromWorker = Assignment | HelpAssignment | Histories | Related | Tallies | ClaimAnswer
-_Questions = HistoryWanted | RelatedWanted | TalliesWanted | ClaimWanted | OfferWanted
+_Questions = (
+    HistoryWanted | RelatedWanted | SimilarWanted | TalliesWanted | ClaimWanted | OfferWanted
+)
 _News = Progress | Released | Offered | Withdrawn | Waited | Measured | Finished | Failed
 Message = _FromWorker | _Questions | _News
 

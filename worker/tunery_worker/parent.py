@@ -20,6 +20,7 @@ class Parent:
     def __init__(self, connection: Connection, lock_dir: Path) -> None:
         self._connection = connection
         self._untold_s = self._next_search_report = 0.0
+        self._helpers = 0
         self.cores = Cores(lock_dir, self._waited)
 
     def history(self, keys: Sequence[str]) -> dict[str, History]:
@@ -34,13 +35,22 @@ class Parent:
         assert isinstance(reply, messages.Related)
         return reply.records
 
+    def similar(self, digests: Sequence[str]) -> list[Record]:
+        reply = self._ask(messages.SimilarWanted(digests=list(digests)))
+        assert isinstance(reply, messages.Related)
+        return reply.records
+
     def add(self, record: Record) -> None:
         messages.send(self._connection, messages.Measured(record=record))
 
     def tallies(self) -> dict[str, Tally]:
         reply = self._ask(messages.TalliesWanted())
         assert isinstance(reply, messages.Tallies)
+        self._helpers = reply.helpers
         return reply.by_key
+
+    def helpers(self) -> int:
+        return self._helpers
 
     def claim(self, key: str, is_waiting: bool) -> bool:
         reply = self._ask(messages.ClaimWanted(key=key, is_waiting=is_waiting))

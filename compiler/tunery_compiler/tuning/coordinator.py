@@ -12,6 +12,9 @@ class Coordinator(Protocol):
     def tallies(self) -> dict[str, Tally]:
         """By key, for the workloads that the job has made trials of."""
 
+    def helpers(self) -> int:
+        """How many the job had when the tallies were last read."""
+
     def claim(self, key: str, is_waiting: bool) -> bool:
         """False if another is at this workload. A job that `is_waiting` gets the next turn."""
 
@@ -37,6 +40,9 @@ class Alone:
 
     def tallies(self) -> dict[str, Tally]:
         return dict(self._tallies)
+
+    def helpers(self) -> int:
+        return 0
 
     def claim(self, key: str, is_waiting: bool) -> bool:
         return True

@@ -23,6 +23,7 @@ from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_pla
 from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.session import Origin, TuningJob, TuningSession
+from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload, parse_workload
 
@@ -53,6 +54,7 @@ def tune_model(
     session = TuningSession(tasks, store, job)
     report(session.summary)
     if executor:
+        session.try_first(similar_candidates(session.open_tasks, store))
         inputs = [case.inputs for case in model.cases]
         with contextlib.closing(executor.model_timer(model.program, inputs)) as timer:
             # A plan needs each kernel's time within the model.
@@ -86,6 +88,7 @@ def help_tune(
     if [task.key for task in tasks] != [each.key for each in offered]:
         raise TuneryError("target_differs", "This worker's records would have other keys.")
     session = TuningSession(tasks, store, job)
+    session.try_first(similar_candidates(session.open_tasks, store))
     with open_executor(target, job.cores) as executor:
         assert executor is not None
         with contextlib.closing(executor.runner(job.options)) as runner:

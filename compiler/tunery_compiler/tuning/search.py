@@ -40,6 +40,8 @@ class Search:
         self.records: list[Record] = []
         self.best: Timed | None = None
         self.first_s: float | None = None  # The default's time, or else the first best's.
+        # The default goes first, so that no tuner can leave a worse kernel as the best.
+        self.first_tries = [task.default]
         self.tally = Tally()
         self.is_elsewhere = False  # Whether another of the job's workers made its last trial.
         self.deadline = 0.0  # By `time.monotonic`, for the next proposal.

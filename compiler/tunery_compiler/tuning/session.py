@@ -109,6 +109,16 @@ class TuningSession:
     def has_time_for_plan(self) -> bool:
         return self._reserved_s > 0
 
+    @property
+    def open_tasks(self) -> list[Task]:
+        """Those that are not settled."""
+        return [search.task for search in self._searches]
+
+    def try_first(self, candidates: Mapping[Task, Sequence[Candidate]]) -> None:
+        """After each workload's default, and before the tuner's own."""
+        for search in self._searches:
+            search.first_tries += candidates.get(search.task, ())
+
     def origin_of(self, task: Task) -> Origin:
         if task.key in self._tallies:
             return "tuned"
@@ -196,7 +206,11 @@ class TuningSession:
         return math.inf if self._options.trials is None else self._options.trials - self._count
 
     def _patience(self, share: float) -> int:
-        return self._rule.patience(share) if self._options.is_automatic else patience(self._options)
+        if self._options.is_automatic:
+            return self._rule.patience(share)
+        # By default it follows the budget, of which each worker has the whole.
+        workers = 1 if self._options.early_stopping else 1 + self._coordinator.helpers()
+        return workers * patience(self._options)
 
     def _reason_to_stop(self) -> StopReason | None:
         is_automatic = self._options.is_automatic
@@ -228,9 +242,8 @@ class TuningSession:
                 if not self._allocation.is_open(search):
                     continue
             search.deadline = time.monotonic() + self._left_s()
-            # The default goes first, so that no tuner can leave a worse kernel as the best.
-            default, tuner = search.task.default, tuners[search.tuner]
-            if candidate := default if search.is_new(default) else tuner.propose(search):
+            first = next(filter(search.is_new, search.first_tries), None)
+            if candidate := first or tuners[search.tuner].propose(search):
                 search.pending.append(candidate)
                 batch.append((search, candidate))
             else:

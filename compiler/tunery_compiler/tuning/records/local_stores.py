@@ -9,7 +9,7 @@ from typing import Any
 
 from tunery.errors import InputError
 from tunery_common.record_files import as_line, read_entries
-from tunery_common.records import Effort, Entry, History, Record
+from tunery_common.records import Effort, Entry, History, Record, workload_digest
 
 
 class MemoryStore:
@@ -32,6 +32,12 @@ class MemoryStore:
     def related(self, target: dict[str, Any], templates: Sequence[str], limit: int) -> list[Record]:
         timed = (record for record in self.records if record.seconds and record.target == target)
         return [record for record in timed if record.template_id in templates][-limit:]
+
+    def similar(self, digests: Sequence[str]) -> list[Record]:
+        groups = (list(by_config.values()) for by_config in self._records.values() if by_config)
+        return [
+            r for group in groups if workload_digest(group[0].workload) in digests for r in group
+        ]
 
     def add(self, record: Entry) -> None:
         self._efforts[record.key] += record.settled_at
@@ -58,6 +64,9 @@ class RecordFile:
 
     def related(self, target: dict[str, Any], templates: Sequence[str], limit: int) -> list[Record]:
         return self._current().related(target, templates, limit)
+
+    def similar(self, digests: Sequence[str]) -> list[Record]:
+        return self._current().similar(digests)
 
     def add(self, record: Entry) -> None:
         try:

@@ -44,6 +44,7 @@ bench: $(INSTALLED) pytorch-models bench-precision bench-decoders bench-drop-in
 	$(BIN)/python -m benchmarks.depth
 	$(BIN)/python -m benchmarks.reuse
 	$(BIN)/python -m benchmarks.transfer
+	$(BIN)/python -m benchmarks.workers
 	$(BIN)/python scripts/mxnet_cases.py --full .tools/mxnet-models
 	$(BIN)/python -m benchmarks.twin .tools/mxnet-models/zoo_resnet18_v1
 	$(BIN)/python -m benchmarks.exports .tools/pytorch-models

@@ -25,9 +25,10 @@ from tunery_compiler.measuring import timing
 from tunery_compiler.measuring.forked import Forked
 from tunery_compiler.measuring.kernel_bench import KernelBench
 from tunery_compiler.measuring.runner import Outcome, Runner, Timed
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.records.local_stores import MemoryStore
-from tunery_compiler.tuning.session import TuningJob, TuningSession
+from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.tasks import Task
 
 Table = dict[Candidate, float]  # Times, as multiples of the default's.

@@ -20,8 +20,8 @@ from tunery_compiler.graph.passes import optimise
 from tunery_compiler.packing.pack import PackOptions
 from tunery_compiler.pipeline import compile_model
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.records.local_stores import MemoryStore
-from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.tuning.tasks import structure_of, tasks_of
 
 HOST = Target(detect_hardware(), threads=1)

@@ -11,8 +11,9 @@ from tunery_common.hardware import Hardware
 from tunery_common.settings import lock_dir
 from tunery_compiler.measuring.runner import LocalRunner, Outcome, Runner
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.records.history import best_of
-from tunery_compiler.tuning.session import TuningJob, TuningSession
+from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense

@@ -47,10 +47,10 @@ from tunery_compiler.narrowing.driver import narrow
 from tunery_compiler.pipeline import check_sample_outputs, verify, write_chosen
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.driver import tune_model
+from tunery_compiler.tuning.job import TuningJob, effort_for
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.records.history import Choice, ModelHistory
 from tunery_compiler.tuning.records.local_stores import RecordFile
-from tunery_compiler.tuning.session import TuningJob, effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload
 from tunery_formats.calibration.local import load_calibration

@@ -28,11 +28,11 @@ from tunery_compiler.narrowing.driver import narrow, narrowed_source
 from tunery_compiler.packing.pack import PackOptions, pack
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.driver import tune_model
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.records.history import Choice, selection_of
 from tunery_compiler.tuning.records.pins import pinned_store
 from tunery_compiler.tuning.records.store import RecordStore
-from tunery_compiler.tuning.session import TuningJob
 from tunery_compiler.verification.check import check_outputs
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.workloads import Workload

@@ -30,7 +30,7 @@ from tunery_compiler.narrowing.driver import narrow
 from tunery_compiler.narrowing.inputs import split
 from tunery_compiler.packing.pack import PackOptions
 from tunery_compiler.pipeline import compile_model, verify_again
-from tunery_compiler.tuning.session import TuningJob
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.verification.reference import run_model
 
 TARGET = preset("x86-64-v3")

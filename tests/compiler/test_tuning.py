@@ -17,7 +17,7 @@ from tunery_compiler.importing import import_source
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.measuring import kernel_bench
 from tunery_compiler.target import Target
-from tunery_compiler.tuning.session import effort_for
+from tunery_compiler.tuning.job import effort_for
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Softmax
 from tunery_compiler.workloads.epilogue import Epilogue, Step

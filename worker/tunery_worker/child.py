@@ -37,7 +37,7 @@ def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Pare
         from tunery_compiler.packing.pack import PackOptions
         from tunery_compiler.pipeline import compile_model, verify_again
         from tunery_compiler.target import Target
-        from tunery_compiler.tuning.session import TuningJob
+        from tunery_compiler.tuning.job import TuningJob
         from tunery_formats.onnx_files import read_onnx_in_place
 
     # After the imports, which start no thread, so that Python can still cache their bytecode.
@@ -81,7 +81,7 @@ def _help(assignment: messages.HelpAssignment, paths: ConfinementPaths, worker: 
     with _importing():
         from tunery_compiler.target import Target
         from tunery_compiler.tuning.driver import help_tune
-        from tunery_compiler.tuning.session import TuningJob
+        from tunery_compiler.tuning.job import TuningJob
 
     confine(confinement_for(assignment, paths))
     target = Target(assignment.target.hardware, assignment.threads, precision=assignment.precision)

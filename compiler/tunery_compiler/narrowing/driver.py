@@ -34,8 +34,8 @@ from tunery_compiler.narrowing.sensitivity import Sensitivity
 from tunery_compiler.narrowing.statistics import Statistics
 from tunery_compiler.narrowing.writing import NarrowWriter, Plan, save_whole
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.model import ImportedModel
-from tunery_compiler.tuning.session import TuningJob
 
 CALIBRATING, CHOOSING = "calibrating", "choosing precisions"
 

@@ -18,11 +18,13 @@ from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.measuring.model_timer import LocalModelTimer, TimingBudget
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.target import Target
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.model import ImportedModel
 from tunery_compiler.tuning.planning import keep_earlier_unless_beaten, make_plan
+from tunery_compiler.tuning.progress import Origin
 from tunery_compiler.tuning.records.history import ModelHistory
 from tunery_compiler.tuning.records.store import RecordStore
-from tunery_compiler.tuning.session import Origin, TuningJob, TuningSession
+from tunery_compiler.tuning.session import TuningSession
 from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload, parse_workload
@@ -74,9 +76,9 @@ def tune_model(
                     history = ModelHistory(model, store)
                     if plan := keep_earlier_unless_beaten(earlier, history, timer, budget):
                         store.add(plan)
-    origins = {task.workload: session.origin_of(task) for task in model.tasks}
+    origins = {task.workload: session.progress.origin_of(task) for task in model.tasks}
     return TuningResult(
-        ModelHistory(model, store), session.summary, session.curve.points(), origins
+        ModelHistory(model, store), session.summary, session.progress.curve.points(), origins
     )
 
 

@@ -4,58 +4,33 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
 
-from tunery.documents import TuningOptions, TuningSummary
+from tunery.documents import TuningSummary
 from tunery.documents.tuning import StopReason
-from tunery_common.cores import Cores
-from tunery_common.records import Effort, History, needs_trials, patience, pick_best
-from tunery_common.shared_tuning import OfferedWorkload, Tally
+from tunery_common.records import patience
+from tunery_common.shared_tuning import OfferedWorkload
 from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.model_timer import TimingBudget
 from tunery_compiler.measuring.runner import Runner
 from tunery_compiler.tuning import stopping
 from tunery_compiler.tuning.allocation import Allocation
-from tunery_compiler.tuning.coordinator import Alone, Coordinator
-from tunery_compiler.tuning.curve import Curve
+from tunery_compiler.tuning.coordinator import Alone
+from tunery_compiler.tuning.job import TuningJob
 from tunery_compiler.tuning.planning import planning_seconds
-from tunery_compiler.tuning.records.history import best_of
+from tunery_compiler.tuning.progress import Progress
 from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.tuning.search import Search, estimated_s
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.tuning.transfer import past_measurements
 from tunery_compiler.tuning.trials import Batch, Trials
-from tunery_compiler.tuning.tuners.tuner import CheckedTuner, tuner_for
+from tunery_compiler.tuning.tuners.tuner import CheckedTuner
 
 _MOST_FAILURES_AT_START = 10
 # Shares of the budget.
 _MOST_FOR_PLANNING, _PER_MODEL_TIMING, _OVERRUN = 0.25, 0.03, 0.05
 _CLAIM_POLL_S = 0.15
 
-Origin = Literal["tuned", "reused", "default"]
 Report = Callable[[TuningSummary], None]
-
-
-@dataclass(frozen=True)
-class TuningJob:
-    options: TuningOptions
-    cores: Cores
-    spent: TuningSummary = field(default_factory=TuningSummary)  # By the job's earlier attempts.
-    force: bool = False
-    used_s: float = 0.0  # Of the budget, by a search for precisions.
-    most_s: float = math.inf  # The operator's limit, for a job with no budget.
-    coordinator: Coordinator | None = None
-    is_helper: bool = False  # Then the job's own worker decides when little is left.
-
-    @property
-    def limit_s(self) -> float:
-        most_s = self.most_s if self.options.is_automatic else math.inf
-        return max(min(self.options.limit_s, most_s) - self.used_s, 0)
-
-
-def effort_for(task: Task, options: TuningOptions) -> Effort | None:
-    return Effort.asked(options, task.workload.operator, (t.id for t in task.templates))
 
 
 class TuningSession:
@@ -65,42 +40,23 @@ class TuningSession:
         self._coordinator = job.coordinator or Alone(store)
         self._seconds, self._stopped = job.spent.seconds, job.spent.stopped
         self._began = self._building_s = self._reserved_s = 0.0
-        self._tallies = self._coordinator.tallies()
-        self._untallied = max(job.spent.trials - sum(t.trials for t in self._tallies.values()), 0)
-        self._decided: set[Task] = set()  # By another job, even if for the default.
-        self._searches: list[Search] = []
-        self.curve = Curve()
-        is_over = options.is_automatic and self._stopped is not None  # In an earlier attempt.
-        histories, settled_s = store.history([task.key for task in tasks]), 0.0
-        for task in tasks:
-            history = histories[task.key]
-            best_s = best.seconds if (best := pick_best(history.records)) else None
-            self.curve.begin(task, best_s)
-            self._note_decided(task, history)
-            effort = None if is_over else effort_for(task, options)
-            if needs_trials(history.settled_at, effort, job.force):
-                search = Search(task, options, tuner_for(task.workload, options.tuner))
-                search.update(history.records)
-                search.tally = self._tallies.get(task.key, Tally())
-                search.is_elsewhere = job.is_helper and task.key in self._tallies
-                self._searches.append(search)
-            else:
-                settled_s += task.calls * (best_s or estimated_s(task))
+        self.progress = progress = Progress(tasks, store, self._coordinator, job)
+        self._searches = progress.searches
         is_device = any(t.target.is_gpu or not t.target.hardware.is_local for t in tasks)
         self._rule = stopping.StopRule(len(self._searches), is_device)
-        self._note_gain()
+        self._rule.note(progress.later_trials, progress.saved_s)
         self._usual_s = min(job.limit_s, stopping.USUAL_S if options.is_automatic else math.inf)
-        self._allocation = Allocation(self._searches, settled_s, self._patience)
+        self._allocation = Allocation(self._searches, progress.settled_s, self._patience)
 
     @property
     def summary(self) -> TuningSummary:
-        origins = [self.origin_of(task) for task in self._tasks]
+        origins = [self.progress.origin_of(task) for task in self._tasks]
         return TuningSummary(
             kernels=len(origins),
             reused=origins.count("reused"),
             tuned=origins.count("tuned"),
             default=origins.count("default"),
-            trials=self._count,
+            trials=self.progress.trials,
             seconds=round(self._seconds, 3),
             stopped=self._stopped,
         )
@@ -119,11 +75,6 @@ class TuningSession:
         for search in self._searches:
             search.first_tries += candidates.get(search.task, ())
 
-    def origin_of(self, task: Task) -> Origin:
-        if task.key in self._tallies:
-            return "tuned"
-        return "reused" if task in self._decided else "default"
-
     @contextlib.contextmanager
     def offered(self) -> Iterator[None]:
         """Other workers may help with the trials that are made within this."""
@@ -139,11 +90,7 @@ class TuningSession:
         if len(self._searches) > 1:
             self._coordinator.withdraw()
             self._follow()
-        # Another job may have measured these meanwhile.
-        untried = [s.task for s in self._searches if self.origin_of(s.task) == "default"]
-        histories = self._store.history([task.key for task in untried]) if untried else {}
-        for task in untried:
-            self._note_decided(task, histories[task.key])
+        self.progress.follow_other_jobs()
 
     def run(self, runner: Runner, report: Report, wants_plan: bool = False) -> None:
         """Makes the trials. If it `wants_plan`, it may leave the last of its time for that."""
@@ -156,7 +103,7 @@ class TuningSession:
                 name: stack.enter_context(contextlib.closing(CheckedTuner(name, self._options)))
                 for name in dict.fromkeys(search.tuner for search in self._searches)
             }
-            self._began, before = cores.clock() - self._seconds, self._count
+            self._began, before = cores.clock() - self._seconds, self.progress.trials
             for name, tuner in tuners.items():
                 tasks = [search.task for search in self._searches if search.tuner == name]
                 tuner.learn(past_measurements(tasks, self._store, self._usual_s))
@@ -174,7 +121,7 @@ class TuningSession:
                         report(self.summary)
                 if wants_plan and trials.outcomes:
                     self._reserved_s = self._reserve(self._building_s / len(trials.outcomes))
-        had_help = self._count - before > len(trials.outcomes)
+        had_help = self.progress.trials - before > len(trials.outcomes)
         if not (had_help and any(search.best for search in self._searches)):
             trials.check_some_worked()
         if self._building_s:
@@ -192,10 +139,6 @@ class TuningSession:
             yield TimingBudget(_PER_MODEL_TIMING * self._usual_s, left_s)
         self._seconds = self._elapsed_s()
 
-    @property
-    def _count(self) -> int:
-        return self._untallied + sum(tally.trials for tally in self._tallies.values())
-
     def _elapsed_s(self) -> float:
         return self._job.cores.clock() - self._began
 
@@ -203,7 +146,11 @@ class TuningSession:
         return self._job.limit_s - self._elapsed_s()
 
     def _trials_left(self) -> float:
-        return math.inf if self._options.trials is None else self._options.trials - self._count
+        return (
+            math.inf
+            if self._options.trials is None
+            else self._options.trials - self.progress.trials
+        )
 
     def _patience(self, share: float) -> int:
         if self._options.is_automatic:
@@ -278,31 +225,10 @@ class TuningSession:
         return search.is_new(candidate)
 
     def _follow(self) -> bool:
-        """Take in the job's new trials, whoever made them. Returns whether there were any."""
-        count, self._tallies = self._count, self._coordinator.tallies()
-        moved = [s for s in self._searches if self._tallies.get(s.task.key, s.tally) != s.tally]
-        if not moved:
-            return False
-        self._seconds = self._elapsed_s()
-        histories = self._store.history([search.task.key for search in moved])
-        for search in moved:
-            tally = self._tallies[search.task.key]
-            count += tally.trials - search.tally.trials
-            search.tally, search.is_elsewhere = tally, True
-            search.update(histories[search.task.key].records)
-            self.curve.begin(search.task, search.first_s)
-            best_s = search.best.seconds if search.best else None
-            self.curve.note(count, self._seconds, search.task, best_s)
-        self._note_gain()
-        return True
-
-    def _note_gain(self) -> None:
-        saved_s = sum(s.task.calls * (s.first_s - s.seconds) for s in self._searches if s.first_s)
-        self._rule.note(self._count - len(self._tallies), saved_s)
-
-    def _note_decided(self, task: Task, history: History) -> None:
-        if history.settled_at or best_of(task, history.records).record:
-            self._decided.add(task)
+        if has_moved := self.progress.follow(seconds := self._elapsed_s()):
+            self._seconds = seconds
+            self._rule.note(self.progress.later_trials, self.progress.saved_s)
+        return has_moved
 
     def _reserve(self, build_s: float) -> float:
         """The time to keep for a plan, or 0 if it is better spent on trials."""

@@ -235,4 +235,4 @@ def test_help_imports_nothing_heavy():
     script += "from tunery_cli.main import tunery\n"
     script += "for name in tunery.commands: tunery([name, '--help'], standalone_mode=False)"
     shown = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert shown.count("Usage:") == len(main.tunery.commands) and "[default: 120s]" in shown
+    assert shown.count("Usage:") == len(main.tunery.commands) and "[default: xgb]" in shown

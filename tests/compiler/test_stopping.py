@@ -85,7 +85,11 @@ def test_a_device_goes_on_while_it_gains_up_to_a_bound(job, limit_s):
 def test_a_workload_with_a_tiny_share_gets_few_trials():
     large, tiny = Task(model(1)[0].workload, SimulatedMachine.target, 1000), model(2)[1]
     automatic([large, tiny], machine := SlowMachine(gain=0))
-    assert machine.trials[tiny.workload] <= 2 < machine.trials[large.workload]
+    assert 1 <= machine.trials[tiny.workload] <= 2 < machine.trials[large.workload]
+
+
+def test_a_workload_that_is_never_called_is_tuned_even_alone():
+    assert automatic([SimulatedMachine.task(calls=0)], SlowMachine(gain=0)).trials == 2
 
 
 @pytest.mark.parametrize(

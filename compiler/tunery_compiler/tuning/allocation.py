@@ -28,7 +28,7 @@ class Allocation:
 
         def priority(search: Search) -> float:
             least_share = 1 / (4 * len(self._searches))  # Its estimate may be far too low.
-            share = max(_seconds(search) / total, least_share)
+            share = max(_share(search, total), least_share)
             return share / (1 + search.trials) * (_ELSEWHERE if search.is_elsewhere else 1)
 
         available = (s for s in self._searches if s not in but and self._is_open(s, model_s))
@@ -43,7 +43,11 @@ class Allocation:
     def _is_open(self, search: Search, model_s: float) -> bool:
         # Those that are pending count too, so that a batch cannot outrun the patience.
         fruitless = search.tally.without_gain + len(search.pending)
-        return search not in self._closed and fruitless < self._patience(_seconds(search) / model_s)
+        return search not in self._closed and fruitless < self._patience(_share(search, model_s))
+
+
+def _share(search: Search, total_s: float) -> float:
+    return _seconds(search) / total_s if total_s else 0
 
 
 def _seconds(search: Search) -> float:

@@ -169,7 +169,8 @@ class TuningSession:
             return "time_limit" if self._options.budget_s is None else "budget"
         if is_automatic and not self._job.is_helper:
             seconds = self._elapsed_s() + self._reserved_s
-            return self._rule.verdict(self._allocation.model_s, seconds)
+            has_met_all = all(search.trials for search in self._searches)
+            return self._rule.verdict(self._allocation.model_s, seconds, has_met_all)
         return None
 
     def _propose(

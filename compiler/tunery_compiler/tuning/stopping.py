@@ -37,12 +37,15 @@ class StopRule:
         """What a run saves over the defaults. `trials` leaves out each workload's first."""
         self._saved_s.append((trials, saved_s))
 
-    def verdict(self, model_s: float, seconds: float) -> StopReason | None:
-        """`model_s` is the kernels' time now, and `seconds` what tuning takes if it stops now."""
+    def verdict(self, model_s: float, seconds: float, has_met_all: bool) -> StopReason | None:
+        """`model_s` is the kernels' time now, and `seconds` what tuning takes if it stops now.
+
+        Until it `has_met_all` workloads, one whose estimate is far too low may hide a gain.
+        """
         trials, saved_s = self._saved_s[-1]
         earlier = [s for count, s in self._saved_s if count <= trials - self._window]
         expected_s = saved_s - (earlier[-1] if earlier else self._saved_s[0][1])
-        if earlier and expected_s < max(_LITTLE * model_s, _NEGLIGIBLE_S):
+        if earlier and has_met_all and expected_s < max(_LITTLE * model_s, _NEGLIGIBLE_S):
             return "converged"
         if self._is_device or seconds < USUAL_S:
             return None

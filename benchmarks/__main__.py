@@ -14,6 +14,7 @@ import click
 
 import tunery
 from benchmarks import peak, work
+from benchmarks.earlier import earlier_artifact
 from benchmarks.memory import watching_memory
 from benchmarks.models import GROUPS, MODELS
 from benchmarks.models.writer import BenchmarkModel
@@ -26,6 +27,7 @@ from tunery_common.hardware import detect_hardware
 from tunery_compiler.measuring import racing
 
 TUNED, UNTUNED, CONTROL, FMA_LOOP = "Tunery", "With no trials", "Loaded again", "FMA loop"
+EARLIER = "Earlier"
 _KERNELS_SHOWN = 3
 
 
@@ -36,16 +38,29 @@ _KERNELS_SHOWN = 3
     "--budget", type=float, help="Seconds of tuning per model. By default, as a job decides."
 )
 @click.option("--keep", type=click.Path(path_type=Path), help="A folder to keep the artifacts in.")
-def main(names: tuple[str, ...], threads: int, budget: float | None, keep: Path | None) -> None:
+@click.option("--against", metavar="COMMIT", help="Also race that commit's untuned artifacts.")
+def main(
+    names: tuple[str, ...],
+    threads: int,
+    budget: float | None,
+    keep: Path | None,
+    against: str | None,
+) -> None:
     hardware = detect_hardware()
     click.echo(f"{hardware.cpu}, {hardware.level}, {threads} thread(s), float32")
     for group in names or GROUPS:
-        ratios = [_measure(name, threads, budget, keep) for name in GROUPS.get(group, [group])]
+        raced = [_measure(n, threads, budget, keep, against) for n in GROUPS.get(group, [group])]
         if group in GROUPS:
-            click.echo(f"\nGeometric mean of {group}: {statistics.geometric_mean(ratios):.2f}x")
+            mean = statistics.geometric_mean(speed_up(times, TUNED) for times in raced)
+            click.echo(f"\nGeometric mean of {group}: {mean:.2f}x")
+        if group in GROUPS and against:
+            mean = statistics.geometric_mean(times.speed_up(TUNED, EARLIER) for times in raced)
+            click.echo(f"Against {against}: {mean:.2f}x")
 
 
-def _measure(name: str, threads: int, budget: float | None, keep: Path | None) -> float:
+def _measure(
+    name: str, threads: int, budget: float | None, keep: Path | None, against: str | None
+) -> racing.Times:
     click.echo(f"\n{name}")
     with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as scratch:
         folder = Path(scratch)
@@ -69,7 +84,8 @@ def _measure(name: str, threads: int, budget: float | None, keep: Path | None) -
             if keep:
                 client.download(job.id, keep / name)
                 _row("Report", str(keep / name / REPORT))
-        return _race(model, folder, threads)
+        earlier = earlier_artifact(against, model, threads, folder) if against else None
+        return _race(model, folder, threads, earlier)
 
 
 def _report_job(client: Client, request: JobRequest, job: Job) -> None:
@@ -82,9 +98,10 @@ def _report_job(client: Client, request: JobRequest, job: Job) -> None:
     _row("Same request", f"cache {again.cache}, {again.tuning.trials} trials, {took_ms:.0f} ms")
 
 
-def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
+def _race(model: BenchmarkModel, folder: Path, threads: int, earlier: Path | None) -> racing.Times:
     artifacts = {name: tunery.load(folder / name) for name in (TUNED, UNTUNED)}
     artifacts[CONTROL] = tunery.load(folder / TUNED)
+    artifacts |= {EARLIER: tunery.load(earlier)} if earlier else {}
     shapes = {name: array.shape for name, array in model.inputs.items()}
     runners: dict[str, racing.Runner] = {name: each.run for name, each in artifacts.items()}
     runners |= peers_of(model.path, shapes, threads)
@@ -100,13 +117,15 @@ def _race(model: BenchmarkModel, folder: Path, threads: int) -> float:
     is_same = filecmp.cmp(folder / TUNED / LIBRARY, folder / UNTUNED / LIBRARY, shallow=False)
     remark = ", but it kept every default kernel" * is_same
     _row("Tuning's gain", f"{times.speed_up(TUNED, over=UNTUNED):.3f}x{remark}")
+    for name in (TUNED, UNTUNED) if earlier else ():
+        _row("Over earlier", f"{times.speed_up(name, over=EARLIER):.3f}x for {name!r}")
     _row("Noise", f"{times.speed_up(TUNED, over=CONTROL):.3f}x, for one artifact loaded twice")
     rate = work.operations(model) / times.ms(TUNED) / 1e6
     most = threads * loop_operations / times.ms(FMA_LOOP) / 1e6
     _row("Arithmetic", f"{rate:.0f} GFLOP/s, {rate / most:.0%} of the FMA peak of {most:.0f}")
     for line in work.slowest_kernels(artifacts[TUNED], model, folder / TUNED, _KERNELS_SHOWN):
         _row("Slow kernel", line)
-    return speed_ups[TUNED]
+    return times
 
 
 def _row(label: str, text: str) -> None:

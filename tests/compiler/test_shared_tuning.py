@@ -73,3 +73,10 @@ def test_a_helper_gets_the_same_key_from_what_it_is_offered(name):
         subject = Task(workload, HOST, 1).subject
         offered = json.loads(json.dumps(subject.workload))
         assert Task(parse_workload(offered), HOST, 1).key == subject.key
+
+
+def test_so_it_does_for_a_chain():
+    subject = Task(workload_for("depth_first", random.Random(0)), HOST, 1).subject
+    assert (
+        Task(parse_workload(json.loads(json.dumps(subject.workload))), HOST, 1).key == subject.key
+    )

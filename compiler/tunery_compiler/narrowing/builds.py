@@ -118,10 +118,11 @@ class Builder:
             each_s = {kernel: profile.get(kernel, 0) / count for kernel, count in counts.items()}
         named, found = {layer.name: layer for layer in layers}, dict.fromkeys(layers, 0.0)
         scale = total_s / (sum(each_s.get(call.kernel, 0) for call in calls) or 1)
-        owner = layers[-1]
+        owners = [layers[-1]]
         for call in reversed(calls):
-            owner = next((named[name] for name in call.nodes if name in named), owner)
-            found[owner] += scale * each_s.get(call.kernel, 0)
+            owners = [named[name] for name in call.nodes if name in named] or owners[:1]
+            for owner in owners:  # A fused chain has several.
+                found[owner] += scale * each_s.get(call.kernel, 0) / len(owners)
         return found
 
     def _elsewhere_s(self, build: Build) -> float:
@@ -140,9 +141,7 @@ class Builder:
             write_artifact(twin.program, twin.defaults, on_host := folder / "host")
         seconds = {task.workload: estimated_s(task) for task in model.tasks}
         estimates = {name: seconds[k.workload] for k, name in model.program.kernels.items()}
-        return Build(
-            folder, on_host, model.program.functions[self._variant].variant.calls, estimates
-        )
+        return Build(folder, on_host, model.program.calls(model.defaults, self._variant), estimates)
 
     def _forked(
         self,

@@ -4,12 +4,19 @@ import numpy as np
 import pytest
 
 import tunery
-from tests.compiling import HOST, calls_of, covered, operators, source_of
+from tests.compiling import HOST, Notebook, build, calls_of, covered, operators, source_of
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tunery.documents import TuningOptions
+from tunery_common.cores import Cores
+from tunery_common.settings import lock_dir
 from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.importing import import_source
+from tunery_compiler.kernels.candidates import Candidates
+from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.target import Target
-from tunery_compiler.workloads import Chain
+from tunery_compiler.tuning.driver import tune_model
+from tunery_compiler.tuning.job import TuningJob
+from tunery_compiler.workloads import Chain, Dense, parse_workload
 
 
 def depthwise(g, x, channels, stride=1):
@@ -33,10 +40,8 @@ def chains(model):
 
 
 def written(model, name, folder):
-    chosen = {
-        task.workload: next(c for c in task.candidates.favourites if c.template.name == name)
-        for task in chains(model)
-    }
+    templates = (each for task in chains(model) for each in task.templates if each.name == name)
+    chosen = {each.workload: Candidates([each]).default for each in templates}
     return write_artifact(model.program, model.defaults | chosen, folder / name).folder
 
 
@@ -46,7 +51,8 @@ def test_a_build_has_either_a_chains_kernel_or_those_of_its_layers(tmp_path, thr
     x = g.Conv(g.input("x", [1, 3, 96, 96]), g.weights(8, 3, 3, 3), pads=[1] * 4, strides=[2, 2])
     result, _ = inverted_residual(g, inverted_residual(g, x)[0])
     model = imported(g, tmp_path, result, threads=threads)
-    assert [(len(task.workload.layers), task.calls) for task in chains(model)] == [(3, 2)]
+    assert [len(task.workload.layers) for task in chains(model)] == [3]
+    assert sum(task.calls for task in model.tasks) == len(model.program.calls(model.defaults))
 
     fused, apart = (written(model, name, tmp_path) for name in ("depth_first", "layer_by_layer"))
 
@@ -109,3 +115,26 @@ def test_a_chain_in_a_loop_runs_in_every_round(tmp_path):
 
     assert "chain" in operators(calls_of(fused))
     assert_matches_onnxruntime(tunery.load(fused).run(g.values), model.source.model, g.values)
+
+
+def test_a_record_of_layers_that_pass_no_image_on_is_no_workload():
+    layer = Dense(rows=4, depth=4, columns=4).model_dump()
+    with pytest.raises(ValueError, match="pass one image on"):
+        parse_workload({"operator": "chain", "layers": [layer, layer]})
+
+
+def test_tuning_stores_the_race_of_a_chain_and_a_second_job_reuses_it(tmp_path):
+    g, notebook = Graph(), Notebook()
+    result, _ = inverted_residual(g, g.input("x", [1, 8, 48, 48]))
+    model = imported(g, tmp_path, result)
+    job = TuningJob(TuningOptions(ops=["chain"], trials=2), Cores(lock_dir()))
+
+    with open_executor(HOST, job.cores) as executor:
+        tuned = tune_model(model, model.tasks, notebook, job, executor, lambda _: 0, lambda _: 0)
+
+    (chain,) = chains(model)
+    raced = {record.template for record in tuned.history.records(chain) if record.status == "ok"}
+    assert raced == {"depth_first", "layer_by_layer"}
+    chosen = tuned.history.selection()[chain.workload]
+    again = build(model.source.model, g.values, tmp_path / "again", notebook)
+    assert ("chain" in operators(calls_of(again))) == chosen.template.fuses_layers

@@ -30,7 +30,6 @@ def test_any_knobs_give_the_right_result(name, seed, tmp_path):
     work = workload_for(name, draw)
     chosen, arrays = BY_NAME[name](work, any_x86(draw, seed)), TrialData(work).arrays
     assert chosen.accepts(work)
-    assert work.has_work
     spoilt = (planted(*arrays.inputs, generator, 2, [value]) for value in NON_FINITE[1:])
     calls = [(arrays, ()), *((replace(arrays, inputs=(each,)), ()) for each in spoilt)]
 
@@ -77,6 +76,15 @@ def test_strassen_lets_no_large_half_drown_a_small_one(strassen, sides, uneven):
         left, weights = left * sizes(256, 3), weights / sizes(256, 3)[:, None]
 
     assert_as_accurate_as_a_plain_sum(strassen(left, weights), left, weights)
+
+
+def test_strassen_is_not_misled_by_a_column_of_huge_weights(strassen, sides):
+    left, weights = sides
+    weights[::3, 9] *= 300
+
+    found = strassen(left, weights)
+
+    assert_as_accurate_as_a_plain_sum(found, left, weights)
 
 
 def test_strassen_gives_exact_zeros_for_rows_and_columns_of_zeros(strassen, sides):

@@ -97,12 +97,8 @@ class Candidates(LazySequence[Candidate]):
     @functools.cached_property
     def default(self) -> Candidate:
         templates = (t for t in self._templates.values() if not t.needs_trial)
-        return min(map(_favourite, templates), key=lambda candidate: candidate.cycles)
-
-    @functools.cached_property
-    def favourites(self) -> list[Candidate]:
-        """Of each template, the setting with the least estimate."""
-        return list(map(_favourite, self._templates.values()))
+        each = (Candidate(t, t.settings.default(t.estimate)) for t in templates)
+        return min(each, key=lambda candidate: candidate.cycles)
 
     def by_estimate(self) -> Iterator[Candidate]:
         """The default, and then the others. Of too many to list, only its neighbours."""
@@ -110,7 +106,3 @@ class Candidates(LazySequence[Candidate]):
         others = self if len(self) <= MOST_SCANNED else self.default.neighbours()
         usable = (c for c in others if c != self.default and not c.template.needs_trial)
         yield from sorted(usable, key=lambda c: c.cycles)
-
-
-def _favourite(template: Template[Any]) -> Candidate:
-    return Candidate(template, template.settings.default(template.estimate))

@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tunery.arrays import Array
 from tunery_compiler.workloads.products import Dense
@@ -31,6 +31,17 @@ class Chain(Workload, frozen=True):
     takes_epilogue: ClassVar[bool] = False
     layers: tuple[Layer, ...] = Field(min_length=2)
 
+    @model_validator(mode="after")
+    def _is_a_run(self) -> Self:
+        """An imported record may hold anything."""
+        if not all(layer.is_plain and layer.has_work for layer in self.layers):
+            raise ValueError("a chain's layers are float32, and have fixed sizes")
+        pairs = itertools.pairwise(layer.signature for layer in self.layers)
+        fits = all(one.outputs[0].size == other.inputs[0].size for one, other in pairs)
+        if not (fits and any(isinstance(layer, Windowed) for layer in self.layers)):
+            raise ValueError("a chain's layers pass one image on")
+        return self
+
     @property
     def input_shapes(self) -> list[Shape]:
         return self.layers[0].input_shapes
@@ -56,13 +67,6 @@ class Chain(Workload, frozen=True):
     @property
     def is_plain(self) -> bool:
         return False  # Plug-ins get its layers.
-
-    @property
-    def has_work(self) -> bool:
-        has_window = any(isinstance(layer, Windowed) for layer in self.layers)
-        pairs = itertools.pairwise(layer.signature for layer in self.layers)
-        fits = all(one.outputs[0].size == other.inputs[0].size for one, other in pairs)
-        return has_window and fits and all(layer.has_work for layer in self.layers)
 
     @property
     def operations(self) -> int:

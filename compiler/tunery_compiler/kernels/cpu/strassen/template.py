@@ -8,7 +8,7 @@ import numpy as np
 from tunery.arrays import Array
 from tunery_compiler.kernels.bandwidth import L2_BYTES_PER_CYCLE
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
-from tunery_compiler.kernels.cpu.strassen.balancing import balanced
+from tunery_compiler.kernels.cpu.strassen.balancing import balanced, difference
 from tunery_compiler.kernels.cpu.strassen.loops import PRODUCTS, StrassenLoops
 from tunery_compiler.kernels.gemm import costs
 from tunery_compiler.kernels.gemm.tiling import Gemm, Tilings
@@ -99,7 +99,8 @@ class StrassenTemplate(ProgramTemplate[Dense]):
             packed[0], (weights, by_row, by_column) = 1, found
             shape = knobs["slices"], 2, product.depth, -1, knobs["group"], 2, product.panel_columns
             (a, b), (c, d) = weights.reshape(shape).transpose(1, 5, 0, 3, 4, 2, 6)
-            parts = [by_row, by_column, np.stack([a + d, a, b - d, c - a, d, a + b, c + d], axis=2)]
+            sides = a + d, a, difference(b, d), difference(c, a), d, a + b, c + d
+            parts = [by_row, by_column, np.stack(sides, axis=2)]
         values = np.concatenate(parts, axis=None)
         packed[CACHE_LINE : CACHE_LINE + values.size] = values
         return packed

@@ -32,7 +32,8 @@ demo: $(INSTALLED)
 	$(BIN)/python -m benchmarks resnet18 --keep build
 
 bench: $(INSTALLED) pytorch-models bench-precision bench-decoders bench-drop-in
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --against 551f237
+	$(BIN)/python -m benchmarks.algorithms resnet18 mobilenet_v2 vit_b16
 	$(BIN)/python -m benchmarks headline --threads 2
 	$(BIN)/python -m benchmarks.quantised
 	$(BIN)/python -m benchmarks.open_sizes

@@ -123,9 +123,10 @@ def test_a_record_of_layers_that_pass_no_image_on_is_no_workload():
         parse_workload({"operator": "chain", "layers": [layer, layer]})
 
 
-def test_tuning_stores_the_race_of_a_chain_and_a_second_job_reuses_it(tmp_path):
+@pytest.mark.parametrize("side", [48, 112], ids=["within the cache", "beyond it"])
+def test_tuning_stores_the_race_of_a_chain_and_a_second_job_reuses_it(tmp_path, side):
     g, notebook = Graph(), Notebook()
-    result, _ = inverted_residual(g, g.input("x", [1, 8, 48, 48]))
+    result, _ = inverted_residual(g, g.input("x", [1, 8, side, side]))
     model = imported(g, tmp_path, result)
     job = TuningJob(TuningOptions(ops=["chain"], trials=2), Cores(lock_dir()))
 

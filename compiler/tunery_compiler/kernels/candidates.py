@@ -95,14 +95,19 @@ class Candidates(LazySequence[Candidate]):
         return Candidate(template, knobs) if template and knobs in template.settings else None
 
     @functools.cached_property
+    def favourites(self) -> list[Candidate]:
+        """Of each template, the setting with the least estimate."""
+        return [Candidate(t, t.settings.default(t.estimate)) for t in self._templates.values()]
+
+    @functools.cached_property
     def default(self) -> Candidate:
-        templates = (t for t in self._templates.values() if not t.needs_trial)
-        each = (Candidate(t, t.settings.default(t.estimate)) for t in templates)
-        return min(each, key=lambda candidate: candidate.cycles)
+        usable = (each for each in self.favourites if not each.template.needs_trial)
+        return min(usable, key=lambda candidate: candidate.cycles)
 
     def by_estimate(self) -> Iterator[Candidate]:
-        """The default, and then the others. Of too many to list, only its neighbours."""
+        """The default, and then the others. Of too many, its neighbours and the favourites."""
         yield self.default
-        others = self if len(self) <= MOST_SCANNED else self.default.neighbours()
+        few = dict.fromkeys([*self.favourites, *self.default.neighbours()])
+        others = self if len(self) <= MOST_SCANNED else few
         usable = (c for c in others if c != self.default and not c.template.needs_trial)
         yield from sorted(usable, key=lambda c: c.cycles)

@@ -12,6 +12,7 @@ from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.runner import Timed
 from tunery_compiler.tuning.records.history import best_of
 from tunery_compiler.tuning.tasks import Task
+from tunery_compiler.workloads import Chain
 
 DEFAULT_TIMEOUT_S = 30.0
 
@@ -42,6 +43,8 @@ class Search:
         self.first_s: float | None = None  # The default's time, or else the first best's.
         # The default goes first, so that no tuner can leave a worse kernel as the best.
         self.first_tries = [task.default]
+        if isinstance(task.workload, Chain):  # No tuner would find one unfused among millions.
+            self.first_tries += task.candidates.favourites
         self.tally = Tally()
         self.is_elsewhere = False  # Whether another of the job's workers made its last trial.
         self.deadline = 0.0  # By `time.monotonic`, for the next proposal.

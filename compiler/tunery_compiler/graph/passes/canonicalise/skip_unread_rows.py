@@ -28,7 +28,7 @@ _Axes = list[int | None]  # For each input of a node, the one along which it has
 
 class _Rows(NamedTuple):
     axis: int
-    indices: tuple[int, ...]
+    indices: tuple[int, ...] | range
 
 
 def skip_unread_rows(graph: ir.Graph) -> None:
@@ -81,7 +81,7 @@ def _sliced(node: ir.Node, shape: Shape) -> _Rows | None:
         return None
     axis, part = axes[0] % len(shape), slice(starts[0], ends[0], steps[0])
     if isinstance(size := shape[axis], int):
-        return _Rows(axis, tuple(range(size)[part]))
+        return _Rows(axis, range(size)[part])
     is_an_end = (starts, ends) == ([0], [1]) or (starts == [-1] and ends[0] >= dims.greatest(size))
     return _Rows(axis, (starts[0],)) if is_an_end and dims.least(size) >= 1 else None
 

@@ -49,7 +49,7 @@ def segfault(*_):
 
 def surprising(candidate):
     """A rule that the estimates know nothing of."""
-    knobs = candidate.knobs
+    knobs = {"unroll": 1, "prefetch": 0} | candidate.knobs  # Strassen has neither.
     return candidate.cycles * (1.6 if knobs["unroll"] == 4 else 1) * (1 + 0.4 * knobs["prefetch"])
 
 

@@ -64,6 +64,16 @@ def test_a_small_gain_gets_the_usual_time_and_a_plan_within_it():
         assert USUAL_S < session.summary.seconds + budget.left_s < 40
 
 
+def test_a_plan_that_fits_only_when_the_time_is_nearly_over_is_not_made(monkeypatch):
+    machine = SlowMachine(gain=0.02)
+    monkeypatch.setattr(
+        "tunery_compiler.tuning.session.planning_seconds",
+        lambda *_: 17 if machine.cores.now > 28 else 19,
+    )
+    session = session_after(model(10), Notebook(), machine, wants_plan=True, tuner="random")
+    assert session.summary.stopped == "small_gain" and not session.has_time_for_plan
+
+
 def test_a_large_gain_goes_on_for_as_long_as_it_comes():
     machine = SlowMachine(gain=0.05)
 

@@ -237,5 +237,10 @@ class TuningSession:
         seconds |= {search.task: search.seconds for search in self._searches}
         needed_s = planning_seconds(seconds, build_s, _PER_MODEL_TIMING * self._usual_s)
         share = stopping.MOST_FOR_PLANNING if self._options.is_automatic else _MOST_FOR_PLANNING
+        if self._options.is_automatic and not self._reserved_s:
+            # An estimate that falls under the limit late must not lengthen a job with little gain.
+            elapsed_s = self._elapsed_s()
+            if self._usual_s - needed_s < elapsed_s < stopping.PLAN_MARGIN * self._usual_s:
+                return 0
         # A job with no budget that has gone on for longer can afford a longer plan.
         return needed_s if needed_s <= share * max(self._usual_s, self._elapsed_s()) else 0

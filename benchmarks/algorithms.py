@@ -9,7 +9,6 @@ import click
 from benchmarks.models import MODELS
 from tunery import TuningOptions
 from tunery_compiler import extract_tasks, import_model
-from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.measuring.kernel_bench import KernelBench
 from tunery_compiler.measuring.timing import Rounds, by_turns, median_ratio
 
@@ -26,9 +25,7 @@ def main(names: tuple[str, ...]) -> None:
             shapes = {each: list(array.shape) for each, array in model.inputs.items()}
             tasks = extract_tasks(import_model(model.path, shapes=shapes, threads=1))
         for task in (task for task in tasks if len(task.templates) > 1):
-            ways = [
-                Candidate(each, each.settings.default(each.estimate)) for each in task.templates
-            ]
+            ways = task.candidates.favourites
             times = by_turns([bench.timer(way) for way in ways], _ROUNDS)
             click.echo(f"{name}: {task.workload.label}")
             for way, own in zip(ways, times, strict=True):

@@ -38,7 +38,6 @@ from tunery_compiler.workloads.signature import Arguments, Signature, TensorType
 
 _LONGEST_FUSION = 16  # In nodes.
 _MOST_FORMS = 27  # Of one node, for the ranks that its inputs may have.
-_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _ANY_SIZE = dims.named(dims.Symbol("any", 1))
 
 
@@ -292,7 +291,7 @@ class Conversion:
 def _is_open_reshape(node: ir.Node) -> bool:
     values = (*nodes.operands(node)[:1], *node.outputs)
     is_open = all(map(nodes.has_shape, values)) and not all(map(nodes.is_fixed, values))
-    return nodes.is_operator(node, *_RESHAPING) and is_open and _has_settings(node)
+    return nodes.is_operator(node, *nodes.RESHAPING) and is_open and _has_settings(node)
 
 
 def _has_settings(node: ir.Node) -> bool:

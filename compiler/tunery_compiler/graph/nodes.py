@@ -24,6 +24,7 @@ MEASURE = (
 )
 UNFOLD = "Unfold"  # One that copies out the windows along an axis.
 IN_BFLOAT16 = "InBfloat16"  # One that rounds float32 to the nearest value that bfloat16 has.
+RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 FLOATS_OF_16_BITS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _LEAST_FACTOR = 1e-6  # Moving a more extreme one elsewhere could overflow.
 

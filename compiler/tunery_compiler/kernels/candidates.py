@@ -94,14 +94,13 @@ class Candidates(LazySequence[Candidate]):
         template = self._templates.get(template_id)
         return Candidate(template, knobs) if template and knobs in template.settings else None
 
-    @functools.cached_property
+    @property
     def favourites(self) -> list[Candidate]:
-        """Of each template, the setting with the least estimate."""
-        return [Candidate(t, t.settings.default(t.estimate)) for t in self._templates.values()]
+        return [Candidate(t, t.favourite) for t in self._templates.values()]
 
     @functools.cached_property
     def default(self) -> Candidate:
-        usable = (each for each in self.favourites if not each.template.needs_trial)
+        usable = (Candidate(t, t.favourite) for t in self._templates.values() if not t.needs_trial)
         return min(usable, key=lambda candidate: candidate.cycles)
 
     def by_estimate(self) -> Iterator[Candidate]:

@@ -77,6 +77,11 @@ class Template(ABC, Generic[Work]):
         given = self.space()
         return given if isinstance(given, Space) else ListedSpace(given)
 
+    @functools.cached_property
+    def favourite(self) -> Knobs:
+        """The setting with the least estimate."""
+        return self.settings.default(self.estimate)
+
     def estimate(self, knobs: Knobs) -> float:
         """Rough cycles. The least is the default, and the cost model learns the error.
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from tunery_compiler.tir.program import Expr, Program, ceil_div, lanes_of, splat
+from tunery_compiler.tir.program import Expr, Program, ceil_div, lanes_of, reinterpreted, splat
 
 
 def shuffled(vector: Expr, lanes: Sequence[int]) -> Expr:
@@ -52,6 +52,12 @@ def across_lanes(program: Program, vector: Expr, combine: Callable[[Expr, Expr],
         vector = program.let(vector)
         vector = combine(shuffled(vector, range(half)), shuffled(vector, range(half, 2 * half)))
     return program.let(vector)
+
+
+def magnitude_bits(vector: Expr) -> Expr:
+    """Of floats, in int32. Unlike a maximum of floats, one of these keeps a NaN."""
+    mask = splat(2**31 - 1, lanes_of(vector), "int32")
+    return tirx.bitwise_and(reinterpreted("int32", vector), mask)
 
 
 def transposed(program: Program, square: Sequence[Expr]) -> list[Expr]:

@@ -6,12 +6,10 @@ import operator
 from tvm import tirx
 
 from tunery_compiler.target import Target
-from tunery_compiler.tir.lanes import across_lanes
+from tunery_compiler.tir.lanes import across_lanes, magnitude_bits
 from tunery_compiler.tir.program import Index, Memory, Program, cast, reinterpreted, spans, splat
 from tunery_compiler.tir.vector_math import VectorMath
 from tunery_compiler.workloads.rounding import BLOCK_STEPS
-
-_MAGNITUDE = 2**31 - 1
 
 
 class ScaledBlocks:
@@ -27,9 +25,7 @@ class ScaledBlocks:
         places = [at for at, _ in spans(size, lanes)]
         with program.loop("block", count) as block:
             values = [program.let(data.load(block * size + at, lanes)) for at in places]
-            # Unlike a maximum of floats, one of their bits keeps a NaN, which then spoils its row.
-            mask = splat(_MAGNITUDE, lanes, "int32")
-            bits = (tirx.bitwise_and(reinterpreted("int32", each), mask) for each in values)
+            bits = map(magnitude_bits, values)  # So a NaN spoils its row.
             peak = across_lanes(program, functools.reduce(tirx.Max, bits), tirx.Max)
             peak = program.let(reinterpreted("float32", peak))
             inverse = program.let(maths.where(peak > 0.0, splat(BLOCK_STEPS, 1) / peak, 0.0))

@@ -19,7 +19,6 @@ _ELEMENT_WISE = (
     *("Relu", "LeakyRelu", "Elu", "Gelu", "Mish", "Softplus", "HardSigmoid", "HardSwish"),
     *("Sigmoid", "Tanh", "Erf", "Exp", "Sqrt", "Neg", "Abs", "Reciprocal", "Round"),
 )
-_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _FROM_AN_AXIS_ON = {"Softmax": 13, "LayerNormalization": 17, "RMSNormalization": 23}  # And opset.
 _PRODUCTS = ("MatMul", "MatMulInteger")
 
@@ -103,7 +102,7 @@ def _input_axes(node: ir.Node, axis: int) -> _Axes | None:
         return _broadcast(node, axis)
     if node.op_type == "Transpose":
         return [nodes.order_of(node)[axis]]
-    if node.op_type in _RESHAPING:
+    if node.op_type in nodes.RESHAPING:
         place = dims.product(result[:axis]), result[axis]
         same = (n for n, size in enumerate(data) if (dims.product(data[:n]), size) == place)
         return next(([n, *rest] for n in same), None)
@@ -175,7 +174,7 @@ def _on_few_rows(
         value if value is None or axis is None else picked(value, axis)
         for value, axis in zip(node.inputs, axes, strict=True)
     ]
-    if node.op_type not in _RESHAPING:
+    if node.op_type not in nodes.RESHAPING:
         return rewrite.like_old(inputs)[0]
     shape = list(nodes.shape(node.outputs[0]))
     shape[rows.axis] = len(rows.indices)

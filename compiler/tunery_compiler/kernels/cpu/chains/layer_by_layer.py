@@ -6,7 +6,7 @@ Only a trial runs this kernel, which has the layers' defaults. A model calls the
 import functools
 
 from tunery_compiler.kernels.bandwidth import L3_BYTES_PER_CYCLE
-from tunery_compiler.kernels.candidates import Candidate, Candidates
+from tunery_compiler.kernels.candidates import Candidate
 from tunery_compiler.kernels.cpu.chains.layers import ChainTemplate, buffers_of, template_of
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.kernels.template import Buffers, ProgramTemplate
@@ -27,7 +27,7 @@ class LayerByLayerTemplate(ChainTemplate):
     @functools.cached_property
     def _defaults(self) -> list[Candidate]:
         templates = (template_of(layer, self.target) for layer in self.workload.layers)
-        return [Candidates([template]).default for template in templates]
+        return [Candidate(template, template.favourite) for template in templates]
 
     def estimate(self, knobs: Knobs) -> float:
         """A result that crowds the cache is fetched to be written, and again to be read."""

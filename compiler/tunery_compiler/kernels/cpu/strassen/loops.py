@@ -8,7 +8,7 @@ from tunery_compiler.kernels.gemm.loops import GemmLoops, Left
 from tunery_compiler.kernels.gemm.packing import Panel
 from tunery_compiler.kernels.gemm.tiling import Gemm
 from tunery_compiler.kernels.template import Buffers
-from tunery_compiler.tir.lanes import across_lanes
+from tunery_compiler.tir.lanes import across_lanes, magnitude_bits
 from tunery_compiler.tir.program import (
     CACHE_LINE,
     Expr,
@@ -23,7 +23,7 @@ from tunery_compiler.tir.program import (
 )
 
 PRODUCTS = 7
-_MAGNITUDE, _EXPONENT, _ONE = 2**31 - 1, 0xFF << 23, 127 << 23  # In a float's bits.
+_EXPONENT, _ONE = 0xFF << 23, 127 << 23  # In a float's bits.
 
 
 class StrassenLoops:
@@ -78,13 +78,8 @@ class StrassenLoops:
         peaks = [Register(program, splat(0, lanes, "int32")) for _ in range(2)]
         with program.loop("vector", 2 * depth // lanes) as vector:
             for n, peak in enumerate(peaks):
-                # Unlike a maximum of floats, one of their bits keeps a NaN.
-                bits = reinterpreted(
-                    "int32", self._input(2 * pair + n, start + vector * lanes, lanes)
-                )
-                peak.set(
-                    tirx.Max(peak.get(), tirx.bitwise_and(bits, splat(_MAGNITUDE, lanes, "int32")))
-                )
+                values = self._input(2 * pair + n, start + vector * lanes, lanes)
+                peak.set(tirx.Max(peak.get(), magnitude_bits(values)))
         for n, peak in enumerate(peaks):
             bits = across_lanes(program, peak.get(), tirx.Max)
             power = program.let(

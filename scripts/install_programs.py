@@ -13,8 +13,8 @@ from scripts import debian, install_servers
 
 # g++ is of Debian 12's version, so that what it builds loads beside the machine's libstdc++.
 _FROM_CONDA_FORGE = ["binutils", "curl", "git", "gxx 12.*", "jq", "openssl", "sqlite"]
-# conda-forge has no Chromium. Debian's cross compiler fits the libraries of the aarch64 stand-in.
-_FROM_DEBIAN = ["chromium", "fonts-dejavu-core", "g++-aarch64-linux-gnu", "libatomic1"]
+# conda-forge has no Chromium or PgBouncer. Debian's cross compiler fits the aarch64 stand-in.
+_FROM_DEBIAN = ["chromium", "fonts-dejavu-core", "g++-aarch64-linux-gnu", "libatomic1", "pgbouncer"]
 
 _FONTS = """<fontconfig>
   <dir prefix="relative">usr/share/fonts</dir>
@@ -36,6 +36,7 @@ def install_from_debian(root: Path, programs: Path) -> None:
     commands = {
         "chromium": [f"{root}/usr/lib/chromium/chromium"],
         "aarch64-linux-gnu-g++": [f"{root}/usr/bin/aarch64-linux-gnu-g++", f"--sysroot={root}"],
+        "pgbouncer": [f"{root}/usr/sbin/pgbouncer"],
         # Playwright brings its own Node.js, but not the libatomic that it needs.
         "playwright-node": [str(Path(playwright.__file__).with_name("driver") / "node")],
     }

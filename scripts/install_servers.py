@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rattler
 
-PACKAGES = ["docker-compose", "minio-server", "postgresql", "redis-server"]
+PACKAGES = ["docker-compose", "minio-server", "nginx", "postgresql", "redis-server"]
 
 
 async def install(folder: Path, names: list[str]) -> None:

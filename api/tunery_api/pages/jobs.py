@@ -8,9 +8,10 @@ from flask.typing import ResponseReturnValue
 from tunery.digests import FileDigest
 from tunery.documents.manifest import REPORT
 from tunery.errors import ConflictError
-from tunery_api.context import dispatcher, project, store
+from tunery_api.context import project, store
 from tunery_api.links import file_of, linked
 from tunery_api.pages.base import blueprint
+from tunery_api.waiting import with_waiting
 from tunery_common import accuracy_words
 from tunery_common.scratch import scratch_folder
 
@@ -22,15 +23,11 @@ _REPORT_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-sr
 def show_job(job_id: str, release: str = "", error: str = "") -> str:
     """With the name of a `release` that it could not enter, and why not."""
     row = store().jobs.get(project(), job_id)
-    is_stuck = row.state == "queued" and not any(
-        seen.is_live for seen in dispatcher().worker_statuses()
-    )
     return render_template(
         "job.html",
-        job=row.public(),
+        job=with_waiting([row.public()])[0],
         log=row.public_log(),
         files=row.artifacts,
-        is_stuck=is_stuck,
         versions=store().releases.of_job(project(), job_id),
         release=release,
         error=error,

@@ -43,6 +43,7 @@ from tunery.documents.uploads import (
     Samples,
     SamplesPage,
 )
+from tunery.documents.waiting import Waiting
 
 __all__ = [
     "IDEMPOTENCY_KEY",
@@ -93,6 +94,7 @@ __all__ = [
     "TuningOptions",
     "TuningSummary",
     "Verification",
+    "Waiting",
     "check_idempotency_key",
     "describe_shapes",
     "open_sizes_of",

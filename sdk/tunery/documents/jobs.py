@@ -33,6 +33,7 @@ from tunery.documents.sizes import Shapes
 from tunery.documents.tensors import FixedTensor, InputTensor
 from tunery.documents.tuning import TuningOptions, TuningSummary
 from tunery.documents.uploads import LONGEST_NAME
+from tunery.documents.waiting import Waiting
 from tunery.errors import InputError, TuneryError
 
 MOST_SHAPE_SETS = 64
@@ -144,6 +145,7 @@ class Job(BaseModel):
     state: JobState
     stage: str
     progress: float = Field(default=0, description="A rough share of the work, from 0 to 1.")
+    waiting: Waiting | None = Field(default=None, description="While it is queued.")
     cache: Literal["hit", "miss"]
     model: str
     model_name: str | None = None

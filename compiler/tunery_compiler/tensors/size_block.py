@@ -28,9 +28,7 @@ class SizeBlock:
         self._known: set[Slot] = set()
 
     def compute(self, size: Size) -> Slot:
-        slot = self._store(size.expression, self._load(size.expression))
-        self._known.add(slot)
-        return slot
+        return self._store(size.expression, self._load(size.expression))
 
     def require(self, condition: Value, message: str) -> None:
         self._load(expression := s.expression_of(condition, "bool"))
@@ -62,8 +60,8 @@ class SizeBlock:
         return used
 
     def _store(self, expression: Expr, used: Sequence[Slot]) -> Slot:
+        """Its users load it: TVM takes exponential time over a chain of bound expressions."""
         slot = self._assembler.slot()
         slot.is_data = any(each.is_data for each in used)
-        self._program.add(tirx.Bind(slot.variable, expression))
-        self._heap.store(slot.number, slot.variable)
+        self._heap.store(slot.number, expression)
         return slot

@@ -1,6 +1,10 @@
 FROM python:3.11-slim-bookworm AS base
 RUN useradd --uid 10001 --user-group --create-home tunery \
     && install -d -o tunery -g tunery /data /tmp/tunery-cores
+# For a worker that builds for NVIDIA's GPUs: --build-arg EXTRAS=--extra=cuda. nvcc needs g++.
+ARG EXTRAS=
+RUN case "$EXTRAS" in *cuda*) apt-get update \
+    && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*;; esac
 
 FROM base AS tools
 WORKDIR /src
@@ -9,7 +13,6 @@ RUN python -m venv /opt/tools \
     && /opt/tools/bin/pip install --constraint requirements.lock uv py-rattler
 
 FROM tools AS build
-# For a worker with an NVIDIA GPU: --build-arg EXTRAS=--extra=cuda
 ARG EXTRAS=
 ARG UV_COMPILE_BYTECODE=1
 COPY pyproject.toml ./

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -45,6 +46,19 @@ def test_compose_opens_only_loopback_and_names_servers_that_it_has(services):
     database = "postgresql://{POSTGRES_USER}:{POSTGRES_PASSWORD}@postgres:5432/{POSTGRES_USER}"
     assert settings["TUNERY_DATABASE_URL"] == database.format(**services["postgres"]["environment"])
     assert settings["TUNERY_BROKER_URL"].startswith("redis://redis:6379")
+
+
+@pytest.mark.parametrize(("extras", "wanted"), [("", False), ("--extra=cuda", True)])
+def test_the_image_gets_a_host_compiler_only_with_nvcc(image, extras, wanted):
+    """The step needs a real root, so its programs only say how they were called."""
+    (stubs := image.root / "stubs").mkdir()
+    for name in ("apt-get", "rm"):
+        (stubs / name).write_text(f'#!/bin/sh\necho {name} "$@"\n')
+        (stubs / name).chmod(0o755)
+    variables = {"PATH": str(stubs), "EXTRAS": extras}
+    calls = subprocess.check_output(image.setting("base", "RUN"), shell=True, env=variables)
+    assert bool(re.search(rb"apt-get install .* g\+\+", calls)) == wanted
+    assert image.setting("base", "ARG") == "EXTRAS=" and image.setting(TUNERY, "FROM") == "base"
 
 
 @pytest.mark.network

@@ -5,10 +5,11 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import tunery
-from tests.compiling import Notebook, build, unverified
+from tests.compiling import Notebook, build, calls_of, covered, unverified
 from tests.devices import preset
 from tests.graphs import Graph, small_cnn
 from tunery import InputError, TuneryError
@@ -66,6 +67,18 @@ def test_a_sum_that_dlight_schedules_badly_still_builds(tmp_path, shape):
     assert b"__kernel void" in (artifact / "model.so").read_bytes()
 
 
+def test_a_long_chain_of_sizes_that_depend_on_data_builds(tmp_path):
+    """Each size follows from the one before, and uses it twice."""
+    graph = Graph()
+    x = graph.input("x", [6], values=[1, 0, 2, 0, 0, 3])
+    y, other = (graph.Compress(x, graph.Greater(x, np.float32(bound))) for bound in (0, 0.5))
+    for _ in range(12):
+        y = graph.Mul(graph.Add(y, other), other)
+    path = graph.save(tmp_path / "m.onnx", y)
+    artifact = unverified(path, graph.values, tmp_path / "out", target=preset("cuda-sm90"))
+    assert sum(nodes.count("Mul") for nodes in covered(calls_of(artifact))) == 12
+
+
 @pytest.mark.parametrize("name", CUDA_PRESETS)
 def test_nvcc_knows_every_presets_architecture(name):
     assert CUBIN in compile_cuda("__global__ void nothing() {}", preset(name))
@@ -74,6 +87,9 @@ def test_nvcc_knows_every_presets_architecture(name):
 def test_nvccs_complaint_and_its_absence_are_named(monkeypatch):
     with pytest.raises(TuneryError, match='identifier "absent" is undefined'):
         compile_cuda("__global__ void faulty() { absent(); }", preset("cuda-sm80"))
+    monkeypatch.setenv("PATH", os.devnull)
+    with pytest.raises(TuneryError, match=r"needs g\+\+"):
+        compile_cuda("", preset("cuda-sm80"))
     monkeypatch.setattr("tunery_compiler.codegen.tools.cuda_package_files", lambda _: iter(()))
     with pytest.raises(TuneryError, match="`cuda` extra"):
         compile_cuda("", preset("cuda-sm80"))

@@ -54,7 +54,12 @@ def compile_cuda(source: str, target: Target) -> bytes:
         Path(name, "kernels.cu").write_text(source)
         code = f"-gencode=arch={virtual},code=[{arch},{virtual}]"
         command = [find_nvcc(target), "-fatbin", "-O3", "-w", code, "-o", "kernels", "kernels.cu"]
-        _run(command, Path(name), "nvcc", "Compiling with nvcc")
+        try:
+            _run(command, Path(name), "nvcc", "Compiling with nvcc")
+        except TuneryError as error:
+            if "host compiler" in error.message:
+                raise TuneryError(error.code, f"{error} It needs g++ on the worker.") from None
+            raise
         return _output(Path(name, "kernels"), "nvcc")
 
 

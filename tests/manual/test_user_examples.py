@@ -11,11 +11,13 @@ import httpx
 import numpy as np
 import pytest
 import yaml
+from werkzeug import Request, Response
 
 import tunery
 from tests.documents import adapted, example
 from tests.emulator import emulated_gpu
 from tests.graphs import Graph, assert_matches_onnxruntime
+from tests.loopback import serving
 from tests.programs import bare_path
 from tests.repository import CHECKOUT, run, snapshot
 from tests.sized_models import text_model
@@ -245,7 +247,22 @@ def test_the_client_releases_a_model_and_fetches_that_version(shell, tmp_path):
     assert_is_a_verified_artifact(tmp_path / "out")
 
 
-def test_the_flow_with_curl(shell, client, tmp_path):
+def failing_at_first(url, route):
+    """A proxy that answers the first request for the route with a 503 and its document."""
+    pending = [route]
+
+    @Request.application
+    def application(request):
+        if request.path in pending:
+            return Response(json.dumps({"code": "unavailable", "detail": pending.pop()}), 503)
+        place, headers = url + request.full_path, dict(request.headers)
+        answer = httpx.request(request.method, place, content=request.get_data(), headers=headers)
+        return Response(answer.content, answer.status_code)
+
+    return application
+
+
+def test_the_flow_with_curl(shell, server, client, tmp_path):
     script = example("pipelines.md#with-curl")
     path = bare_path(tmp_path / "bin", "curl", "jq")
     assert shell.attempt(adapted(script, {": 50}": ": 1e-9}"}), PATH=path).returncode == 3
@@ -253,7 +270,8 @@ def test_the_flow_with_curl(shell, client, tmp_path):
     assert refused.returncode and "token_required" in refused.stderr
     assert not (tmp_path / "bundle.tar.gz").exists()
 
-    shell.run(script, PATH=path)
+    with serving(failing_at_first(server["TUNERY_SERVER"], "/v1/jobs")) as flaky:
+        shell.run(script, PATH=path, TUNERY_SERVER=f"{flaky}/")
 
     with tarfile.open(tmp_path / "bundle.tar.gz") as bundle:
         assert "model.so" in bundle.getnames()

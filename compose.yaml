@@ -10,6 +10,7 @@ x-tunery: &tunery
     TUNERY_DATABASE_URL: postgresql://tunery:${POSTGRES_PASSWORD}@postgres:5432/tunery
     TUNERY_BROKER_URL: redis://redis:6379/0
     TUNERY_STORAGE_URL: s3://tunery
+    TUNERY_PUBLIC_URL: ${PUBLIC_URL:-}
     TUNERY_S3_ENDPOINT: http://minio:9000
     TUNERY_S3_PUBLIC_ENDPOINT: ${S3_PUBLIC_ENDPOINT:-http://127.0.0.1:9000}
     AWS_ACCESS_KEY_ID: tunery

@@ -66,6 +66,17 @@ class Server(ABC):
         self.process.send_signal(self._ending)
         self.process.wait()
 
+    def _not_as_root(self) -> list[str]:
+        """For one that refuses root. In a namespace it has another name, and reads as root."""
+        if os.geteuid() != 0:
+            return []
+        wrapper = ["unshare", "--user", f"--map-user={_NOBODY}", f"--map-group={_NOBODY}"]
+        if subprocess.run([*wrapper, "true"], capture_output=True).returncode == 0:
+            return wrapper
+        os.chown(self.folder, _NOBODY, _NOBODY)
+        self._options = {"user": _NOBODY, "group": _NOBODY}
+        return []
+
     @abstractmethod
     def new_settings(self) -> dict[str, str]:
         """Those of an empty database or bucket."""
@@ -73,8 +84,9 @@ class Server(ABC):
     @abstractmethod
     def _command(self) -> list[Any]: ...
 
-    @abstractmethod
-    def _answers(self) -> bool: ...
+    def _answers(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 class Postgres(Server):
@@ -100,17 +112,6 @@ class Postgres(Server):
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return {"TUNERY_DATABASE_URL": self._url(name)}
-
-    def _not_as_root(self) -> list[str]:
-        """It refuses root. In a namespace it has another name, and can still read the checkout."""
-        if os.geteuid() != 0:
-            return []
-        wrapper = ["unshare", "--user", f"--map-user={_NOBODY}", f"--map-group={_NOBODY}"]
-        if subprocess.run([*wrapper, "true"], capture_output=True).returncode == 0:
-            return wrapper
-        os.chown(self.folder, _NOBODY, _NOBODY)
-        self._options = {"user": _NOBODY, "group": _NOBODY}
-        return []
 
     def _url(self, name: str) -> str:
         return f"postgresql://tunery:{self.password}@127.0.0.1:{self.port}/{name}"
@@ -139,10 +140,6 @@ class Redis(Server):
     def _command(self) -> list[Any]:
         place = ["--bind", "127.0.0.1", "--port", str(self.port)]
         return [PROGRAMS / "redis-server", *place, "--save", "", "--requirepass", self.password]
-
-    def _answers(self) -> bool:
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
 class Minio(Server):

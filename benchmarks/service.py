@@ -40,11 +40,12 @@ def running_service(
     workers: int = 1,
     wrapper: Sequence[str] = (),
     host: str = "127.0.0.1",
+    options: Sequence[str] = (),
 ) -> Iterator[Service]:
     home.mkdir(parents=True, exist_ok=True)
     log = home / "serve.log"
     command = module_command("tunery_cli", "serve", f"--host={host}", "--port=0")
-    command.append(f"--workers={workers}")
+    command += [f"--workers={workers}", *options]
     environment = environment_for(home) | dict(settings or {})
     with log.open("wb") as file:
         process = subprocess.Popen([*wrapper, *command], env=environment, stdout=file, stderr=file)

@@ -3,6 +3,7 @@ import gc
 import os
 import signal
 import socket
+import subprocess
 
 import pytest
 
@@ -97,6 +98,16 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """For localhost, and its own authority. Its key lies beside it."""
+    folder = tmp_path_factory.mktemp("tls")
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    command += " -subj /CN=test -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt"
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "tls.crt"
 
 
 @pytest.fixture(scope="session")

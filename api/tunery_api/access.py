@@ -13,7 +13,7 @@ from structlog.contextvars import bind_contextvars
 
 from tunery.documents.releases import Actor
 from tunery_api.problems import StatusError
-from tunery_api.rate_limit import RateLimit
+from tunery_api.public_url import SENT_HOST
 from tunery_common.roles import DEFAULT_PROJECT, Role
 from tunery_storage.store import Store
 from tunery_storage.tokens import Tokens
@@ -87,10 +87,8 @@ def require(permission: Permission) -> None:
 
 
 def guard_routes(app: Flask, store: Store, is_private: bool, is_owner: OwnerCheck | None) -> None:
-    authenticator, rate_limit = (
-        _Authenticator(store.tokens, is_owner),
-        RateLimit(store.settings.limits),
-    )
+    authenticator = _Authenticator(store.tokens, is_owner)
+    rate_limit = app.extensions["tunery.replica"].rate_limit
     for name in ("openapi.spec", "static"):
         needs(None)(app.view_functions[name])
 
@@ -167,7 +165,7 @@ def _from_elsewhere() -> StatusError | None:
     """A web page can make a local browser call loopback, also under a name of the page's own."""
     if request.remote_addr and not is_loopback(request.remote_addr):
         return StatusError(403, "not_local", _MAKE_A_TOKEN.format("its own machine"))
-    host = request.headers.get("Host", "")
+    host = request.environ.get(SENT_HOST, request.headers.get("Host", ""))
     name = re.fullmatch(r"\[?(.*?)\]?(:\d+)?", host.lower())
     if not (name and is_loopback(name[1])):
         return StatusError(403, "invalid_host", _MAKE_A_TOKEN.format("as localhost or 127.0.0.1"))

@@ -4,6 +4,7 @@ from typing import Protocol
 
 from flask import current_app, g
 
+from tunery_api.threads import Threads
 from tunery_api.webhooks.sender import WebhookSender
 from tunery_common.hardware import Hardware
 from tunery_storage.store import Store
@@ -31,6 +32,10 @@ def store() -> Store:
 
 def dispatcher() -> Dispatcher:
     return current_app.extensions["tunery.dispatcher"]
+
+
+def threads() -> Threads:
+    return current_app.extensions["tunery.threads"]
 
 
 def webhook_sender() -> WebhookSender | None:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. All but those of requests are read from the database, and name no project."""
+"""Prometheus metrics. All but a replica's own are read from the database. None names a project."""
 
 import itertools
 import time
@@ -6,22 +6,19 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Histogram, Metric, generate_latest
+from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from tunery.constants import UNFINISHED, JobState
+from tunery_api.request_times import RequestTimes
 from tunery_common.records import TrialStatus
 from tunery_storage import counters
 from tunery_storage.store import Store
 from tunery_worker.queue import queue_name, queues_served
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-REQUEST_SECONDS = Histogram(
-    "tunery_request_seconds", "Requests to this replica.", ["route", "status"], registry=None
-)
 
 _ENDED = tuple(state for state in get_args(JobState) if state not in UNFINISHED)
 # The name, its meaning, its label, and the label's values that are shown even at 0.
@@ -32,18 +29,20 @@ _COUNTERS = {
 }
 
 
-def exposition(store: Store) -> bytes:
+def exposition(store: Store, request_times: RequestTimes, is_broker_up: bool) -> bytes:
+    broker = GaugeMetricFamily("tunery_broker_up", "This replica reaches the broker.", is_broker_up)
     registry = CollectorRegistry()
-    registry.register(_Service(store))
-    registry.register(REQUEST_SECONDS)
+    registry.register(_Service(store, own=[request_times.metric(), broker]))
     return generate_latest(registry)
 
 
 class _Service(Collector):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, own: list[Metric]) -> None:
         self._store = store
+        self._own = own
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._own
         yield from self._queues()
         values = counters.read_counters(self._store.database)
         for counter, (name, meaning, label, usual) in _COUNTERS.items():

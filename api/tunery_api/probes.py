@@ -9,20 +9,22 @@ from tunery.errors import TuneryError
 
 logger = logging.getLogger(__name__)
 
-_TIMEOUT_S = 4
+_TIMEOUT_S = 3.5
 
 
 class Probes:
     def __init__(self) -> None:
         self._latest: dict[str, Future[None]] = {}
 
-    def failures(self, checks: Mapping[str, Callable[[], None]]) -> dict[str, str]:
+    def failures(
+        self, checks: Mapping[str, Callable[[], None]], timeout_s: float = _TIMEOUT_S
+    ) -> dict[str, str]:
         """The error's code of each that failed. One that still hangs is not started again."""
         for name, check in checks.items():
             if name not in self._latest or self._latest[name].done():
                 self._latest[name] = _started(check)
         running = {name: self._latest[name] for name in checks}
-        wait(running.values(), _TIMEOUT_S)
+        wait(running.values(), timeout_s)
         failed = {}
         for name, probe in running.items():
             if error := probe.exception() if probe.done() else "It does not answer.":

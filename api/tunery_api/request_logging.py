@@ -8,7 +8,7 @@ import uuid
 from flask import Flask, Response, g, request
 from structlog.contextvars import bind_contextvars, clear_contextvars
 
-from tunery_api.metrics import REQUEST_SECONDS
+from tunery_api.request_times import RequestTimes
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ _HEADER = "X-Request-Id"
 _ROUTINE = ("/healthz", "/readyz", "/metrics")
 
 
-def log_requests(app: Flask) -> None:
+def log_requests(app: Flask, times: RequestTimes) -> None:
     @app.before_request
     def begin() -> None:
         given = request.headers.get(_HEADER, "")
@@ -31,7 +31,7 @@ def log_requests(app: Flask) -> None:
         seconds, status = time.perf_counter() - g.began, response.status_code
         # Labels come from a fixed set, whatever was asked for.
         route = f"{request.method} {request.url_rule}" if request.url_rule else "unknown"
-        REQUEST_SECONDS.labels(route, status).observe(seconds)
+        times.observe(route, status, seconds)
         fields = {"method": request.method, "status": status, "ms": round(1000 * seconds, 1)}
         level = logging.DEBUG if request.path in _ROUTINE else logging.INFO
         # The query stays out, since it can hold a signature.

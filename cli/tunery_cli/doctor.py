@@ -55,7 +55,11 @@ def _tried(check: str, action: Callable[[], str | None]) -> Finding:
 
 def _of_server(server: str) -> Iterator[Finding]:
     with Client(server, retry_s=0) as client:
-        yield _tried("server", lambda: client.check_ready())
+        brokers: list[str] = []
+        yield _tried("server", lambda: brokers.append(client.check_ready().broker))
+        if "unavailable" in brokers:
+            detail = "The server cannot reach it, so jobs start a few seconds late. See its log."
+            yield Finding("broker", "warning", detail)
         targets: list[TargetInfo] = []
         yield _tried("access", lambda: targets.extend(client.targets()))
         if targets:

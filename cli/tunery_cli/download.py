@@ -1,5 +1,6 @@
 """`tunery download`: the artifact of a job, or those of a release."""
 
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def download(
     from tunery.documents.releases import is_job_id
     from tunery_cli.progress import show_progress
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     gates = options.read_gates(limits)
     if is_job_id(source) and target is not None:
         raise click.UsageError("A job has one target. --target is for a release.")

@@ -53,11 +53,16 @@ for _command in (
 @tunery.command()
 @options.listening(8000)
 @click.option("--workers", default=1, type=click.IntRange(0), help="0 is the API alone.")
-def serve(host: str, port: int, workers: int) -> None:
+@click.option(
+    "--api-processes",
+    type=click.IntRange(1, 64),
+    help="Each uses up to one core. [default: one for each core, up to 4]",
+)
+def serve(host: str, port: int, workers: int, api_processes: int | None) -> None:
     """Run the API and its workers."""
     from tunery_cli.serve import run_service
 
-    run_service(_service_settings(), host, port, workers)
+    run_service(_service_settings(), host, port, workers, api_processes)
 
 
 @tunery.command()

@@ -6,11 +6,12 @@ import signal
 import subprocess
 import time
 
-from tunery.errors import InputError
+from tunery.errors import InputError, UnavailableError
 from tunery_api.access import is_loopback
 from tunery_api.dispatch import CeleryDispatcher
 from tunery_api.webhooks.endpoints import read_endpoints
 from tunery_cli.options import stop_signals
+from tunery_common.host_cpu import allowed_cores
 from tunery_common.processes import describe_exit, end_with_parent, module_command
 from tunery_common.rpc.wire import Address, listen
 from tunery_common.settings import Settings
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 
 _GRACE_S = 25
 _WATCH_S = 1.0
+_MOST_DEFAULT_PROCESSES = 4
 
 
 class _Subprocess:
@@ -46,7 +48,9 @@ class _Subprocess:
         )
 
 
-def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
+def run_service(
+    settings: Settings, host: str, port: int, workers: int, api_processes: int | None
+) -> None:
     if workers:
         this_host(settings)  # It checks the targets' tools.
     read_endpoints(settings.webhooks)
@@ -61,7 +65,8 @@ def run_service(settings: Settings, host: str, port: int, workers: int) -> None:
                 f"With no tokens, the service listens on loopback only, not on {host}. "
                 "Make the first with `tunery tokens create`.",
             )
-        api = module_command("tunery_cli.gunicorn_server", str(listener.fileno()))
+        processes = api_processes or min(allowed_cores(), _MOST_DEFAULT_PROCESSES)
+        api = module_command("tunery_cli.gunicorn_server", str(listener.fileno()), str(processes))
         children = [_Subprocess("the API", api, (listener.fileno(),))]
         children += [
             _Subprocess("a worker", module_command("tunery_cli", "worker")) for _ in range(workers)
@@ -85,6 +90,9 @@ def _check_dependencies(settings: Settings) -> bool:
     """Migrate once, and fail with one message, not with every part. Says if there are tokens."""
     store = Store(settings)
     store.blobs.check()
-    CeleryDispatcher(store).check()
+    try:
+        CeleryDispatcher(store).check()
+    except UnavailableError as error:
+        logger.warning("%s Until it can, workers find their jobs in the database.", error)
     with contextlib.closing(store.database):
         return store.tokens.were_ever_made()

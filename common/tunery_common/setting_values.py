@@ -60,6 +60,15 @@ def url(*schemes: str) -> Callable[[str], str]:
     return read
 
 
+def base_url(text: str) -> str:
+    """One that paths are added to. It ends in no slash."""
+    if not re.fullmatch(r"\w+://[\w.:\[\]-]+(/[\w~-][\w.~-]*)*/?", url(*WEB)(text), re.ASCII):
+        raise ValueError(
+            "it must have only a host and a plain path, as in https://ml.example/tunery"
+        )
+    return text.rstrip("/")
+
+
 def storage(text: str) -> str:
     if "://" in text and not re.fullmatch(r"s3://[A-Za-z0-9][\w.-]{2,254}(/.*)?", text):
         raise ValueError("it must be s3://bucket/prefix or a folder's path")

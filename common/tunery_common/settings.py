@@ -20,7 +20,7 @@ from tunery.errors import InputError
 from tunery_common import quantities
 from tunery_common.limits import Limits, setting_of
 from tunery_common.redaction import redacted
-from tunery_common.setting_values import WEB, choice, path, paths, positive, storage, url
+from tunery_common.setting_values import WEB, base_url, choice, path, paths, positive, storage, url
 from tunery_common.targets import TARGETS_VARIABLE, NamedTarget, read_targets
 
 # Not under the home or TMPDIR: all of a machine's Tunerys must find the same one.
@@ -99,6 +99,7 @@ class Settings(_LibrarySettings):
     storage_url: Annotated[str, PlainValidator(storage)] = _in_home("blobs")
     s3_endpoint: _Endpoint = None
     s3_public_endpoint: _Endpoint = None
+    public_url: Annotated[str | None, PlainValidator(base_url)] = None
     url_lifetime_s: Annotated[
         float, PlainValidator(positive(quantities.seconds, _LONGEST_LINK_S))
     ] = 3600

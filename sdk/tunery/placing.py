@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import os
+import platform
 import shutil
 import sys
 import tempfile
 import uuid
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -14,9 +16,12 @@ from tunery.digests import FileDigest
 from tunery.documents.manifest import ARTIFACTS, MANIFEST, NARROWED, NARROWED_DATA
 from tunery.errors import ConflictError, some, writing_to
 from tunery.ownership import RECEIPT, Written, in_the_way, own_files, vouched_for, write_receipt
+from tunery.scratch import scratch_folder, sweep
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _MOST_LOOKS = 5
+# Each machine sweeps only its own: on a network's disk, it cannot see another's locks.
+_STAGING = f".tunery-{zlib.crc32(os.fsencode(platform.node())):08x}-"
 
 
 def check_output_folder(
@@ -24,9 +29,13 @@ def check_output_folder(
 ) -> None:
     """Refuse before the work what `staged` would refuse after it. This creates nothing."""
     with writing_to(directory):
-        nearest = next(p for p in (directory, *directory.absolute().parents) if p.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        tempfile.TemporaryFile(dir=nearest_folder(directory)).close()
         _replaceable(directory, names, coming)
+
+
+def nearest_folder(directory: Path) -> Path:
+    """Itself, or the one that it would be made in."""
+    return next(path for path in (directory, *directory.absolute().parents) if path.exists())
 
 
 def check_job_folder(directory: Path, model: Collection[Path], may_narrow: bool) -> None:
@@ -52,13 +61,16 @@ def staged(
     Whole, they leave none of our earlier ones, such as a bundle that the new artifact lacks.
     `last` is the file by which readers tell a mixture. An only copy outlasts a file in its way.
     """
-    folder, suffix = directory.resolve(), uuid.uuid4().hex[:12]
-    with writing_to(directory):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        is_replaced = not folder.exists() or (is_whole and _can_be_swapped(folder, ARTIFACTS))
-        staging = (folder.parent if is_replaced else folder) / f".tunery-{suffix}"
-        staging.mkdir()
-    try:
+    folder = directory.resolve()
+    with contextlib.ExitStack() as stack:
+        with writing_to(directory):
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            for place in (folder.parent, folder):
+                with contextlib.suppress(OSError):  # A parent need not be readable.
+                    sweep(place, _STAGING)
+            is_replaced = not folder.exists() or (is_whole and _can_be_swapped(folder, ARTIFACTS))
+            place = folder.parent if is_replaced else folder
+            staging = stack.enter_context(scratch_folder(place, _STAGING, mode=0o777))
         yield staging
         with writing_to(directory):
             files = (path for path in staging.rglob("*") if path.is_file())
@@ -68,12 +80,10 @@ def staged(
             except ConflictError as error:
                 if not is_only_copy:
                     raise
-                kept = staging.rename(staging.with_name(f"tunery-{suffix}"))
+                kept = staging.rename(staging.with_name(f"tunery-{uuid.uuid4().hex[:12]}"))
                 raise ConflictError(error.code, f"{error} The new files are in {kept}.") from None
             if not (is_replaced and _replace(folder, staging, new, old)):
                 _merge(staging, folder, new, old, is_whole, last)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _replaceable(folder: Path, names: Collection[str], coming: Collection[Written]) -> set[Written]:

@@ -16,7 +16,7 @@ from tunery_common.redaction import redacted
 from tunery_storage.sqlite_files import note_use, prepare_files
 
 _SQLITE_BUSY_TIMEOUT_MS = 30_000
-_MOST_CONNECTIONS, _KEPT_CONNECTIONS = 20, 16
+_MOST_CONNECTIONS, _FEWEST_CONNECTIONS = 20, 5
 # A URL's own parameters go before these. Without them, a host that vanishes blocks for hours.
 _POSTGRESQL_DEFAULTS = {
     "application_name": "tunery",
@@ -25,7 +25,8 @@ _POSTGRESQL_DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "20000",
 }
-_LONGEST_IDLE_TRANSACTION = "20s"  # Then a frozen process loses its locks.
+# Then a frozen process loses its locks. For each transaction, since a pooler shares out sessions.
+_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '20s'"
 _PAST_A_LIMIT = "54"  # PostgreSQL's class of errors.
 
 
@@ -47,30 +48,35 @@ def _now_in_postgresql(*_: Any, **__: Any) -> str:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, processes: int = 1) -> None:
+        """That many `processes` share the connections that one would have."""
+        connections = max(_MOST_CONNECTIONS // processes, _FEWEST_CONNECTIONS)
         try:
             self.url = _with_driver(make_url(url))
+            self.is_sqlite = self.url.get_backend_name() == "sqlite"
             self._engine = create_engine(
                 self.url,
                 pool_pre_ping=True,
-                pool_size=_KEPT_CONNECTIONS,
-                max_overflow=_MOST_CONNECTIONS - _KEPT_CONNECTIONS,
+                pool_size=connections,
+                max_overflow=0,
                 pool_use_lifo=True,
                 hide_parameters=True,
                 json_serializer=_as_json,
+                # Behind a pooler, the next transaction may have another session.
+                connect_args={} if self.is_sqlite else {"prepare_threshold": None},
             )
         except (exc.ArgumentError, ValueError) as error:
             raise InputError("invalid_setting", "TUNERY_DATABASE_URL is no valid URL.") from error
-        self.is_sqlite = self._engine.dialect.name == "sqlite"
         if self.is_sqlite:
             prepare_files(self._file)
-        configure = _configure_sqlite if self.is_sqlite else _configure_postgresql
-        event.listen(self._engine, "connect", configure)
+            event.listen(self._engine, "connect", _configure_sqlite)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
         try:
             with self._engine.begin() as connection:
+                if not self.is_sqlite:
+                    connection.exec_driver_sql(_IDLE_LIMIT)
                 yield connection
         except exc.TimeoutError as error:
             raise _unavailable("all connections are busy") from error
@@ -130,8 +136,3 @@ def _unavailable(cause: str) -> UnavailableError:
 
 def _configure_sqlite(connection: Any, _: object) -> None:
     connection.execute(f"PRAGMA busy_timeout={_SQLITE_BUSY_TIMEOUT_MS}")
-
-
-def _configure_postgresql(connection: Any, _: object) -> None:
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{_LONGEST_IDLE_TRANSACTION}'")
-    connection.commit()

@@ -128,7 +128,7 @@ def test_a_job_outlives_each_server_in_turn_and_duplicates_of_its_message(
     ended = rig.assert_has_recovered(job, measured)
     JobQueue(settings).announce(job, queue_name(HARDWARE))
     assert ended.tuning.trials == 3
-    assert rig.get("/readyz").json()["checked"] == ["database", "storage", "broker", "disk"]
+    assert rig.get("/readyz").json()["checked"] == ["database", "storage", "disk"]
     assert rig.client.job(job) == ended
 
 
@@ -138,7 +138,7 @@ def test_jobs_need_no_message_and_workers_listen_again_when_redis_is_back_empty(
     rig.reach("in queued")
     with away(redis):
         unannounced = rig.client.submit(request := rig.new_request(trials=0)).id
-        assert rig.get("/readyz").json()["code"] == "broker_unavailable"
+        assert rig.client.check_ready().broker == "unavailable"
         rig.open_gate("in queued")
         assert rig.ended(announced).state == "succeeded"
         rig.assert_has_recovered(unannounced)
@@ -146,6 +146,7 @@ def test_jobs_need_no_message_and_workers_listen_again_when_redis_is_back_empty(
     with Redis.from_url(rig.settings["TUNERY_BROKER_URL"]) as broker:
         wait_for(lambda: broker.info("clients")["blocked_clients"] == 2)
     assert rig.client.submit(request).cache == "hit"
+    wait_for(lambda: rig.client.check_ready().broker == "ok")
 
 
 def test_readyz_names_servers_that_hang_and_answers_all_the_same(rig, postgres, redis, minio):
@@ -153,7 +154,7 @@ def test_readyz_names_servers_that_hang_and_answers_all_the_same(rig, postgres, 
     with frozen([*servers, *servers[0].children()]):
         unready = rig.get("/readyz")
     assert unready.status_code == 503
-    assert all(part in unready.text for part in ("database", "storage", "broker"))
+    assert all(part in unready.text for part in ("database", "storage"))
     wait_for(lambda: rig.get("/readyz").status_code == 200)
 
 

@@ -55,7 +55,7 @@ def status(code, **headers):
 
 
 def changed(_environ, answer):
-    return Response(answer.data[::-1])
+    return Response(answer.data[::-1], answer.status)
 
 
 def cut_off(_environ, answer):
@@ -184,6 +184,41 @@ def test_a_download_outlasts_a_fault_and_never_shows_the_token(
     client.download(job, tmp_path / "out")
     assert (tmp_path / "out/model.so").read_bytes() == b"code"
     assert [r.authorization for r in proxy.seen if "/blobs/" in r.path] == [None, None]
+
+
+def test_a_download_resumes_for_as_long_as_it_gets_further(proxy, store, tmp_path):
+    job, _ = succeeded_job(store, content := b"0123456789")
+
+    def slowly_cut_off(environ, answer):
+        time.sleep(0.05)
+        return cut_off(environ, answer)
+
+    proxy.fail("/blobs/", slowly_cut_off, status(403), *[slowly_cut_off] * 3)
+    with Client(proxy.url, token=store.tokens.create("p", "reader")[1], retry_s=0.1) as hasty:
+        hasty.download(job, tmp_path / "out")
+    assert (tmp_path / "out/model.so").read_bytes() == content
+    ranges = [request.headers.get("Range") for request in proxy.seen if "/blobs/" in request.path]
+    assert ranges == [None, *(f"bytes={start}-" for start in (2, 2, 4, 6, 8))]
+
+
+@pytest.mark.parametrize("second", [lambda *_: Response(b"0123456789"), changed])
+def test_a_download_starts_again_if_a_range_is_ignored_or_wrong(
+    second, client, proxy, store, tmp_path
+):
+    job, _ = succeeded_job(store, content := b"0123456789")
+    proxy.fail("/blobs/", cut_off, second)
+    client.download(job, tmp_path / "out")
+    assert (tmp_path / "out/model.so").read_bytes() == content
+
+
+def test_a_killed_download_leaves_nothing(proxy, store, tmp_path):
+    job, _ = succeeded_job(store, b"code")
+    (folder := tmp_path / "deployed").mkdir()
+    script = f"""import os, tunery
+client = tunery.Client({proxy.url!r}, token={store.tokens.create("p", "reader")[1]!r})
+client.download({job!r}, "models/out", on_progress=lambda *_: os.kill(os.getpid(), 9))"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=folder).returncode == -9
+    assert list(folder.iterdir()) == []
 
 
 def test_a_download_that_stays_wrong_changes_nothing(client, proxy, store, tmp_path):

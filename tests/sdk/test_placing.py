@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -60,3 +62,24 @@ def test_a_part_of_an_artifact_removes_nothing(tmp_path):
     place(tmp_path, OLD)
     place(tmp_path, {"report.html": "new"}, is_whole=False)
     assert contents(tmp_path) == OLD | {"report.html": "new"}
+
+
+@pytest.mark.parametrize("own", [{}, {"notes.txt": "mine"}])
+def test_the_next_writer_clears_up_after_a_killed_one_but_not_after_a_live_one(own, tmp_path):
+    (folder := tmp_path / "out").mkdir()
+    for name, text in own.items():
+        (folder / name).write_text(text)
+    (users := tmp_path / ".tunery-0123456789ab").mkdir()
+    script = """import os, pathlib, tunery.placing
+with tunery.placing.staged(pathlib.Path("out")) as staging:
+    (staging / "model.so").touch()
+    os.kill(os.getpid(), 9)"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path)
+    assert len(list(tmp_path.rglob("model.so"))) == 1
+
+    with staged(folder) as live:
+        (live / "manifest.json").write_text("last")
+        place(folder, NEW)
+
+    assert contents(folder) == {"manifest.json": "last"} | own
+    assert set(tmp_path.iterdir()) == {folder, users}

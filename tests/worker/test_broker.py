@@ -2,33 +2,25 @@
 
 import contextlib
 import importlib.metadata
+import re
 import socket
 import ssl
-import subprocess
 import sys
 import threading
 
+import httpx
 import pytest
+import redis as redis_client
 
 from benchmarks.servers import Redis
 from benchmarks.service import running_service
-from tests.commands import wait_for
+from tests.commands import tunery_command, wait_for
 from tests.documents import adapted, example, exported
 from tests.graphs import Graph
 from tunery import Client, JobRequest
 from tunery.errors import UnavailableError
 from tunery_common.settings import Settings
 from tunery_worker.queue import JobQueue
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    """For localhost, and its own authority. Its key lies beside it."""
-    folder = tmp_path_factory.mktemp("tls")
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
-    command += " -subj /CN=test -addext subjectAltName=DNS:localhost -keyout tls.key -out tls.crt"
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
-    return folder / "tls.crt"
 
 
 @pytest.fixture(scope="module")
@@ -140,3 +132,22 @@ def test_a_service_heeds_neither_the_current_folder_nor_others_variables(
     log = service.log.read_text()
     assert "CELERY_BROKER_URL is ignored" in log and "not announced" not in log
     assert str(closed_port) + "/" not in log
+
+
+def test_a_service_starts_and_works_with_no_broker_and_uses_it_once_it_is_there(tmp_path):
+    graph = Graph()
+    path = graph.save(tmp_path / "m.onnx", graph.Relu(graph.input("x", [4])))
+    with Redis() as redis:
+        settings = redis.new_settings()
+        redis.kill()
+        with running_service(tmp_path / "home", settings) as service, Client(service.url) as client:
+            assert client.check_ready().broker == "unavailable"
+            assert "tunery_broker_up 0.0" in httpx.get(f"{service.url}/metrics").text
+            assert client.compile(path, timeout_s=120).state == "succeeded"
+            doctor = tunery_command(tmp_path, "doctor", f"--server={service.url}")
+            assert doctor.returncode == 0 and re.search(r"broker +warning", doctor.stdout)
+
+            redis.start()
+            wait_for(lambda: client.check_ready().broker == "ok")
+            with redis_client.Redis.from_url(settings["TUNERY_BROKER_URL"]) as broker:
+                wait_for(lambda: broker.info("clients")["blocked_clients"])

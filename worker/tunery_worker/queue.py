@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from tunery_common.redaction import redacted
 from tunery_common.settings import Settings
 
 RUN_JOB = "tunery.run_job"
+_SILENCE_S = 10  # After a failure, so that a broker that hangs delays one request and not each.
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class JobQueue:
         # Given as a transport option, this would be passed on to SQLAlchemy, which refuses it.
         sql_transport.Transport.polling_interval = 0.1
         self._is_sql = settings.broker_url.startswith("sqla+")
+        self._silent_until = 0.0
         self._lock_file = settings.home / "broker.lock"
         self.celery = celery_app(settings.broker_url)
         self.celery.conf.update(
@@ -58,6 +61,8 @@ class JobQueue:
         self.declare(queue_name(None))
 
     def announce(self, job_id: str, queue: str) -> None:
+        if time.monotonic() < self._silent_until:
+            return
         try:
             with self._channel() as channel:
                 producer = self.celery.amqp.Producer(channel, auto_declare=False)
@@ -65,6 +70,7 @@ class JobQueue:
         except UnavailableError as error:
             # The job is stored, and an idle worker looks for jobs that no message announced.
             logger.warning("job not announced: %s", error, extra={"job_id": job_id})
+            self._silent_until = time.monotonic() + _SILENCE_S
 
     def forget_delivered(self) -> None:
         """The SQL broker keeps every message, and reads past them all at each poll."""

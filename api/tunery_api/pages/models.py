@@ -18,7 +18,7 @@ from tunery.documents import JobPageRequest, JobRequest, Model
 from tunery.errors import InputError, ShapeRequiredError, validated
 from tunery_api.context import dispatcher, project, store
 from tunery_api.ingestion import ingest_calibration, ingest_model_and_arrays
-from tunery_api.multipart import Parts, received_form
+from tunery_api.multipart import Parts, received_form, takes_files
 from tunery_api.pages import csrf
 from tunery_api.pages.base import blueprint
 from tunery_api.pages.calibration import (
@@ -46,20 +46,21 @@ def home(error: str | None = None) -> str:
 
 
 @blueprint.post("/models")
+@takes_files
 def upload_model() -> ResponseReturnValue:
-    with received_form() as (form, parts):
-        csrf.check_fields(form)
-        try:
-            if not parts:
-                raise InputError("invalid_request", "Choose the model's files first.")
-            model, arrays = ingest_model_and_arrays(parts)
-        except InputError as error:
-            return home(error.message), 422
-        samples = FormSamples()
-        try:
-            samples.take({}, {SAMPLE_INPUTS: arrays} if arrays else {})
-        except InputError as error:  # The model is stored, and need not be sent again.
-            return _model_page(model, {}, samples, error.message), 422
+    form, parts = received_form()
+    csrf.check_fields(form)
+    try:
+        if not parts:
+            raise InputError("invalid_request", "Choose the model's files first.")
+        model, arrays = ingest_model_and_arrays(parts)
+    except InputError as error:
+        return home(error.message), 422
+    samples = FormSamples()
+    try:
+        samples.take({}, {SAMPLE_INPUTS: arrays} if arrays else {})
+    except InputError as error:  # The model is stored, and need not be sent again.
+        return _model_page(model, {}, samples, error.message), 422
     place: dict[str, Any] = {"model_id": model.id, **samples.fields}
     if model.names[1:]:
         place["model_name"] = model.names[0]
@@ -104,26 +105,25 @@ def _model_page(
 
 
 @blueprint.post("/models/<model_id>/jobs")
+@takes_files
 def create_job(model_id: str) -> ResponseReturnValue:
     model, samples = store().models.get(project(), model_id).document, FormSamples()
-    with received_form() as (form, parts):
-        csrf.check_fields(form)
-        try:
-            _take_files(
-                form, parts, samples
-            )  # First, so that they outlast any other field's error.
-            wanted = _request(model, form)
-            wanted.samples = samples.for_job()
-            # So that a double click makes one job.
-            key = json_digest([form.get("key") or uuid.uuid4().hex, wanted.model_dump(mode="json")])
-            job = submit(wanted, key)
-        except ShapeRequiredError as error:
-            message = f"{error.cause} Fill in the shapes below, or fix them with sample inputs."
-            return _model_page(model, form, samples, message), 422
-        except InputError as error:
-            return _model_page(model, form, samples, error.message), 422
-        except StatusError as error:  # The queue is full.
-            return _model_page(model, form, samples, error.message), error.status
+    form, parts = received_form()
+    csrf.check_fields(form)
+    try:
+        _take_files(form, parts, samples)  # First, so that they outlast any other field's error.
+        wanted = _request(model, form)
+        wanted.samples = samples.for_job()
+        # So that a double click makes one job.
+        key = json_digest([form.get("key") or uuid.uuid4().hex, wanted.model_dump(mode="json")])
+        job = submit(wanted, key)
+    except ShapeRequiredError as error:
+        message = f"{error.cause} Fill in the shapes below, or fix them with sample inputs."
+        return _model_page(model, form, samples, message), 422
+    except InputError as error:
+        return _model_page(model, form, samples, error.message), 422
+    except StatusError as error:  # The queue is full.
+        return _model_page(model, form, samples, error.message), error.status
     return redirect(url_for(".show_job", job_id=job.id), 303)
 
 

@@ -19,7 +19,7 @@ from tunery_storage.blobs import FolderBlobs
 
 blueprint = APIBlueprint("blobs", __name__, url_prefix="/v1/blobs", enable_openapi=False)
 
-_CHUNK = 2**20
+_CHUNK = 2**17
 
 
 @blueprint.get("/<sha256>/<name>")
@@ -38,7 +38,7 @@ def download(sha256: str, name: str) -> Response:
     environ = request.environ | {"wsgi.file_wrapper": lambda file, _: FileWrapper(file, _CHUNK)}
     try:
         path = blobs.path(sha256)
-        if not files.are_sound([FileDigest(sha256=sha256, size=path.stat().st_size)]):
+        if not files.are_sound([blob := FileDigest(sha256=sha256, size=path.stat().st_size)]):
             raise gone
         response = send_file(
             path,
@@ -51,21 +51,23 @@ def download(sha256: str, name: str) -> Response:
     except FileNotFoundError as error:
         raise gone from error
     if response.status_code == 200:
-        chunks = _checked(response.iter_encoded(), sha256, partial(files.suspect, sha256))
+        chunks = _checked(response.iter_encoded(), blob, partial(files.suspect, sha256))
         response.response = ClosingIterator(chunks, getattr(response.response, "close", None))
     return response
 
 
 def _checked(
-    chunks: Iterable[bytes], sha256: str, on_damage: Callable[[], None]
+    chunks: Iterable[bytes], blob: FileDigest, on_damage: Callable[[], None]
 ) -> Iterator[bytes]:
     """The last chunk is held back, so that a damaged file never arrives whole."""
-    digest, last = hashlib.sha256(), b""
+    digest, left, last = hashlib.sha256(), blob.size, b""
     for chunk in chunks:
-        if last:
-            yield last
-        digest.update(last := chunk)
-    if digest.hexdigest() != sha256:
+        digest.update(chunk)
+        if (left := left - len(chunk)) <= 0:
+            last = chunk
+            break
+        yield chunk
+    if digest.hexdigest() != blob.sha256:
         on_damage()
-        raise DamagedError("blob_damaged", f"Stored file {sha256[:12]} is damaged.")
+        raise DamagedError("blob_damaged", f"Stored file {blob.sha256[:12]} is damaged.")
     yield last

@@ -16,7 +16,7 @@ from tunery.documents.records import (
 )
 from tunery_api.access import require
 from tunery_api.context import project, store
-from tunery_api.multipart import received_files, wrong_parts
+from tunery_api.multipart import received_files, takes_files, wrong_parts
 from tunery_common.record_files import MEDIA_TYPE, as_line, check_entries, read_entries
 from tunery_storage.tables import POOL
 
@@ -46,16 +46,17 @@ def export_records(wanted: ExportRequest) -> Response:
 @blueprint.post("/import")
 @blueprint.input(RecordPlace, location="query", arg_name="place")
 @blueprint.output(Imported)
+@takes_files
 def import_records(place: RecordPlace) -> Imported:
     """Merge files of records into the store. If any line is bad, nothing is imported."""
     owner = _owner(place)
-    with received_files() as parts:
-        if parts.keys() != {"file"}:
-            raise wrong_parts(parts, "parts named 'file', as in curl -F file=@records.jsonl")
-        for upload in parts["file"]:
-            check_entries(upload.path, upload.name)
-        entries = (entry for upload in parts["file"] for entry in read_entries(upload.path))
-        return store().record_admin.merge(owner, entries)
+    parts = received_files()
+    if parts.keys() != {"file"}:
+        raise wrong_parts(parts, "parts named 'file', as in curl -F file=@records.jsonl")
+    for upload in parts["file"]:
+        check_entries(upload.path, upload.name)
+    entries = (entry for upload in parts["file"] for entry in read_entries(upload.path))
+    return store().record_admin.merge(owner, entries)
 
 
 @blueprint.post("/prune")

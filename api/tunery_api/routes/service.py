@@ -1,12 +1,12 @@
 """The service's targets, health and metrics."""
 
-from typing import Any, Literal
+from typing import Any
 
 from apiflask import APIBlueprint
 from flask import Response, current_app
-from pydantic import BaseModel
 
 from tunery.documents import TargetList
+from tunery.documents.health import Health, Readiness
 from tunery_api.access import needs
 from tunery_api.context import dispatcher, store
 from tunery_api.metrics import MEDIA_TYPE, exposition
@@ -16,15 +16,8 @@ from tunery_api.targets import list_targets
 
 blueprint = APIBlueprint("service", __name__)
 
+_BROKER_TIMEOUT_S = 0.5  # Kubernetes gives a probe 1 s, which a silent broker must not use up.
 _TEXT: Any = {200: {"description": "Metrics.", "content": {"text/plain": {}}}}
-
-
-class Health(BaseModel):
-    status: Literal["ok"] = "ok"
-
-
-class Readiness(Health):
-    checked: list[str]
 
 
 @blueprint.get("/v1/targets")
@@ -48,18 +41,17 @@ def read_health() -> Health:
 @blueprint.output(Readiness)
 @needs(None)
 def read_readiness() -> Readiness:
-    """Check the database, the blob store, the broker and the disk."""
+    """Check the database, the blob store and the disk, and give the state of the broker."""
     checks = {
         "database": store().database.check,
         "storage": store().blobs.check,
-        "broker": dispatcher().check,
         "disk": store().check_room,
     }
-    probes = current_app.extensions.setdefault("tunery.probes", Probes())
-    if failed := probes.failures(checks):
+    is_broker_up = _is_broker_up()
+    if failed := _probes().failures(checks):
         detail = f"Not ready: {', '.join(failed)}. The log says why."
         raise StatusError(503, next(iter(failed.values())), detail)
-    return Readiness(checked=list(checks))
+    return Readiness(checked=list(checks), broker="ok" if is_broker_up else "unavailable")
 
 
 @blueprint.get("/metrics")
@@ -67,4 +59,13 @@ def read_readiness() -> Readiness:
 @needs("metrics")
 def read_metrics() -> Response:
     """Give the metrics, in Prometheus's text format."""
-    return Response(exposition(store()), content_type=MEDIA_TYPE)
+    times = current_app.extensions["tunery.replica"].request_times
+    return Response(exposition(store(), times, _is_broker_up()), content_type=MEDIA_TYPE)
+
+
+def _probes() -> Probes:
+    return current_app.extensions["tunery.probes"]
+
+
+def _is_broker_up() -> bool:
+    return not _probes().failures({"broker": dispatcher().check}, _BROKER_TIMEOUT_S)

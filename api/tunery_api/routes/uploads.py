@@ -12,7 +12,7 @@ from tunery_api.ingestion import (
     known_calibration,
     known_model,
 )
-from tunery_api.multipart import received_files, received_form, wrong_parts
+from tunery_api.multipart import received_files, received_form, takes_files, wrong_parts
 from tunery_common.record_files import check_entries
 from tunery_storage.uploads import PIN_FILE, content_id
 
@@ -23,10 +23,10 @@ _UNKNOWN_FILES = "The server does not have these files. Upload them."
 
 @blueprint.post("/models")
 @blueprint.output(Model, status_code=201)
+@takes_files
 def upload_model() -> Model:
     """Upload an ONNX or MXNet model: its files in any order, or one archive of them."""
-    with received_files() as parts:
-        return ingest_model(parts)
+    return ingest_model(received_files())
 
 
 @blueprint.post("/models/lookup")
@@ -41,20 +41,21 @@ def look_up_model(wanted: ModelLookup) -> Model:
 
 @blueprint.post("/samples")
 @blueprint.output(Samples, status_code=201)
+@takes_files
 def upload_samples() -> Samples:
     """Upload inputs to verify with, and optionally the outputs that they must give."""
-    with received_files() as parts:
-        return ingest_samples(parts)
+    return ingest_samples(received_files())
 
 
 @blueprint.post("/calibrations")
 @blueprint.output(Calibration, status_code=201)
+@takes_files
 def upload_calibration() -> Calibration:
     """Upload calibration data: .npz files with one set of inputs each, or an archive of them."""
-    with received_form() as (form, parts):
-        if parts.keys() != {"file"}:
-            raise wrong_parts(parts, "parts named 'file', as in curl -F file=@calibration.zip")
-        return ingest_calibration(parts["file"], form.get("name", ""))
+    form, parts = received_form()
+    if parts.keys() != {"file"}:
+        raise wrong_parts(parts, "parts named 'file', as in curl -F file=@calibration.zip")
+    return ingest_calibration(parts["file"], form.get("name", ""))
 
 
 @blueprint.post("/calibrations/lookup")
@@ -69,12 +70,13 @@ def look_up_calibration(wanted: CalibrationLookup) -> Calibration:
 
 @blueprint.post("/pins")
 @blueprint.output(Pin, status_code=201)
+@takes_files
 def upload_pin() -> Pin:
     """Upload a job's `records.jsonl`, for other jobs to be pinned to. It enters no record store."""
-    with received_files() as parts:
-        if parts.keys() != {"file"} or len(parts["file"]) > 1:
-            raise wrong_parts(parts, "one part named 'file', as in curl -F file=@records.jsonl")
-        (upload,) = parts["file"]
-        count = check_entries(upload.path, upload.name)
-        files = {PIN_FILE: store().files.put(upload.path)}
+    parts = received_files()
+    if parts.keys() != {"file"} or len(parts["file"]) > 1:
+        raise wrong_parts(parts, "one part named 'file', as in curl -F file=@records.jsonl")
+    (upload,) = parts["file"]
+    count = check_entries(upload.path, upload.name)
+    files = {PIN_FILE: store().files.put(upload.path)}
     return store().pins.add(project(), Pin(id=content_id(files), records=count), files)

@@ -16,7 +16,8 @@ from urllib.parse import quote
 import httpx
 
 from tunery.client.calibration_files import calibration_files, encodable
-from tunery.client.connection import Connection, TryAgain, job_route, key_header
+from tunery.client.connection import Connection, job_route, key_header
+from tunery.client.downloads import download
 from tunery.client.gates import Gates
 from tunery.client.job_errors import GateError, JobFailedError, WaitTimeoutError
 from tunery.client.releases import ReleaseCalls, folders_of
@@ -40,6 +41,7 @@ from tunery.documents import (
     TargetInfo,
     TargetList,
 )
+from tunery.documents.health import Readiness
 from tunery.documents.precision_options import check_precision_for
 from tunery.documents.records import (
     ExportRequest,
@@ -54,16 +56,14 @@ from tunery.documents.releases import is_job_id
 from tunery.documents.uploads import SHA256
 from tunery.errors import (
     ConflictError,
-    DamagedError,
     Document,
     InputError,
     NotFoundError,
     quoted,
     reading_files,
     validated,
-    writing_to,
 )
-from tunery.placing import check_job_folder, check_output_folder, staged
+from tunery.placing import check_job_folder
 from tunery.sample_files import not_of_the_model, split_samples
 
 FilePath = str | os.PathLike[str]
@@ -192,9 +192,9 @@ class Client(ReleaseCalls):
     def targets(self) -> list[TargetInfo]:
         return self._server.call("GET", "/v1/targets", TargetList).targets
 
-    def check_ready(self) -> None:
-        """Raise unless the server can use its database, blob store, broker and disk."""
-        self._server.retrying(partial(self._server.send, "GET", "/readyz"))
+    def check_ready(self) -> Readiness:
+        """Raise unless the server can use its database, blob store and disk."""
+        return self._server.call("GET", "/readyz", Readiness)
 
     def delete_job(self, id: str) -> None:
         self._server.delete(job_route(id))
@@ -251,19 +251,19 @@ class Client(ReleaseCalls):
             message = f"The job has no {quoted(missing)}. It has {quoted(offered)}."
             raise NotFoundError("artifact_not_found", message)
         wanted = {Path(n).name: each for n, each in offered.items() if only is None or n in only}
-        coming = [(name, FileDigest(sha256=a.sha256, size=a.size)) for name, a in wanted.items()]
-        done, total = 0, sum(artifact.size for artifact in wanted.values())
 
-        def on_bytes(count: int) -> None:
-            if on_progress:
-                on_progress(done + count, total)
+        def new_link(artifact: Artifact) -> str:
+            return next(each.url for each in self.artifacts(id) if each.name == artifact.name)
 
-        with _kept_by(id), writing_to(directory):
-            check_output_folder(directory, wanted, coming)
-            with staged(directory, is_whole=only is None) as staging:
-                for name, artifact in wanted.items():
-                    self._fetch(id, artifact, staging / name, on_bytes)
-                    done += artifact.size
+        with _kept_by(id):
+            download(
+                self._server,
+                wanted,
+                directory,
+                is_whole=only is None,
+                new_link=new_link,
+                on_progress=on_progress,
+            )
 
     def list_records(self, **filters: Any) -> Iterator[WorkloadRecords]:
         query = validated(RecordFilter, filters).model_dump(exclude_none=True)
@@ -289,24 +289,6 @@ class Client(ReleaseCalls):
     def prune_records(self, **options: Any) -> Pruned:
         request = validated(PruneRequest, options).model_dump()
         return self._server.call("POST", "/v1/records/prune", Pruned, json=request)
-
-    def _fetch(
-        self, job_id: str, artifact: Artifact, path: Path, on_bytes: Callable[[int], None]
-    ) -> None:
-        links = [artifact.url]
-
-        def fetch() -> None:
-            if not links:  # The first may have expired.
-                links.extend(a.url for a in self.artifacts(job_id) if a.name == artifact.name)
-            with path.open("wb") as file:
-                self._server.copy_link(links.pop(), artifact.name, file, on_bytes)
-                file.flush()
-                os.fsync(file.fileno())
-            if FileDigest.of(path).sha256 != artifact.sha256:
-                message = f"{artifact.name} does not match its digest."
-                raise TryAgain(DamagedError("download_failed", message), most_tries=2)
-
-        self._server.retrying(fetch)
 
     def _upload(
         self,

@@ -1,11 +1,11 @@
 """HTTP for the client: what is tried again, and which error an answer becomes."""
 
-import itertools
 import os
 import random
 import re
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 from urllib.parse import quote
@@ -107,21 +107,28 @@ class Connection:
     def copy_link(
         self, url: str, name: str, file: IO[bytes], on_bytes: Callable[[int], None]
     ) -> None:
-        """One try, and without the token: a link may lead to another host."""
-        with self._http.stream("GET", url) as response:
+        """One try, from where `file` ends, and without the token: it may be another host's."""
+        # A range counts the bytes that are sent, so they must not be compressed on the way.
+        rest = {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
+        headers = rest | {"Accept-Encoding": "identity"}
+        with self._http.stream("GET", url, headers=headers) as response:
             if not response.is_success:
                 message = f"Fetching {name} gave HTTP {response.status_code}."
                 if response.status_code in _PASSING:
                     raise TryAgain(UnavailableError("download_failed", message), _wait_s(response))
                 # It may have expired, and the next try has a new one.
                 raise TryAgain(TuneryError("download_failed", message), most_tries=2)
+            if response.status_code != httpx.codes.PARTIAL_CONTENT:
+                file.seek(file.truncate(0))
             for chunk in response.iter_bytes():
                 file.write(chunk)
                 on_bytes(file.tell())
 
-    def retrying(self, action: Callable[[], Result]) -> Result:
-        first_failure = None
-        for tries in itertools.count(1):
+    def retrying(self, action: Callable[[], Result], progress: Callable[[], int] = int) -> Result:
+        """Patience starts anew with each try that gets further, by `progress`, than all before."""
+        first_failure, tries, furthest = None, 0, 0
+        failures = Counter[str]()
+        while True:
             try:
                 return action()
             except httpx.RequestError as error:
@@ -132,14 +139,17 @@ class Connection:
                 failure = TryAgain(UnavailableError("unreachable", message))
             except TryAgain as again:
                 failure = again
-            first_failure = first_failure or time.monotonic()
+            if progress() > furthest:
+                first_failure, tries, furthest = None, 0, progress()
+            first_failure, tries = first_failure or time.monotonic(), tries + 1
+            failures[failure.error.message] += 1
             patience_s = min(
                 self._retry_s, self._retry_s if self._was_reached else _FIRST_CONTACT_S
             )
             backoff_s = min(_FIRST_PAUSE_S * 2 ** min(tries, 10), _LONGEST_PAUSE_S)
             pause_s = max(failure.after_s, backoff_s * random.uniform(0.5, 1))
             is_late = time.monotonic() + pause_s > first_failure + patience_s
-            if is_late or 0 < failure.most_tries <= tries:
+            if is_late or 0 < failure.most_tries <= failures[failure.error.message]:
                 break
             time.sleep(pause_s)
         raise failure.error

@@ -2,11 +2,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tunery_common.scratch import scratch_folder, sweep
+from tunery.scratch import scratch_folder, sweep
 
 USER = """
 import pathlib, sys
-from tunery_common.scratch import scratch_folder
+from tunery.scratch import scratch_folder
 with scratch_folder(pathlib.Path(sys.argv[1]), "job-") as folder:
     (folder / "file").touch()
     print(flush=True)

@@ -3,6 +3,7 @@
 A process that has used CUDA cannot fork to tune, so each artifact is run by a command.
 """
 
+import itertools
 import json
 import os
 import random
@@ -25,6 +26,8 @@ from tunery.hardware.gpus import cuda_package_files
 from tunery_common.cores import Cores
 from tunery_common.gpus import detect_gpu
 from tunery_common.settings import lock_dir
+from tunery_compiler.kernels.candidates import Candidate
+from tunery_compiler.kernels.scheduled.gpu_tiles import GpuTilesTemplate
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.target import Target
 from tunery_compiler.tuning.tasks import Task
@@ -57,6 +60,15 @@ def run(artifact, inputs):
     return dict(np.load(artifact / "y.npz")) if done.returncode == 0 else done.stderr
 
 
+def assert_are_right(candidates, target):
+    with open_executor(target, Cores(lock_dir())) as executor:
+        runner = executor.runner(TuningOptions())
+        runner.prepare(candidates, 600)
+        faults = [(each.template.workload, runner.check(each, 60).error) for each in candidates]
+        runner.close()
+    assert [fault for fault in faults if fault[1]] == []
+
+
 def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tmp_path):
     path, inputs = small_cnn(tmp_path / "m.onnx")
 
@@ -76,7 +88,7 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     subprocess.run(command, cwd=tmp_path, env={"LD_LIBRARY_PATH": search}, check=True)
     assert_matches_onnxruntime(dict(np.load(tmp_path / "y.npz")), path, inputs)
     records = tunery_command(tmp_path / "home", "records", "export").stdout.splitlines()
-    assert {"dlight", "metaschedule"} <= {json.loads(line).get("template") for line in records}
+    assert {"gpu_tiles", "metaschedule"} <= {json.loads(line).get("template") for line in records}
 
     half = job("--trials=0", "--precision=float16")
     assert (half["cache"], half["tuning"]["default"]) == ("miss", SMALL_CNN_KERNELS)
@@ -94,12 +106,22 @@ def test_the_default_kernel_of_every_kind_of_workload_is_right(precision):
         Task(each.model_copy(update={"dtypes": DTypes.all(precision)}), target, 1)
         for each in workloads
     ]
-    with open_executor(target, Cores(lock_dir())) as executor:
-        runner = executor.runner(TuningOptions())
-        runner.prepare([task.default for task in tasks], 600)
-        faults = {task.workload: runner.check(task.default, 60).error for task in tasks}
-        runner.close()
-    assert faults == dict.fromkeys(faults)
+    assert_are_right([task.default for task in tasks], target)
+
+
+def test_every_size_of_tile_is_right_where_nothing_divides_by_it():
+    target, seed = on_gpu(), random.Random(0)
+    window = {"batch": 2, "y": axis(seed, kernel=3), "x": axis(seed, kernel=3)}
+    workloads = itertools.cycle(
+        [
+            Dense(rows=70, depth=150, columns=67, epilogue=RESIDUAL),
+            MatMul(batch=2, rows=33, depth=37, columns=70),
+            Conv(channels=9, filters=35, epilogue=RESIDUAL, **window),
+        ]
+    )
+    settings = GpuTilesTemplate(next(workloads), target).settings
+    tiles = [Candidate(GpuTilesTemplate(next(workloads), target), knobs) for knobs in settings]
+    assert_are_right(tiles, target)
 
 
 def test_loops_checks_and_sizes_that_depend_on_data_pass_between_gpu_and_host(tmp_path):

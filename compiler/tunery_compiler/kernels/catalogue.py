@@ -34,6 +34,7 @@ from tunery_compiler.kernels.cpu.winograd.wide import WideWinogradTemplate
 from tunery_compiler.kernels.plugins import plugin_templates
 from tunery_compiler.kernels.scheduled.auto_schedule import AutoScheduleTemplate
 from tunery_compiler.kernels.scheduled.dlight import DLightTemplate
+from tunery_compiler.kernels.scheduled.gpu_tiles import GpuTilesTemplate
 from tunery_compiler.kernels.template import Template
 from tunery_compiler.target import Target
 from tunery_compiler.workloads import Workload
@@ -69,6 +70,8 @@ TEMPLATES: list[type[Template[Any]]] = [
 
 def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
     """Those that have a space, which leaves out the auto-scheduler's."""
+    if GpuTilesTemplate.serves(workload, target):
+        return [DLightTemplate(workload, target), GpuTilesTemplate(workload, target)]
     if target.is_gpu:
         return [DLightTemplate(workload, target)]
     ours = [
@@ -76,7 +79,8 @@ def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
         for template in TEMPLATES
         if template.accepts(workload) and template.takes_types(workload, target)
     ]
-    taken = PLAN, AutoScheduleTemplate.name, DLightTemplate.name, *(t.name for t in TEMPLATES)
+    others = AutoScheduleTemplate, DLightTemplate, GpuTilesTemplate
+    taken = PLAN, *(template.name for template in (*others, *TEMPLATES))
     return ours + plugin_templates(workload, target, taken)
 
 

@@ -39,7 +39,7 @@ def define(workload: Workload, sums: Sums, dtype: str, as_product: bool = False)
     """The inputs, the weights if there are any, and the result before the epilogue.
 
     It computes in `dtype`. `as_product` makes a convolution of one group a product of its patches
-    and its weights.
+    and its weights, and gives the products of attention plain tensors as their operands.
     """
     signature = workload.signature
     arguments = [
@@ -50,8 +50,12 @@ def define(workload: Workload, sums: Sums, dtype: str, as_product: bool = False)
         arguments.append(
             te.placeholder(matrix if as_product else weights.shape, weights.dtype, "weights")
         )
-    result = _conv_as_product if as_product else _result
-    return [*arguments, result(workload, sums, *(_widened(each, dtype) for each in arguments))]
+    operands = [_widened(each, dtype) for each in arguments]
+    if as_product and isinstance(workload, Conv):
+        return [*arguments, _conv_as_product(workload, sums, *operands)]
+    if as_product and isinstance(workload, Attention):
+        return [*arguments, _attention(workload, sums, *operands, gathers=True)]
+    return [*arguments, _result(workload, sums, *operands)]
 
 
 def with_epilogue(workload: Workload, result: Tensor) -> list[Tensor]:
@@ -163,13 +167,22 @@ def _normalise(work: Normalise, sums: Sums, source: Tensor) -> Tensor:
 
 
 @_result.register
-def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
+def _attention(work: Attention, sums: Sums, *inputs: Tensor, gathers: bool = False) -> Tensor:
     def read(number: int, at: Sequence[Expr]) -> Expr:
         return _through(inputs[number], work.views[number], at)
 
+    def operand(number: int, *sizes: Dim) -> Callable[..., Expr]:
+        def at(*place: Expr) -> Expr:
+            return read(number, place)
+
+        return te.compute((*work.batch, *sizes), at, f"operand{number}") if gathers else at
+
+    queries, keys = operand(0, work.queries, work.depth), operand(1, work.keys, work.depth)
+    values = operand(2, work.keys, work.columns)
+
     def product(*at: Expr) -> Expr:
         (*head, query, key), k = at, _across(work.depth, "depth")
-        return te.sum(read(0, [*head, query, k]) * read(1, [*head, key, k]), k)
+        return te.sum(queries(*head, query, k) * keys(*head, key, k), k)
 
     def score(*at: Expr) -> Expr:
         *head, query, key = at
@@ -184,7 +197,7 @@ def _attention(work: Attention, sums: Sums, *inputs: Tensor) -> Tensor:
     def element(*stored: Expr) -> Expr:
         *head, query, column = (stored[order.index(axis)] for axis in range(len(order)))
         key = _across(work.keys, "key")
-        return te.sum(shares(*head, query, key) * read(2, [*head, key, column]), key)
+        return te.sum(shares(*head, query, key) * values(*head, key, column), key)
 
     by_head, strides = (*work.batch, work.queries, work.columns), fixed(work.output.strides)
     order = sorted(range(len(by_head)), key=lambda axis: -strides[axis])  # In memory.

@@ -1,4 +1,4 @@
-"""A GPU's default kernels: a workload's definition, under the first of DLight's rules that fits."""
+"""A GPU's kernel for any workload: its definition, under the first of DLight's rules that fits."""
 
 import dataclasses
 import math
@@ -9,12 +9,12 @@ from tvm.s_tir.dlight import gpu as rules
 
 from tunery_compiler.codegen.gpu_rules import by_rules
 from tunery_compiler.kernels.scheduled import definitions
+from tunery_compiler.kernels.scheduled.gpu_tiles import FEWEST_ROWS, GpuTilesTemplate
 from tunery_compiler.kernels.scheduled.template import DefinedTemplate
 from tunery_compiler.kernels.space import Knobs
 from tunery_compiler.workloads import Attention, Conv, Dense, MatMul, RowWise, Workload, dims
 from tunery_compiler.workloads.signature import fixed
 
-_FEWEST_TILED_ROWS = 8  # With fewer, most of a matrix product's tile would be padding.
 _FEWEST_THREADS_PER_ROW = 64  # Under the rule for reductions. Each sums its own share.
 _LAUNCH_CYCLES, _STEPS_PER_CYCLE = 10_000, 500  # Only to weigh workloads against each other.
 
@@ -32,6 +32,8 @@ class DLightTemplate(DefinedTemplate[Workload]):
         return [{"plain": 0}, {"plain": 1}] if self._rules() else [{"plain": 1}]
 
     def estimate(self, knobs: Knobs) -> float:
+        if GpuTilesTemplate.serves(self.workload, self.target):
+            return math.inf
         steps = math.prod(fixed([*self.workload.output_shape, _depth(self.workload)]))
         return (_LAUNCH_CYCLES + steps / _STEPS_PER_CYCLE) * (1 + knobs["plain"])
 
@@ -56,9 +58,7 @@ class DLightTemplate(DefinedTemplate[Workload]):
             rows = (
                 work.rows if isinstance(work, Dense | MatMul) else math.prod(work.output_shape[:3])
             )
-            return (
-                [rules.Matmul()] if dims.least(rows) >= _FEWEST_TILED_ROWS else [rules.Reduction()]
-            )
+            return [rules.Matmul()] if dims.least(rows) >= FEWEST_ROWS else [rules.Reduction()]
         return []
 
 

@@ -74,7 +74,8 @@ def _report(label: str, url: str, process: psutil.Process) -> None:
 
 @click.command(help=__doc__)
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     print(f"{detect_hardware().cpu}.")
     with tempfile.TemporaryDirectory(prefix="tunery-benchmark-") as folder:
         environment = environment_for(Path(folder))

@@ -45,11 +45,15 @@ def job_not_found(job_id: str) -> NotFoundError:
     return NotFoundError("job_not_found", f"There is no job {job_id!r}.")
 
 
+class Submitter(Actor, from_attributes=True):
+    service_url: str | None = None  # As the caller reached it. A command's own service has none.
+
+
 class Origin(BaseModel):
     """What is kept about the call that made a job."""
 
     request_id: str | None = None
-    submitted_by: Actor | None = None
+    submitted_by: Submitter | None = None
     model_name: str | None = None
     idempotency_key: str | None = None
     request_digest: str | None = None
@@ -89,6 +93,11 @@ class JobRow(Origin, from_attributes=True):
     @property
     def target(self) -> str:
         return self.hardware.name if self.hardware else self.request.target
+
+    @property
+    def page_url(self) -> str | None:
+        root = self.submitted_by and self.submitted_by.service_url
+        return f"{root}jobs/{self.id}" if root else None
 
     @property
     def shape_sets(self) -> list[list[InputTensor]]:

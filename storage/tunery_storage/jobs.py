@@ -1,11 +1,24 @@
 """Jobs as clients see them: from creation to deletion. `leases` has the workers' side."""
 
+import re
 import time
 import uuid
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, exc, exists, func, insert, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    cast,
+    delete,
+    exc,
+    exists,
+    func,
+    insert,
+    select,
+    update,
+)
 
 from tunery.constants import UNFINISHED, JobState
 from tunery.documents import InputTensor, JobPage, JobPageRequest, JobRequest, TuningSummary
@@ -19,6 +32,7 @@ from tunery_storage.files import hold, release
 from tunery_storage.job_rows import JobRow, Origin, job_not_found
 from tunery_storage.paging import read_page
 from tunery_storage.release_moves import release_job
+from tunery_storage.searching import contains, field_of, pattern_for
 from tunery_storage.tables import jobs, release_jobs
 from tunery_storage.uploads import Uploads
 
@@ -126,9 +140,36 @@ class Jobs:
         return JobRow.model_validate(row) if row else None
 
     def page(self, project: str, request: JobPageRequest) -> JobPage:
-        wanted = request.model_dump(include={"state"}, exclude_none=True)
-        rows, following = read_page(self._database, jobs, request, project=project, **wanted)
+        wanted = self._conditions(project, request)
+        rows, following = read_page(self._database, jobs, request, *wanted, project=project)
         return JobPage(jobs=[JobRow.model_validate(row).public() for row in rows], next=following)
+
+    def _conditions(self, project: str, wanted: JobPageRequest) -> Iterator[ColumnElement[bool]]:
+        if wanted.state:
+            yield jobs.c.state == wanted.state
+        if wanted.model:
+            yield field_of(jobs.c.request, "model") == wanted.model
+        if wanted.name:
+            yield contains(jobs.c.model_name, wanted.name)
+        if wanted.target:
+            is_asked_for = contains(field_of(jobs.c.request, "target"), wanted.target)
+            yield is_asked_for | self._has_hardware_named(project, wanted.target)
+
+    def _has_hardware_named(self, project: str, text: str) -> ColumnElement[bool]:
+        """That name is not stored. But a project's jobs have few kinds of hardware between them."""
+        stored, pattern = cast(jobs.c.hardware, Text), re.compile(pattern_for(text))
+        query = select(stored).where(jobs.c.project == project, stored != "null").distinct()
+        with self._database.transaction() as connection:
+            kinds = connection.scalars(query).all()
+        return stored.in_(
+            [k for k in kinds if pattern.search(Hardware.model_validate_json(k).name)]
+        )
+
+    def last_with_file(self, project: str, sha256: str) -> str | None:
+        """The id of the latest job that has it."""
+        has_it = cast(jobs.c.artifacts, Text).contains(f'"{sha256}"', autoescape=True)
+        rows, _ = read_page(self._database, jobs, JobPageRequest(limit=1), has_it, project=project)
+        return rows[0].id if rows else None
 
     def count_queued(self, project: str) -> int:
         query = select(func.count()).where(jobs.c.project == project, jobs.c.state == "queued")

@@ -2,13 +2,25 @@
 
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, exists, select, update
 
 from tunery.documents import Model, PageRequest
 from tunery_storage.database import Database, upsert_into
+from tunery_storage.model_overviews import ModelOverview, add_jobs, add_releases
+from tunery_storage.paging import read_page
+from tunery_storage.searching import contains, field_of
 from tunery_storage.tables import model_names, models
 from tunery_storage.uploads import Stored, Uploads
+
+
+def _is_named(text: str) -> ColumnElement[bool]:
+    """An upload of an earlier release has its name in its document alone."""
+    name = model_names.c
+    is_its_own = (name.project == models.c.project) & (name.model == models.c.id)
+    has_name = exists().where(is_its_own, contains(name.name, text))
+    return has_name | contains(field_of(models.c.document, "name"), text)
 
 
 class Models(Uploads[Model]):
@@ -40,6 +52,35 @@ class Models(Uploads[Model]):
         found, following = super().page(project, request)
         self._fill_in_names(project, found)
         return found, following
+
+    def overviews(
+        self, project: str, request: PageRequest, most_jobs: int, name: str | None = None
+    ) -> tuple[list[ModelOverview], str | None]:
+        """A page of those that have `name` as part of a name, and the next page's `after`."""
+        return self._overviews(project, request, most_jobs, *([_is_named(name)] if name else []))
+
+    def overview(self, project: str, model_id: str, most_jobs: int) -> ModelOverview:
+        found, _ = self._overviews(project, PageRequest(), most_jobs, models.c.id == model_id)
+        if not found:
+            raise self._not_found(model_id)
+        return found[0]
+
+    def _overviews(
+        self, project: str, request: PageRequest, most_jobs: int, *conditions: ColumnElement[bool]
+    ) -> tuple[list[ModelOverview], str | None]:
+        rows, following = read_page(self._database, models, request, *conditions, project=project)
+        by_model = {
+            row.id: ModelOverview(
+                Model.model_validate(row.document), datetime.fromtimestamp(row.created_at, UTC)
+            )
+            for row in rows
+        }
+        if by_model:
+            self._fill_in_names(project, [each.model for each in by_model.values()])
+            with self._database.transaction() as connection:
+                add_jobs(connection, project, by_model, most_jobs)
+                add_releases(connection, project, by_model)
+        return list(by_model.values()), following
 
     def _fill_in_names(self, project: str, found: Sequence[Model]) -> None:
         names: dict[str, list[str]] = {model.id: [] for model in found}

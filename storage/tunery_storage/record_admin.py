@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import delete, select
+from sqlalchemy import Connection, delete, select
 
 from tunery.documents.records import (
     BestRecord,
@@ -21,13 +21,13 @@ from tunery.documents.records import (
     RecordPageRequest,
     WorkloadRecords,
 )
-from tunery_common.records import PLAN, Entry, History, Record, fastest_first, pick_best
+from tunery_common.records import PLAN, Effort, Entry, History, Record, fastest_first, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database
-from tunery_storage.records import add_entry, as_stored, read_history
+from tunery_storage.records import add_entry, as_stored
 
 # For each transaction. Long ones would hold up the jobs that run meanwhile.
-_WORKLOADS_AT_ONCE, _LINES_AT_ONCE = 20, 200
+_WORKLOADS_AT_ONCE, _LISTED_AT_ONCE, _LINES_AT_ONCE = 20, 101, 200
 
 _workload = tables.workloads.c
 
@@ -46,9 +46,8 @@ class RecordAdmin:
         self._database = database
 
     def page(self, project: str, request: RecordPageRequest) -> RecordPage:
-        found = list(
-            itertools.islice(self._walk(project, request, request.after), request.limit + 1)
-        )
+        walk = self._walk(project, request, request.after, min(request.limit + 1, _LISTED_AT_ONCE))
+        found = list(itertools.islice(walk, request.limit + 1))
         shown = list(map(_summary, found[: request.limit]))
         return RecordPage(workloads=shown, next=shown[-1].key if found[request.limit :] else None)
 
@@ -103,23 +102,36 @@ class RecordAdmin:
         best = filter(None, (pick_best(stored.history.records) for stored in plans))
         return {(swap.key, swap.use) for plan in best for swap in plan.swaps}
 
-    def _walk(self, project: str, wanted: RecordFilter, after: str = "") -> Iterator[_Stored]:
+    def _walk(
+        self, project: str, wanted: RecordFilter, after: str = "", at_once: int = _WORKLOADS_AT_ONCE
+    ) -> Iterator[_Stored]:
         query = select(tables.workloads).where(_workload.project == project, *_conditions(wanted))
-        query = query.order_by(_workload.key).limit(_WORKLOADS_AT_ONCE)
+        query = query.order_by(_workload.key).limit(at_once)
         while True:
             with self._database.transaction() as connection:
-                found = [
-                    _Stored(
-                        Entry.model_validate(row.document),
-                        read_history(connection, [project], row.key),
-                        row.updated_at,
-                    )
-                    for row in connection.execute(query.where(_workload.key > after)).all()
-                ]
+                rows = connection.execute(query.where(_workload.key > after)).all()
+                histories = _histories(connection, project, [row.key for row in rows])
+            found = [
+                _Stored(Entry.model_validate(row.document), histories[row.key], row.updated_at)
+                for row in rows
+            ]
             if not found:
                 return
             yield from found
             after = found[-1].subject.key
+
+
+def _histories(connection: Connection, project: str, keys: list[str]) -> dict[str, History]:
+    found = {key: History(records=[], settled_at=[]) for key in keys}
+    records, settlements = (
+        select(table).where(table.c.project == project, table.c.key.in_(keys))
+        for table in (tables.records, tables.settlements)
+    )
+    for row in connection.execute(records.order_by(tables.records.c.config)):
+        found[row.key].records.append(Record.model_validate(row.document))
+    for row in connection.execute(settlements.order_by(tables.settlements.c.effort)):
+        found[row.key].settled_at.append(Effort.model_validate_json(row.effort))
+    return found
 
 
 def _conditions(wanted: RecordFilter) -> Iterator[Any]:

@@ -1,9 +1,10 @@
 """Releases as clients see them. `release_moves` has the rules by which they move."""
 
-import contextlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from sqlalchemy import Connection, delete, exists, select
+from sqlalchemy import Connection, Row, delete, exists, select, tuple_
 
 from tunery.documents.releases import (
     HistoryPage,
@@ -19,16 +20,16 @@ from tunery.documents.releases import (
     ReleaseTarget,
     Rollback,
 )
-from tunery.errors import ConflictError, NotFoundError
+from tunery.errors import ConflictError
 from tunery_storage.database import Database
+from tunery_storage.job_rows import JobRow
 from tunery_storage.release_moves import (
     LockedRelease,
     Mover,
-    Versions,
     release_not_found,
     version_not_found,
 )
-from tunery_storage.tables import release_jobs, release_moves, releases
+from tunery_storage.tables import jobs, release_jobs, release_moves, releases
 
 _move, _kept = release_moves.c, release_jobs.c
 
@@ -42,16 +43,13 @@ class Releases:
             return _read(connection, project, reference)
 
     def page(self, project: str, request: ReleasePageRequest) -> ReleasePage:
-        query = select(releases.c.name).filter_by(project=project).order_by(releases.c.name)
+        query = select(releases).filter_by(project=project).order_by(releases.c.name)
         query = query.where(releases.c.name > request.after) if request.after else query
-        found = []
         with self._database.transaction() as connection:
-            names = connection.scalars(query.limit(request.limit + 1)).all()
-            for name in names[: request.limit]:
-                with contextlib.suppress(NotFoundError):  # It has just been deleted.
-                    found.append(_read(connection, project, Reference(name)))
-        following = names[request.limit - 1] if names[request.limit :] else None
-        return ReleasePage(releases=found, next=following)
+            rows = connection.execute(query.limit(request.limit + 1)).all()
+            shown = rows[: request.limit]
+            found = _read_versions(connection, project, [(row, row.version) for row in shown])
+        return ReleasePage(releases=found, next=shown[-1].name if rows[request.limit :] else None)
 
     def history(self, project: str, name: str, request: HistoryRequest) -> HistoryPage:
         is_kept = exists().where(*(_kept[n] == _move[n] for n in ("project", "release", "version")))
@@ -111,32 +109,58 @@ class Releases:
 
 
 def _read(connection: Connection, project: str, reference: Reference) -> Release:
-    name, versions = reference.name, Versions(connection, project, reference.name)
+    name = reference.name
     row = connection.execute(select(releases).filter_by(project=project, name=name)).first()
     if row is None:
         raise release_not_found(name)
     version = row.version if reference.version is None else reference.version
-    moves = select(release_moves).filter_by(**versions.place, version=version)
-    move = connection.execute(moves.order_by(_move.number.desc()).limit(1)).first()
-    if move is None or not (by_target := versions.jobs_of(version)):
+    if not (found := _read_versions(connection, project, [(row, version)])):
         raise version_not_found(name, version, row.last_version)
-    return Release(
+    return found[0]
+
+
+def _read_versions(
+    connection: Connection, project: str, wanted: Sequence[tuple[Row[Any], int]]
+) -> list[Release]:
+    """Of each release's row, one version. One that has been pruned or deleted is left out."""
+    keys = [(row.name, version) for row, version in wanted]
+    replaced_is_kept = exists().where(
+        _kept.project == project, _kept.release == _move.release, _kept.version == _move.replaced
+    )
+    moves = select(release_moves, replaced_is_kept.label("replaced_is_kept")).order_by(_move.number)
+    moves = moves.where(_move.project == project, tuple_(_move.release, _move.version).in_(keys))
+    last_moves, previous = {}, {}
+    for move in connection.execute(moves):
+        last_moves[move.release] = move
+        if move.action == "promoted" and move.replaced_is_kept:
+            previous[move.release] = move.replaced
+    held = select(_kept.release, _kept.target, jobs).join(jobs, jobs.c.id == _kept.job)
+    held = held.where(_kept.project == project, tuple_(_kept.release, _kept.version).in_(keys))
+    targets = defaultdict[str, list[ReleaseTarget]](list)
+    for each in connection.execute(held.order_by(_kept.target)):
+        targets[each.release].append(_target(each.target, JobRow.model_validate(each)))
+    return [
+        Release(
+            name=row.name,
+            version=version,
+            current=row.version,
+            previous=previous.get(row.name),
+            targets=targets[row.name],
+            moved_at=last_moves[row.name].moved_at,
+            moved_by=last_moves[row.name].moved_by,
+        )
+        for row, version in wanted
+        if row.name in last_moves and row.name in targets
+    ]
+
+
+def _target(name: str, job: JobRow) -> ReleaseTarget:
+    return ReleaseTarget(
         name=name,
-        version=version,
-        current=row.version,
-        previous=versions.before(version),
-        targets=[
-            ReleaseTarget(
-                name=target,
-                hardware=job.target,
-                job=job.id,
-                model=job.request.model,
-                model_name=job.model_name,
-                latency_ms=job.latency_ms,
-                files=list(job.artifacts or ()),
-            )
-            for target, job in by_target.items()
-        ],
-        moved_at=move.moved_at,
-        moved_by=move.moved_by,
+        hardware=job.target,
+        job=job.id,
+        model=job.request.model,
+        model_name=job.model_name,
+        latency_ms=job.latency_ms,
+        files=list(job.artifacts or ()),
     )

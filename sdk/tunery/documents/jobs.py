@@ -199,7 +199,20 @@ class JobLog(BaseModel):
 
 
 class JobPageRequest(PageRequest):
+    """A job must match every field that is given."""
+
     state: JobState | None = None
+    name: str | None = Field(
+        default=None,
+        max_length=LONGEST_NAME,
+        description="Part of the job's `model_name`, in any case.",
+    )
+    target: str | None = Field(
+        default=None,
+        max_length=LONGEST_NAME,
+        description="Part of the name of its target, as asked for or as resolved, in any case.",
+    )
+    model: str | None = Field(default=None, max_length=LONGEST_NAME, description="A model's id.")
 
 
 class JobPage(Page):

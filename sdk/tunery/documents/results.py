@@ -71,7 +71,9 @@ class Speed(BaseModel):
         default=None, description="The inputs' shapes for `latency_ms` and for these times."
     )
     onnxruntime_ms: float | None = None
-    speedup: float | None = Field(default=None, description="Over ONNX Runtime.")
+    speedup: float | None = Field(
+        default=None, description="Over ONNX Runtime: its time, over the artifact's."
+    )
     not_compared: str | None = Field(default=None, description="Why there is no `speedup`.")
     untuned_ms: float | None = Field(default=None, description="With default kernels alone.")
     tuning_gain: float | None = Field(default=None, description="Over that untuned build.")

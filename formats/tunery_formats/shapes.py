@@ -14,6 +14,7 @@ from tunery.documents import (
 )
 from tunery.documents.tensors import STRING
 from tunery.errors import InputError, ShapeRequiredError, quoted, some
+from tunery_common.field_errors import FieldError, blaming
 from tunery_formats.mxnet.params import DTYPES
 from tunery_formats.size_names import Axis, named_sizes
 from tunery_formats.typical_sizes import typical_sizes
@@ -35,10 +36,12 @@ def resolve_shape_sets(
     sampled = {array.name: array.shape for array in samples.inputs} if samples else {}
     if all(_misfits(sampled, shapes) for shapes in wanted):
         name = _misfits(sampled, wanted[0])[0]
-        raise InputError(
+        raise FieldError(
             "invalid_samples",
             f"Sample {name!r} has shape {sampled[name]}, but the job asks for "
             f"{_listed(wanted[0][name])}. Make them agree, or leave the shape out.",
+            "shapes",
+            name,
         )
     named = {*sampled, *(name for shapes in wanted for name in shapes)}
     optional = [spec for spec in model.optional_inputs or () if spec.name in named]
@@ -108,19 +111,19 @@ def _declared_shapes(
     """Where the model has no rank, the request or the samples give it."""
     ranks = {name: len(shape) for name, shape in (*sampled.items(), *wanted.items())}
     if unknown := [spec for spec in specs if spec.shape is None and spec.name not in ranks]:
-        cause = (
-            f"The model does not say what shape {quoted(spec.name for spec in unknown)} must have."
-        )
+        cause = f"The model does not say what shape {some([s.name for s in unknown])} must have."
         raise ShapeRequiredError(cause, unknown[0].name, unknown[0].example_shape)
     for spec in specs:
         if spec.name in wanted:
-            _check_fit(spec, wanted[spec.name])
+            with blaming("shapes", spec.name):
+                check_shape(spec, wanted[spec.name])
         if spec.name in sampled:
-            _check_fit(spec, [SizeRange(size, size) for size in sampled[spec.name]])
+            with blaming("samples", "inputs"):
+                check_shape(spec, [SizeRange(size, size) for size in sampled[spec.name]])
     return {s.name: (None,) * ranks[s.name] if s.shape is None else tuple(s.shape) for s in specs}
 
 
-def _check_fit(spec: TensorSpec, shape: Sequence[SizeRange]) -> None:
+def check_shape(spec: TensorSpec, shape: Sequence[SizeRange]) -> None:
     if spec.shape is not None and (
         len(shape) != len(spec.shape)
         or any(
@@ -176,10 +179,10 @@ def _with_types(
     def typed(spec: TensorSpec) -> TensorSpec:
         dtype = chosen.get(spec.name, spec.dtype)
         if dtype not in DTYPES:
-            raise InputError(
-                "invalid_dtype",
-                f"{spec.name!r} cannot be {dtype!r}. MXNet has {', '.join(DTYPES)}.",
-            )
+            role = "inputs" if spec in model.inputs else "outputs"
+            path = ("dtypes", spec.name) if spec.name in dtypes else ("samples", role)
+            message = f"{spec.name!r} cannot be {dtype!r}. MXNet has {', '.join(DTYPES)}."
+            raise FieldError("invalid_dtype", message, *path)
         return spec.model_copy(update={"dtype": dtype})
 
     inputs, outputs = (list(map(typed, specs)) for specs in (model.inputs, model.outputs))
@@ -191,7 +194,7 @@ def _check_names(model: Model, names: Iterable[str]) -> None:
     if unknown := [name for name in names if name not in inputs]:
         raise InputError(
             "unknown_input",
-            f"The model has no input {quoted(unknown)}. Its inputs are {quoted(inputs)}."
+            f"The model has no input {quoted(unknown)}. Its inputs are {some(inputs, 12)}."
             + _optional_inputs(model),
         )
 
@@ -210,12 +213,22 @@ def _check_samples(model: Model, samples: Samples) -> None:
             continue
         dtypes = {spec.name: spec.dtype for spec in specs}
         optional = model.optional_inputs if role == "inputs" else None
-        needed = dtypes.keys() - {spec.name for spec in optional or ()}
-        if not needed <= {array.name for array in arrays} <= dtypes.keys():
-            raise InputError(
-                "invalid_samples",
-                f"The sample {role} are named {quoted(array.name for array in arrays)}, but the "
-                f"model's are {quoted(dtypes)}. Save one array under each of the model's names.",
-            )
-        for array in arrays:
-            check_sample_type(array.name, array.dtype, dtypes[array.name])
+        spare = {spec.name for spec in optional or ()}
+        with blaming("samples", role):
+            _check_sample_names(role, [array.name for array in arrays], list(dtypes), spare)
+            for array in arrays:
+                check_sample_type(array.name, array.dtype, dtypes[array.name])
+
+
+def _check_sample_names(role: str, given: list[str], known: list[str], optional: set[str]) -> None:
+    """It names only those that are wrong, since a decoder has dozens."""
+    missing = [name for name in known if name not in given and name not in optional]
+    extra = [name for name in given if name not in known]
+    faults = [f"lack {some(missing)}"] * bool(missing)
+    faults += [f"have {some(extra)}, which the model does not"] * bool(extra)
+    if faults:
+        raise InputError(
+            "invalid_samples",
+            f"The sample {role} {', and '.join(faults)}. "
+            f"Save one array under the name of each of the model's {role}.",
+        )

@@ -5,7 +5,9 @@ import os
 import random
 import re
 import signal
+import time
 from dataclasses import replace
+from datetime import UTC, datetime
 from html import unescape
 
 import pytest
@@ -17,6 +19,7 @@ from tests.sized_models import BATCH, LENGTH, sized_source, text_model
 from tunery.arrays import write_npz
 from tunery.documents import Speed
 from tunery.documents.manifest import CurvePoint
+from tunery.documents.manifest import Graph as GraphFile
 from tunery_common.cores import Cores
 from tunery_common.settings import lock_dir
 from tunery_compiler import pipeline
@@ -26,6 +29,7 @@ from tunery_compiler.measuring.artifact_race import slower_than_peer
 from tunery_compiler.measuring.executor import LocalExecutor
 from tunery_compiler.packing import charts
 from tunery_compiler.packing.pack import PackOptions
+from tunery_compiler.packing.report import ReportedJob, render_report
 from tunery_compiler.tuning import driver
 from tunery_compiler.tuning.curve import Curve
 from tunery_compiler.tuning.tasks import Task
@@ -65,6 +69,16 @@ def test_it_has_every_kernel_with_its_nodes_and_arithmetic_and_needs_no_other_fi
     assert [manifest.findings.curve[n].trials for n in (0, -1)] == [0, 4]
     page = (folder / "report.html").read_text()
     assert "<path" in page and not re.search(r"<script|src=|url\(|href=\"(?!data:)", page)
+
+    graph, before = GraphFile.model_validate_json((folder / "graph.json").read_bytes()), time.time()
+    linked, named = (
+        render_report(manifest, graph, ReportedJob("abc", url))
+        for url in ("https://h/jobs/abc", None)
+    )
+    assert '<a href="https://h/jobs/abc">Job abc</a>' in linked
+    assert "Job abc" in named and "<a " not in named
+    date = datetime.fromisoformat(re.search(r'<time datetime="(.*?)"', linked)[1])
+    assert date.tzinfo == UTC and int(before) <= date.timestamp() <= time.time()
 
 
 def test_the_untuned_build_is_raced_or_else_estimated_and_says_which(layer, tmp_path):

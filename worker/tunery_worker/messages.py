@@ -55,6 +55,8 @@ class Assignment(BaseAssignment):
     spent: TuningSummary  # By earlier attempts.
     verify_only: bool
     model_name: str | None
+    job_id: str | None = None  # These two are for the report.
+    job_url: str | None = None
     memory_cap: int
     output: Path
 

@@ -7,7 +7,7 @@ from tunery_common.hardware import Hardware
 from tunery_common.runtimes import RuntimeFiles, why_no_bundle
 from tunery_compiler.building.manifest import ManifestWriter
 from tunery_compiler.packing.bundle import write_bundle
-from tunery_compiler.packing.report import render_report
+from tunery_compiler.packing.report import ReportedJob, render_report
 
 
 @dataclass(frozen=True)
@@ -17,14 +17,16 @@ class PackOptions:
     model_name: str | None
     runtime: RuntimeFiles | None
     memory_cap: int
+    job: ReportedJob | None = None
 
 
-def pack(writer: ManifestWriter, hardware: Hardware, runtime: RuntimeFiles | None) -> None:
-    folder = writer.folder
+def pack(writer: ManifestWriter, hardware: Hardware, options: PackOptions) -> None:
+    folder, runtime = writer.folder, options.runtime
     graph = Graph.model_validate_json((folder / GRAPH).read_bytes())
     if runtime is None:
         writer.add_warning(why_no_bundle(hardware))
-    (folder / REPORT).write_text(render_report(writer.manifest, graph), "utf-8", "replace")
+    report = render_report(writer.manifest, graph, options.job)
+    (folder / REPORT).write_text(report, "utf-8", "replace")
     writer.add_file(REPORT)
     (folder / BUNDLE).unlink(missing_ok=True)
     if runtime is not None:

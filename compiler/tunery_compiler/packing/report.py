@@ -1,6 +1,8 @@
 """Renders report.html, which needs no script and no other file."""
 
 from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,10 +12,17 @@ from tunery.documents import describe_shapes, open_sizes_of
 from tunery.documents.manifest import Graph, Manifest
 from tunery_common import accuracy_words
 from tunery_common.quantities import in_digits
+from tunery_common.verification_words import verification_facts
 from tunery_compiler.packing.charts import plan_chart, tuning_chart
 
 
-def render_report(manifest: Manifest, graph: Graph) -> str:
+@dataclass(frozen=True)
+class ReportedJob:
+    id: str
+    url: str | None  # That of its page. A command with no server has none.
+
+
+def render_report(manifest: Manifest, graph: Graph, job: ReportedJob | None = None) -> str:
     findings, accuracy = manifest.findings, manifest.accuracy
     assert findings is not None
     nodes: dict[str, list[list[str]]] = defaultdict(list)  # For each kernel and call.
@@ -30,6 +39,9 @@ def render_report(manifest: Manifest, graph: Graph) -> str:
     has_curve = findings.curve and findings.curve[0].kernels_ms
     return templates.get_template("report.html").render(
         **dict(manifest),
+        job=job,
+        date=datetime.now(UTC),
+        checked=verification_facts(manifest.verification),
         variants=graph.variants,
         nodes=nodes,
         chart=tuning_chart(findings.curve) if has_curve else None,

@@ -1,5 +1,6 @@
 """Who is calling, and what they may do. Every route is guarded unless it says otherwise."""
 
+import contextlib
 import ipaddress
 import os
 import pwd
@@ -12,7 +13,7 @@ from flask import Flask, g, request
 from structlog.contextvars import bind_contextvars
 
 from tunery.documents.releases import Actor
-from tunery_api.problems import StatusError
+from tunery_api.problems import StatusError, wants_page
 from tunery_api.public_url import SENT_HOST
 from tunery_common.roles import DEFAULT_PROJECT, Role
 from tunery_storage.store import Store
@@ -101,11 +102,18 @@ def guard_routes(app: Flask, store: Store, is_private: bool, is_owner: OwnerChec
             g.caller = _OWNER
             return
         authenticator.check_origin()
-        if permission is not None:
+        if _is_unknown_page():  # Its error needs no token, but the page shows who is signed in.
+            with contextlib.suppress(StatusError):
+                g.caller = authenticator.caller()
+        elif permission is not None:
             g.caller = authenticator.caller()
             bind_contextvars(project=g.caller.project)
             rate_limit.admit(g.caller.project)
             require(permission)
+
+
+def _is_unknown_page() -> bool:
+    return request.routing_exception is not None and wants_page()
 
 
 def is_loopback(host: str) -> bool:
@@ -125,7 +133,8 @@ class _Authenticator:
     def caller(self) -> Caller:
         """Of a request that has passed `check_origin`."""
         scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-        cookie = request.cookies.get(TOKEN_COOKIE) if request.blueprint == PAGES else None
+        is_page = request.blueprint == PAGES or _is_unknown_page()
+        cookie = request.cookies.get(TOKEN_COOKIE) if is_page else None
         # Cookies know no ports, so with no tokens here it is that of another service on this host.
         if cookie and self._asks_for_tokens():
             scheme, secret = "bearer", cookie

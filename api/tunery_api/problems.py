@@ -5,7 +5,7 @@ from http import HTTPStatus
 from typing import Any
 
 from apiflask import APIFlask, HTTPError
-from flask import Response, g
+from flask import Response, g, request
 from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException
 
@@ -49,6 +49,13 @@ def problem(status: int, code: str, detail: str) -> Response:
     document = Problem(title=HTTPStatus(status).phrase, status=status, detail=printable, code=code)
     headers = {"Retry-After": str(_RETRY_AFTER_S)} if status in (429, 503) else {}
     return Response(document.model_dump_json(), status, headers, content_type=MEDIA_TYPE)
+
+
+def wants_page() -> bool:
+    """Whether it is a browser's request, whose errors `pages.responses` turns into pages."""
+    best = request.accept_mimetypes.best_match([MEDIA_TYPE, "application/json", "text/html"])
+    # Java's own HTTP client asks for HTML by default.
+    return best == "text/html" and not request.user_agent.string.startswith("Java/")
 
 
 def register_problems(app: APIFlask) -> None:

@@ -1,7 +1,7 @@
 """From a request to a stored job, for the API and the pages alike."""
 
 import numpy as np
-from flask import g
+from flask import g, request
 from structlog.contextvars import bind_contextvars
 
 from tunery.constants import TuningDefaults
@@ -15,11 +15,12 @@ from tunery.documents import (
     check_idempotency_key,
 )
 from tunery.errors import InputError
-from tunery_api.context import dispatcher, project, store
+from tunery_api.context import dispatcher, is_private, project, store
 from tunery_api.ingestion import shown_name, with_optional_inputs
 from tunery_api.problems import StatusError
 from tunery_api.targets import resolve_target
 from tunery_common import plugins
+from tunery_common.field_errors import blaming
 from tunery_common.keys import json_digest
 from tunery_common.scratch import scratch_folder
 from tunery_common.target_options import check_sizes_for_target, request_for_target
@@ -29,14 +30,16 @@ from tunery_formats.calibration.stored import INDEX_FILE
 from tunery_formats.shapes import resolve_shape_sets
 from tunery_storage.builds import Hit, build_key
 from tunery_storage.files import BlobRemoved
-from tunery_storage.job_rows import JobRow, Origin
+from tunery_storage.job_rows import JobRow, Origin, Submitter
 from tunery_storage.jobs import KeyTaken
 from tunery_storage.workers import WorkerStatus
 
 
 def submit(wanted: JobRequest, idempotency_key: str | None = None) -> JobRow:
     """With a key that was used before, it gives that job as it is now."""
-    origin = Origin(request_id=g.request_id, submitted_by=g.caller.actor)
+    address = None if is_private() else request.url_root
+    submitter = Submitter(**dict(g.caller.actor), service_url=address)
+    origin = Origin(request_id=g.request_id, submitted_by=submitter)
     if idempotency_key is not None:
         origin.idempotency_key = check_idempotency_key(idempotency_key)
         origin.request_digest = request_digest(wanted)
@@ -108,7 +111,8 @@ def _within_budget_limit(wanted: JobRequest) -> JobRequest:
     if (options.trials == 0 or options.is_automatic) and not wanted.searches_precisions:
         return wanted
     if options.budget_s is not None:
-        limits.check("budget_s", options.budget_s, f"The budget is {options.budget_s:,g} s")
+        with blaming("tuning", "budget_s"):
+            limits.check("budget_s", options.budget_s, f"The budget is {options.budget_s:,g} s")
     if options.fixed_budget_s <= limits.budget_s:
         return wanted
     tuning = wanted.tuning.model_copy(update={"budget_s": limits.budget_s})
@@ -118,7 +122,8 @@ def _within_budget_limit(wanted: JobRequest) -> JobRequest:
 def _check_tensors(shape_sets: list[list[InputTensor]]) -> None:
     limits = store().settings.limits
     for spec in (spec for inputs in shape_sets for spec in inputs):
-        limits.check_tensor(spec.name, spec.typical_shape, np.dtype(spec.dtype).itemsize)
+        with blaming("shapes", spec.name):
+            limits.check_tensor(spec.name, spec.typical_shape, np.dtype(spec.dtype).itemsize)
 
 
 def _check_calibration(index: FileDigest, shape_sets: list[list[InputTensor]]) -> None:

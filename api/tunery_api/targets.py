@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from tunery.constants import CUDA, HOST
 from tunery.documents import DeviceInfo, TargetInfo
@@ -13,6 +13,8 @@ from tunery_common.targets import NamedTarget, unknown_target
 from tunery_storage.workers import Host, WorkerStatus
 
 _Offer = tuple[Hardware, WorkerStatus]
+
+_GLANCE_S = 0.5
 
 
 def resolve_target(
@@ -59,6 +61,19 @@ def list_targets(
     with ThreadPoolExecutor(len(named) or 1) as pool:  # So that silent trackers' waits overlap.
         others = pool.map(lambda target: _with_devices(target, workers, surveying), named.values())
     return [*aliases.values(), *own.values(), *others]
+
+
+def targets_without_devices(named: Mapping[str, NamedTarget]) -> set[str]:
+    """Those whose tracker has none now, or is down. A form must not wait for one that is slow."""
+    pool = ThreadPoolExecutor(len(named) or 1)
+    asked = {
+        pool.submit(listing, devices.tracker, devices.key): name
+        for name, target in named.items()
+        if (devices := target.setup.devices)
+    }
+    pool.shutdown(wait=False)
+    answered, _ = wait(asked, _GLANCE_S)
+    return {asked[each] for each in answered if each.exception() or not each.result().registered}
 
 
 def _offers(worker_statuses: list[WorkerStatus]) -> list[_Offer]:

@@ -12,6 +12,7 @@ from tests.stored import add_model, new_job, succeeded_job
 from tunery.documents import Model, TensorSpec
 from tunery_common.record_files import as_line
 
+BROWSER = {"Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"}
 OPEN = {"/sign-in", "/sign-out", "/theme.css"}
 
 

@@ -7,6 +7,7 @@ value that follows from cookies which no other site can read.
 import hmac
 import secrets
 from collections.abc import Mapping
+from typing import Any
 
 from flask import Response, g, request
 from markupsafe import Markup
@@ -17,6 +18,12 @@ from tunery_api.problems import StatusError
 _COOKIE, _FIELD = "tunery_csrf", "csrf"
 # They stream their files to disk, and call `check_fields` themselves.
 _UPLOADS = ("pages.upload_model", "pages.create_job")
+_SIGNING = ("pages.sign_in", "pages.sign_out")
+
+
+def cookie_options() -> dict[str, Any]:
+    path = request.script_root or "/"
+    return {"path": path, "secure": request.is_secure, "httponly": True, "samesite": "Lax"}
 
 
 def field() -> Markup:
@@ -26,21 +33,17 @@ def field() -> Markup:
 
 def set_cookie(response: Response) -> None:
     if "csrf_seed" in g and _COOKIE not in request.cookies:
-        response.set_cookie(
-            _COOKIE, g.csrf_seed, httponly=True, samesite="Lax", secure=request.is_secure
-        )
+        response.set_cookie(_COOKIE, g.csrf_seed, **cookie_options())
 
 
 def check_request() -> None:
     if request.method in ("GET", "HEAD", "OPTIONS"):
         return
-    # The first is right behind any proxy, but browsers send it only over HTTPS and to loopback.
-    if site := request.headers.get("Sec-Fetch-Site"):
-        is_ours = site == "same-origin"
-    else:
-        is_ours = request.origin is None or request.origin.partition("://")[2] == request.host
-    if not is_ours:
+    if (is_ours := _is_from_our_origin()) is False:
         raise _forged()
+    # A page may be older than the cookies, and signing in or out must work from it all the same.
+    if request.endpoint in _SIGNING and is_ours:
+        return
     if request.endpoint not in _UPLOADS:
         check_fields(request.form)
 
@@ -48,7 +51,16 @@ def check_request() -> None:
 def check_fields(form: Mapping[str, str]) -> None:
     seed, sent = request.cookies.get(_COOKIE), form.get(_FIELD, "")
     if not (seed and sent.isascii() and hmac.compare_digest(sent, _value(seed))):
-        raise _forged()
+        message = "This form was out of date, so nothing was done. Check it, and send it again."
+        raise StatusError(403, "invalid_form", message)
+
+
+def _is_from_our_origin() -> bool | None:
+    """None if the request does not say, as a browser's always does."""
+    # The first is right behind any proxy, but browsers send it only over HTTPS and to loopback.
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site == "same-origin"
+    return None if request.origin is None else request.origin.partition("://")[2] == request.host
 
 
 def _value(seed: str) -> str:
@@ -58,5 +70,5 @@ def _value(seed: str) -> str:
 
 
 def _forged() -> StatusError:
-    message = "This form is out of date, or came from another site. Reload its page, and try again."
-    return StatusError(403, "invalid_form", message)
+    message = "This form came from another site, so nothing was done. Open its page here instead."
+    return StatusError(403, "foreign_form", message)

@@ -1,12 +1,15 @@
 """The samples of a job's form. A browser forgets chosen files when the form comes back to it."""
 
 from collections.abc import Mapping
+from typing import Self
 
-from tunery.errors import InputError, quoted, some
+from tunery.errors import InputError, some
 from tunery_api.context import project, store
 from tunery_api.ingestion import SampleFile, add_samples, ingest_sample_files
-from tunery_api.multipart import Parts, wrong_parts
+from tunery_api.multipart import Parts
+from tunery_api.pages.forms import WHOLE_FORM, Form
 from tunery_formats.uploads import Upload
+from tunery_storage.job_rows import JobRow
 from tunery_storage.uploads import SAMPLE_INPUTS, SAMPLE_OUTPUTS
 
 _ROLES = (SAMPLE_INPUTS, SAMPLE_OUTPUTS)
@@ -28,44 +31,52 @@ class FormSamples:
         named = {f"{role}_name": name for role, name in self.names.items()}
         return {"samples": self._id, **named} if named else {}
 
-    def look_up(self, fields: Mapping[str, str]) -> None:
-        """Those that `fields` name. It stores nothing."""
-        names, files = _named(fields)
-        if lost := [name for role, name in names.items() if role not in files]:
-            raise _lost(lost)
-        self.names, self._id = names, fields.get("samples", "")
+    @classmethod
+    def of(cls, form: Form) -> Self:
+        """Those that the form names. It stores nothing."""
+        (names, files), samples = _named(form.values), cls()
+        for role in names.keys() - files.keys():
+            form.refuse(role, _lost(names[role]))
+        if names.keys() == files.keys():
+            samples.names, samples._id = names, form.text("samples") if names else ""
+        return samples
 
-    def take(self, fields: Mapping[str, str], parts: Parts) -> None:
-        """Those that the form had, with its changes. It keeps what is sound before it raises."""
-        (names, files), errors = _named(fields), list[InputError]()
-        for role in [role for role in names if f"remove_{role}" in fields]:
-            del names[role]
-        if lost := [names[role] for role in names if role not in files and role not in parts]:
-            errors.append(_lost(lost))
-        for role, uploads in parts.items():
-            try:
-                if role not in _ROLES:
-                    raise wrong_parts(parts, "parts named 'inputs' and 'outputs'")
-                if uploads[1:]:
-                    raise _several(uploads, role)
-                (files[role],) = ingest_sample_files(uploads)
-                names[role] = _printable(uploads[0].name)
-            except InputError as error:
-                errors.append(error)
+    def take(self, form: Form, parts: Parts) -> None:
+        """Those that the form had, with its changes. What is sound outlasts another's error."""
+        names, files = _named(form.values)
+        names = {role: name for role, name in names.items() if f"remove_{role}" not in form}
+        for role in names.keys() - files.keys() - parts.keys():
+            form.refuse(role, _lost(names[role]))
+        if parts.keys() - set(_ROLES):
+            form.refuse(WHOLE_FORM, "A file came in a field that this form does not have.")
+        for role in (role for role in _ROLES if role in parts):
+            with form.checking(role):
+                if parts[role][1:]:
+                    raise _several(parts[role], role)
+                (files[role],) = ingest_sample_files(parts[role])
+                names[role] = _printable(parts[role][0].name.rpartition("/")[2])
         if kept := [role for role in _ROLES if role in names and role in files]:
             self._id = add_samples(*(files[role] for role in kept)).id
             self.names = {role: names[role] for role in kept}
-        if errors:
-            raise InputError(errors[0].code, " ".join(error.message for error in errors))
 
-    def for_job(self) -> str | None:
+    def for_job(self, form: Form) -> str | None:
         if self.names and SAMPLE_INPUTS not in self.names:
-            raise InputError(
-                "invalid_samples",
+            form.refuse(
+                SAMPLE_INPUTS,
                 f"The outputs in {self.names[SAMPLE_OUTPUTS]!r} need the sample inputs that gave "
                 "them. Choose those too, or remove the outputs.",
             )
         return self._id or None
+
+
+def sample_values(job: JobRow) -> dict[str, str]:
+    """The fields that carry its samples, whose file names are not stored."""
+    if not (samples_id := job.request.samples):
+        return {}
+    stored = store().samples.find(project(), samples_id)
+    roles = stored.files if stored else [SAMPLE_INPUTS]
+    names = {f"{role}_name": f"the {role} of job {job.id[:8]}" for role in roles}
+    return {"samples": samples_id, **names}
 
 
 def _named(fields: Mapping[str, str]) -> tuple[dict[str, str], dict[str, SampleFile]]:
@@ -79,16 +90,15 @@ def _named(fields: Mapping[str, str]) -> tuple[dict[str, str], dict[str, SampleF
     return names, dict(zip(names, files, strict=False))
 
 
-def _lost(names: list[str]) -> InputError:
-    message = f"The service no longer has {quoted(names)}. Choose the samples again."
-    return InputError("samples_not_found", message)
+def _lost(name: str) -> str:
+    return f"The service no longer has {name!r}. Choose the samples again."
 
 
 def _several(uploads: list[Upload], role: str) -> InputError:
     return InputError(
         "invalid_samples",
         f"Cannot tell which of {some([upload.name for upload in uploads])} holds the sample "
-        f"{role}, so none was taken. Choose the samples below, one file in each field.",
+        f"{role}, so none was taken. Choose the samples here, one file in each field.",
     )
 
 

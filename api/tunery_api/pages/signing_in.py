@@ -8,24 +8,26 @@ from flask.typing import ResponseReturnValue
 from tunery_api.access import TOKEN_COOKIE, may, needs
 from tunery_api.context import store
 from tunery_api.pages.base import blueprint
+from tunery_api.pages.csrf import cookie_options
+from tunery_api.pages.forms import Form
 
 
 @blueprint.route("/sign-in", methods=["GET", "POST"])
 @needs(None)
 def sign_in() -> ResponseReturnValue:
+    form = Form(request.form)
     if request.method != "POST":
-        return render_template("sign_in.html")
-    secret = request.form.get("token", "").strip()
-    if (token := store().tokens.find(secret)) is None:
-        return render_template("sign_in.html", error="The token is unknown, or was revoked."), 403
-    if not may(token.role, "read"):
-        return render_template("sign_in.html", error=f"A {token.role} can read no pages."), 403
+        return render_template("sign_in.html", form=form)
+    if (token := store().tokens.find(secret := form.text("token"))) is None:
+        form.refuse("token", "The token is unknown, or was revoked.")
+    elif not may(token.role, "read"):
+        form.refuse("token", f"A {token.role} can read no pages.")
+    if form.errors:
+        return render_template("sign_in.html", form=form), 403
     wanted = request.args.get("next", "")
-    is_ours = re.fullmatch(r"/[\w-][\w/?&=%.+-]*", wanted, re.ASCII)  # Never another host.
+    is_ours = re.fullmatch(r"/[\w-][^\\\s]*", wanted) and wanted.isprintable()  # No other host.
     response = redirect(request.script_root + wanted if is_ours else url_for(".home"), 303)
-    response.set_cookie(
-        TOKEN_COOKIE, secret, httponly=True, samesite="Lax", secure=request.is_secure
-    )
+    response.set_cookie(TOKEN_COOKIE, secret, **cookie_options())
     return response
 
 
@@ -33,5 +35,5 @@ def sign_in() -> ResponseReturnValue:
 @needs(None)
 def sign_out() -> ResponseReturnValue:
     response = redirect(url_for(".sign_in"), 303)
-    response.delete_cookie(TOKEN_COOKIE)
+    response.delete_cookie(TOKEN_COOKIE, **cookie_options())
     return response

@@ -87,7 +87,7 @@ def compile_model(
             stages.enter("racing")
             add_findings(writer, model, tuned, executor, packing)
             stages.enter("packing")
-            pack(writer, target.hardware, packing)
+            pack(writer, target.hardware, packing.runtime, packing.job)
     return tuned.history.lookups()
 
 
@@ -109,7 +109,7 @@ def verify_again(
             source = narrowed_source(source, folder / NARROWED)
         verify(writer, source, _cases(source), executor, listener.verification)
     stages.enter("packing")
-    pack(writer, target.hardware, packing)
+    pack(writer, target.hardware, packing.runtime, packing.job)
 
 
 def _cases(source: Source) -> list[Case]:

@@ -26,7 +26,8 @@ from tunery_storage.store import Store
 DESKTOP, PHONE = {"width": 1200, "height": 800}, {"width": 360, "height": 700}
 MARKUP = '"><img src=x onerror=alert(1)></title>{{7*7}}'
 FILE_NAME = f"<b onclick=alert(1)>{'long' * 15}.onnx"
-REFUSED = "status of (403|404|422|502)|ERR_INTERNET_DISCONNECTED"  # As the tests mean them to be.
+# What the tests bring about. The last is the report's sandbox, which stops Playwright's listeners.
+REFUSED = "status of (403|404|422|502)|ERR_INTERNET_DISCONNECTED|Blocked script .*/report'"
 
 pytestmark = needs("chromium")
 expect.set_options(timeout=120_000)
@@ -113,7 +114,10 @@ def drop_folder(page, folder):
 def look_over(page, name):
     """What must hold of every page."""
     page.wait_for_load_state()
-    assert page.locator("h1").count() == 1 and page.locator("main img, [onclick]").count() == 0
+    assert (
+        page.locator("h1").count() == 1
+        and page.locator("main img, body script, [onclick]").count() == 0
+    )
     unlabelled = "all => all.filter(each => !each.labels.length).length"
     assert page.locator("input:not([type=hidden], [hidden]), select").evaluate_all(unlabelled) == 0
     for screen, size in {"phone": PHONE, "desktop": DESKTOP}.items():

@@ -20,12 +20,17 @@ class PackOptions:
     job: ReportedJob | None = None
 
 
-def pack(writer: ManifestWriter, hardware: Hardware, options: PackOptions) -> None:
-    folder, runtime = writer.folder, options.runtime
+def pack(
+    writer: ManifestWriter,
+    hardware: Hardware,
+    runtime: RuntimeFiles | None,
+    job: ReportedJob | None = None,
+) -> None:
+    folder = writer.folder
     graph = Graph.model_validate_json((folder / GRAPH).read_bytes())
     if runtime is None:
         writer.add_warning(why_no_bundle(hardware))
-    report = render_report(writer.manifest, graph, options.job)
+    report = render_report(writer.manifest, graph, job)
     (folder / REPORT).write_text(report, "utf-8", "replace")
     writer.add_file(REPORT)
     (folder / BUNDLE).unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from tunery_api.pages.base import blueprint, page_query
 from tunery_api.pages.layer_words import OPERATORS, describe_layer
 from tunery_api.targets import list_targets
 from tunery_api.waiting import with_waiting
+from tunery_storage.model_overviews import ModelOverview
 from tunery_storage.tables import POOL
 
 _JOBS_OF_A_MODEL, _NAMESAKES = 3, 5
@@ -35,7 +36,7 @@ def list_jobs() -> str:
     wanted = page_query(JobPageRequest)
     page, models = store().jobs.page(project(), wanted), store().models
     model = models.find(project(), wanted.model) if wanted.model else None
-    namesakes = []
+    namesakes: list[ModelOverview] = []
     if wanted.name and not page.jobs:  # Its jobs may have run under another of its names.
         namesakes, _ = models.overviews(project(), PageRequest(limit=_NAMESAKES), 0, wanted.name)
     return render_template(

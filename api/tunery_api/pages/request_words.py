@@ -51,7 +51,7 @@ def chosen_tuning(job: JobRow) -> dict[str, Any]:
 def request_facts(job: JobRow) -> list[tuple[str, list[str]]]:
     """Each label with its lines."""
     wanted = job.request
-    facts = {
+    facts: dict[str, list[str]] = {
         "Target": [wanted.target + f", which meant {job.target}" * (job.target != wanted.target)],
         "Threads": [_threads(job)],
         "Tuning budget": [_budget(wanted.tuning, has_no_device(job))],

@@ -1,22 +1,23 @@
 """Real nginx and PgBouncer on loopback, set up as the manual says."""
 
 from benchmarks.servers import PROGRAMS, Server
-from tests.documents import adapted, example, exported
+from tests.documents import adapted, exported
 
 
 class Nginx(Server):
     """Its port is known before the service's. Call `lead_to`, and then enter it."""
 
-    def __init__(self, certificate):
+    def __init__(self, certificate, settings, server):
+        """With the manual's script of settings, and its `server` block."""
         super().__init__()
+        self._settings, self._server = settings, server
         self._wrapper = self._not_as_root()
         for suffix in (".crt", ".key"):
             (self.folder / f"tls{suffix}").write_bytes(certificate.with_suffix(suffix).read_bytes())
         self.url = self.new_settings()["TUNERY_PUBLIC_URL"]
 
     def new_settings(self):
-        script = example("operating.md#behind-a-proxy")
-        return exported(adapted(script, {"ml.example": f"localhost:{self.port}"}))
+        return exported(adapted(self._settings, {"ml.example": f"localhost:{self.port}"}))
 
     def lead_to(self, service_url):
         ours = {
@@ -25,7 +26,7 @@ class Nginx(Server):
             "/etc/tunery": self.folder,
             "http://127.0.0.1:8000": service_url,
         }
-        server = adapted(example("operating.md#behind-a-proxy", 2), ours)
+        server = adapted(self._server, ours)
         kinds = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
         folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
         process = "daemon off; master_process off; pid pid; events {}"

@@ -14,6 +14,7 @@ from sqlalchemy import literal, select, text
 from benchmarks.service import running_service
 from tests.api.calls import client_of
 from tests.commands import tunery_command
+from tests.documents import example
 from tests.graphs import Graph, assert_matches_onnxruntime
 from tests.programs import needs
 from tests.proxies import Nginx, PgBouncer
@@ -33,7 +34,8 @@ def pgbouncer(postgres):
 @pytest.fixture(scope="module")
 def team(tmp_path_factory, certificate, pgbouncer):
     """The variables of a client, and a model of several megabytes with its inputs."""
-    folder, nginx = tmp_path_factory.mktemp("team"), Nginx(certificate)
+    manual = example("operating.md#behind-a-proxy"), example("operating.md#behind-a-proxy", 2)
+    folder, nginx = tmp_path_factory.mktemp("team"), Nginx(certificate, *manual)
     settings = nginx.new_settings() | pgbouncer.new_settings()
     token = tunery_command(folder / "home", "tokens", "create", **settings).stdout.strip()
     graph = Graph()

@@ -183,9 +183,17 @@ class Client(ReleaseCalls):
     def cancel(self, id: str) -> Job:
         return self._server.call("POST", f"{job_route(id)}/cancel", Job)
 
-    def jobs(self, state: JobState | None = None) -> Iterator[Job]:
-        """The project's jobs, the newest first."""
-        query = validated(JobPageRequest, {"state": state}).model_dump(exclude_none=True)
+    def jobs(
+        self,
+        state: JobState | None = None,
+        *,
+        name: str | None = None,
+        target: str | None = None,
+        model: str | None = None,
+    ) -> Iterator[Job]:
+        """The project's jobs that match, the newest first. `name` and `target` may be parts."""
+        wanted = {"state": state, "name": name, "target": target, "model": model}
+        query = validated(JobPageRequest, wanted).model_dump(exclude_none=True)
         for page in self._server.pages("/v1/jobs", JobPage, query):
             yield from page.jobs
 

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, delete, exc, exists, func, select, update
+from sqlalchemy import Connection, Row, delete, exc, exists, func, select, update
 
 from tunery.constants import UNFINISHED
 from tunery.documents import JobError, LogLine, TuningSummary
@@ -23,11 +24,18 @@ from tunery_storage.jobs import ended, succeeded
 from tunery_storage.records import add_entry
 from tunery_storage.release_moves import release_job
 from tunery_storage.tables import claims, jobs, tallies
+from tunery_storage.turns import Queues, has_ready_job, take_turn
 
 PRIVATE_QUEUE = "private"  # Run by the process that made the job, and by no worker.
 
 _QUEUED: dict[str, Any] = {"state": "queued", "stage": "queued"}
 _MOST_LOG_LINES = 500  # They lie in the row, which every look at the job reads.
+
+WorkOf = Callable[[JobRow], str | None]
+
+
+class _NotTaken(Exception):
+    """It ends a claim's transaction with nothing changed."""
 
 
 class LeaseLost(Exception):
@@ -129,38 +137,53 @@ class Leases:
         self._most_crashes = attempts
 
     def claim(
-        self,
-        job_id: str,
-        hardware: Hardware,
-        work_of: Callable[[JobRow], str | None] = lambda _: None,
+        self, job_id: str, hardware: Hardware, work_of: WorkOf = lambda _: None
     ) -> Lease | None:
-        """Take a queued job, if it is still there. One for a worker's CPU gets `hardware`.
+        """Take a job out of turn, if it is queued. One for a worker's CPU gets `hardware`.
 
         Of jobs with the same work only one runs at a time, so that the others become hits.
         """
-        with self._database.transaction() as connection:
-            row = connection.execute(select(jobs).filter_by(id=job_id, state="queued")).first()
-        if row is None:
-            return None
-        job = JobRow.model_validate(row)
-        if job.hardware is None or (job.hardware.is_local and not job.hardware.gpu):
-            job.hardware = hardware
-        waiting = update(jobs).filter_by(id=job_id, state="queued", attempts=job.attempts)
-        waiting = waiting.values(work=work_of(job))
-        job.state, job.stage, job.attempts = "running", "starting", job.attempts + 1
-        taken = waiting.values(
-            **job.model_dump(include={"state", "stage", "attempts", "hardware"}),
-            cores=own_cores().model_dump(),
-            search=None,  # Each attempt searches anew.
-            lease_expires_at=Now() + self._duration_s,
-        )
+        queued = select(jobs).filter_by(id=job_id, state="queued")
+        return self._claim(lambda connection: connection.execute(queued).first(), hardware, work_of)
+
+    def claim_next(
+        self, queues: Queues, hardware: Hardware, work_of: WorkOf = lambda _: None
+    ) -> Lease | None:
+        """Take the job whose turn it is, if any is ready."""
+        while True:
+            with self._database.transaction() as connection:  # An idle worker writes nothing.
+                if not has_ready_job(connection, queues):
+                    return None
+            if lease := self._claim(partial(take_turn, queues=queues), hardware, work_of):
+                return lease
+
+    def _claim(
+        self, choose: Callable[[Connection], Row[Any] | None], hardware: Hardware, work_of: WorkOf
+    ) -> Lease | None:
+        """What `choose` writes is undone unless its job is taken."""
         try:
             with self._database.transaction() as connection:
+                if (row := choose(connection)) is None:
+                    raise _NotTaken
+                job = JobRow.model_validate(row)
+                if job.hardware is None or (job.hardware.is_local and not job.hardware.gpu):
+                    job.hardware = hardware
+                waiting = update(jobs).filter_by(id=job.id, state="queued", attempts=job.attempts)
+                waiting = waiting.values(work=work_of(job))
+                job.state, job.stage, job.attempts = "running", "starting", job.attempts + 1
+                taken = waiting.values(
+                    **job.model_dump(include={"state", "stage", "attempts", "hardware"}),
+                    cores=own_cores().model_dump(),
+                    search=None,  # Each attempt searches anew.
+                    lease_expires_at=Now() + self._duration_s,
+                )
                 if connection.execute(taken).rowcount == 0:
-                    return None
+                    raise _NotTaken
                 if job.attempts == 1:
                     count(connection, counters.stage_time("queued", time.time() - job.created_at))
-        except exc.IntegrityError:
+        except _NotTaken:
+            return None
+        except exc.IntegrityError:  # An identical job runs. With its `work` set, this one follows.
             with self._database.transaction() as connection:
                 connection.execute(waiting)
             return None
@@ -198,16 +221,6 @@ class Leases:
         with self._database.transaction() as connection:
             connection.execute(delete(tallies).where(~is_unfinished))
             connection.execute(delete(claims).where(claims.c.expires_at < Now() - self._duration_s))
-
-    def oldest_waiting(self, queues: list[str]) -> str | None:
-        """The id of a job that does not wait for another with the same work."""
-        other = jobs.alias()
-        follows = exists().where(other.c.state == "running", other.c.work == jobs.c.work)
-        query = select(jobs.c.id).where(
-            jobs.c.state == "queued", jobs.c.queue.in_(queues), ~follows
-        )
-        with self._database.transaction() as connection:
-            return connection.scalar(query.order_by(jobs.c.created_at).limit(1))
 
 
 def _last(error: JobError, crashes: int) -> JobError:

@@ -98,11 +98,21 @@ jobs = Table(
     Index("jobs_by_key", "project", "idempotency_key", unique=True),
     Index("jobs_news", "finished_at", sqlite_where=_NEWS, postgresql_where=_NEWS),
     Index("jobs_by_state", "state", "queue", "created_at"),
+    Index("jobs_in_line", "state", "queue", "project", "created_at", "id", "work"),
     Index("jobs_by_age", "project", "created_at", "id"),
     Index("jobs_by_project_state", "project", "state", "created_at", "id"),
     Index(
         "jobs_one_at_work", "work", unique=True, sqlite_where=_RUNNING, postgresql_where=_RUNNING
     ),
+)
+
+# Each project's last turn for the workers that serve these queues, which `turns` explains.
+turns = Table(
+    "turns",
+    metadata,
+    Column("queues", String, primary_key=True),
+    Column("project", String, primary_key=True),
+    Column("number", BigInteger, nullable=False),
 )
 
 # An unfinished job's trials of each workload, by all its attempts and helpers.

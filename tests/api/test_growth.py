@@ -45,7 +45,7 @@ def test_no_frequent_request_does_more_work_in_larger_tables(store, request):
         "its files": get("/v1/releases/fraud"),
         "metrics": get("/metrics"),
         "history": lambda: store.records.history("p", [best.key]),
-        "a worker's poll": lambda: not store.leases.oldest_waiting(["a", "b"]),
+        "a worker's poll": lambda: not store.leases.claim_next(["a", "b"], HARDWARE),
         "lost leases": lambda: not store.leases.reclaim_expired(),
         "webhooks' poll": lambda: not store.deliveries.enqueue_news(lambda project: ()),
     }

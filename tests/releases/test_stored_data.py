@@ -22,7 +22,7 @@ from tunery_common.host_cpu import cpu_features
 from tunery_storage.database import Database
 from tunery_storage.garbage import collect_garbage
 from tunery_storage.migrations import HEAD, migrate
-from tunery_worker.running import run_job
+from tunery_worker.running import run_attempt
 
 
 @contextlib.contextmanager
@@ -144,9 +144,9 @@ def test_a_backup_from_before_an_upgrade_keeps_the_storage_and_no_other_gets_it(
 
 def test_a_job_that_was_queued_is_run(saved, open_store):
     store = open_store()
-    job = store.leases.oldest_waiting(["tunery.any"])
-    run_job(store, HOST, job, threading.Event())
-    assert store.jobs.get("vision", job).state == "succeeded"
+    lease = store.leases.claim_next(["tunery.any"], HOST.hardware)
+    run_attempt(store, HOST, lease, threading.Event(), None)
+    assert store.jobs.get("vision", lease.job.id).state == "succeeded"
 
 
 def test_a_records_file_is_imported_whole(saved, open_store, tmp_path):

@@ -67,10 +67,10 @@ def test_of_jobs_with_the_same_work_one_runs_and_the_rest_hold_up_no_other(store
 
     with ThreadPoolExecutor(8) as pool:
         (lease,) = filter(None, pool.map(claim, twins))
-    assert store.leases.oldest_waiting(["q"]) == other
+    assert store.leases.claim_next(["q"], HARDWARE).job.id == other
+    assert store.leases.claim_next(["q"], HARDWARE) is None
     store.jobs.cancel("p", lease.job.id)
-    assert store.leases.oldest_waiting(["q"]) in twins
-    assert claim(store.leases.oldest_waiting(["q"]))
+    assert store.leases.claim_next(["q"], HARDWARE, lambda _: "same").job.id in twins
 
 
 def test_a_workers_own_clock_decides_no_lease(store, monkeypatch):

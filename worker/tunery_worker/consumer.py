@@ -23,7 +23,7 @@ from tunery_storage.offers import HelperLease
 from tunery_storage.store import Store
 from tunery_worker.helping import Helper
 from tunery_worker.queue import RUN_JOB, JobQueue, queue_name, queues_served
-from tunery_worker.running import run_attempt, run_job, take_job, this_host
+from tunery_worker.running import run_attempt, run_job, take_next_job, this_host
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ class Consumer:
 
         @self._queue.celery.task(name=RUN_JOB, shared=False)
         def look_at(job_id: str) -> None:
-            _guarded(lambda: self._work(job_id))
+            _guarded(self._work)  # The database says which job is next, whichever was announced.
 
         signals.worker_shutting_down.connect(lambda **_: self._stop.set(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets up its own.
@@ -104,28 +104,31 @@ class Consumer:
             _guarded(chore)
             self._stop.wait(min(_HEARTBEAT_S, self._store.settings.lease_s / 3))
 
-    def _work(self, job_id: str | None) -> None:
-        """That job, and then all that wait. So none depends on its message, or on the broker.
+    def _work(self) -> None:
+        """All jobs that wait, in turn. So none depends on its message, or on the broker.
 
         While none waits, it helps those that are running.
         """
         with self._busy:
             while not self._stop.is_set():
-                if job_id := job_id or self._store.leases.oldest_waiting(self._queue_names):
-                    run_job(self._store, self._host, job_id, self._stop, self._announce)
-                    job_id = None
+                if own := take_next_job(self._store, self._host):
+                    self._run(own)
                 elif lease := self._store.offers.join(self._host, own_cores(), self._helped):
                     self._help(lease)
                 else:
                     return
+
+    def _run(self, lease: Lease) -> None:
+        """An attempt that breaks off is repeated within the same turn."""
+        run_attempt(self._store, self._host, lease, self._stop, self._announce)
+        run_job(self._store, self._host, lease.job.id, self._stop, self._announce)
 
     def _help(self, lease: HelperLease) -> None:
         taken: list[Lease] = []
 
         def has_job() -> bool:
             """It takes the job first, so that only one helper leaves for it."""
-            job_id = self._store.leases.oldest_waiting(self._queue_names)
-            if job_id and (own := take_job(self._store, self._host, job_id)):
+            if own := take_next_job(self._store, self._host):
                 taken.append(own)
             return bool(taken)
 
@@ -133,7 +136,7 @@ class Consumer:
         if not Helper(self._store, lease, self._stop, has_job).run():
             self._helped.append((lease.job.id, lease.job.attempts))
         for own in taken:
-            run_attempt(self._store, self._host, own, self._stop, self._announce)
+            self._run(own)
 
     def _announce(self, job: JobRow) -> None:
         with contextlib.suppress(UnavailableError):  # Idle workers also look for themselves.
@@ -151,7 +154,7 @@ class Consumer:
         self._is_in_touch = True
 
     def _poll_for_jobs(self) -> None:
-        self._work(None)
+        self._work()
         if time.monotonic() > self._next_tidying:
             self._next_tidying = time.monotonic() + _TIDYING_S
             self._queue.forget_delivered()

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+from functools import partial
 
 from structlog.contextvars import bound_contextvars
 
@@ -11,19 +12,19 @@ from tunery.errors import TuneryError, UnavailableError, last_line
 from tunery_common import plugins
 from tunery_common.gpus import detect_gpu
 from tunery_common.hardware import detect_hardware
-from tunery_common.keys import json_digest
 from tunery_common.redaction import redacted
 from tunery_common.runtimes import runtime_for
 from tunery_common.settings import Settings
 from tunery_common.targets import check_tools
 from tunery_common.versions import compiler_version
-from tunery_storage.builds import build_key
+from tunery_storage.identical_jobs import work_of
 from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import PRIVATE_QUEUE, Lease, LeaseLost
 from tunery_storage.store import Store
 from tunery_storage.workers import Host
 from tunery_worker.attempt import Announce, Attempt
 from tunery_worker.lease_keeper import LeaseKeeper, ShuttingDown
+from tunery_worker.queue import queues_served
 from tunery_worker.supervisor import RetryableError
 
 logger = logging.getLogger(__name__)
@@ -42,15 +43,16 @@ def this_host(settings: Settings) -> Host:
     )
 
 
-def take_job(store: Store, host: Host, job_id: str) -> Lease | None:
-    def work_of(job: JobRow) -> str | None:
-        if job.queue == PRIVATE_QUEUE:  # A command must not hang on another that was suspended.
-            return None
-        assert job.hardware is not None
-        key = build_key(job.request, job.shape_sets, job.hardware, host.builder_for(job.hardware))
-        return json_digest([job.project, key, job.request.tuning.model_dump()])
+def take_next_job(store: Store, host: Host) -> Lease | None:
+    queues = queues_served(host.offers)
+    return store.leases.claim_next(queues, host.hardware, partial(_work_of, host))
 
-    return store.leases.claim(job_id, host.hardware, work_of)
+
+def _work_of(host: Host, job: JobRow) -> str | None:
+    if job.queue == PRIVATE_QUEUE:  # A command must not hang on another that was suspended.
+        return None
+    assert job.hardware is not None
+    return work_of(job, job.hardware, host.builder_for(job.hardware))
 
 
 def run_job(
@@ -61,7 +63,8 @@ def run_job(
     If the database cannot be told how it went, this raises, and the lease runs out.
     With no `announce`, the job gets no helpers.
     """
-    while not stop.is_set() and (lease := take_job(store, host, job_id)):
+    work = partial(_work_of, host)
+    while not stop.is_set() and (lease := store.leases.claim(job_id, host.hardware, work)):
         run_attempt(store, host, lease, stop, announce)
 
 

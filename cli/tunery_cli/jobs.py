@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 
 _FOLLOWING_S = 0.5
 _HEADS = ("ID", "CREATED", "MODEL", "TARGET", "STATE", "LATENCY", "OVER ONNX RUNTIME", "TIMED AT")
+_REASONS = {
+    "turn": "waits for its turn",
+    "no_worker": "no live worker",
+    "identical_job": "follows an identical job",
+    "command": "waits for its command",
+}
 
 _job_id = click.argument("job_id", metavar="JOB")
 
@@ -78,13 +84,22 @@ def show_job(job: "Job", as_json: bool) -> None:
     click.echo(job.model_dump_json(indent=2) if as_json else summary(job, *notes))
 
 
+def _state(job: "Job") -> str:
+    if job.state == "running":
+        return job.stage
+    if not (waiting := job.waiting):
+        return job.state
+    place = [f"place {waiting.place}"] if waiting.place else []
+    return f"{job.state} ({', '.join([*place, _REASONS.get(waiting.reason, waiting.reason)])})"
+
+
 def _row(job: "Job") -> tuple[str, ...]:
     return (
         job.id,
         f"{job.created_at.astimezone():%F %R}",
         job.model_name or job.model[:12],
         job.target,
-        job.stage if job.state == "running" else job.state,
+        _state(job),
         f"{in_digits(job.latency_ms)} ms" if job.latency_ms else "-",
         f"{in_digits(job.speed.speedup)}x" if job.speed.speedup else "-",
         job.speed.timed_at(most=1) or "-",

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 import click
 
 from tunery.documents import Job
+from tunery.documents.waiting import WaitReason
+from tunery_cli.tables import printable
 from tunery_common.accuracy_words import describe_progress
 from tunery_common.quantities import in_bytes
 
-# It takes a row's name, its stage, the share that is done and a detail.
-_Draw = Callable[[str, str, float, str], None]
+# It takes a row's name, its stage, the share that is done and a detail. While a job waits, there
+# is no share, and the detail says why.
+_Draw = Callable[[str, str, float | None, str], None]
 
 _LINE_EVERY_S = 10
 
@@ -28,7 +31,10 @@ class Progress:
             detail = f"{tuning.trials} trials, {tuning.kernels} kernels" if tuning.kernels else ""
             detail = describe_progress(job.search) if job.search else detail
             stage = job.state if job.finished else job.stage
-            self._draw(name, stage, job.progress, detail)
+            if job.waiting and job.waiting.reason != WaitReason.COMMAND:
+                self._draw(name, stage, None, printable(job.waiting.message))
+            else:
+                self._draw(name, stage, job.progress, detail)
 
         return show
 
@@ -47,28 +53,32 @@ def show_progress() -> Iterator[Progress]:
 
 def _lines() -> _Draw:
     """One for each stage, and more while it lasts, so that a CI system sees signs of life."""
-    last_step, last_time = ("", ""), 0.0
+    last_step, last_time = ("", "", ""), 0.0
 
-    def draw(name: str, stage: str, share: float, detail: str) -> None:
+    def draw(name: str, stage: str, share: float | None, detail: str) -> None:
         nonlocal last_step, last_time
-        is_new = (name, stage) != last_step
+        step = (name, stage, detail if share is None else "")
+        is_new = step != last_step
         if is_new or time.monotonic() > last_time + _LINE_EVERY_S:
-            figures = "" if is_new else f", {share:.0%}{f' ({detail})' * bool(detail)}"
+            if share is None:
+                figures = f": {detail}"
+            else:
+                figures = "" if is_new else f", {share:.0%}{f' ({detail})' * bool(detail)}"
             click.echo(f"{f'{name}: ' * bool(name)}{stage}{figures}", err=True)
-            last_step, last_time = (name, stage), time.monotonic()
+            last_step, last_time = step, time.monotonic()
 
     return draw
 
 
 @contextlib.contextmanager
 def _bars() -> Iterator[_Draw]:
-    from rich import console, progress
+    from rich import console, progress, table
 
     with progress.Progress(
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description:<11}", markup=False),
         progress.BarColumn(),
-        "{task.fields[detail]}",
+        progress.TextColumn("{task.fields[detail]}", markup=False, table_column=table.Column()),
         progress.TimeElapsedColumn(),
         console=console.Console(stderr=True),
         transient=True,
@@ -76,13 +86,13 @@ def _bars() -> Iterator[_Draw]:
     ) as bars:
         rows = {"": bars.add_task("starting", total=None, detail="")}
 
-        def draw(name: str, stage: str, share: float, detail: str) -> None:
+        def draw(name: str, stage: str, share: float | None, detail: str) -> None:
             if name not in rows:
                 rows[name] = bars.add_task("", detail="")
             bars.update(rows[""], visible=not name)
             description = f"{name} {stage}".strip()
             # A full bar would stop its row's clock for good.
-            done = min(share, 0.9999)
+            done = None if share is None else min(share, 0.9999)
             bars.update(rows[name], description=description, total=1, completed=done, detail=detail)
 
         yield draw

@@ -16,6 +16,7 @@ def summary(job: Job, *more: tuple[str, str]) -> str:
     state = f"cache {job.cache}" if job.state == "succeeded" else job.state
     rows = [
         ("Job", f"{job.id} ({job.stage if job.state == 'running' else state})"),
+        *([("Waiting", job.waiting.message)] if job.waiting else ()),
         ("Target", target_of(job.target, job.threads)),
         *(("Open", sizes) for sizes in map(_open_sizes, job.open_shape_sets) if sizes),
         (

@@ -7,6 +7,7 @@ from tunery.documents import ArtifactList, Job, JobLog, JobPage, JobPageRequest,
 from tunery_api.context import project, store, webhook_sender
 from tunery_api.links import files_of, linked
 from tunery_api.submission import submit
+from tunery_api.waiting import with_waiting
 
 blueprint = APIBlueprint("jobs", __name__, url_prefix="/v1/jobs")
 
@@ -16,7 +17,7 @@ blueprint = APIBlueprint("jobs", __name__, url_prefix="/v1/jobs")
 @blueprint.output(Job, status_code=201)
 def create_job(wanted: JobRequest) -> Job:
     """Create a job. A cache hit comes back already succeeded."""
-    return submit(wanted, request.headers.get("Idempotency-Key")).public()
+    return with_waiting([submit(wanted, request.headers.get("Idempotency-Key")).public()])[0]
 
 
 @blueprint.get("")
@@ -24,14 +25,15 @@ def create_job(wanted: JobRequest) -> Job:
 @blueprint.output(JobPage)
 def list_jobs(wanted: JobPageRequest) -> JobPage:
     """List the project's jobs."""
-    return store().jobs.page(project(), wanted)
+    page = store().jobs.page(project(), wanted)
+    return page.model_copy(update={"jobs": with_waiting(page.jobs)})
 
 
 @blueprint.get("/<job_id>")
 @blueprint.output(Job)
 def read_job(job_id: str) -> Job:
     """Read a job."""
-    return store().jobs.get(project(), job_id).public()
+    return with_waiting([store().jobs.get(project(), job_id).public()])[0]
 
 
 @blueprint.get("/<job_id>/logs")

@@ -7,17 +7,16 @@ from pathlib import Path
 import psutil
 
 from tunery_common.limits import Limits
+from tunery_worker.cgroups import memory_limit
 
 _DEFAULT_SHARE = 0.9
 
 
-def memory_cap(limits: Limits) -> int:
+def memory_cap(limits: Limits, root: Path = Path("/")) -> int:
     if limits.compiler_memory_bytes:
         return limits.compiler_memory_bytes
     total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # No cgroup, or a limit of "max".
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(_DEFAULT_SHARE * total)
+    return int(_DEFAULT_SHARE * min(total, memory_limit(root) or total))
 
 
 def takes_more_than(process: psutil.Process, cap: int) -> bool:

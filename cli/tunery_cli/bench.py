@@ -28,6 +28,7 @@ from tunery_cli.bench_checks import check_artifact
 from tunery_cli.local_model import local_model
 from tunery_cli.options import UNNAMED
 from tunery_common.accuracy_words import error_in_digits
+from tunery_common.core_kinds import on_timing_cores
 from tunery_common.quantities import in_digits
 from tunery_common.shape_sets import ShapeSet, ShapeSets
 from tunery_compiler.frontend.source import as_onnx
@@ -40,6 +41,7 @@ from tunery_compiler.verification.sizes import with_typical
 _MOST_ROUNDS = 1000
 
 
+@on_timing_cores()
 def bench_artifact(
     directory: Path,
     files: Sequence[Path],

@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from pydantic import BaseModel
 from tunery.documents import Gpu
 from tunery.errors import TuneryError
 from tunery_common import cpus
-from tunery_common.host_cpu import CPU_INFO, allowed_cores, cpu_features, first_core
+from tunery_common.core_kinds import CoreKind, chosen_kind
+from tunery_common.host_cpu import allowed_cores, cpu_features, first_core
 
 _FALLBACK_L2_BYTES = 512 * 1024
 
@@ -68,7 +70,8 @@ class Hardware(BaseModel, frozen=True):
         )
 
 
-def detect_hardware() -> Hardware:
+def detect_hardware(root: Path = Path("/"), allowed: Collection[int] = ()) -> Hardware:
+    """If the CPU has several kinds of core, it is described by the fastest that are `allowed`."""
     machine = platform.machine()
     if platform.system() != "Linux" or machine not in cpus.HOST_LEVELS:
         raise TuneryError(
@@ -78,28 +81,33 @@ def detect_hardware() -> Hardware:
     present = cpu_features()
     least, *others = cpus.HOST_LEVELS[machine]
     level = [least, *(name for name in others if present >= set(cpus.LEVELS[name].features))][-1]
+    kind = chosen_kind(root, allowed)
     return Hardware(
-        cpu=_cpu_model(),
+        cpu=_cpu_model(root, kind),
         triple=f"{machine}-linux-gnu",
         level=level,
         features=cpus.LEVELS[level].features,
         extensions=cpus.extensions_at(level, among=present),
-        l2_bytes=_l2_bytes(),
-        cores=allowed_cores(),
+        l2_bytes=_l2_bytes(root, kind.numbers[0] if kind else 0),
+        cores=min(allowed_cores(), len(kind.numbers)) if kind else allowed_cores(),
     )
 
 
-def _cpu_model() -> str:
-    info = first_core(CPU_INFO.read_text())
+def _cpu_model(root: Path, kind: CoreKind | None) -> str:
+    info = first_core((root / "proc/cpuinfo").read_text())
     if "cpu family" in info:
         # Clouds give several generations one marketing name.
-        return f"{info['model name']} ({info['cpu family']}/{info['model']})"
-    return f"Arm ({info.get('CPU implementer')}/{info.get('CPU part')})"
+        model = f"{info['model name']} ({info['cpu family']}/{info['model']})"
+    elif kind and kind.design:
+        model = f"Arm ({kind.design})"
+    else:
+        model = f"Arm ({info.get('CPU implementer')}/{info.get('CPU part')})"
+    return f"{model}, {kind.name}" if kind else model
 
 
-def _l2_bytes() -> int:
+def _l2_bytes(root: Path, core: int) -> int:
     try:
-        size = Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text()
+        size = (root / f"sys/devices/system/cpu/cpu{core}/cache/index2/size").read_text()
         return int(size.strip().removesuffix("K")) * 1024
     except (OSError, ValueError):
         return _FALLBACK_L2_BYTES

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from tunery_common.core_kinds import on_timing_cores
 from tunery_common.cores import Cores
 from tunery_compiler.codegen.tools import compile_cuda
 from tunery_compiler.measuring.devices.executor import DeviceExecutor
@@ -19,7 +20,8 @@ def open_executor(
 ) -> Iterator[Executor | None]:
     """None if the target has no device. Tools or devices that cannot work fail here, at once."""
     if target.hardware.is_local and not target.is_gpu:
-        yield LocalExecutor(target, cores)
+        with on_timing_cores():
+            yield LocalExecutor(target, cores)
         return
     if target.hardware.gpu and target.hardware.gpu.api == "cuda":
         compile_cuda("__global__ void nothing() {}", target)

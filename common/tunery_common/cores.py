@@ -3,19 +3,29 @@
 import contextlib
 import fcntl
 import itertools
+import math
 import os
-import re
 import socket
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from pydantic import BaseModel
 
 from tunery.errors import TuneryError
+from tunery_common import lock_holders
+from tunery_common.core_kinds import timing_cores
+from tunery_common.file_locks import try_lock
+
+LONGEST_TURN_S = 90.0
+WORTH_TELLING_S = 1.0  # Of a wait.
 
 _POLL_S = 0.05
-_POLLS_PER_LOOK = 20
+_POLLS_PER_LOOK = 10
+
+# A long wait has begun or ended, or a holder that kept the cores too long was passed over.
+CoreNews = Literal["waiting", "resumed", "passed_over"]
 
 
 class CoreSet(BaseModel, frozen=True):
@@ -29,7 +39,7 @@ class CoreSet(BaseModel, frozen=True):
 
 
 def own_cores() -> CoreSet:
-    return CoreSet(machine=_machine(), numbers=tuple(sorted(os.sched_getaffinity(0))))
+    return CoreSet(machine=_machine(), numbers=timing_cores())
 
 
 def _machine() -> str:
@@ -44,16 +54,26 @@ class Cores:
     """Those that this process may run on. Processes with no core in common never wait.
 
     A core's lock is on a folder, which any user can open. The kernel frees it if its holder dies.
-    A holder that is suspended uses no core, and is passed over.
+    A holder is passed over at once if it is suspended, and else after `longest_turn_s` in which
+    it has shown no progress. So one that hangs, or whose container is frozen, delays the others
+    once.
     """
 
-    def __init__(self, folder: Path, on_wait: Callable[[float], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        on_wait: Callable[[float], None] = lambda _: None,
+        on_news: Callable[[CoreNews], None] = lambda _: None,
+        longest_turn_s: float = LONGEST_TURN_S,
+    ) -> None:
         """`on_wait` is told of each stretch of waiting, in seconds."""
-        self._folder = folder
-        self._on_wait = on_wait
+        self._folder, self._longest_turn_s = folder, longest_turn_s
+        self._on_wait, self._on_news = on_wait, on_news
         self._locks = contextlib.ExitStack()
-        self._is_held = False
-        self._waited_s = 0.0
+        self._descriptors = set[int]()  # Of the locks that it has.
+        self._overdue = set[str]()  # The locks that it has passed over, and not had since.
+        self._is_held = self._has_told = False
+        self._waited_s = self._began_s = 0.0
 
     def clock(self) -> float:
         """Monotonic seconds, which stand still while this process waits for its turn."""
@@ -80,7 +100,13 @@ class Cores:
         if was_held:
             self._take()
 
+    def renew(self) -> None:
+        """A step of a long turn is done, so the others go on waiting."""
+        for descriptor in self._descriptors:
+            lock_holders.stamp(descriptor)
+
     def _take(self) -> None:
+        self._began_s, self._has_told = self._waited_s, False
         for core in sorted(os.sched_getaffinity(0)):
             # Whoever waits keeps the queue's lock, so the last holder cannot go again at once.
             with contextlib.ExitStack() as queue:
@@ -88,6 +114,8 @@ class Cores:
                 if not self._locks.enter_context(self._locked(f"core{core}")):
                     self._locks.enter_context(queue.pop_all())  # It stands in for the core's.
         self._is_held = True
+        if self._has_told:
+            self._on_news("resumed")
 
     def _release(self) -> None:
         self._is_held = False
@@ -98,18 +126,42 @@ class Cores:
         """False if its holder was passed over."""
         descriptor = self._open(name)
         try:
-            for polls in itertools.count(1):
-                if (is_taken := _try_lock(descriptor)) or (
-                    polls % _POLLS_PER_LOOK == 0 and _holder_is_suspended(descriptor)
-                ):
-                    break
-                start = time.monotonic()
-                time.sleep(_POLL_S)
-                self.note_wait(time.monotonic() - start)
+            if is_taken := self._wait_for(name, descriptor):
+                self._overdue.discard(name)
+                self._descriptors.add(descriptor)
+                lock_holders.stamp(descriptor)
             yield is_taken
         finally:
+            self._descriptors.discard(descriptor)
+            lock_holders.remove_stamp(descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough: a fork may have a copy.
             os.close(descriptor)
+
+    def _wait_for(self, name: str, descriptor: int) -> bool:
+        for polls in itertools.count():
+            if try_lock(descriptor):
+                break
+            if polls % _POLLS_PER_LOOK == 0:
+                if lock_holders.is_suspended(descriptor) or self._is_overdue(name, descriptor):
+                    return False
+                self.renew()  # Those behind it wait for the same holder.
+            start = time.monotonic()
+            time.sleep(_POLL_S)
+            self.note_wait(time.monotonic() - start)
+            if not self._has_told and self._waited_s - self._began_s >= WORTH_TELLING_S:
+                self._has_told = True
+                self._on_news("waiting")
+        return True
+
+    def _is_overdue(self, name: str, descriptor: int) -> bool:
+        if (age_s := lock_holders.age_of_stamp(descriptor)) is None:  # As of an earlier release.
+            age_s = math.inf if name in self._overdue else self._waited_s - self._began_s
+        if age_s <= self._longest_turn_s:
+            return False
+        if not self._overdue:
+            self._on_news("passed_over")
+        self._overdue.add(name)
+        return True
 
     def _open(self, name: str) -> int:
         try:
@@ -129,21 +181,3 @@ def _make(folder: Path, mode: int) -> None:
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(mode)
-
-
-def _holder_is_suspended(descriptor: int) -> bool:
-    held = rf"FLOCK +\w+ +WRITE (\d+) \w+:\w+:{os.fstat(descriptor).st_ino} "
-    try:
-        holders = re.findall(held, Path("/proc/locks").read_text())
-        states = {Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] for pid in holders}
-    except OSError:  # It has just ended, or is another container's.
-        return False
-    return states == {"T"}
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -10,6 +10,7 @@ from typing import Protocol
 from tunery.arrays import shapes_of
 from tunery.documents import Check, SearchProgress, TuningSummary, Verification
 from tunery.documents.manifest import NARROWED, NARROWED_DATA
+from tunery.documents.waiting import WAITING_FOR_DEVICE
 from tunery.errors import TuneryError
 from tunery_common.cores import Cores
 from tunery_common.hardware import detect_hardware
@@ -36,8 +37,6 @@ from tunery_compiler.tuning.records.store import RecordStore
 from tunery_compiler.verification.check import check_outputs
 from tunery_compiler.verification.reference import Case
 from tunery_compiler.workloads import Workload
-
-WAITING = "waiting for a device"
 
 
 class Listener(Protocol):
@@ -187,4 +186,4 @@ class _Stages:
         self._listener.stage(name)
 
     def show_waiting(self, is_waiting: bool) -> None:
-        self._listener.stage(WAITING if is_waiting else self._current)
+        self._listener.stage(WAITING_FOR_DEVICE if is_waiting else self._current)

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from tunery.errors import TuneryError
 from tunery_common.cores import Cores
+from tunery_common.file_locks import lock_within
 
 HOLDER = """
 import os, pathlib, sys
@@ -62,6 +64,52 @@ def test_a_suspended_holder_is_passed_over_by_one_process_at_a_time(tmp_path):
         finally:
             holder.kill()
     assert is_free(tmp_path)
+
+
+def test_a_holder_that_hangs_delays_the_others_once(tmp_path):
+    news, waits = [], []
+    with Cores(tmp_path).held():
+        with Cores(tmp_path, on_news=news.append, longest_turn_s=2.5).held():
+            assert not is_free(tmp_path)
+        with Cores(tmp_path, waits.append, longest_turn_s=2.5).held():
+            pass
+    assert news == ["waiting", "passed_over", "resumed"] and waits == []
+
+
+def test_a_holder_that_leaves_no_stamp_delays_each_process_once(tmp_path):
+    waits = []
+    cores = Cores(tmp_path, waits.append, longest_turn_s=0.2)
+    with contextlib.ExitStack() as stack:
+        for core in CORES:
+            (folder := tmp_path / f"core{core}").mkdir()
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            lock_within(descriptor, 0)
+        with cores.held():
+            assert sum(waits) > 0.2
+        waits.clear()
+        with cores.held():
+            assert waits == []
+
+
+def test_a_holder_that_makes_progress_keeps_its_turn(tmp_path):
+    holder, waits, news = Cores(tmp_path), [], []
+
+    def work_on(seconds):
+        holder.renew()
+        waits.append(seconds)
+        if sum(waits) > 3:
+            raise Waited
+
+    with holder.held(), pytest.raises(Waited), Cores(tmp_path, work_on, news.append, 2).held():
+        pass
+    assert news == ["waiting"]
+
+
+def test_a_files_lock_is_not_waited_for_without_end(tmp_path):
+    with (tmp_path / "f").open("w") as first, (tmp_path / "f").open("w") as second:
+        lock_within(first, 0)
+        with pytest.raises(TimeoutError, match="kept it locked"):
+            lock_within(second, 0.05)
 
 
 def test_a_waiter_goes_before_the_holders_next_turn_and_its_clock_stands_still(tmp_path):

@@ -17,6 +17,7 @@ from tests.graphs import small_cnn
 from tests.open_workloads import symbol
 from tunery import TuneryError
 from tunery.documents import TuningOptions
+from tunery.documents.waiting import WAITING_FOR_DEVICE as WAITING
 from tunery_common.cores import Cores
 from tunery_common.host_cpu import allowed_cores
 from tunery_common.rpc.survey import listing
@@ -24,7 +25,6 @@ from tunery_common.settings import lock_dir
 from tunery_compiler.kernels.cpu.dense import DenseTemplate
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.measuring.runner import Timed
-from tunery_compiler.pipeline import WAITING
 from tunery_compiler.tir.program import Program
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Dense

@@ -97,10 +97,13 @@ def test_waiting_for_the_cores_counts_towards_neither_budget_nor_deadline(tmp_pa
     with service_and_client(tmp_path / "home", **settings) as (_, client):
         with Cores(locks).held():
             job = submit(client, graph.save(tmp_path / "m.onnx", y), budget_s=5, trials=1)
-            wait_for(lambda: client.job(job).stage == "tuning")
-            time.sleep(20)
-            assert client.job(job).tuning.trials == 0
+            wait_for(lambda: client.job(job).stage == "waiting for cores")
+            time.sleep(19)
+            waiting = client.job(job)
+            assert (waiting.tuning.trials, waiting.waiting.reason) == (0, "cores")
+            assert "Waiting for cores" in client.logs(job)[-1].message
         finished = client.wait(job)
+        assert any("It has the cores" in line.message for line in client.logs(job))
     assert (finished.state, finished.tuning.trials) == ("succeeded", 1)
 
 

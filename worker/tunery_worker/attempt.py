@@ -9,6 +9,7 @@ from typing import Any
 from tunery.digests import FileDigest
 from tunery.documents import Verification
 from tunery.documents.manifest import ARTIFACTS, BUNDLE, GRAPH, MANIFEST, Graph, Manifest
+from tunery.documents.waiting import WAITING_FOR_CORES
 from tunery.errors import DamagedError, InputError, TuneryError, UnavailableError
 from tunery_common.records import Lookup
 from tunery_common.runtimes import RuntimeFiles, runtime_for
@@ -230,6 +231,11 @@ class Attempt:
                     self._verification = progress.verification or self._verification
                     self._log.progress(progress)
                     self._report(**{k: v for k, v in progress if v and k != "kind"})
+                case messages.AboutCores(news=news):
+                    self._log.cores(news)
+                    if news != "passed_over":
+                        stage = WAITING_FOR_CORES if news == "waiting" else self._stage
+                        self._retrying(self._lease.report, stage=stage)
                 case messages.Offered(workloads=workloads, most_helpers=most_helpers):
                     self._offer(workloads=workloads, most_helpers=most_helpers)
                 case messages.Withdrawn():

@@ -1,9 +1,11 @@
 """Turns what the compiler reports into the few lines of a job's log."""
 
+import time
 from collections.abc import Callable
 
 from tunery.documents import SearchProgress, TuningSummary
 from tunery_common.accuracy_words import describe_progress
+from tunery_common.cores import LONGEST_TURN_S, WORTH_TELLING_S, CoreNews
 from tunery_common.records import Record
 from tunery_worker.messages import Progress
 
@@ -16,7 +18,8 @@ class JobLogWriter:
         self._note = note
         self._tuning = self._logged = TuningSummary()
         self._search = self._logged_search = SearchProgress()
-        self._failures = 0
+        self._failures = self._waits = 0
+        self._waiting_since = self._waited_s = 0.0
 
     def stage(self, name: str) -> None:
         if self._search != self._logged_search:
@@ -50,6 +53,22 @@ class JobLogWriter:
         if record.error and self._failures < _MOST_FAILURES:
             self._failures += 1
             self._note(f"A candidate of {record.template} failed ({record.status}): {record.error}")
+
+    def cores(self, news: CoreNews) -> None:
+        """Jobs that share cores wait every few seconds, so ever fewer waits get their lines."""
+        if news == "passed_over":
+            self._note(
+                f"Another process has kept the cores for {LONGEST_TURN_S:.0f} s with no progress. "
+                "This job goes on beside it, so its timings may be noisy."
+            )
+        elif news == "waiting":
+            self._waits, self._waiting_since = self._waits + 1, time.monotonic()
+            if self._waits.bit_count() == 1:
+                self._note("Waiting for cores, on which another job is timing.")
+        else:
+            self._waited_s += time.monotonic() - self._waiting_since + WORTH_TELLING_S
+            if self._waits.bit_count() == 1:
+                self._note(f"It has the cores, and has waited {self._waited_s:.0f} s so far.")
 
     def _log_search(self) -> None:
         done = self._logged_search = self._search

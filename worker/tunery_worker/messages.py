@@ -15,6 +15,7 @@ from tunery.documents import (
     TuningSummary,
     Verification,
 )
+from tunery_common.cores import CoreNews
 from tunery_common.limits import Limits
 from tunery_common.records import History, Lookup, Record
 from tunery_common.runtimes import RuntimeFiles
@@ -148,6 +149,11 @@ class Waited(BaseModel):
     seconds: float
 
 
+class AboutCores(BaseModel):
+    kind: Literal["about_cores"] = "about_cores"
+    news: CoreNews
+
+
 class Measured(BaseModel):
     kind: Literal["measured"] = "measured"
     record: Record
@@ -168,7 +174,8 @@ _FromWorker = Assignment | HelpAssignment | Histories | Related | Tallies | Clai
 _Questions = (
     HistoryWanted | RelatedWanted | SimilarWanted | TalliesWanted | ClaimWanted | OfferWanted
 )
-_News = Progress | Released | Offered | Withdrawn | Waited | Measured | Finished | Failed
+_Waits = Waited | AboutCores
+_News = Progress | Released | Offered | Withdrawn | _Waits | Measured | Finished | Failed
 Message = _FromWorker | _Questions | _News
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tunery.documents import SearchProgress, TuningSummary, Verification
-from tunery_common.cores import Cores
+from tunery_common.cores import CoreNews, Cores
 from tunery_common.records import History, Record
 from tunery_common.shared_tuning import OfferedWorkload, Tally
 from tunery_worker import messages
@@ -21,7 +21,7 @@ class Parent:
         self._connection = connection
         self._untold_s = self._next_search_report = 0.0
         self._helpers = 0
-        self.cores = Cores(lock_dir, self._waited)
+        self.cores = Cores(lock_dir, self._waited, self._tell_of_cores)
 
     def history(self, keys: Sequence[str]) -> dict[str, History]:
         reply = self._ask(messages.HistoryWanted(keys=list(keys)))
@@ -99,6 +99,9 @@ class Parent:
                 self._connection.poll(None)
                 self.cores.note_wait(_PATIENCE_S + time.monotonic() - start)
         return messages.receive(self._connection)
+
+    def _tell_of_cores(self, news: CoreNews) -> None:
+        messages.send(self._connection, messages.AboutCores(news=news))
 
     def _waited(self, seconds: float) -> None:
         self._untold_s += seconds

@@ -207,6 +207,7 @@ class TuningSession:
                 each for each in batch[first : first + trials.width] if self._is_due(*each, trials)
             ]
             trials.run(wave)
+            self._job.cores.renew()
             if self._follow():
                 report(self.summary)
             for search, _ in wave:

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from tunery.errors import InputError
+from tunery_common.file_locks import lock_within
 from tunery_common.record_files import as_line, read_entries
 from tunery_common.records import Effort, Entry, History, Record, workload_digest
+
+_LONGEST_WAIT_S = 60  # For a process that shares the file, and may be frozen.
 
 
 class MemoryStore:
@@ -71,7 +74,7 @@ class RecordFile:
     def add(self, record: Entry) -> None:
         try:
             with self._path.open("a+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                lock_within(file, _LONGEST_WAIT_S)
                 size = file.seek(0, os.SEEK_END)
                 if b"\0" in os.pread(file.fileno(), 4, 0):
                     message = f"Cannot add to {self._path}, which is not UTF-8. Convert it."
@@ -88,7 +91,11 @@ class RecordFile:
         """The file is read again only if another process has written to it."""
         if self._path.is_file() and self._path.stat().st_size != self._size:
             with self._path.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH)
+                try:
+                    lock_within(file, _LONGEST_WAIT_S, fcntl.LOCK_SH)
+                except TimeoutError as error:
+                    message = f"Cannot read {self._path}: {error.strerror}."
+                    raise InputError("unreadable_file", message) from error
                 self._memory = MemoryStore(read_entries(self._path))
                 self._size = self._path.stat().st_size
         return self._memory

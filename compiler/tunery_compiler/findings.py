@@ -14,6 +14,7 @@ from tunery_compiler.building.artifact import write_artifact
 from tunery_compiler.building.manifest import ManifestWriter
 from tunery_compiler.frontend.source import each_shape_set
 from tunery_compiler.measuring.artifact_race import (
+    SLOWEST_RACED_S,
     ArtifactRace,
     RaceResult,
     rounded,
@@ -42,6 +43,10 @@ def add_findings(
     slowdowns = None if tuned.summary.trials else _slowdowns_of_defaults(tuned.history)
     if executor is None:
         result = RaceResult(not_compared="the target has no device")
+    elif (run_s := (writer.manifest.latency_ms or 0) / 1000) > SLOWEST_RACED_S:
+        result = RaceResult(
+            not_compared=f"one run takes {run_s:.0f} s, which is too long for a race"
+        )
     elif _COPIES_OF_WEIGHTS * (folder / PARAMS).stat().st_size > _free_memory(packing.memory_cap):
         result = RaceResult(not_compared="the worker has too little memory to hold both")
     else:

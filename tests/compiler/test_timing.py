@@ -29,6 +29,7 @@ def test_number_and_repeat_count_the_calls(number, repeat):
     [
         (timing.Rounds(3, 9, duration_s=0), "abbaab"),
         (timing.Rounds(1, 2, duration_s=600), "abba"),
+        (timing.Rounds(3, 9, duration_s=600, limit_s=0), "ab"),
         (timing.Rounds(2, 2, duration_s=0, reverse=False), "abab"),
     ],
 )

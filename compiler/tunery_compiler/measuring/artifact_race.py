@@ -15,7 +15,8 @@ from tunery_compiler.measuring import racing
 from tunery_compiler.measuring.racing import ONNX_RUNTIME, TUNERY, UNTUNED, Run, Times
 from tunery_compiler.measuring.timing import Rounds, by_turns
 
-RACE_S, LONGEST_RACE_S = 1.2, 600
+RACE_S, LONGEST_RACE_S = 1.2, 240
+SLOWEST_RACED_S = 20  # Of one run.
 _ROUNDS, _TURN_S = 15, 0.004
 _PROFILES = Rounds(fewest=1, most=5, duration_s=0.3)
 

@@ -16,7 +16,8 @@ from tunery_compiler.verification.reference import indices_of
 
 Inputs = Sequence[Mapping[str, Array]]  # For each run.
 
-_RUNS = Rounds(fewest=3, most=50, duration_s=0.5)
+_RUNS = Rounds(fewest=3, most=50, duration_s=0.5, limit_s=15)
+_TOO_SLOW_TO_REPEAT_S = 20
 
 
 class Runnable(Protocol):
@@ -67,7 +68,11 @@ def execute(
     inputs: Inputs,
     while_timing: Callable[[], AbstractContextManager[None]] = nullcontext,
 ) -> Execution:
-    answers, timer = answers_of(model, inputs), model.timer(inputs[0])
-    with while_timing():
-        (times,) = by_turns([timer], _RUNS)
+    answers = list[Answer]()
+    times = [timed(lambda: answers.extend(answers_of(model, inputs[:1])))]
+    answers += answers_of(model, inputs[1:])
+    if times[0] < _TOO_SLOW_TO_REPEAT_S:
+        timer = model.timer(inputs[0])
+        with while_timing():
+            (times,) = by_turns([timer], _RUNS)
     return Execution(answers, round(1000 * statistics.median(times), 4))

@@ -1,5 +1,6 @@
 """Runs the whole model in this process, with several selections of kernels by turns."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from tunery_common import tvm_runtime
 from tunery_compiler.building.conversion import Weights
 from tunery_compiler.building.program import ModelProgram, Selection
 from tunery_compiler.measuring.execution import Inputs
+from tunery_compiler.measuring.forked import CallFailed
 from tunery_compiler.measuring.profiling import KernelClock
 from tunery_compiler.measuring.timing import Rounds, Timer, by_turns, timed
 from tunery_compiler.workloads import Workload
@@ -31,13 +33,13 @@ class ModelBench:
         self._weights: dict[tuple[Weights, int], Any] = {}
 
     def kernel_seconds(
-        self, selections: Sequence[Selection], rounds: Rounds
+        self, selections: Sequence[Selection], rounds: Rounds, limit_s: float = math.inf
     ) -> list[list[KernelSeconds]]:
         """For each selection and round, each workload's time. A chain's includes its layers'."""
 
         def timer(selection: Selection) -> Callable[[], KernelSeconds]:
             clock = KernelClock()
-            run = self._timer(selection, clock)
+            run = self._timer(selection, limit_s / (rounds.fewest * len(selections)), clock)
 
             def measure() -> KernelSeconds:
                 clock.seconds.clear()
@@ -52,11 +54,17 @@ class ModelBench:
 
         return by_turns([timer(selection) for selection in selections], rounds)
 
-    def model_seconds(self, selections: Sequence[Selection], rounds: Rounds) -> list[list[float]]:
+    def model_seconds(
+        self, selections: Sequence[Selection], rounds: Rounds, limit_s: float = math.inf
+    ) -> list[list[float]]:
         """For each selection and round, the time of a whole run."""
-        return by_turns([self._timer(selection) for selection in selections], rounds)
+        longest_s = limit_s / (rounds.fewest * len(selections))
+        return by_turns([self._timer(selection, longest_s) for selection in selections], rounds)
 
-    def _timer(self, selection: Selection, clock: KernelClock | None = None) -> Timer:
+    def _timer(
+        self, selection: Selection, longest_s: float, clock: KernelClock | None = None
+    ) -> Timer:
+        """If a run takes over `longest_s`, the fewest rounds cannot be made, and none is begun."""
         program = self._program
         weights = (each for given in self._arguments for each in given if isinstance(each, Weights))
         packed = {each: self._packed(each, selection) for each in weights}
@@ -75,7 +83,8 @@ class ModelBench:
             for function, arguments in calls:
                 function(*arguments)
 
-        run()
+        if all(timed(run) > longest_s for _ in range(2)):  # The first finds its memory cold.
+            raise CallFailed("timeout", "It is too slow to be run often enough.")
         return lambda: timed(run)
 
     def _packed(self, weights: Weights, selection: Selection) -> Any:

@@ -51,12 +51,16 @@ class LocalModelTimer(ModelTimer):
     def model_seconds(
         self, selections: Sequence[Selection], budget: TimingBudget
     ) -> list[list[float]]:
-        return self._bench.call(budget.left_s, ModelBench.model_seconds, selections, budget.rounds)
+        left_s = budget.left_s
+        return self._bench.call(left_s, ModelBench.model_seconds, selections, budget.rounds, left_s)
 
     def kernel_seconds(
         self, selections: Sequence[Selection], budget: TimingBudget
     ) -> list[list[KernelSeconds]]:
-        return self._bench.call(budget.left_s, ModelBench.kernel_seconds, selections, budget.rounds)
+        left_s = budget.left_s
+        return self._bench.call(
+            left_s, ModelBench.kernel_seconds, selections, budget.rounds, left_s
+        )
 
     def close(self) -> None:
         self._bench.close()

@@ -18,7 +18,7 @@ Runner = Callable[[Mapping[str, Array]], dict[str, Array]]
 
 TUNERY, UNTUNED, ONNX_RUNTIME = "Tunery", "Untuned", "ONNX Runtime"
 _CPU_PROVIDER = "CPUExecutionProvider"
-_FEWEST_ROUNDS = 3
+_FEWEST_ROUNDS, _LONGEST_OVERRUN_S = 3, 30
 _NEEDS_NO_WARMING_S = 1.0
 _IDLE_S, _LONGEST_SPINNING_S = 0.02, 2.0
 
@@ -74,8 +74,11 @@ def race(
     turn_s: float = 0.03,
     limit_s: float = math.inf,
 ) -> Times:
+    """A slow model may pass `limit_s` to make three rounds, but not by much."""
     timers = [partial(_turn, run, threads, turn_s) for run in runs.values()]
-    seconds = by_turns(timers, Rounds(_FEWEST_ROUNDS, rounds, limit_s))
+    seconds = by_turns(
+        timers, Rounds(_FEWEST_ROUNDS, rounds, limit_s, limit_s=limit_s + _LONGEST_OVERRUN_S)
+    )
     return Times(dict(zip(runs, seconds, strict=True)))
 
 

@@ -24,14 +24,18 @@ class Rounds:
     most: float
     duration_s: float
     reverse: bool = True  # Every other one, so that none is always first.
+    limit_s: float = math.inf  # No round but the first begins if it would end later than this.
 
 
 def by_turns(timers: Sequence[Callable[[], Reading]], rounds: Rounds) -> list[list[Reading]]:
     """For each timer, its reading in each round. Since they take turns, noise strikes all alike."""
-    end = time.perf_counter() + rounds.duration_s
+    start = time.perf_counter()
     turns = [(timer, list[Reading]()) for timer in timers]
     for number in itertools.count():
-        if number >= rounds.most or (number >= rounds.fewest and time.perf_counter() >= end):
+        spent_s = time.perf_counter() - start
+        if number >= rounds.most or (number >= rounds.fewest and spent_s >= rounds.duration_s):
+            break
+        if number and spent_s + spent_s / number > rounds.limit_s:
             break
         for timer, readings in turns[:: -1 if rounds.reverse and number % 2 else 1]:
             readings.append(timer())

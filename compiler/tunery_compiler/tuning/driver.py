@@ -29,7 +29,7 @@ from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload, parse_workload
 
-_COMPARING_S, _LONGEST_COMPARISON_S = 3, 600
+_COMPARING_S, _LONGEST_COMPARISON_S = 3, 300
 
 
 @dataclass(frozen=True)

@@ -115,7 +115,14 @@ def _chosen_inputs(
 ) -> list[InputTensor]:
     """With fixed sizes: those of the samples or of `shapes`, and else the typical ones."""
     if inputs:
-        artifact.run(arrays := read_npz(inputs))  # It names what does not fit.
+        arrays = read_npz(inputs)
+        # Inputs that fit go to the reference first, which can be stopped if a loop never ends.
+        sets = (
+            [s for s in specs if s.name in arrays or not s.optional]
+            for specs in artifact.shape_sets
+        )
+        if all(ShapeSet(specs).misfit(arrays) for specs in sets):
+            artifact.run(arrays)  # It names what does not fit.
     else:
         tries = [_stand_ins(specs, shapes) for specs in artifact.shape_sets]
         pairs = zip(map(ShapeSet, artifact.shape_sets), tries, strict=True)

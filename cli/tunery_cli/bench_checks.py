@@ -11,7 +11,7 @@ from tunery.digests import FileDigest
 from tunery.documents.manifest import NARROWED, NARROWED_DATA
 from tunery.errors import TuneryError
 from tunery_compiler.building.manifest import read_manifest
-from tunery_compiler.verification.reference import UNOPTIMISED, Case, onnxruntime_name, run_model
+from tunery_compiler.verification.reference import UNOPTIMISED, Case, onnxruntime_name
 from tunery_compiler.verification.verdicts import Verifier
 
 _UNRELATED = 1.0  # The error of an output of zeros.
@@ -41,7 +41,7 @@ def check_artifact(directory: Path, outputs: Mapping[str, Array], case: Case) ->
     # A bundle has no narrowed model.
     if files and all(_holds(directory / name, digest) for name, digest in files.items()):
         source = replace(case.source, model=directory / NARROWED, is_narrowed=True)
-        expected = next(run_model(source.model, case.inputs))
+        expected = next(replace(case, source=source).run())
         reference = onnxruntime_name(source, UNOPTIMISED)
         narrowed = replace(case, source=source, expected=expected, reference=reference)
         max_error = _verified(outputs, narrowed, False, "Compile it again with these as samples.")

@@ -1,12 +1,14 @@
 """What the service refuses to go past. The setting of each is its name after `TUNERY_MAX_`."""
 
 import math
+import os
 from collections.abc import Sequence
 
 from pydantic import BaseModel, ConfigDict
 
 from tunery.errors import InputError
-from tunery_common.quantities import in_bytes
+from tunery_common.quantities import in_bytes, seconds
+from tunery_common.setting_values import positive
 
 _GIB = 2**30
 
@@ -21,6 +23,7 @@ class Limits(BaseModel):
     graph_nesting: int = 24
     tensor_bytes: int = 16 * _GIB
     budget_s: float = 86400
+    loop_s: float = 20  # For a run's loops whose rounds are not known beforehand.
     queued_jobs: int = 1000
     requests_per_s: float = 1000
     compiler_memory_bytes: int | None = None  # None is most of the worker's memory.
@@ -41,6 +44,16 @@ class Limits(BaseModel):
         if size > self.tensor_bytes:
             what = f"Tensor {name!r} of shape {list(shape[:16])} takes {in_bytes(size)}"
             self.check("tensor_bytes", size, what)
+
+
+def limits_without_a_service() -> Limits:
+    """A program that uses the library has one limit, since a run cannot be told from a hang."""
+    if not (text := os.environ.get(name := setting_of("loop_s"), "").strip()):
+        return Limits()
+    try:
+        return Limits(loop_s=positive(seconds)(text))
+    except ValueError as error:
+        raise InputError("invalid_setting", f"{name}: {error}.") from None
 
 
 def setting_of(limit: str) -> str:

@@ -13,7 +13,7 @@ from tunery_compiler.verification.data_sizes import with_data_sizes
 from tunery_compiler.verification.reference import Case, Reference, reference_case
 from tunery_compiler.verification.sizes import Activations, Sizes, SizeSearch, with_typical
 
-_MOST_TRIES = 100
+_MOST_TRIES, _MOST_HANGS = 100, 6
 _PATIENCE_S, _SLOWEST_ELEMENTS_PER_S = 10, 2e6
 
 
@@ -54,15 +54,18 @@ class _Tries:
     def __init__(self, reference: Reference, graph: ir.Graph) -> None:
         self._fork, self._activations = Forked(lambda: reference, threads=1), Activations(graph)
         self._cases: dict[tuple[int, ...], Case | None] = {}
+        self._hangs = 0
         self.search = SizeSearch(reference.inputs, self._activations, lambda s: bool(self.case(s)))
 
     def case(self, sizes: Sizes) -> Case | None:
         key = tuple(sizes.values())
-        if key not in self._cases and len(self._cases) < _MOST_TRIES:
+        if key not in self._cases and len(self._cases) < _MOST_TRIES and self._hangs < _MOST_HANGS:
             self._cases[key] = None
             limit_s = _PATIENCE_S + sum(self._activations.elements(sizes)) / _SLOWEST_ELEMENTS_PER_S
-            with contextlib.suppress(CallFailed):
+            try:
                 self._cases[key] = self._fork.call(limit_s, Reference.case_at, sizes)
+            except CallFailed as failure:
+                self._hangs += failure.status == "timeout"
         return self._cases.get(key)
 
     def close(self) -> None:

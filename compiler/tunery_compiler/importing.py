@@ -37,7 +37,9 @@ def import_source(
         gc.collect()  # The graph holds a copy of the weights, and has cycles.
     tasks = tasks_of(structure, target)
     subject = plan_subject(structure, tasks, target)
-    source = replace(source, shape_sets=[case.source.inputs for case in cases])
+    limits = filter(None, (case.source.loop_limit for case in cases))
+    longest = max(limits, key=lambda limit: limit.seconds, default=None)
+    source = replace(source, shape_sets=[case.source.inputs for case in cases], loop_limit=longest)
     return ImportedModel(writer.finish(), tasks, subject, cases, source)
 
 

@@ -23,7 +23,8 @@ from tunery_compiler.findings import add_findings
 from tunery_compiler.frontend.source import Source, each_shape_set
 from tunery_compiler.importing import import_source
 from tunery_compiler.measuring.execution import LoadedModel, answers_of
-from tunery_compiler.measuring.executor import Executor
+from tunery_compiler.measuring.executor import Executor, LocalExecutor
+from tunery_compiler.measuring.loop_check import require_loops_to_end
 from tunery_compiler.measuring.opening import open_executor
 from tunery_compiler.narrowing.driver import narrow, narrowed_source
 from tunery_compiler.packing.pack import PackOptions, pack
@@ -141,6 +142,8 @@ def verify(
 ) -> None:
     inputs = [each.inputs for case in cases for each in case.at_every_size]
     if executor:
+        if isinstance(executor, LocalExecutor):  # A device's calls have their own deadline.
+            require_loops_to_end(writer.folder, cases)
         answers, latency_ms, device = executor.execute(writer.folder, inputs)
         in_float16 = writer.manifest.target.precision == "float16"
         check, failure = check_outputs(answers, source, cases, in_float16)
@@ -173,6 +176,7 @@ def _check_on_host(source: Source, cases: Sequence[Case]) -> tuple[Check, str | 
     inputs = [each.inputs for case in cases for each in case.at_every_size]
     with tempfile.TemporaryDirectory() as name:
         write_artifact(for_host.program, for_host.defaults, Path(name))
+        require_loops_to_end(Path(name), cases)
         answers = answers_of(LoadedModel(Path(name)), inputs)
     return check_outputs(answers, source, cases, in_float16=False)
 

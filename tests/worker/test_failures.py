@@ -29,7 +29,8 @@ def service_and_client(home, **settings):
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with service_and_client(tmp_path_factory.mktemp("home"), TUNERY_LEASE_S="6") as both:
+    settings = {"TUNERY_LEASE_S": "6", "TUNERY_MAX_LOOP_S": "1"}
+    with service_and_client(tmp_path_factory.mktemp("home"), **settings) as both:
         yield both
 
 
@@ -76,6 +77,16 @@ def test_an_unsupported_operator_is_the_inputs_fault(shared, tmp_path):
     error = client.wait(submit(client, path)).error
     assert (error.code, error.fault) == ("unsupported_operator", "input")
     assert "com.example.Sparkle ('volume')" in error.message
+
+
+def test_an_endless_loop_is_the_inputs_fault_and_is_tried_once(shared, tmp_path):
+    service, client = shared
+    graph = Graph()
+    body = graph.loop_body(lambda _, __, x: [graph.Less(x, 2.0), graph.Sin(x)], "float32")
+    y = graph.Loop("", True, graph.Tanh(graph.input("x", [1])), body=body, name="spin")
+    job = client.wait(submit(client, graph.save(tmp_path / "m.onnx", y)))
+    assert (job.error.code, job.error.fault, job.attempts) == ("endless_loop", "input", 1)
+    assert "'spin'" in job.error.message and not processes(service, "tunery_worker.child")
 
 
 def test_a_compiler_past_its_deadline_is_stopped(tmp_path, cnn):

@@ -160,7 +160,7 @@ class Attempt:
         samples, pin = fetched(store.samples, request.samples), fetched(store.pins, request.pin)
         calibration = fetched(store.calibrations, None if verify_only else request.calibration)
         assert job.threads is not None
-        is_onnx = MAIN_FILE in model
+        is_onnx, cap = MAIN_FILE in model, memory_cap(store.settings.limits)
         has_runtime = self._target.hardware.name not in self._host.without_runtime
         return messages.Assignment(
             model=model[MAIN_FILE if is_onnx else SYMBOL_FILE],
@@ -170,7 +170,7 @@ class Attempt:
             sample_outputs=samples.get(SAMPLE_OUTPUTS),
             pin=pin.get(PIN_FILE),
             lock_dir=store.settings.lock_dir,
-            limits=store.settings.limits,
+            limits=store.settings.limits.model_copy(update={"compiler_memory_bytes": cap}),
             target=self._target,
             threads=job.threads,
             precision=request.precision,
@@ -183,7 +183,7 @@ class Attempt:
             verify_only=verify_only,
             model_name=job.model_name,
             runtime=self._runtime() if has_runtime else None,
-            memory_cap=memory_cap(store.settings.limits),
+            memory_cap=cap,
             output=output,
         )
 

@@ -11,6 +11,7 @@ from tunery.documents import InputTensor, OpenSize
 from tunery.documents.manifest import Labels
 from tunery.errors import InputError, last_line
 from tunery_compiler.frontend.data_sizes import Measurer
+from tunery_compiler.frontend.endless_loops import note_loops, refuse_endless_loops
 from tunery_compiler.frontend.labels import remove_labels
 from tunery_compiler.frontend.optional_inputs import take_defaults
 from tunery_compiler.frontend.randomness import add_random_state
@@ -66,10 +67,12 @@ def load_graph(source: Source, measures: bool = True) -> ModelGraph:
         nodes.sources_of(node).append(nodes.name_of(node, position))
         node.version = imported_opset(graph)
         _check_opset(node)
+    note_loops(graph)
     state = add_random_state(graph)
     nodes.remove_dead_nodes(graph)
     labels = remove_labels(graph)
     Simplifier(source.limits, Measurer(source.data_shapes) if measures else None).simplify(graph)
+    refuse_endless_loops(graph)
     if state and not state.uses():
         graph.inputs.remove(state)
     return ModelGraph(graph, source.inputs, output_names, defaults, labels, state in graph.inputs)

@@ -13,6 +13,7 @@ from tunery_compiler.frontend.data_sizes import Measurer
 from tunery_compiler.frontend.expansions import can_expand, expand
 from tunery_compiler.frontend.inline_functions import inline_function, is_function
 from tunery_compiler.frontend.sequence_loops import collect_concatenations, expand_sequence_map
+from tunery_compiler.frontend.trip_counts import never_leaves_early
 from tunery_compiler.graph import nodes
 from tunery_compiler.graph.fold_constants import infer_and_fold
 from tunery_compiler.graph.inference import IS_EMPTY, element_pattern
@@ -157,7 +158,7 @@ def _simplify_loop(node: ir.Node, walk: Simplifier) -> None:
             break
         patterns = settled
     walk.simplify(body)
-    if is_loop and _runs_to_its_count(node, body):
+    if is_loop and never_leaves_early(node) and nodes.constant(node.inputs[0]) is not None:
         rounds = max(int(nodes.number(nodes.operands(node)[0]) or 0), 0)
     axes = nodes.attribute(node, "scan_output_axes", [0] * len(node.outputs))
     for n, (output, result) in enumerate(zip(node.outputs, body.outputs[is_loop:], strict=True)):
@@ -177,13 +178,6 @@ def _outcome(body: ir.Graph, walk: Simplifier) -> list[_Pattern]:
     for node in list(trial):
         nodes.remove(node)
     return patterns
-
-
-def _runs_to_its_count(loop: ir.Node, body: ir.Graph) -> bool:
-    count, condition = [*loop.inputs, None][:2]
-    goes_on = body.outputs[0] is body.inputs[1] or nodes.number(body.outputs[0])
-    starts = condition is None or nodes.number(condition)
-    return bool(goes_on and starts) and nodes.constant(count) is not None
 
 
 def _pattern(value: ir.Value) -> _Pattern:

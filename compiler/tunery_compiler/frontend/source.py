@@ -11,6 +11,7 @@ from tunery.constants import Precision
 from tunery.documents import InputTensor
 from tunery_common.limits import Limits
 from tunery_common.shape_sets import ShapeSet
+from tunery_compiler.frontend.endless_loops import LoopLimit
 from tunery_formats.mxnet.conversion import convert
 
 
@@ -39,6 +40,7 @@ class Source:
     narrowing: Narrowing | None = None
     # Of values whose sizes depend on data, in one run.
     data_shapes: Mapping[str, Sequence[int]] | None = None
+    loop_limit: LoopLimit | None = None  # Once a reference has found a loop that may not end.
 
     @property
     def inputs(self) -> list[InputTensor]:

@@ -15,6 +15,7 @@ from tunery.arrays import Array, write_npz
 from tunery.documents import SearchProgress
 from tunery.errors import InputError, last_line
 from tunery_common.host_cpu import allowed_cores
+from tunery_compiler.frontend.endless_loops import EndlessLoopError, LoopLimit
 from tunery_compiler.narrowing.budget import Budget, NothingToGain
 from tunery_compiler.narrowing.inputs import InputFile, Split
 from tunery_compiler.narrowing.layers import Layer
@@ -59,9 +60,17 @@ def in_pieces() -> Iterator[None]:
 class Calibration:
     """It uses as many inputs of each part as the budget allows."""
 
-    def __init__(self, inputs: Split, budget: Budget, original: Path, folder: Path) -> None:
+    def __init__(
+        self,
+        inputs: Split,
+        budget: Budget,
+        original: Path,
+        folder: Path,
+        limit: LoopLimit | None = None,
+    ) -> None:
         self._inputs, self._budget, self._original, self._folder = inputs, budget, original, folder
         self._done, self._total = 0, len(inputs.fitting + inputs.guiding + inputs.held_out)
+        self._limit = limit
         self.run_s = 0.0  # Of the last batch, side by side.
 
     def examples(self) -> tuple[list[Example], list[Example]]:
@@ -102,7 +111,7 @@ class Calibration:
         @functools.cache
         def session(optimised: bool) -> Any:
             with contextlib.suppress(InputError):
-                return open_session(self._original, None, optimised)
+                return open_session(self._original, None, optimised, limit=self._limit)
             return None
 
         def run(file: InputFile) -> dict[str, Array]:
@@ -112,6 +121,9 @@ class Calibration:
                 names = [output.name for output in each.get_outputs()]
                 try:
                     return dict(zip(names, each.run(names, inputs), strict=True))
+                except EndlessLoopError as error:
+                    message = f"On the calibration file {file.name!r}: {error.message}"
+                    raise EndlessLoopError(error.code, message) from error
                 except Exception as error:
                     problem = last_line(error)
             message = f"The model cannot run on the calibration file {file.name!r}: {problem}"

@@ -129,7 +129,7 @@ class _Narrowing:
         enter(CALIBRATING)
         inputs, is_mxnet = split(self._request.calibration), model.source.params is not None
         original = self._float.path if is_mxnet else model.source.model
-        calibration = Calibration(inputs, budget, original, folder)
+        calibration = Calibration(inputs, budget, original, folder, model.source.loop_limit)
         guiding, held_out = calibration.examples()
         # Labels seldom change, so the last layer's result stands in for them.
         outputs = model.program.functions[0].variant.outputs

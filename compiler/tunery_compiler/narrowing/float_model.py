@@ -25,7 +25,7 @@ class FloatModel:
     """Its weights stay in a file of `folder`, which every model that is made from it shares."""
 
     def __init__(self, source: Source, folder: Path) -> None:
-        self.path = folder / "float.onnx"
+        self.path, self.loop_limit = folder / "float.onnx", source.loop_limit
         with as_onnx(replace(source, shape_sets=[_covering(source.shape_sets)])) as single:
             _save_simplified(single, self.path)
         self.proto = _upgraded(onnx.load(self.path, load_external_data=False))

@@ -48,7 +48,11 @@ class Piece:
         inputs = [_described(*each) for each in feed.items()]
         variant = self._model.variant(self._members, self._constants, inputs, outputs)
         opened = functools.partial(
-            open_session, self._model.path, variant.SerializeToString(), keeps_memory=False
+            open_session,
+            self._model.path,
+            variant.SerializeToString(),
+            keeps_memory=False,
+            limit=self._model.loop_limit,
         )
         try:
             return opened()

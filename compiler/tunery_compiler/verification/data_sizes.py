@@ -57,6 +57,12 @@ def _shapes(source: Source, names: list[str], inputs: Mapping[str, Array]) -> di
     model.graph.extend(shapes)
     model.graph.outputs[:] = [node.outputs[0] for node in shapes]
     common.RemoveUnusedNodesPass()(model)
-    session = open_session(source.model, serialised(model), optimised=False, keeps_memory=False)
+    session = open_session(
+        source.model,
+        serialised(model),
+        optimised=False,
+        keeps_memory=False,
+        limit=source.loop_limit,
+    )
     found = session.run(None, inputs)
     return {str(name): shape.tolist() for name, shape in zip(values, found, strict=True)}

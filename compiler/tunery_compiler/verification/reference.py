@@ -14,7 +14,9 @@ import onnx_ir as ir
 from tunery.arrays import Array, read_npz
 from tunery.documents import InputTensor
 from tunery.errors import InputError, last_line
+from tunery_common.limits import limits_without_a_service
 from tunery_common.shape_sets import ShapeSet
+from tunery_compiler.frontend.endless_loops import EndlessLoopError, LoopLimit, loop_limit
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.frontend.optional_inputs import read_defaults
 from tunery_compiler.frontend.randomness import STATE
@@ -22,7 +24,8 @@ from tunery_compiler.frontend.source import Source
 from tunery_compiler.verification.caches import with_own_cache
 from tunery_compiler.verification.comparison import compare
 from tunery_compiler.verification.generated_inputs import input_guesses, with_samples
-from tunery_compiler.verification.reference_model import ReferenceModel, reference_model
+from tunery_compiler.verification.limited_session import LimitedSession
+from tunery_compiler.verification.reference_model import ReferenceModel, has_loops, reference_model
 from tunery_compiler.verification.sizes import Sizes, sizes_of, with_typical
 
 SAMPLE_OUTPUTS = "sample outputs"
@@ -41,10 +44,15 @@ class Case:
     others: tuple["Case", ...] = ()  # At other values of the open sizes.
     random_operators: tuple[str, ...] = ()  # ONNX Runtime has the artifact's draws for them.
     unsampled: tuple[str, ...] = ()  # Sample outputs of other draws, which ONNX Runtime's replace.
+    loops_have_ended: bool = True  # In a run of ONNX Runtime's on these inputs.
 
     @property
     def at_every_size(self) -> tuple["Case", ...]:
         return self, *self.others
+
+    def run(self, altered: bytes | None = None, times: int = 1) -> Iterator[dict[str, Array]]:
+        """Its model, or an `altered` one, on its inputs and with the optimiser off."""
+        return run_model(self.source.model, self.inputs, altered, times, self.source.loop_limit)
 
 
 def reference_case(source: Source, graph: ir.Graph | None = None) -> Case:
@@ -63,6 +71,12 @@ class Reference:
         if self._samples is not None:
             self._samples = self._with_defaults(self._samples)
         self._name = ""
+        if self._graph is None and not source.is_converted and has_loops(source.model):
+            self._graph = load_graph(source).graph
+        if self._graph is not None:
+            limits = source.limits or limits_without_a_service()
+            limit = loop_limit(self._graph, self._samples or {}, limits)
+            self._source = replace(source, loop_limit=limit)
 
     @property
     def inputs(self) -> list[InputTensor]:
@@ -98,16 +112,27 @@ class Reference:
 
     def _sampled_case(self, inputs: dict[str, Array], outputs: dict[str, Array]) -> Case:
         case = Case(inputs, outputs, "samples", SAMPLE_OUTPUTS, self._source)
+        if self._source.loop_limit:  # So that an endless one fails before the budget is spent.
+            case = replace(case, loops_have_ended=self._own_case is not None)
         try:
             model = self._model
         except InputError:
             return case
         indices = {n: indices_of(n, outputs[n], labels) for n, labels in model.strings.items()}
         case = replace(case, expected=outputs | indices, random_operators=model.random_operators)
-        if model.random_operators:
-            with contextlib.suppress(InputError):
-                return self._without_other_draws(case, self._computed_case())
+        if model.random_operators and (own := self._own_case):
+            return self._without_other_draws(case, own)
         return case
+
+    @cached_property
+    def _own_case(self) -> Case | None:
+        """None if ONNX Runtime cannot run the model."""
+        try:
+            return self._computed_case()
+        except EndlessLoopError:
+            raise
+        except InputError:
+            return None
 
     def _without_other_draws(self, sampled: Case, own: Case) -> Case:
         """No artifact can give a sample output that these inputs leave to chance."""
@@ -133,6 +158,8 @@ class Reference:
     def _computed_case(self) -> Case:
         try:
             return self._onnxruntime_case(optimised=True)
+        except EndlessLoopError:
+            raise
         except InputError:  # Its optimiser breaks some valid models.
             return self._onnxruntime_case(optimised=False)
 
@@ -167,7 +194,9 @@ class Reference:
 
     def _load(self, optimised: bool) -> None:
         self._session = None  # Two copies of the weights may not fit.
-        self._session = open_session(self._source.model, self._model.altered, optimised)
+        self._session = open_session(
+            self._source.model, self._model.altered, optimised, limit=self._source.loop_limit
+        )
         self._name = onnxruntime_name(self._source, "" if optimised else UNOPTIMISED)
 
     def _guesses(self, inputs: list[InputTensor]) -> Iterator[dict[str, Array]]:
@@ -199,11 +228,15 @@ def onnxruntime_name(source: Source, manner: str) -> str:
 
 
 def run_model(
-    model: Path, inputs: Mapping[str, Array], altered: bytes | None = None, times: int = 1
+    model: Path,
+    inputs: Mapping[str, Array],
+    altered: bytes | None = None,
+    times: int = 1,
+    limit: LoopLimit | None = None,
 ) -> Iterator[dict[str, Array]]:
     """With the optimiser off."""
     altered = altered or reference_model(model, inputs).altered
-    session = open_session(model, altered, optimised=False)
+    session = open_session(model, altered, optimised=False, limit=limit)
     names = [output.name for output in session.get_outputs()]
     for _ in range(times):
         yield dict(zip(names, session.run(names, inputs), strict=True))
@@ -217,7 +250,11 @@ def import_onnxruntime() -> Any:
 
 
 def open_session(
-    model: Path, altered: bytes | None, optimised: bool = True, keeps_memory: bool = True
+    model: Path,
+    altered: bytes | None,
+    optimised: bool = True,
+    keeps_memory: bool = True,
+    limit: LoopLimit | None = None,
 ) -> Any:
     """`altered` is run in place of the file, with the external data that lies beside that."""
     runtime = import_onnxruntime()
@@ -232,9 +269,10 @@ def open_session(
     options.add_session_config_entry("session.x64quantprecision", "1")
     look_for_data_beside(model, options)
     with _loading(model):
-        return runtime.InferenceSession(
+        session = runtime.InferenceSession(
             altered or str(model), options, providers=["CPUExecutionProvider"]
         )
+    return LimitedSession(session, runtime.RunOptions, limit) if limit else session
 
 
 def look_for_data_beside(model: Path, options: Any) -> None:
@@ -267,6 +305,8 @@ def _most_finite(
     for inputs in guesses:
         try:
             outputs = session.run(names, inputs)
+        except EndlessLoopError:
+            raise
         except Exception as error:
             problems.append(last_line(error))
             if (errors := errors + 1) == most_errors:

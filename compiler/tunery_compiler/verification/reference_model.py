@@ -23,6 +23,7 @@ from tunery_formats.onnx_files import ML, ZIP_MAP
 from tunery_formats.onnx_without_weights import load_without_weights
 
 _IR_VERSION_WITH_DEFAULTS = 4  # Before it, every initialiser was an input, and none could be fed.
+_REMOVABLE = ("Cast", "Dropout", "Expand", "Identity", "Shape", "Size", "Slice")
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,22 @@ class ReferenceModel:
 
 def reference_model(path: Path, inputs: Collection[str]) -> ReferenceModel:
     """`inputs` are the names that will be fed."""
-    if not _may_differ(path, inputs, MAY_BE_RANDOM):
+    outline = load_without_weights(path, lambda *_: True)
+    has_idle_loop = any(map(_is_idle_loop, _members(outline)))
+    if not (has_idle_loop or _may_differ(outline, inputs, MAY_BE_RANDOM)):
         return ReferenceModel(None, (), {})
     model = _load(path, inputs)
     random = sorted({node.op_type for node in model.graph.all_nodes() if is_random(node)})
     model, strings = _adapted(model)
-    is_altered = random or _may_differ(path, inputs, ())
+    if has_idle_loop:
+        _keep_loops_busy(model.graph)
+    is_altered = has_idle_loop or random or _may_differ(outline, inputs, ())
     return ReferenceModel(serialised(model) if is_altered else None, tuple(random), strings)
 
 
 def rival_model(path: Path, inputs: Collection[str]) -> bytes | None:
     """For a race. It draws its own random numbers, and spends no time on a ZipMap."""
-    if not _may_differ(path, inputs, ()):
+    if not _may_differ(load_without_weights(path, lambda *_: True), inputs, ()):
         return None
     model = _load(path, inputs)
     return serialised(model)
@@ -58,15 +63,41 @@ def load_typed(path: Path, inputs: Collection[str]) -> ir.Model:
     return model
 
 
-def _may_differ(path: Path, inputs: Collection[str], operators: Collection[str]) -> bool:
+def has_loops(path: Path) -> bool:
     outline = load_without_weights(path, lambda *_: True)
+    return any(node.op_type == "Loop" for node in _members(outline))
+
+
+def _is_idle_loop(node: onnx.NodeProto) -> bool:
+    """Whether ONNX Runtime's optimiser might leave no node in its body."""
+    if node.op_type != "Loop":
+        return False
+    bodies = [each.g for each in node.attribute]
+    given = {value.name for body in bodies for value in body.input}
+    work = (inner for body in bodies for inner in body.node if inner.op_type not in _REMOVABLE)
+    return all(given.isdisjoint(inner.input) for inner in work)
+
+
+def _keep_loops_busy(graph: ir.Graph) -> None:
+    """ONNX Runtime can be stopped only between nodes. It runs those that nothing reads, too."""
+    for loop in [node for node in graph.all_nodes() if nodes.is_operator(node, "Loop")]:
+        for body in nodes.subgraphs(loop):
+            body.append(ir.node("Neg", body.inputs[:1], outputs=[ir.Value(name=nodes.new_name())]))
+
+
+def _may_differ(
+    outline: onnx.ModelProto, inputs: Collection[str], operators: Collection[str]
+) -> bool:
     graph = outline.graph
-    members = _all_nodes(node for each in (graph, *outline.functions) for node in each.node)
     return (
         any(tensor.name in inputs for tensor in graph.initializer)
         or any(v.type.tensor_type.elem_type == onnx.TensorProto.STRING for v in graph.output)
-        or any(node.op_type == ZIP_MAP or node.op_type in operators for node in members)
+        or any(node.op_type == ZIP_MAP or node.op_type in operators for node in _members(outline))
     )
+
+
+def _members(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return _all_nodes(node for each in (model.graph, *model.functions) for node in each.node)
 
 
 def _all_nodes(members: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -15,7 +15,7 @@ from tunery.arrays import Array
 from tunery_compiler.verification import editing
 from tunery_compiler.verification.comparison import Rounding, Spread
 from tunery_compiler.verification.noise import FINE, Flow
-from tunery_compiler.verification.reference import Case, run_model
+from tunery_compiler.verification.reference import Case
 from tunery_compiler.verification.reference_model import load_typed
 
 _DRAWS, _MOST_DRAWS = 8, 128
@@ -31,8 +31,8 @@ def rounding_of(case: Case, in_float16: bool, runs: int = _DRAWS) -> Rounding:
         rounding = replace(rounding, through_float16=flow.outputs_among(flow.float16_values))
         quantised, amounts = flow.outputs_among(flow.quantised), flow.outputs_among(flow.amounts)
         flow.disturb()
-        (plain,) = run_model(case.source.model, case.inputs)
-        draws = run_model(case.source.model, case.inputs, editing.serialised(model), runs)
+        (plain,) = case.run()
+        draws = case.run(editing.serialised(model), runs)
         return _measured(rounding, case, plain, draws, quantised, amounts)
     return rounding
 
@@ -55,8 +55,8 @@ def finer_roundings(case: Case, in_float16: bool) -> Iterator[Rounding]:
         if not names:
             return
         flow.disturb(FINE)
-        (plain,), moves = run_model(path, inputs), dict[str, list[Array]]()
-        for draw in run_model(path, inputs, editing.serialised(model), _DRAWS):
+        (plain,), moves = case.run(), dict[str, list[Array]]()
+        for draw in case.run(editing.serialised(model), _DRAWS):
             for name in names:
                 if draw[name].shape == plain[name].shape == case.expected[name].shape:
                     moves = moves | {name: [*moves.get(name, ()), _gaps(draw[name], plain[name])]}

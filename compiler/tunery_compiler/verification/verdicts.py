@@ -18,7 +18,6 @@ from tunery_compiler.verification.reference import (
     Case,
     onnxruntime_name,
     reference_case,
-    run_model,
 )
 from tunery_compiler.verification.rounding import finer_roundings, for_many_outputs, rounding_of
 
@@ -101,7 +100,7 @@ class Verifier:
         """Only the most exact that can be had: each further one is a chance for a wrong result."""
         path, inputs = self._case.source.model, self._case.inputs
         with contextlib.suppress(Exception):
-            return IN_FLOAT64, next(run_model(path, inputs, in_float64(path, inputs)))
+            return IN_FLOAT64, next(self._case.run(in_float64(path, inputs)))
         with contextlib.suppress(Exception):
-            return UNOPTIMISED, next(run_model(path, inputs))
+            return UNOPTIMISED, next(self._case.run())
         return None

@@ -1,5 +1,6 @@
 """Times a whole model with several selections of kernels, where a crash does no harm."""
 
+import math
 import socket
 import time
 from abc import ABC, abstractmethod
@@ -16,9 +17,13 @@ _MOST_ROUNDS = 60
 
 
 class TimingBudget:
-    """Each timing should take about `timing_s`, and all must end within `limit_s` from now."""
+    """Each timing should take about `timing_s`, and all must end within `limit_s` from now.
 
-    def __init__(self, timing_s: float, limit_s: float) -> None:
+    On this machine, none is begun whose fewest rounds would take over `longest_s`.
+    """
+
+    def __init__(self, timing_s: float, limit_s: float, longest_s: float = math.inf) -> None:
+        self.longest_s = longest_s
         self.rounds = Rounds(FEWEST_ROUNDS, _MOST_ROUNDS, timing_s)
         self._deadline = time.monotonic() + limit_s
 
@@ -51,16 +56,14 @@ class LocalModelTimer(ModelTimer):
     def model_seconds(
         self, selections: Sequence[Selection], budget: TimingBudget
     ) -> list[list[float]]:
-        left_s = budget.left_s
-        return self._bench.call(left_s, ModelBench.model_seconds, selections, budget.rounds, left_s)
+        terms = budget.rounds, min(budget.left_s, budget.longest_s)
+        return self._bench.call(budget.left_s, ModelBench.model_seconds, selections, *terms)
 
     def kernel_seconds(
         self, selections: Sequence[Selection], budget: TimingBudget
     ) -> list[list[KernelSeconds]]:
-        left_s = budget.left_s
-        return self._bench.call(
-            left_s, ModelBench.kernel_seconds, selections, budget.rounds, left_s
-        )
+        terms = budget.rounds, min(budget.left_s, budget.longest_s)
+        return self._bench.call(budget.left_s, ModelBench.kernel_seconds, selections, *terms)
 
     def close(self) -> None:
         self._bench.close()

@@ -29,7 +29,8 @@ from tunery_compiler.tuning.similar import similar_candidates
 from tunery_compiler.tuning.tasks import Task
 from tunery_compiler.workloads import Workload, parse_workload
 
-_COMPARING_S, _LONGEST_COMPARISON_S = 3, 300
+_COMPARING_S, _LONGEST_ROUNDS_S = 3, 60
+_LONGEST_COMPARISON_S = 300  # With its builds.
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def tune_model(
             if session.summary.tuned:
                 enter("comparing")
                 with job.cores.held(), _failure_tolerated():
-                    budget = TimingBudget(_COMPARING_S, _LONGEST_COMPARISON_S)
+                    budget = TimingBudget(_COMPARING_S, _LONGEST_COMPARISON_S, _LONGEST_ROUNDS_S)
                     history = ModelHistory(model, store)
                     if plan := keep_earlier_unless_beaten(earlier, history, timer, budget):
                         store.add(plan)

@@ -13,6 +13,7 @@ from tunery.arrays import read_npz, write_npz
 from tunery.client.gates import Gates
 from tunery_cli.bench import bench_artifact
 from tunery_common.limits import Limits
+from tunery_compiler import import_model
 from tunery_compiler.frontend.endless_loops import loop_limit
 from tunery_compiler.frontend.loading import load_graph
 from tunery_compiler.measuring.loop_check import require_loops_to_end
@@ -85,6 +86,7 @@ PLAINLY_ENDLESS = {
 }
 ENDLESS_IN_A_RUN = {
     "by data": by_data,
+    "by constants": lambda g, x: g.Add(x, by_data(g, np.ones(4, np.float32))),
     "a count of a billion": lambda g, x: always(g, x, 10**9),
     "a count that is an input": lambda g, x: always(g, x, g.input("n", [], "int64", values=2**60)),
     "counts that multiply": lambda g, x: nested(g, x, lambda g, x: always(g, x, 10**5), 10**5),
@@ -169,6 +171,19 @@ def test_bench_stops_at_inputs_on_which_a_loop_does_not_end(tmp_path, monkeypatc
     artifact = unverified(source.model, {"x": np.zeros(4, np.float32)}, tmp_path / "out")
     arguments = artifact, [source.model], source.sample_inputs, [{}], 1, Gates(), False
     assert_refused(lambda: bench_artifact(*arguments), "'spin'")
+
+
+def test_calibration_data_on_which_a_loop_does_not_end_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNERY_MAX_LOOP_S", "0.2")
+    g = Graph()
+    x = g.input("x", [1, 4], values=[0] * 4)
+    body = g.loop_body(lambda _, going, x: [going, g.Sin(x)], "float32")
+    y = g.Loop("", g.Greater(g.ReduceMax(x, keepdims=0), 50.0), x, body=body, name="spin")
+    path = g.save(tmp_path / "m.onnx", g.MatMul(y, g.weights(4, 4)))
+    (data := tmp_path / "data").mkdir()
+    for number in range(12):
+        write_npz(data / f"{number}.npz", {"x": np.full((1, 4), 100 + number, np.float32)})
+    assert_refused(lambda: import_model(path, precision="int8", calibration=data), "'spin'", ".npz")
 
 
 LONG = 200_000

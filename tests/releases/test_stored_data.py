@@ -57,6 +57,11 @@ def within(now, then):
     return now
 
 
+def stored_part(fields):
+    """What a job waits for is not stored. It depends on the workers that are live."""
+    return {name: value for name, value in fields.items() if name != "waiting"}
+
+
 def deleted_models(saved):
     """The project `speech` deleted one, and so left a blob to collect. All others are in use."""
     return int("speech" in json.loads((saved / "answers.json").read_text()))
@@ -71,7 +76,7 @@ def test_a_database_gives_the_same_answers_and_files(saved, open_store, database
         copy_to_postgresql(saved, database_settings["TUNERY_DATABASE_URL"])
     store, answers = (
         open_store(**database_settings),
-        json.loads((saved / "answers.json").read_text()),
+        json.loads((saved / "answers.json").read_text(), object_hook=stored_part),
     )
     assert collect_garbage(store, None).blobs == deleted_models(saved)
     api = client_of(store)

@@ -4,10 +4,12 @@ A claim lasts for one batch of trials, so nobody waits long for it. It is by the
 alone, whatever the project.
 """
 
+import time
 from collections.abc import Callable
 
 from sqlalchemy import Connection, case, delete, func, select, update
 
+from tunery_common.cores import LONGEST_TURN_S
 from tunery_common.records import Record
 from tunery_common.shared_tuning import Tally
 from tunery_storage.database import Database, Now, insert_if_absent, upsert_into
@@ -26,10 +28,11 @@ class Claims:
         """`fence` locks the job's row, and raises if the holder has lost its lease."""
         self._database, self._job, self._holder = database, job, holder
         self.fence = fence
+        self._progressed = time.monotonic()
 
     def take(self, key: str, is_waiting: bool = False) -> bool:
         """False if another has it. If this job `is_waiting`, it then gets the next turn."""
-        job, holder = self._job.id, self._holder
+        job, holder, self._progressed = self._job.id, self._holder, time.monotonic()
         ours = {"job": job, "holder": holder, "expires_at": Now() + _CLAIM_S}
         is_our_turn = claims.c.holder.is_(None) & (claims.c.job == job)
         is_free = (claims.c.expires_at < Now()) | (claims.c.holder == holder) | is_our_turn
@@ -48,8 +51,10 @@ class Claims:
             return False
 
     def renew(self, connection: Connection) -> None:
-        held = update(claims).filter_by(holder=self._holder)
-        connection.execute(held.values(expires_at=Now() + _CLAIM_S))
+        """Not those of a compiler that hangs, though its worker is well."""
+        if time.monotonic() - self._progressed < LONGEST_TURN_S:
+            held = update(claims).filter_by(holder=self._holder)
+            connection.execute(held.values(expires_at=Now() + _CLAIM_S))
 
     def release(self) -> None:
         """It needs no lease."""
@@ -73,7 +78,7 @@ class Claims:
 
     def add_trial(self, record: Record, is_gain: bool) -> None:
         """Store and count it, unless other workers have made the job's last trial meanwhile."""
-        limit = self._job.request.tuning.trials
+        limit, self._progressed = self._job.request.tuning.trials, time.monotonic()
         with self._database.transaction() as connection:
             self.fence(connection)
             found = self._tallies(connection)

@@ -161,3 +161,19 @@ def test_an_ended_job_leaves_no_rows(store):
     with store.database.transaction() as connection:
         for table in (tables.tallies, tables.claims, tables.offers, tables.helpers):
             assert connection.scalar(select(func.count()).select_from(table)) == 0
+
+
+def test_the_claims_of_a_compiler_that_hangs_are_not_renewed(store, monkeypatch):
+    monkeypatch.setattr("tunery_storage.claims._CLAIM_S", -1)
+    hung, other = (store.leases.claim(new_job(store), HARDWARE) for _ in range(2))
+    assert hung.claims.take("kept")
+    monkeypatch.setattr("tunery_storage.claims._CLAIM_S", 60)
+    hung.renew()
+    assert not other.claims.take("kept")
+
+    monkeypatch.setattr("tunery_storage.claims._CLAIM_S", -1)
+    hung.renew()
+    monkeypatch.setattr("tunery_storage.claims._CLAIM_S", 60)
+    monkeypatch.setattr("tunery_storage.claims.LONGEST_TURN_S", 0)
+    hung.renew()
+    assert other.claims.take("kept")

@@ -56,6 +56,6 @@ elif sys.orig_argv[-1] == "worker":
 
     if machine := os.environ.get("MACHINE"):  # So that it need not have cores of its own.
         cores._machine = lambda: machine
-    put_gate(Leases, "claim", "in queued")
+    put_gate(Leases, "_claim", "in queued")
     put_gate(Files, "put", "after a file", after=True)
     put_gate(folder, "_flush", "in storing")

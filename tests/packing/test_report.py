@@ -189,6 +189,12 @@ def test_ratios_are_in_the_artifacts_favour_and_a_loss_is_said_plainly():
     )
 
 
+def test_a_ratio_is_that_of_the_times_beside_it_however_the_rounds_differ():
+    seconds = {racing.TUNERY: [0.001, 0.002, 0.009], racing.ONNX_RUNTIME: [0.004, 0.008, 0.003]}
+    result = artifact_race.RaceResult(racing.Times(seconds))
+    assert (result.latency_ms, result.speed.onnxruntime_ms, result.speed.speedup) == (2, 4, 2)
+
+
 def test_the_curve_falls_only_by_gains_and_weighs_calls():
     stored, twice, late = (
         Task(name, None, calls) for name, calls in zip("abc", (1, 2, 1), strict=True)

@@ -210,6 +210,7 @@ def test_a_model_with_markup_for_names_goes_from_a_drop_to_its_bundle_by_keyboar
         page.keyboard.press("Enter")
     with tarfile.open(download.value.path()) as bundle:
         assert "run.py" in bundle.getnames()
+        assert f'<a href="{page.url}">' in bundle.extractfile("report.html").read().decode()
     digest = hashlib.sha256(download.value.path().read_bytes()).hexdigest()
     expect(page.get_by_role("row", name="bundle.tar.gz")).to_contain_text(digest)
     expect(page.locator("#verification")).to_contain_text("Checked againstONNX Runtime")

@@ -182,6 +182,8 @@ class Attempt:
             force=request.force,
             verify_only=verify_only,
             model_name=job.model_name,
+            job_id=job.id,
+            job_url=job.page_url,
             runtime=self._runtime() if has_runtime else None,
             memory_cap=cap,
             output=output,

@@ -35,6 +35,7 @@ def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Pare
     with _importing():
         from tunery_compiler.frontend.source import Narrowing, Source
         from tunery_compiler.packing.pack import PackOptions
+        from tunery_compiler.packing.report import ReportedJob
         from tunery_compiler.pipeline import compile_model, verify_again
         from tunery_compiler.target import Target
         from tunery_compiler.tuning.job import TuningJob
@@ -60,7 +61,8 @@ def _work(assignment: messages.Assignment, paths: ConfinementPaths, worker: Pare
     )
     named = assignment.target
     target = Target(named.hardware, assignment.threads, named.setup, assignment.precision)
-    packing = PackOptions(assignment.model_name, assignment.runtime, assignment.memory_cap)
+    own = ReportedJob(assignment.job_id, assignment.job_url) if assignment.job_id else None
+    packing = PackOptions(assignment.model_name, assignment.runtime, assignment.memory_cap, own)
     if assignment.verify_only:
         verify_again(source, target, assignment.output, worker.cores, worker, packing)
         return []

@@ -45,7 +45,9 @@ class RaceResult:
         return rounded(self.times.ms(name)) if name in self.times.seconds else None
 
     def _gain(self, over: str) -> float | None:
-        return rounded(self.times.speed_up(TUNERY, over)) if over in self.times.seconds else None
+        """Of the times as they are shown, so that a reader who divides them gets the same."""
+        theirs, own = self._ms(over), self._ms(TUNERY)
+        return rounded(theirs / own) if theirs and own else None
 
 
 @dataclass(frozen=True)

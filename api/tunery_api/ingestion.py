@@ -15,9 +15,9 @@ from tunery.documents import (
 )
 from tunery.documents.uploads import LONGEST_NAME
 from tunery.sample_files import names_arrays, no_model, not_of_the_model
+from tunery.scratch import scratch_folder
 from tunery_api.context import project, store
 from tunery_api.multipart import Parts, wrong_parts
-from tunery_common.scratch import scratch_folder
 from tunery_formats.calibration.stored import INDEX_FILE, SETS_FILE
 from tunery_formats.uploads import (
     MAIN_FILE,

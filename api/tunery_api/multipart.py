@@ -14,9 +14,9 @@ from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import parse_form_data
 
 from tunery.errors import InputError, quoted
+from tunery.scratch import scratch_folder
 from tunery_api.context import store, threads
 from tunery_api.problems import StatusError
-from tunery_common.scratch import scratch_folder
 from tunery_formats.uploads import Upload
 
 Parts = dict[str, list[Upload]]

@@ -15,6 +15,7 @@ from tunery.documents import (
     check_idempotency_key,
 )
 from tunery.errors import InputError
+from tunery.scratch import scratch_folder
 from tunery_api.context import dispatcher, is_private, project, store
 from tunery_api.ingestion import shown_name, with_optional_inputs
 from tunery_api.problems import StatusError
@@ -22,7 +23,6 @@ from tunery_api.targets import resolve_target
 from tunery_common import plugins
 from tunery_common.field_errors import blaming
 from tunery_common.keys import json_digest
-from tunery_common.scratch import scratch_folder
 from tunery_common.target_options import check_sizes_for_target, request_for_target
 from tunery_common.versions import compiler_version
 from tunery_formats.calibration.fitting import check_fit

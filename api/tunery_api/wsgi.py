@@ -15,7 +15,7 @@ from tunery_storage.store import Store
 
 
 def application(settings: Settings, replica: Replica, threads: Threads) -> APIFlask:
-    store = Store(settings)
+    store = Store(settings, replica.processes)
     webhook_sender = WebhookSender(store.deliveries, read_endpoints(settings.webhooks))
     webhook_sender.start()
     start_collecting(store)

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -30,18 +30,18 @@ _job_id = click.argument("job_id", metavar="JOB")
 @click.command()
 @click.argument("job_id", metavar="[JOB]", required=False)
 @click.option("--state", type=click.Choice(get_args(JobState)), help="Only jobs in this state.")
+@click.option("--name", metavar="TEXT", help="Only jobs whose model's name has this in it.")
+@click.option("--target", metavar="TEXT", help="Only jobs whose target's name has this in it.")
 @click.option("--limit", default=20, type=click.IntRange(1, 10**9), help="The most to list.")
 @options.server
 @options.as_json
-def jobs(
-    job_id: str | None, state: JobState | None, limit: int, server: str | None, as_json: bool
-) -> None:
+def jobs(job_id: str | None, limit: int, server: str | None, as_json: bool, **wanted: Any) -> None:
     """List jobs, the newest first, or show one."""
     with connect(server) as client:
         if job_id:
             show_job(client.job(job_id), as_json)
         else:
-            found = list(itertools.islice(client.jobs(state), limit))
+            found = list(itertools.islice(client.jobs(**wanted), limit))
             print_list(found, as_json, _HEADS, _row, "No jobs.")
 
 

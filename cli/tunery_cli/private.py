@@ -13,9 +13,9 @@ from werkzeug.serving import make_server
 
 from tunery.client.client import Client
 from tunery.errors import UnavailableError
+from tunery.scratch import scratch_folder, sweep
 from tunery_api.app import create_app
 from tunery_common.hardware import Hardware
-from tunery_common.scratch import scratch_folder, sweep
 from tunery_common.settings import Settings
 from tunery_storage.leases import PRIVATE_QUEUE
 from tunery_storage.store import Store

@@ -22,6 +22,7 @@ from tunery.documents import (
     open_sizes_of,
 )
 from tunery.documents.releases import Actor, Reference
+from tunery.documents.waiting import WAITING_FOR_CORES, WAITING_FOR_DEVICE
 from tunery.errors import NotFoundError, gate_message
 from tunery_common.accuracy_words import accuracy_facts
 from tunery_common.hardware import Hardware
@@ -116,6 +117,8 @@ class JobRow(Origin, from_attributes=True):
         )
         if search and self.stage != "tuning" and not self.tuning.kernels:
             (start, end), share = _SEARCH_SPANS[search.unit], search.done / (search.total or 1)
+        if self.stage in (WAITING_FOR_CORES, WAITING_FOR_DEVICE) and self.tuning.stopped:
+            return _PROGRESS_AT["comparing"]
         return _PROGRESS_AT.get(self.stage, round(start + (end - start) * min(share, 1), 3))
 
     def failures_of(self, gates: JobGates | None) -> list[str]:

@@ -6,7 +6,6 @@ it says so. `.backup` gives its copy a low one, by which a restored file is know
 """
 
 import contextlib
-import fcntl
 import logging
 import os
 import sqlite3
@@ -14,11 +13,14 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
+from tunery.errors import UnavailableError
+from tunery_common.file_locks import lock_within
 from tunery_storage.privacy import restrict
 
 logger = logging.getLogger(__name__)
 
 _IN_USE = 2**30
+_LOCK_WAIT_S = 30
 
 
 def prepare_files(path: Path) -> None:
@@ -44,7 +46,11 @@ def note_use(path: Path, connection: Connection) -> None:
 
 def _set_aside_foreign_log(path: Path) -> None:
     with _flag(path).open() as flag:
-        fcntl.flock(flag, fcntl.LOCK_EX)
+        try:
+            lock_within(flag, _LOCK_WAIT_S)
+        except TimeoutError as error:
+            message = f"The database cannot be used: {error.strerror}."
+            raise UnavailableError("database_unavailable", message) from error
         if not os.fstat(flag.fileno()).st_nlink:  # Another process has just seen to it.
             return
         version = _version_without_log(path) if path.exists() else 0

@@ -6,8 +6,8 @@ from typing import Any
 
 from tunery.documents import Calibration, Pin, Samples
 from tunery.errors import UnavailableError
+from tunery.scratch import sweep
 from tunery_common.full_disk import disk_full
-from tunery_common.scratch import sweep
 from tunery_common.settings import Settings
 from tunery_storage import tables
 from tunery_storage.blobs import open_blobs
@@ -33,10 +33,10 @@ from tunery_storage.workers import Workers
 _LEAST_ROOM = 8 * 2**20
 
 
-def open_database(settings: Settings) -> Database:
+def open_database(settings: Settings, processes: int = 1) -> Database:
     """It creates or migrates it."""
     prepare_home(settings)
-    migrate(database := Database(settings.database_url))
+    migrate(database := Database(settings.database_url, processes))
     with contextlib.suppress(UnavailableError):  # On a full disk, it can still be read.
         database.note_use()
     return database
@@ -45,9 +45,10 @@ def open_database(settings: Settings) -> Database:
 class Store:
     """Opening it creates or migrates the database, and refuses another database's blobs."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, processes: int = 1) -> None:
+        """An API replica's `processes` share out its connections to the database."""
         self.settings = settings
-        self.database = open_database(settings)
+        self.database = open_database(settings, processes)
         self.blobs = open_blobs(settings)
         self.ownership = Ownership(self.database, self.blobs, settings.storage_url)
         with contextlib.suppress(UnavailableError):  # Writing or removing a blob asks again.

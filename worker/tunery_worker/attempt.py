@@ -11,9 +11,9 @@ from tunery.documents import Verification
 from tunery.documents.manifest import ARTIFACTS, BUNDLE, GRAPH, MANIFEST, Graph, Manifest
 from tunery.documents.waiting import WAITING_FOR_CORES
 from tunery.errors import DamagedError, InputError, TuneryError, UnavailableError
+from tunery.scratch import scratch_folder
 from tunery_common.records import Lookup
 from tunery_common.runtimes import RuntimeFiles, runtime_for
-from tunery_common.scratch import scratch_folder
 from tunery_common.targets import NamedTarget
 from tunery_formats.calibration.stored import unpack_sets
 from tunery_formats.uploads import MAIN_FILE, PARAMS_FILE, SYMBOL_FILE

@@ -33,10 +33,13 @@ _REMEMBERED = 100
 
 
 class _QuietWorker(Worker):
+    on_handling_signals: Callable[[], None]
+
     def install_platform_tweaks(self, worker: Worker) -> None:
         """Celery's own handlers print past the log, and one restarts the process on SIGHUP."""
         for name in ("SIGTERM", "SIGINT"):
             install_worker_term_handler(worker, sig=name, verbose=False)
+        self.on_handling_signals()
 
 
 class Consumer:
@@ -61,7 +64,7 @@ class Consumer:
 
         signals.worker_shutting_down.connect(lambda **_: self._stop.set(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets up its own.
-        self._queue.declare(*self._queue_names)
+        _guarded(lambda: self._queue.declare(*self._queue_names))  # Celery keeps trying.
         # It is about running as root with pickled messages, and ours are JSON.
         warnings.simplefilter("ignore", SecurityWarning)
         worker = _QuietWorker(
@@ -80,12 +83,12 @@ class Consumer:
             for chore in (self._heartbeat, self._poll_for_jobs)
         ]
 
-        # Not before Celery handles signals, or one would end the process in the middle of a job.
-        @signals.worker_ready.connect
-        def start_chores(**_: object) -> None:
+        def start_chores() -> None:
             for chore in chores:
                 chore.start()
 
+        # Any earlier, a signal would end the process in the middle of a job. Later needs a broker.
+        worker.on_handling_signals = start_chores
         names = " and ".join(hardware.name for hardware in self._host.offers)
         logger.info("worker %s takes jobs for %s", self._id, names)
         if not landlock_version():

@@ -10,7 +10,7 @@ from pathlib import Path
 from structlog.contextvars import bound_contextvars
 
 from tunery.errors import TuneryError, UnavailableError
-from tunery_common.scratch import scratch_folder
+from tunery.scratch import scratch_folder
 from tunery_common.targets import NamedTarget
 from tunery_storage.leases import LeaseLost
 from tunery_storage.offers import HelperLease

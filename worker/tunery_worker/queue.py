@@ -1,18 +1,19 @@
-"""The Celery queue. A message only says "look at job N": the database is the truth."""
+"""The Celery queue. A message only says "look": the database is the truth."""
 
 import contextlib
-import fcntl
 import logging
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tunery.errors import UnavailableError, last_line
+from tunery_common.file_locks import lock_within
 from tunery_common.hardware import Hardware
 from tunery_common.redaction import redacted
 from tunery_common.settings import Settings
 
 RUN_JOB = "tunery.run_job"
+_LOCK_WAIT_S = 3
 _SILENCE_S = 10  # After a failure, so that a broker that hangs delays one request and not each.
 
 logger = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ class JobQueue:
         try:
             with contextlib.ExitStack() as stack:
                 if self._is_sql:  # Its creation of tables and queues races.
-                    fcntl.flock(stack.enter_context(self._lock_file.open("w")), fcntl.LOCK_EX)
+                    lock_within(stack.enter_context(self._lock_file.open("w")), _LOCK_WAIT_S)
                 connection = stack.enter_context(self.celery.connection_for_write())
                 connection.ensure_connection(max_retries=0)
                 yield connection.default_channel

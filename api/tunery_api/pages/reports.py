@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 from flask import Response, render_template
 
 from tunery.documents.manifest import REPORT
+from tunery.scratch import scratch_folder
 from tunery_api.context import project, store
 from tunery_api.links import file_of
 from tunery_api.pages.base import blueprint
-from tunery_common.scratch import scratch_folder
 from tunery_storage.job_rows import JobRow
 
 # A report holds names from a model, so it gets no origin and runs nothing.

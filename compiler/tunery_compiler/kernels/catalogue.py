@@ -79,8 +79,8 @@ def templates_for(workload: Workload, target: Target) -> list[Template[Any]]:
         for template in TEMPLATES
         if template.accepts(workload) and template.takes_types(workload, target)
     ]
-    others = AutoScheduleTemplate, DLightTemplate, GpuTilesTemplate
-    taken = PLAN, *(template.name for template in (*others, *TEMPLATES))
+    others = AutoScheduleTemplate.name, DLightTemplate.name, GpuTilesTemplate.name
+    taken = PLAN, *others, *(template.name for template in TEMPLATES)
     return ours + plugin_templates(workload, target, taken)
 
 

@@ -145,7 +145,9 @@ class Job(BaseModel):
     state: JobState
     stage: str
     progress: float = Field(default=0, description="A rough share of the work, from 0 to 1.")
-    waiting: Waiting | None = Field(default=None, description="While it is queued.")
+    waiting: Waiting | None = Field(
+        default=None, description="While it is queued, or waits for cores or a device."
+    )
     cache: Literal["hit", "miss"]
     model: str
     model_name: str | None = None

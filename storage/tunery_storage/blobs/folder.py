@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from tunery.digests import FileDigest
 from tunery.errors import UnavailableError
-from tunery_common.scratch import scratch_folder, sweep
+from tunery.scratch import scratch_folder, sweep
 from tunery_storage.blobs.protocol import BLOB, OWNER_FILE, SHARD
 from tunery_storage.privacy import make_private_folder, restrict
 

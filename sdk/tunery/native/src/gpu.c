@@ -65,7 +65,11 @@ static void* open_once(Loader* loader, const char* name) {
   void* library = dlopen(name, RTLD_NOW | RTLD_GLOBAL | RTLD_NOLOAD);
   const char* bundled = formatted(loader, "%s/runtime/lib/%s", loader->folder, name);
   if (!library && !(library = dlopen(bundled, RTLD_NOW | RTLD_GLOBAL))) {
-    incompatible(loader, "needs TVM's runtime for its GPU (%s)", dlerror());
+    fail(TUNERY_INCOMPATIBLE_ARTIFACT,
+         "The artifact needs TVM's runtime for its GPU, which its bundle has, and for CUDA "
+         "NVIDIA's driver and libcudart.so.13 (%s).",
+         dlerror());
+    give_up(loader);
   }
   return library;
 }

@@ -16,7 +16,7 @@ EXPORT := HF_HUB_DISABLE_TELEMETRY=1 .tools/pytorch/bin/python -Wignore
 export ORT_DISABLE_TELEMETRY := 1
 export CI := true
 
-.PHONY: install tools servers programs board demo bench bench-precision bench-decoders bench-drop-in bench-load bench-gpu test test-all conformance test-mxnet mxnet-fixtures pytorch-models decoders lint lock
+.PHONY: install tools servers programs board demo bench bench-precision bench-decoders bench-drop-in bench-load bench-gpu gpu-bundles test test-all conformance test-mxnet mxnet-fixtures pytorch-models decoders lint lock
 
 install: $(INSTALLED)
 
@@ -62,9 +62,17 @@ bench-drop-in: $(DROP_IN)
 bench-load: $(INSTALLED) $(SERVERS)
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.load --embedded
+	$(BIN)/python -m benchmarks.paused
 
 bench-gpu: $(GPU_INSTALLED)
 	.tools/gpu/bin/python -m benchmarks.gpu
+
+gpu-bundles: $(PYTORCH)
+	$(EXPORT) -P benchmarks/pytorch_gpu.py export build/gpu
+	for model in build/gpu/*; do for precision in float32 float16; do \
+		$(BIN)/tunery compile $$model/model.onnx -o build/gpu-artifact --target cuda-sm90 --precision $$precision \
+		&& mkdir -p $$model/$$precision && tar -xf build/gpu-artifact/bundle.tar.gz -C $$model/$$precision \
+		|| exit; done; done
 
 test: CHOICE := -m "not exhaustive"
 test test-all: $(INSTALLED) tools

@@ -6,14 +6,13 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import tunery
 from benchmarks.models import MODELS
 from benchmarks.models.writer import BenchmarkModel
 from benchmarks.service import running_service
 from tunery import Client, JobRequest, TuningOptions
-from tunery.constants import CUDA, Precision, TuningDefaults
+from tunery.constants import CUDA, TuningDefaults
 from tunery_common.gpus import detect_gpu
 from tunery_compiler.measuring import racing
 
@@ -43,7 +42,7 @@ def compare(model: BenchmarkModel, peer: racing.Run, budget_s: float, folder: Pa
         shapes = {name: list(array.shape) for name, array in model.inputs.items()}
         request = JobRequest(model=client.upload_model(model.path).id, target=CUDA, shapes=shapes)
         efforts = {"default": TuningOptions(trials=0), "tuned": TuningOptions(budget_s=budget_s)}
-        for precision in get_args(Precision):
+        for precision in ("float32", "float16"):
             for label, tuning in efforts.items():
                 artifacts.append(folder / f"{precision} {label}")
                 changes = {"precision": precision, "tuning": tuning}

@@ -42,8 +42,8 @@ class Deployment:
 
     def read_status(self, connection: http.client.HTTPConnection) -> None:
         job_id = random.choice(self.job_ids)
-        if self._call(connection, "GET", f"/v1/jobs/{job_id}").get("id") != job_id:
-            raise RuntimeError("A status read gave no job.")
+        if (job := self._call(connection, "GET", f"/v1/jobs/{job_id}")).get("id") != job_id:
+            raise RuntimeError(f"A status read gave no job: {job}")
 
     def hit_cache(self, connection: http.client.HTTPConnection) -> None:
         job = self._call(connection, "POST", "/v1/jobs", self.request)
@@ -144,7 +144,7 @@ def main(embedded: bool, clients: int, rounds: int) -> None:
         deployments = [
             stack.enter_context(deployed(folder / str(n), model, servers, n)) for n in SIZES
         ]
-        print(f"{detect_hardware().cpu}, one API process, {clients} clients.")
+        print(f"{detect_hardware().cpu}, {clients} clients.")
         for name in CALLS:
             compare(deployments, name, clients, rounds)
 

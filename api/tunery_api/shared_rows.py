@@ -8,6 +8,8 @@ import threading
 from collections.abc import Iterator
 
 _NAME_BYTES = 256
+# For all rows: Linux sees a deadlock if a process waits for one file while it has locked another.
+_ONE_THREAD = threading.Lock()
 
 
 class SharedRows:
@@ -18,7 +20,6 @@ class SharedRows:
         self._zeros = [0.0] * width
         self._file = os.memfd_create("tunery-shared-rows")
         self._places: dict[str, int] = {}  # Rows are only added, so a place never changes.
-        self._lock = threading.Lock()
 
     def __del__(self) -> None:
         os.close(self._file)
@@ -48,7 +49,7 @@ class SharedRows:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         """The kernel frees the lock of a process that dies, and gunicorn kills one that freezes."""
-        with self._lock:
+        with _ONE_THREAD:
             fcntl.lockf(self._file, fcntl.LOCK_EX)
             try:
                 yield

@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import socket
 import sqlite3
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -107,14 +109,23 @@ def test_the_processes_of_a_replica_share_a_rate_and_a_histogram(store):
         assert f'_seconds_count{{route="GET /v1/jobs",status="{status}"}} 1.0' in metrics
 
 
-def test_forks_lose_no_change_to_shared_rows():
-    rows, children = SharedRows(2), []
-    for number in range(3):
-        if not (child := os.fork()):
-            for turn in range(600):
-                with rows.changing(f"row {(turn + number) % 6}") as row:
-                    row[:] = row[0] + 1, row[1] + number
-            os._exit(0)
-        children.append(child)
-    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 3
-    assert rows.read() == {f"row {n}": [300, 300] for n in range(6)}
+def test_threads_of_several_processes_lose_no_change_to_shared_rows():
+    tables = [SharedRows(2), SharedRows(2)]
+
+    def count(rows):
+        for turn in range(300):
+            with rows.changing(f"row {turn % 6}") as row:
+                time.sleep(0)  # So that others come while it is locked.
+                row[:] = row[0] + 1, row[1] + turn % 6
+
+    def child():
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(count, tables * 2))
+
+    children = [multiprocessing.get_context("fork").Process(target=child) for _ in range(2)]
+    for each in children:
+        each.start()
+    for each in children:
+        each.join()
+    expected = {f"row {n}": [200, 200 * n] for n in range(6)}
+    assert [rows.read() for rows in tables] == [expected] * 2

@@ -20,6 +20,8 @@ class Probes:
         self, checks: Mapping[str, Callable[[], None]], timeout_s: float = _TIMEOUT_S
     ) -> dict[str, str]:
         """The error's code of each that failed. One that still hangs is not started again."""
+        if not checks.keys() <= self._latest.keys():
+            timeout_s = _TIMEOUT_S  # The first has modules to import.
         for name, check in checks.items():
             if name not in self._latest or self._latest[name].done():
                 self._latest[name] = _started(check)

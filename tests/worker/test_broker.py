@@ -1,6 +1,7 @@
 """The broker is the one that Tunery's setting names, and proves it where that asks for TLS."""
 
 import contextlib
+import gc
 import importlib.metadata
 import re
 import socket
@@ -9,6 +10,7 @@ import sys
 import threading
 
 import httpx
+import psutil
 import pytest
 import redis as redis_client
 
@@ -99,6 +101,18 @@ def test_amqps_checks_the_certificate_too(check, certificate, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     assert what_it_sends_to("127.0.0.1") == []
     assert what_it_sends_to("localhost") == [b"AMQP"]
+
+
+def test_the_embedded_broker_gives_its_connections_back(store):
+    queue = JobQueue(store.settings)
+    gc.disable()
+    try:
+        for _ in range(20):  # More than its pool has.
+            queue.check()
+    finally:
+        gc.enable()
+    files = [file.path for file in psutil.Process().open_files()]
+    assert files.count(str(store.settings.home / "broker.db")) == 1
 
 
 def test_a_service_heeds_neither_the_current_folder_nor_others_variables(

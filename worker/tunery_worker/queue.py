@@ -89,6 +89,8 @@ class JobQueue:
                     lock_within(stack.enter_context(self._lock_file.open("w")), _LOCK_WAIT_S)
                 connection = stack.enter_context(self.celery.connection_for_write())
                 connection.ensure_connection(max_retries=0)
+                if self._is_sql:  # Its channel keeps a connection of the pool until it is garbage.
+                    stack.enter_context(connection.default_channel.session)
                 yield connection.default_channel
         except Exception as error:  # Each transport raises its own driver's errors.
             message = redacted(f"The broker cannot be used: {last_line(error)}")

@@ -38,6 +38,7 @@ def download(
     from tunery.client.releases import folders_of
     from tunery.documents.releases import is_job_id
     from tunery_cli.progress import show_progress
+    from tunery_cli.summaries import labelled
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gates = options.read_gates(limits)
@@ -60,3 +61,5 @@ def download(
         with show_progress() as show:
             for job_id, folder in folders.items():
                 client.download(job_id, folder, only or None, show.transfer("downloading"))
+    if not as_json:
+        click.echo(labelled(("Artifact", str(folder)) for folder in folders.values()))

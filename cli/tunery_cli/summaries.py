@@ -109,4 +109,6 @@ def _checked(check: Check, place: str) -> str:
     if check.compared_nothing:
         return f"no: {check.gaps}. Send sample inputs for which the model gives values."
     gaps = f", but {check.gaps}" if check.gaps else ""
-    return f"{place}against {check.reference}, error {check.max_error:.1e}{gaps}"
+    spread = check.rounding_spread
+    rounding = f" (rounding alone moves the reference by {spread:.1e})" if spread else ""
+    return f"{place}against {check.reference}, error {check.max_error:.1e}{rounding}{gaps}"

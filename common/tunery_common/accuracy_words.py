@@ -65,7 +65,8 @@ def accuracy_facts(accuracy: Accuracy) -> list[tuple[str, str]]:
     """Each with its label."""
     facts = [("Accuracy", f"error {describe_error(accuracy)}")]
     if accuracy.float32_reason:
-        facts.append(("Layers", f"all in float32. {accuracy.float32_reason}"))
+        kept = "all in float32" if accuracy.layers else "as the file has them"  # Perhaps int8.
+        facts.append(("Layers", f"{kept}. {accuracy.float32_reason}"))
     else:
         facts += [("Layers", describe_layers(accuracy)), ("Gain", describe_gain(accuracy))]
     if cut := describe_cut(accuracy):

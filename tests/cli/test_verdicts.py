@@ -8,6 +8,7 @@ from tests.commands import tunery_command
 from tests.graphs import Graph, run_onnxruntime
 from tests.stored import HARDWARE, build_of, new_job
 from tunery.documents import Job, TuningSummary, Verification
+from tunery_cli.summaries import summary
 
 
 @pytest.fixture
@@ -53,6 +54,14 @@ def test_a_job_that_compared_nothing_does_not_clear_the_gate(compiled, tmp_path)
     done = compiled(g, outputs)
     assert done.returncode == 0 and said in done.stdout
     assert "Nothing compared" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_the_summary_explains_an_error_that_the_models_own_rounding_allows(store):
+    lease = store.leases.claim(new_job(store), HARDWARE)
+    check = Verification(status="passed", reference="it", max_error=0.067, rounding_spread=0.1)
+    lease.publish(build_of(store, b"").model_copy(update={"verification": check}), TuningSummary())
+    said = summary(store.jobs.get("p", lease.job.id).public())
+    assert "error 6.7e-02 (rounding alone moves the reference by 1.0e-01)" in said
 
 
 def test_the_jobs_page_names_empty_outputs_as_text(store):

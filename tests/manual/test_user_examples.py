@@ -94,7 +94,7 @@ def test_a_model_with_nothing_to_narrow_stays_in_float32(shell, tmp_path):
     for number in range(8):
         np.savez(tmp_path / f"inputs/{number}.npz", image=shell.inputs["image"] + number)
     summary = shell.run(example("precision.md#trading-accuracy-for-speed"))
-    assert "all in float32. The model has no convolution or matrix product" in summary
+    assert "as the file has them. The model has no convolution or matrix product" in summary
     assert_is_a_verified_artifact(tmp_path / "out")
     assert manifest(tmp_path / "out")["accuracy"]["limit"] == 0.05
 

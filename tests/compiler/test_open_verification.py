@@ -95,7 +95,9 @@ def test_a_size_that_ends_the_reference_is_left_out(ending, tmp_path, monkeypatc
         return run(session, [first], **options)
 
     monkeypatch.setattr(reference, "_most_finite", fragile)
-    monkeypatch.setattr(reference, "open_session", lambda *a: sessions.append(a) or start(*a))
+    monkeypatch.setattr(
+        reference, "open_session", lambda *a, **more: sessions.append(a) or start(*a, **more)
+    )
     monkeypatch.setattr(cases, "_PATIENCE_S", 2)
     sizes = [BATCH, LENGTH]
     case = case_of(sized_source(*text_model(tmp_path / "m.onnx"), ids=sizes, mask=sizes))

@@ -88,7 +88,8 @@ def test_a_job_tunes_verifies_and_runs_and_each_precision_has_its_own_records(tm
     subprocess.run(command, cwd=tmp_path, env={"LD_LIBRARY_PATH": search}, check=True)
     assert_matches_onnxruntime(dict(np.load(tmp_path / "y.npz")), path, inputs)
     records = tunery_command(tmp_path / "home", "records", "export").stdout.splitlines()
-    assert {"gpu_tiles", "metaschedule"} <= {json.loads(line).get("template") for line in records}
+    templates = {json.loads(line).get("template") for line in records}
+    assert "metaschedule" in templates and templates & {"gpu_tiles", "dlight"}  # A default first.
 
     half = job("--trials=0", "--precision=float16")
     assert (half["cache"], half["tuning"]["default"]) == ("miss", SMALL_CNN_KERNELS)

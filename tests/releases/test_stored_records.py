@@ -36,7 +36,12 @@ def check_library(folder):
         assert {task.key for task in extract_tasks(model)} == {t["key"] for t in trials}, file
         assert passed_over(model, trials, folder) == [], file
         # This shows that the plan keeps its key too, and that failed defaults stay avoided.
-        assert chosen(model, RecordFile(folder / file)) == case["choices"], file
+        choices = chosen(model, RecordFile(folder / file))
+        for key, then in case["choices"].items():
+            # Where all trials failed, a later release may have a kernel that has not.
+            failed = [[t["template"], t["knobs"]] for t in trials if t["key"] == key]
+            is_new_way_out = not then[2] and choices[key][:2] not in failed
+            assert choices[key] == then or is_new_way_out, (file, key)
 
 
 @only(FULL)

@@ -16,7 +16,7 @@ from tunery_compiler.workloads import Attention, Conv, Dense, MatMul, RowWise, W
 from tunery_compiler.workloads.signature import fixed
 
 _FEWEST_THREADS_PER_ROW = 64  # Under the rule for reductions. Each sums its own share.
-_LAUNCH_CYCLES, _STEPS_PER_CYCLE = 10_000, 500  # Only to weigh workloads against each other.
+_LAUNCH_CYCLES, _STEPS_PER_CYCLE = 2000, 500  # Only to weigh workloads against each other.
 
 
 class DLightTemplate(DefinedTemplate[Workload]):

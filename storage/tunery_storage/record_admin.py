@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, delete, select
+from sqlalchemy import delete, select
 
 from tunery.documents.records import (
     BestRecord,
@@ -21,10 +21,10 @@ from tunery.documents.records import (
     RecordPageRequest,
     WorkloadRecords,
 )
-from tunery_common.records import PLAN, Effort, Entry, History, Record, fastest_first, pick_best
+from tunery_common.records import PLAN, Entry, History, Record, fastest_first, pick_best
 from tunery_storage import tables
 from tunery_storage.database import Database
-from tunery_storage.records import add_entry, as_stored
+from tunery_storage.records import add_entry, as_stored, read_histories
 
 # For each transaction. Long ones would hold up the jobs that run meanwhile.
 _WORKLOADS_AT_ONCE, _LISTED_AT_ONCE, _LINES_AT_ONCE = 20, 101, 200
@@ -110,7 +110,7 @@ class RecordAdmin:
         while True:
             with self._database.transaction() as connection:
                 rows = connection.execute(query.where(_workload.key > after)).all()
-                histories = _histories(connection, project, [row.key for row in rows])
+                histories = read_histories(connection, [project], [row.key for row in rows])
             found = [
                 _Stored(Entry.model_validate(row.document), histories[row.key], row.updated_at)
                 for row in rows
@@ -119,19 +119,6 @@ class RecordAdmin:
                 return
             yield from found
             after = found[-1].subject.key
-
-
-def _histories(connection: Connection, project: str, keys: list[str]) -> dict[str, History]:
-    found = {key: History(records=[], settled_at=[]) for key in keys}
-    records, settlements = (
-        select(table).where(table.c.project == project, table.c.key.in_(keys))
-        for table in (tables.records, tables.settlements)
-    )
-    for row in connection.execute(records.order_by(tables.records.c.config)):
-        found[row.key].records.append(Record.model_validate(row.document))
-    for row in connection.execute(settlements.order_by(tables.settlements.c.effort)):
-        found[row.key].settled_at.append(Effort.model_validate_json(row.effort))
-    return found
 
 
 def _conditions(wanted: RecordFilter) -> Iterator[Any]:

@@ -44,7 +44,7 @@ class Records:
         """What the project and the pool know about each workload."""
         readable = (project, tables.POOL)
         with self._database.transaction() as connection:
-            return {key: read_history(connection, readable, key) for key in keys}
+            return read_histories(connection, readable, keys)
 
     def best(self, project: str, lookups: Sequence[Lookup]) -> dict[str, History]:
         """The same, with only the fastest of the records that were not passed over."""
@@ -58,14 +58,10 @@ class Records:
         fastest = least.group_by(_record.key).subquery()
         is_fastest = (_record.key == fastest.c.key) & (_record.seconds == fastest.c.seconds)
         records = select(_record.key, _record.document).join(fastest, is_fastest).where(*usable)
-        efforts = select(_settlement.key, _settlement.effort).where(
-            _settlement.project.in_(readable), _settlement.key.in_(histories)
-        )
         with self._database.transaction() as connection:
             for key, document in connection.execute(records):
                 histories[key].records.append(Record.model_validate(document))
-            for key, effort in connection.execute(efforts):
-                histories[key].settled_at.append(Effort.model_validate_json(effort))
+            _add_efforts(connection, readable, histories)
         return histories
 
     def related(
@@ -159,16 +155,26 @@ def _merge(connection: Connection, place: dict[str, str], record: Record) -> Cha
     return "replaced"
 
 
-def read_history(connection: Connection, projects: Sequence[str], key: str) -> History:
-    records = select(_record.document).where(_record.project.in_(projects), _record.key == key)
-    documents = connection.scalars(records.order_by(_record.config)).all()
-    efforts = select(_settlement.effort).where(
-        _settlement.project.in_(projects), _settlement.key == key
+def read_histories(
+    connection: Connection, projects: Sequence[str], keys: Iterable[str]
+) -> dict[str, History]:
+    histories = {key: History() for key in keys}
+    records = select(_record.key, _record.document).where(
+        _record.project.in_(projects), _record.key.in_(histories)
     )
-    return History(
-        records=strongest(map(Record.model_validate, documents)),
-        settled_at=[
-            Effort.model_validate_json(effort)
-            for effort in connection.scalars(efforts.order_by(_settlement.effort))
-        ],
+    for key, document in connection.execute(records.order_by(_record.key, _record.config)):
+        histories[key].records.append(Record.model_validate(document))
+    for history in histories.values():
+        history.records = strongest(history.records)
+    _add_efforts(connection, projects, histories)
+    return histories
+
+
+def _add_efforts(
+    connection: Connection, projects: Sequence[str], histories: dict[str, History]
+) -> None:
+    efforts = select(_settlement.key, _settlement.effort).where(
+        _settlement.project.in_(projects), _settlement.key.in_(histories)
     )
+    for key, effort in connection.execute(efforts.order_by(_settlement.key, _settlement.effort)):
+        histories[key].settled_at.append(Effort.model_validate_json(effort))

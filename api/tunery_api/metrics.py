@@ -1,6 +1,5 @@
 """Prometheus metrics. All but a replica's own are read from the database. None names a project."""
 
-import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -9,10 +8,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
-from prometheus_client.utils import floatToGoString
 
 from tunery.constants import UNFINISHED, JobState
-from tunery_api.request_times import RequestTimes
+from tunery_api.request_times import RequestTimes, buckets
 from tunery_common.records import TrialStatus
 from tunery_storage import counters
 from tunery_storage.store import Store
@@ -91,6 +89,5 @@ def _stage_times(values: dict[str, dict[str, float]]) -> Metric:
     bounds = counters.STAGE_BUCKETS
     for stage, seconds in sorted(values[counters.STAGE_SECONDS].items()):
         counts = (values[counters.stages_within(bound)].get(stage, 0) for bound in bounds)
-        buckets = zip(map(floatToGoString, bounds), itertools.accumulate(counts), strict=True)
-        family.add_metric([stage], list(buckets), seconds)
+        family.add_metric([stage], buckets(bounds, counts), seconds)
     return family

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from flask import g, request
+from flask import current_app, g, request
 from werkzeug.exceptions import RequestEntityTooLarge
 from werkzeug.formparser import parse_form_data
 
@@ -35,6 +35,11 @@ def takes_files(view: _View) -> _View:
 
 def is_upload_view(view: object) -> bool:
     return getattr(view, "takes_files", False)
+
+
+def is_upload() -> bool:
+    view = current_app.view_functions.get(request.endpoint or "")
+    return request.method == "POST" and is_upload_view(view)
 
 
 def received_form() -> Form:

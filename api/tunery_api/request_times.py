@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+from collections.abc import Iterable
 
 from prometheus_client import Histogram, Metric
 from prometheus_client.core import HistogramMetricFamily
@@ -28,6 +29,10 @@ class RequestTimes:
             "tunery_request_seconds", "Requests to this replica.", labels=["route", "status"]
         )
         for name, (*counts, seconds) in sorted(self._rows.read().items()):
-            buckets = zip(map(floatToGoString, _BOUNDS), itertools.accumulate(counts), strict=True)
-            family.add_metric(name.rsplit(" ", 1), list(buckets), seconds)
+            family.add_metric(name.rsplit(" ", 1), buckets(_BOUNDS, counts), seconds)
         return family
+
+
+def buckets(bounds: Iterable[float], counts: Iterable[float]) -> list[tuple[str, float]]:
+    """As Prometheus wants them: each includes those below it."""
+    return list(zip(map(floatToGoString, bounds), itertools.accumulate(counts), strict=True))

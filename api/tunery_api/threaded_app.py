@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from apiflask import APIFlask
-from flask import Response, current_app, request
+from flask import Response, request
 from flask.typing import ResponseReturnValue
 from werkzeug.wsgi import ClosingIterator
 
 from tunery_api.context import threads
-from tunery_api.multipart import is_upload_view, receiving
+from tunery_api.multipart import is_upload, is_upload_view, receiving
 from tunery_api.threads import Pool
 
 _PROBES = ("/healthz", "/readyz")
@@ -29,7 +29,7 @@ class ThreadedApp(APIFlask):
 
     def dispatch_request(self) -> ResponseReturnValue:
         """No file is received before every guard has passed."""
-        with receiving() if _takes_files() else contextlib.nullcontext():
+        with receiving() if is_upload() else contextlib.nullcontext():
             return super().dispatch_request()
 
     def process_response(self, response: Response) -> Response:
@@ -43,10 +43,5 @@ def receive_small_body() -> None:
     """Register it after the guards, and before anything that reads a form."""
     if connection := request.environ.get("gunicorn.socket"):
         connection.settimeout(_STALL_S)  # Or a client that vanishes keeps its files for ever.
-    if request.endpoint and not _takes_files():
+    if request.endpoint and not is_upload():
         request.get_data()
-
-
-def _takes_files() -> bool:
-    view = current_app.view_functions.get(request.endpoint or "")
-    return request.method == "POST" and is_upload_view(view)

@@ -50,7 +50,7 @@ class ShapeRequiredError(InputError):
             f'Give the sizes, as in {flag} ("shapes" in a job), or fix them with sample inputs.'
         )
         super().__init__("shape_required", f"{cause} {advice}")
-        self.cause, self.args = cause, (cause, name, example)  # Pickle passes `args` back.
+        self.args = (cause, name, example)  # Pickle passes `args` back.
 
 
 class DamagedError(TuneryError):

@@ -13,11 +13,10 @@ from flask import Response, g, request
 from markupsafe import Markup
 
 from tunery_api.access import TOKEN_COOKIE
+from tunery_api.multipart import is_upload
 from tunery_api.problems import StatusError
 
 _COOKIE, _FIELD = "tunery_csrf", "csrf"
-# They stream their files to disk, and call `check_fields` themselves.
-_UPLOADS = ("pages.upload_model", "pages.create_job")
 _SIGNING = ("pages.sign_in", "pages.sign_out")
 
 
@@ -44,7 +43,7 @@ def check_request() -> None:
     # A page may be older than the cookies, and signing in or out must work from it all the same.
     if request.endpoint in _SIGNING and is_ours:
         return
-    if request.endpoint not in _UPLOADS:
+    if not is_upload():  # Its view streams the form to disk, and calls `check_fields` itself.
         check_fields(request.form)
 
 

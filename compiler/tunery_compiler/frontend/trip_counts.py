@@ -9,7 +9,7 @@ from tunery.arrays import Array
 from tunery_compiler.graph import nodes
 from tunery_compiler.workloads import dims
 
-_COPIES = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
+_COPIES = ("Cast", "Identity", *nodes.RESHAPING)
 # The sign of the second input's lead while each holds.
 _COMPARISONS = {"Less": 1, "LessOrEqual": 1, "Greater": -1, "GreaterOrEqual": -1}
 _MOST_FLOAT_STEPS = 2**23  # Later, adding a step may leave a float32 as it is.

@@ -4,11 +4,13 @@ import ipaddress
 import logging
 import re
 import socket
+import threading
 
 import click
 
 from tunery_cli import options
 from tunery_common.rpc.wire import KEY, TRACKER_PORT, Address, listen
+from tunery_common.stopping import on_stop_signal
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +50,8 @@ def device(key: str, tracker: Address, host: str, port: int, advertise: str | No
     """Offer this machine to a tracker, to be tuned and verified on."""
     from tunery_common.rpc.device import DeviceServer
 
-    stop = options.stop_signals()
+    stop = threading.Event()
+    on_stop_signal(stop.set)
     with listen(host, port) as listener:
         own = _announce(listener, "can run any code on this machine")
         if own.is_loopback and tracker.host not in (str(own), "localhost") and not advertise:

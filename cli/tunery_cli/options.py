@@ -1,7 +1,5 @@
 """Reads option values as people type them."""
 
-import signal
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -159,11 +157,3 @@ def listening(port: int) -> Decorator:
             "--port", default=port, type=click.IntRange(0, 65535), help="0 picks a free one."
         ),
     )
-
-
-def stop_signals() -> threading.Event:
-    """SIGINT and SIGTERM set it."""
-    stop = threading.Event()
-    for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, lambda *_: stop.set())
-    return stop

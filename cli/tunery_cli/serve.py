@@ -4,17 +4,18 @@ import contextlib
 import logging
 import signal
 import subprocess
+import threading
 import time
 
 from tunery.errors import InputError, UnavailableError
 from tunery_api.access import is_loopback
 from tunery_api.dispatch import CeleryDispatcher
 from tunery_api.webhooks.endpoints import read_endpoints
-from tunery_cli.options import stop_signals
 from tunery_common.host_cpu import allowed_cores
 from tunery_common.processes import describe_exit, end_with_parent, module_command
 from tunery_common.rpc.wire import Address, listen
 from tunery_common.settings import Settings
+from tunery_common.stopping import on_stop_signal
 from tunery_storage.store import Store
 from tunery_worker.running import this_host
 
@@ -55,7 +56,8 @@ def run_service(
         this_host(settings)  # It checks the targets' tools.
     read_endpoints(settings.webhooks)
     has_tokens = _check_dependencies(settings)
-    stop = stop_signals()
+    stop = threading.Event()
+    on_stop_signal(stop.set)
 
     with listen(host, port) as listener:
         address = Address(*listener.getsockname()[:2])

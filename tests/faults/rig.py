@@ -4,11 +4,13 @@ import contextlib
 import io
 import itertools
 import json
+import signal
 import subprocess
 from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 from sqlalchemy import func, select
 
 import tunery
@@ -22,6 +24,16 @@ LEASE_S = 4
 CHILD = "tunery_worker.child"
 
 _widths = itertools.count(8)
+
+
+def _stop(worker, log):
+    worker.terminate()
+    try:
+        worker.wait(90)
+    except subprocess.TimeoutExpired:
+        worker.send_signal(signal.SIGABRT)  # It writes where each thread is.
+        worker.wait()
+        pytest.fail(f"A worker did not stop:\n{log.read_text()[-6000:]}")
 
 
 class Rig(contextlib.ExitStack):
@@ -51,11 +63,10 @@ class Rig(contextlib.ExitStack):
     def start_worker(self, name, home=None, **settings):
         self.logs.append(log := self.folder / f"{name}.log")
         environment = environment_for(home or self.folder / name) | self.settings | settings
+        environment["PYTHONFAULTHANDLER"] = "1"
         with log.open("ab") as file:
-            worker = self.enter_context(
-                subprocess.Popen([TUNERY, "worker"], env=environment, stderr=file)
-            )
-        self.callback(worker.terminate)
+            worker = subprocess.Popen([TUNERY, "worker"], env=environment, stderr=file)
+        self.callback(_stop, worker, log)
         return worker
 
     def get(self, route):

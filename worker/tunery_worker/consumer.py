@@ -11,11 +11,13 @@ from collections import deque
 from collections.abc import Callable
 
 from celery import signals
-from celery.apps.worker import Worker, install_worker_term_handler
+from celery.apps.worker import Worker
 from celery.exceptions import SecurityWarning
+from celery.worker import state
 
 from tunery.errors import UnavailableError
 from tunery_common.cores import own_cores
+from tunery_common.stopping import on_stop_signal
 from tunery_formats.confinement import landlock_version
 from tunery_storage.job_rows import JobRow
 from tunery_storage.leases import Lease
@@ -33,13 +35,8 @@ _REMEMBERED = 100
 
 
 class _QuietWorker(Worker):
-    on_handling_signals: Callable[[], None]
-
     def install_platform_tweaks(self, worker: Worker) -> None:
-        """Celery's own handlers print past the log, and one restarts the process on SIGHUP."""
-        for name in ("SIGTERM", "SIGINT"):
-            install_worker_term_handler(worker, sig=name, verbose=False)
-        self.on_handling_signals()
+        """Celery's handlers print past the log, can hang on a second signal, and act on SIGHUP."""
 
 
 class Consumer:
@@ -62,7 +59,6 @@ class Consumer:
         def look_at(job_id: str) -> None:
             _guarded(self._work)  # The database says which job is next, whichever was announced.
 
-        signals.worker_shutting_down.connect(lambda **_: self._stop.set(), weak=False)
         signals.setup_logging.connect(lambda **_: None, weak=False)  # Or Celery sets up its own.
         _guarded(lambda: self._queue.declare(*self._queue_names))  # Celery keeps trying.
         # It is about running as root with pickled messages, and ours are JSON.
@@ -82,25 +78,25 @@ class Consumer:
             threading.Thread(target=self._repeat, args=[chore], daemon=True)
             for chore in (self._heartbeat, self._poll_for_jobs)
         ]
-
-        def start_chores() -> None:
-            for chore in chores:
-                chore.start()
-
-        # Any earlier, a signal would end the process in the middle of a job. Later needs a broker.
-        worker.on_handling_signals = start_chores
+        on_stop_signal(self._shut_down)
         names = " and ".join(hardware.name for hardware in self._host.offers)
         logger.info("worker %s takes jobs for %s", self._id, names)
         if not landlock_version():
             logger.warning("the compiler is not confined: this kernel offers no Landlock")
+        for chore in chores:
+            chore.start()
         try:
             worker.start()
         finally:
             self._stop.set()
-            for chore in filter(threading.Thread.is_alive, chores):
+            for chore in chores:
                 chore.join()
             with contextlib.suppress(UnavailableError):
                 self._store.workers.register(self._id, self._host, alive_for_s=0)
+
+    def _shut_down(self) -> None:
+        self._stop.set()
+        state.should_stop = 0  # Celery's loop ends when it sees an exit status here.
 
     def _repeat(self, chore: Callable[[], None]) -> None:
         while not self._stop.is_set():

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 
@@ -17,18 +18,22 @@ class Probes:
         self._latest: dict[str, Future[None]] = {}
 
     def failures(
-        self, checks: Mapping[str, Callable[[], None]], timeout_s: float = _TIMEOUT_S
+        self, checks: Mapping[str, Callable[[], None]], timeouts_s: Mapping[str, float]
     ) -> dict[str, str]:
-        """The error's code of each that failed. One that still hangs is not started again."""
-        if not checks.keys() <= self._latest.keys():
-            timeout_s = _TIMEOUT_S  # The first has modules to import.
+        """The error's code of each that failed. One that still hangs is not started again.
+
+        `timeouts_s` gives some of them less time, but not in their first run, which has modules
+        to import.
+        """
+        began, shorter = time.monotonic(), timeouts_s.keys() & self._latest.keys()
         for name, check in checks.items():
             if name not in self._latest or self._latest[name].done():
                 self._latest[name] = _started(check)
         running = {name: self._latest[name] for name in checks}
-        wait(running.values(), timeout_s)
         failed = {}
         for name, probe in running.items():
+            timeout_s = timeouts_s[name] if name in shorter else _TIMEOUT_S
+            wait([probe], began + timeout_s - time.monotonic())
             if error := probe.exception() if probe.done() else "It does not answer.":
                 logger.warning("%s not ready: %s", name, error)
                 failed[name] = (

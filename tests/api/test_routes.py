@@ -1,6 +1,7 @@
 """The API with a real database and broker, and no worker."""
 
 import io
+import threading
 
 import pytest
 from openapi_spec_validator import validate
@@ -10,6 +11,7 @@ from tests.graphs import Graph, small_cnn
 from tests.mxnet_models.cases import CASES
 from tests.records import record
 from tests.stored import new_job
+from tunery_api.dispatch import CeleryDispatcher
 from tunery_common.hardware import detect_hardware
 from tunery_common.record_files import as_line
 from tunery_storage.tables import models
@@ -222,6 +224,13 @@ def test_readiness_follows_the_blob_store(api, store):
     (store.settings.home / "blobs").rename(store.settings.home / "moved")
     assert_problem(api.get("/readyz"), 503, "storage_unavailable")
     assert api.get("/healthz").status_code == 200
+
+
+def test_readiness_waits_for_the_broker_and_the_others_at_once(api, store, monkeypatch):
+    both = threading.Barrier(2, timeout=30)
+    monkeypatch.setattr(store.database, "check", both.wait)
+    monkeypatch.setattr(CeleryDispatcher, "check", lambda _: both.wait())
+    assert api.get("/readyz").json["broker"] == "ok"
 
 
 def test_the_openapi_document_is_valid_and_has_every_route(api):

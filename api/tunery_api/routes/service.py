@@ -1,5 +1,6 @@
 """The service's targets, health and metrics."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from apiflask import APIBlueprint
@@ -47,8 +48,9 @@ def read_readiness() -> Readiness:
         "storage": store().blobs.check,
         "disk": store().check_room,
     }
-    is_broker_up = _is_broker_up()
-    if failed := _probes().failures(checks):
+    failed = _failures(checks)
+    is_broker_up = not failed.pop("broker", None)
+    if failed:
         detail = f"Not ready: {', '.join(failed)}. The log says why."
         raise StatusError(503, next(iter(failed.values())), detail)
     return Readiness(checked=list(checks), broker="ok" if is_broker_up else "unavailable")
@@ -60,12 +62,11 @@ def read_readiness() -> Readiness:
 def read_metrics() -> Response:
     """Give the metrics, in Prometheus's text format."""
     times = current_app.extensions["tunery.replica"].request_times
-    return Response(exposition(store(), times, _is_broker_up()), content_type=MEDIA_TYPE)
+    is_broker_up = not _failures({})
+    return Response(exposition(store(), times, is_broker_up), content_type=MEDIA_TYPE)
 
 
-def _probes() -> Probes:
-    return current_app.extensions["tunery.probes"]
-
-
-def _is_broker_up() -> bool:
-    return not _probes().failures({"broker": dispatcher().check}, _BROKER_TIMEOUT_S)
+def _failures(checks: Mapping[str, Callable[[], None]]) -> dict[str, str]:
+    """Among these and the broker."""
+    probes: Probes = current_app.extensions["tunery.probes"]
+    return probes.failures({**checks, "broker": dispatcher().check}, {"broker": _BROKER_TIMEOUT_S})
